@@ -1,0 +1,41 @@
+PYTHON ?= python3
+MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
+PORT ?= 9000
+BIN := .venv/bin
+ENVIRONMENT := .venv/installed
+
+.PHONY: run test quick lint format clean
+
+## Serve MODEL through real vLLM. VLLM_ARGS go to `vllm serve`.
+run: $(ENVIRONMENT)
+	@PYTHON=$(PYTHON) scripts/with-vllm $(BIN)/gateway serve '$(MODEL)' --port $(PORT) -- $(VLLM_ARGS)
+
+## Every check and test, real vLLM included.
+test: lint
+	PYTHON=$(PYTHON) scripts/with-vllm --pinned $(BIN)/pytest $(PYTEST_ARGS)
+
+## The tests that need no vLLM and start no slow process.
+quick: $(ENVIRONMENT)
+	$(BIN)/pytest -m 'not vllm and not slow' $(PYTEST_ARGS)
+
+lint: $(ENVIRONMENT)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+format: $(ENVIRONMENT)
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+clean:
+	rm -rf .venv .venv-* .cache
+
+$(ENVIRONMENT): pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: set PYTHON=")'
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet 'pip>=25.1'
+	$(BIN)/python -m pip install --quiet --editable . --group dev
+	touch $@
+
+-include make/*.mk

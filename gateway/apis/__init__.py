@@ -1,0 +1,1 @@
+"""The client APIs: each decodes a request to a Turn and encodes events."""

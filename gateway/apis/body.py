@@ -1,0 +1,73 @@
+"""Reading a request's JSON, with errors that name the field."""
+
+from typing import Any, TypeVar
+
+import orjson
+from pydantic import BaseModel, ValidationError
+
+from gateway.core.errors import InvalidRequest
+from gateway.core.turn import Json
+
+ModelT = TypeVar("ModelT", bound=BaseModel)
+
+
+def parse_body(data: bytes, deepest: int) -> Json:
+    try:
+        body = orjson.loads(data.removeprefix(b"\xef\xbb\xbf"))
+    except ValueError as error:
+        raise InvalidRequest(f"The body is not valid JSON: {error}", code="invalid_json") from None
+    if not isinstance(body, dict):
+        raise InvalidRequest("The body must be a JSON object.", code="invalid_json")
+    if data.count(b"{") + data.count(b"[") > deepest and is_deeper(body, deepest):
+        raise InvalidRequest(f"The body is nested more than {deepest} levels deep.", code="limit_exceeded")
+    return body
+
+
+def is_deeper(value: Any, deepest: int) -> bool:
+    level = [value]
+    for _ in range(deepest):
+        level = [
+            item
+            for node in level
+            for item in (node.values() if type(node) is dict else node)
+            if type(item) in (dict, list)
+        ]
+        if not level:
+            return False
+    return True
+
+
+def check_count(items: object, most: int, param: str) -> None:
+    """Before validation, so that refusing is cheap."""
+    if isinstance(items, list) and len(items) > most:
+        raise InvalidRequest(
+            f"`{param}` has {len(items)} items; the limit is {most}.", param=param, code="limit_exceeded"
+        )
+
+
+def validated(model: type[ModelT], body: Json) -> ModelT:
+    try:
+        return model.model_validate(body)
+    except ValidationError as error:
+        problems = [
+            (_path(body, e["loc"], e["type"] == "missing"), e["msg"]) for e in error.errors(include_input=False)[:20]
+        ]
+        # Of a union's alternatives, the one that got furthest is the one that the client meant.
+        field = problems[0][0]
+        path, message = max(
+            (problem for problem in problems if problem[0][: len(field)] == field), key=lambda p: len(p[0])
+        )
+        param = "".join(f"[{step}]" if isinstance(step, int) else f".{step[:100]}" for step in path).lstrip(".")
+        raise InvalidRequest(f"Invalid `{param}`: {message.removeprefix('Value error, ')}.", param=param) from None
+
+
+def _path(value: Any, location: tuple[int | str, ...], missing: bool) -> list[int | str]:
+    """The location without pydantic's names for the branches of unions."""
+    path = []
+    for n, step in enumerate(location):
+        if (isinstance(value, dict) and step in value) or (isinstance(value, list) and isinstance(step, int)):
+            value = value[step]  # type: ignore[index]
+            path.append(step)
+        elif missing and n == len(location) - 1:
+            path.append(step)
+    return path

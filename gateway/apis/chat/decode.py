@@ -1,0 +1,108 @@
+"""From a chat request to a Turn."""
+
+import json
+
+from gateway.apis.body import check_count, validated
+from gateway.apis.chat.request import CalledFunction, ChatMessage, ChatRequest, ChosenTool, ResponseFormat
+from gateway.core.errors import InvalidRequest
+from gateway.core.turn import Json, Media, Message, NamedTool, Tool, ToolCall, Turn
+from gateway.settings import Settings
+
+_TEXT_KEYS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
+_MEDIA_TYPES = ("image_url", "input_audio", "audio_url", "video_url")
+
+
+def decode_chat(body: Json, settings: Settings) -> Turn:
+    limits = settings.limits
+    for param, most in [("messages", limits.messages), ("tools", limits.tools), ("stop", limits.stops)]:
+        check_count(body.get(param), most, param)
+    request = validated(ChatRequest, body)
+    if (request.n or 1) > limits.n:
+        raise InvalidRequest(f"`n` is {request.n}; the limit is {limits.n}.", param="n", code="limit_exceeded")
+    if request.top_logprobs and not request.logprobs:
+        raise InvalidRequest("`top_logprobs` needs `logprobs: true`.", param="top_logprobs")
+    choice, stop = request.tool_choice, request.stop
+    turn = Turn(
+        messages=[_message(message, f"messages[{n}]") for n, message in enumerate(request.messages)],
+        tools=[
+            Tool(f.name, f.description, f.parameters, f.strict) for f in (tool.function for tool in request.tools or ())
+        ],
+        tool_choice=NamedTool(choice.function.name) if isinstance(choice, ChosenTool) else choice or "auto",
+        parallel_tool_calls=request.parallel_tool_calls is not False,
+        answer_schema=_answer_schema(request.response_format),
+        n=request.n or 1,
+        max_tokens=request.max_completion_tokens or request.max_tokens,
+        stop=None if stop is None else list(filter(None, [stop] if isinstance(stop, str) else stop)),
+        include_stop=bool(request.include_stop_str_in_output),
+        skip_special_tokens=bool(request.skip_special_tokens),
+        reasoning_effort=request.reasoning_effort,
+        continue_final_message=request.continue_final_message,
+        add_generation_prompt=request.add_generation_prompt,
+        top_logprobs=(request.top_logprobs or 0) if request.logprobs else None,
+        return_token_ids=bool(request.return_token_ids),
+    )
+    request.fill(turn, settings)
+    if request.documents:
+        turn.template_kwargs["documents"] = request.documents
+    return turn
+
+
+def _answer_schema(response_format: ResponseFormat | None) -> Json | None:
+    if not response_format or response_format.type == "text":
+        return None
+    if response_format.type == "json_object":
+        return {"type": "object"}
+    if not response_format.json_schema or response_format.json_schema.json_schema is None:
+        raise InvalidRequest(
+            "A response_format of type json_schema needs `json_schema.schema`.", param="response_format.json_schema"
+        )
+    return response_format.json_schema.json_schema
+
+
+def _message(message: ChatMessage, param: str) -> Message:
+    parts: list[str | Media] = []
+    thoughts: list[str] = []
+    content = message.content if message.content is not None else message.refusal
+    for n, part in enumerate([content] if isinstance(content, str) else content or ()):
+        kind = "text" if isinstance(part, str) else str(part.get("type", "text"))
+        if isinstance(part, str):
+            parts.append(part)
+        elif kind in _TEXT_KEYS:
+            parts.append(_text(part, _TEXT_KEYS[kind], f"{param}.content[{n}]"))
+        elif kind == "thinking":
+            thoughts.append(_text(part, "thinking", f"{param}.content[{n}]"))
+        elif kind in _MEDIA_TYPES:
+            parts.append(Media(part))
+        else:
+            known = ", ".join(["text", *_MEDIA_TYPES])
+            raise InvalidRequest(
+                f"Content of type {kind[:100]!r} is not served; the types are {known}.",
+                param=f"{param}.content[{n}].type",
+            )
+    details = "".join(text for detail in message.reasoning_details or () if isinstance(text := detail.get("text"), str))
+    calls = [_call(call.id, call.function) for call in message.tool_calls or ()]
+    if message.function_call:
+        calls.append(_call(None, message.function_call))
+    return Message(
+        role="tool" if message.role == "function" else message.role,
+        parts=tuple(parts),
+        reasoning=message.reasoning or message.reasoning_content or message.thinking or details or "\n".join(thoughts),
+        tool_calls=tuple(calls),
+        tool_call_id=message.tool_call_id,
+        name=message.name,
+    )
+
+
+def _text(part: Json, key: str, param: str) -> str:
+    if not isinstance(text := part.get(key), str):
+        raise InvalidRequest(f"Invalid `{param}.{key}`: it must be a string.", param=f"{param}.{key}")
+    return text
+
+
+def _call(call_id: str | None, function: CalledFunction) -> ToolCall:
+    arguments = function.arguments
+    return ToolCall(
+        call_id or "",
+        function.name,
+        json.dumps(arguments, ensure_ascii=False) if isinstance(arguments, dict) else arguments or "",
+    )

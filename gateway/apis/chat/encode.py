@@ -1,0 +1,146 @@
+"""From events to chat completions and their chunks."""
+
+import time
+from collections.abc import Sequence
+
+import orjson
+
+from gateway.apis.endpoint import DONE, Encoder, sse
+from gateway.apis.errors import openai_error
+from gateway.core.answer import Answer
+from gateway.core.errors import GatewayError
+from gateway.core.events import Event, Finished, Logprob, PartDelta, PartStart, Tokens, Usage
+from gateway.core.record import Record, new_id
+from gateway.core.turn import Json
+from gateway.pipeline.plan import Plan
+
+_CONTENT = b'{"content":%b}'
+_ARGUMENTS = b'{"tool_calls":[{"index":%d,"function":{"arguments":%b}}]}'
+_REASONING = b'{"reasoning":%b,"reasoning_content":%b}'
+_CHUNK = b'%b{"index":%d,"delta":%b,"logprobs":null,"finish_reason":null}]}\n\n'
+
+
+class ChatEncoder(Encoder):
+    def __init__(
+        self, plan: Plan, record: Record, *, include_usage: bool = False, include_reasoning: bool = True
+    ) -> None:
+        self._plan = plan
+        self._record = record
+        self._include_usage = include_usage
+        self._include_reasoning = include_reasoning
+        self._head = {
+            "id": f"chatcmpl-{new_id()}",
+            "object": "chat.completion.chunk",
+            "created": int(time.time()),
+            "model": plan.target.name,
+        }
+        # Deltas are written by hand after this, as there is one per token.
+        self._prefix = b'data: %b,"choices":[' % orjson.dumps(self._head)[:-1]
+        self._call_index = [-1] * plan.turn.n
+        self._thoughts: list[list[str]] = [[] for _ in range(plan.turn.n)]
+
+    def start(self) -> bytes:
+        extra = {"prompt_token_ids": self._plan.prompt.token_ids} if self._plan.turn.return_token_ids else {}
+        opening = {"role": "assistant", "content": ""}
+        return b"".join(sse(self._chunk(choice, opening) | extra) for choice in range(self._plan.turn.n))
+
+    def encode(self, events: Sequence[Event]) -> bytes:
+        return b"".join([self._delta(event) if type(event) is PartDelta else self._other(event) for event in events])
+
+    def end(self) -> bytes:
+        return (
+            sse(self._head | {"choices": [], "usage": usage_body(self._record.usage)}) + DONE
+            if self._include_usage
+            else DONE
+        )
+
+    def fail(self, error: GatewayError) -> bytes:
+        return sse(openai_error(error)) + DONE
+
+    def whole(self, answers: Sequence[Answer]) -> Json:
+        choices = [self._choice(index, answer) for index, answer in enumerate(answers)]
+        body = self._head | {"object": "chat.completion", "choices": choices, "usage": usage_body(self._record.usage)}
+        return body | {"prompt_token_ids": self._plan.prompt.token_ids} if self._plan.turn.return_token_ids else body
+
+    def _delta(self, event: PartDelta) -> bytes:
+        text = orjson.dumps(event.text)
+        if event.kind == "content":
+            delta = _CONTENT % text
+        elif event.kind == "call":
+            delta = _ARGUMENTS % (self._call_index[event.choice], text)
+        elif self._include_reasoning:
+            delta = _REASONING % (text, text)
+            if self._plan.tools:
+                self._thoughts[event.choice].append(event.text)
+        else:
+            return b""
+        return _CHUNK % (self._prefix, event.choice, delta)
+
+    def _other(self, event: Event) -> bytes:
+        if isinstance(event, PartStart) and event.kind == "call":
+            self._call_index[event.choice] += 1
+            call = {"index": self._call_index[event.choice], **_call(event.call_id, event.name, "")}
+            return self._reasoning_details(event.choice) + sse(self._chunk(event.choice, {"tool_calls": [call]}))
+        if isinstance(event, Tokens):
+            return sse(self._chunk(event.choice, {}, **self._token_fields(event.ids, event.logprobs)))
+        if isinstance(event, Finished):
+            return sse(self._chunk(event.choice, {}, finish_reason=event.reason, stop_reason=event.stop_reason))
+        return b""
+
+    def _reasoning_details(self, choice: int) -> bytes:
+        """open-webui sends reasoning back with a call's result only when it came in this field."""
+        thought, self._thoughts[choice] = "".join(self._thoughts[choice]), []
+        details = [{"type": "reasoning.text", "text": thought, "index": 0}]
+        return sse(self._chunk(choice, {"reasoning_details": details})) if thought else b""
+
+    def _chunk(self, choice: int, delta: Json, **fields: object) -> Json:
+        return self._head | {
+            "choices": [{"index": choice, "delta": delta, "logprobs": None, "finish_reason": None, **fields}]
+        }
+
+    def _choice(self, index: int, answer: Answer) -> Json:
+        reasoning = (answer.reasoning or None) if self._include_reasoning else None
+        calls = [_call(call.call_id, call.name, call.text) for call in answer.calls]
+        content = answer.content or (None if calls else "")
+        message: Json = {
+            "role": "assistant",
+            "content": content,
+            "refusal": None,
+            "reasoning": reasoning,
+            "reasoning_content": reasoning,
+        }
+        if calls:
+            message["tool_calls"] = calls
+        choice = {
+            "index": index,
+            "message": message,
+            "logprobs": None,
+            "finish_reason": answer.finish_reason,
+            "stop_reason": answer.stop_reason,
+        }
+        return choice | self._token_fields(answer.token_ids, answer.logprobs)
+
+    def _token_fields(self, ids: list[int], logprobs: list[Logprob]) -> Json:
+        fields: Json = {"token_ids": ids} if self._plan.turn.return_token_ids else {}
+        if self._plan.turn.top_logprobs is not None:
+            content = [_logprob(entry) | {"top_logprobs": [_logprob(top) for top in entry.top]} for entry in logprobs]
+            fields["logprobs"] = {"content": content}
+        return fields
+
+
+def usage_body(usage: Usage) -> Json:
+    return {
+        "prompt_tokens": usage.prompt_tokens,
+        "completion_tokens": usage.completion_tokens,
+        "total_tokens": usage.total_tokens,
+        "prompt_tokens_details": {"cached_tokens": usage.cached_tokens},
+        "completion_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
+    }
+
+
+def _call(call_id: str, name: str, arguments: str) -> Json:
+    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+def _logprob(entry: Logprob) -> Json:
+    return {"token": entry.token.decode(errors="replace"), "logprob": entry.logprob, "bytes": list(entry.token)}

@@ -1,0 +1,88 @@
+"""The shape of a chat request."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from gateway.apis.fields import Positive, Shape, Stop, TurnFields
+from gateway.core.turn import Effort, Json
+
+Name = Annotated[str, Field(min_length=1)]
+
+
+class CalledFunction(Shape):
+    name: Name
+    arguments: str | Json | None = None
+
+
+class ChatToolCall(Shape):
+    id: str | None = None
+    function: CalledFunction
+
+
+class ChatMessage(Shape):
+    role: Literal["system", "developer", "user", "assistant", "tool", "function"]
+    content: str | list[Json | str] | None = None
+    name: str | None = None
+    refusal: str | None = None
+    reasoning: str | None = None
+    reasoning_content: str | None = None
+    thinking: str | None = None
+    reasoning_details: list[Json] | None = None
+    tool_calls: list[ChatToolCall] | None = None
+    function_call: CalledFunction | None = None
+    tool_call_id: str | None = None
+
+
+class Function(Shape):
+    name: Name
+    description: str | None = None
+    parameters: Json | None = None
+    strict: bool | None = None
+
+
+class ChatTool(Shape):
+    type: Literal["function"] = "function"
+    function: Function
+
+
+class ChosenTool(Shape):
+    function: Function
+
+
+class SchemaFormat(Shape):
+    json_schema: Json | None = Field(None, alias="schema")
+
+
+class ResponseFormat(Shape):
+    type: Literal["text", "json_object", "json_schema"]
+    json_schema: SchemaFormat | None = None
+
+
+class StreamOptions(Shape):
+    include_usage: bool | None = None
+
+
+class ChatRequest(TurnFields):
+    without_effect = ("metadata", "store", "service_tier", "safety_identifier", "prompt_cache_key", "priority")
+
+    messages: Annotated[list[ChatMessage], Field(min_length=1)]
+    tools: list[ChatTool] | None = None
+    tool_choice: Literal["none", "auto", "required"] | ChosenTool | None = None
+    parallel_tool_calls: bool | None = None
+    response_format: ResponseFormat | None = None
+    n: Positive | None = None
+    max_tokens: Positive | None = None
+    max_completion_tokens: Positive | None = None
+    stop: Stop | list[Stop] | None = None
+    include_stop_str_in_output: bool | None = None
+    skip_special_tokens: bool | None = None
+    reasoning_effort: Effort | None = None
+    include_reasoning: bool | None = None
+    continue_final_message: bool | None = None
+    add_generation_prompt: bool | None = None
+    documents: list[Any] | None = None
+    logprobs: bool | None = None
+    top_logprobs: Annotated[int, Field(ge=0, le=10_000)] | None = None
+    return_token_ids: bool | None = None
+    stream_options: StreamOptions | None = None

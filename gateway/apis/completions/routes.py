@@ -1,0 +1,112 @@
+from time import perf_counter
+
+import orjson
+
+from gateway.apis.body import check_count, validated
+from gateway.apis.endpoint import DONE, Endpoint, sse
+from gateway.apis.exchange import Exchange
+from gateway.apis.fields import Positive, Shape, refuse_operator_fields
+from gateway.core.errors import InvalidRequest
+from gateway.core.record import Record
+from gateway.core.turn import Json
+from gateway.pipeline.catalog import Target
+from gateway.pipeline.completions import fill_completion
+from gateway.upstream import errors
+
+_FINISH_REASONS = ("stop", "length", "repetition")
+
+
+class _Named(Shape):
+    model: str | None = None
+
+
+class _CompletionRequest(_Named):
+    """Only what the gateway itself reads. vLLM checks the rest."""
+
+    stream: bool | None = None
+    stream_options: Json | None = None
+    stop: str | list[str] | None = None
+    n: Positive | None = None
+
+
+class Completions(Endpoint):
+    api = "completions"
+    path = "/v1/completions"
+
+    async def answer(self, exchange: Exchange) -> None:
+        record, limits = exchange.record, self.settings.limits
+        body = await exchange.json()
+        check_count(body.get("stop"), limits.stops, "stop")
+        request = validated(_CompletionRequest, body)
+        if (request.n or 1) > limits.n:
+            raise InvalidRequest(f"`n` is {request.n}; the limit is {limits.n}.", param="n", code="limit_exceeded")
+        refuse_operator_fields(body, self.settings)
+        if request.stream:
+            exchange.keep_alive()
+        target = await self.pipeline.route(request.model, record)
+        body["model"] = target.served_name
+        fill_completion(body, target, record.changes)
+        if request.stream:
+            await self._relay(exchange, target, body, request.stream_options or {})
+        else:
+            answer = _read(await self.pipeline.pool.post(target.served_name, self.path, body, record))
+            _note(answer, record)
+            await exchange.respond(answer | {"model": target.name})
+
+    async def _relay(self, exchange: Exchange, target: Target, body: Json, options: Json) -> None:
+        record, wants_usage = exchange.record, options.get("include_usage")
+        if not wants_usage:
+            body["stream_options"] = {"include_usage": True}  # for the metrics
+        stream = await self.pipeline.pool.stream(target.served_name, self.path, body, record)
+        record.first_token = perf_counter()
+        try:
+            while chunks := await stream.read():
+                record.last_token = perf_counter()
+                for chunk in chunks:
+                    chunk["model"] = target.name
+                    _note(chunk, record)
+                if data := b"".join([sse(chunk) for chunk in chunks if wants_usage or chunk["choices"]]):
+                    await exchange.write(data)
+        finally:
+            stream.close()
+        await exchange.write(DONE, last=True)
+
+
+class Embeddings(Endpoint):
+    api = "embeddings"
+    path = "/v1/embeddings"
+
+    async def answer(self, exchange: Exchange) -> None:
+        record = exchange.record
+        body = await exchange.json()
+        refuse_operator_fields(body, self.settings)
+        target = await self.pipeline.route(validated(_Named, body).model, record)
+        answer = await self.pipeline.pool.post(
+            target.served_name, self.path, body | {"model": target.served_name}, record
+        )
+        _note(_read(answer), record)
+        await exchange.respond(answer)
+
+
+def _read(data: bytes) -> Json:
+    try:
+        answer = orjson.loads(data)
+    except ValueError:
+        answer = None
+    if not isinstance(answer, dict):
+        raise errors.broken("sent an answer that is not a JSON object")
+    if answer.get("error"):
+        raise errors.from_payload(answer)
+    if any(choice.get("finish_reason") not in _FINISH_REASONS for choice in answer.get("choices", ())):
+        raise errors.broken("gave the answer up before it was finished")
+    return answer
+
+
+def _note(answer: Json, record: Record) -> None:
+    for choice in answer.get("choices", ()):
+        if choice.get("finish_reason") in _FINISH_REASONS:
+            record.finish_reasons.append(choice["finish_reason"])
+    if usage := answer.get("usage"):
+        record.usage.prompt_tokens = usage.get("prompt_tokens") or 0
+        record.usage.completion_tokens = usage.get("completion_tokens") or 0
+        record.usage.cached_tokens = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0

@@ -1,0 +1,155 @@
+"""What every client API shares: the life of a request, from its body to its record."""
+
+import asyncio
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from time import perf_counter
+
+import orjson
+from starlette.types import Receive, Scope, Send
+
+from gateway.apis.errors import openai_error
+from gateway.apis.exchange import ClientLeft, Exchange
+from gateway.core.answer import Answer
+from gateway.core.errors import GatewayError
+from gateway.core.events import Event
+from gateway.core.record import Record
+from gateway.core.turn import Json, Turn
+from gateway.pipeline.plan import Plan
+from gateway.pipeline.service import Pipeline
+
+log = logging.getLogger(__name__)
+
+DONE = b"data: [DONE]\n\n"
+_CLIENT_LEFT = 499
+
+
+def sse(payload: Json) -> bytes:
+    return b"data: %b\n\n" % orjson.dumps(payload)
+
+
+class Endpoint(ABC):
+    """An ASGI application for one POST route."""
+
+    api: str  # its name in metrics and logs
+    path: str
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self.pipeline = pipeline
+        self.settings = pipeline.settings
+
+    @abstractmethod
+    async def answer(self, exchange: Exchange) -> None: ...
+
+    def error_body(self, error: GatewayError) -> Json:
+        return openai_error(error)
+
+    def error_event(self, error: GatewayError) -> bytes:
+        """The end of a stream that failed before it had an encoder."""
+        return sse(self.error_body(error)) + DONE
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        exchange = Exchange(self.api, self.settings, scope, receive, send)
+        try:
+            await self._answer_or_fail(exchange)
+        except ClientLeft:
+            exchange.record.status = _CLIENT_LEFT
+        except asyncio.CancelledError:
+            exchange.record.status = _CLIENT_LEFT
+            task = asyncio.current_task()
+            if not (exchange.client_left and task and task.uncancel() == 0):
+                raise
+        finally:
+            exchange.close()
+            self.pipeline.observer.request_ended(exchange.record)
+
+    async def _answer_or_fail(self, exchange: Exchange) -> None:
+        try:
+            await self.answer(exchange)
+        except ClientLeft:
+            raise
+        except Exception as exception:
+            error = note_failure(exception, exchange.record)
+            if exchange.streaming:
+                await exchange.write(self.error_event(error), last=True)
+            else:
+                await exchange.respond(self.error_body(error), error.status)
+
+
+def note_failure(exception: Exception, record: Record) -> GatewayError:
+    if isinstance(exception, GatewayError):
+        error = exception
+    else:
+        log.error("request %s failed", record.request_id, exc_info=exception)
+        error = GatewayError(
+            500, f"The gateway failed. Its log has more under {record.request_id}.", code="internal_error"
+        )
+    record.status, record.error_code = error.status, error.code
+    return error
+
+
+class Encoder(ABC):
+    """Writes one reply in a client API's shape. `record.usage` is final in `end` and `whole`."""
+
+    @abstractmethod
+    def start(self) -> bytes: ...
+
+    @abstractmethod
+    def encode(self, events: Sequence[Event]) -> bytes: ...
+
+    @abstractmethod
+    def end(self) -> bytes: ...
+
+    @abstractmethod
+    def fail(self, error: GatewayError) -> bytes:
+        """The end of a stream that broke after `start`."""
+
+    @abstractmethod
+    def whole(self, answers: Sequence[Answer]) -> Json: ...
+
+
+class TurnEndpoint(Endpoint):
+    """A route that asks for an assistant turn."""
+
+    @abstractmethod
+    def decode(self, body: Json) -> Turn: ...
+
+    @abstractmethod
+    def encoder(self, body: Json, plan: Plan, record: Record) -> Encoder:
+        """`body` has passed `decode`."""
+
+    async def answer(self, exchange: Exchange) -> None:
+        record = exchange.record
+        body = await exchange.json()
+        began = perf_counter()
+        turn = self.decode(body)
+        record.own_seconds += perf_counter() - began
+        if turn.stream:
+            exchange.keep_alive()
+        plan = await self.pipeline.plan(turn, record)
+        encoder = self.encoder(body, plan, record)
+        if turn.stream:
+            await self._stream(exchange, plan, encoder)
+        else:
+            with self.pipeline.reply(plan, record) as reply:
+                answers = await reply.answers()
+            await exchange.respond(encoder.whole(answers))
+
+    async def _stream(self, exchange: Exchange, plan: Plan, encoder: Encoder) -> None:
+        started = False
+        try:
+            with self.pipeline.reply(plan, exchange.record) as reply:
+                # Nothing is sent before vLLM's first event, so that its refusal keeps its status.
+                events = await reply.read()
+                started = True
+                await exchange.write(encoder.start() + encoder.encode(events or ()))
+                while (events := await reply.read()) is not None:
+                    if events and (data := encoder.encode(events)):
+                        await exchange.write(data)
+            ending = encoder.end()
+        except Exception as exception:
+            if not started:
+                raise
+            ending = encoder.fail(note_failure(exception, exchange.record))
+        await exchange.write(ending, last=True)

@@ -1,0 +1,117 @@
+"""One HTTP request and its response, in plain ASGI: the body, streaming, keep-alive and disconnects."""
+
+import asyncio
+import re
+
+import orjson
+from starlette.types import Receive, Scope, Send
+
+from gateway.apis.body import parse_body
+from gateway.core.errors import GatewayError
+from gateway.core.record import Record
+from gateway.core.turn import Json
+from gateway.settings import Settings
+
+Headers = list[tuple[bytes, bytes]]
+
+_SAFE_HEADER = re.compile(rb"[\w.:=,@/*-]{1,256}")
+_TRACE_HEADERS = (b"traceparent", b"tracestate")
+_STREAM_HEADERS = [
+    (b"content-type", b"text/event-stream; charset=utf-8"),
+    (b"cache-control", b"no-cache"),
+    (b"x-accel-buffering", b"no"),
+]
+
+
+class ClientLeft(Exception):
+    pass
+
+
+class Exchange:
+    def __init__(self, api: str, settings: Settings, scope: Scope, receive: Receive, send: Send) -> None:
+        self.record = Record(api)
+        self.headers: dict[bytes, bytes] = dict(scope["headers"])
+        self.streaming = False  # the 200 has gone out
+        self.client_left = False
+        self._settings = settings
+        self._receive = receive
+        self._send = send
+        self._wrote = False
+        self._watcher: asyncio.Task[None] | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._comment: asyncio.Task[None] | None = None
+        if _SAFE_HEADER.fullmatch(request_id := self.headers.get(b"x-request-id", b"")):
+            self.record.request_id = request_id.decode()
+        for name in _TRACE_HEADERS:
+            if name in self.headers and _SAFE_HEADER.fullmatch(self.headers[name]):
+                self.record.upstream_headers[name.decode()] = self.headers[name].decode()
+
+    async def json(self) -> Json:
+        """Read the body. From then on, a client that leaves cancels the calling task."""
+        limit = self._settings.limits.body_bytes
+        declared = self.headers.get(b"content-length", b"")
+        pieces, size, more = [], 0, True
+        while more:
+            if size > limit or (declared.isdigit() and int(declared) > limit):
+                break
+            message = await self._receive()
+            if message["type"] == "http.disconnect":
+                raise ClientLeft
+            pieces.append(message.get("body", b""))
+            size += len(pieces[-1])
+            more = message.get("more_body", False)
+        if more or size > limit:
+            raise GatewayError(413, f"The request body is over the limit of {limit} bytes.", code="request_too_large")
+        task = asyncio.current_task()
+        assert task
+        self._watcher = asyncio.create_task(self._watch(task))
+        return parse_body(b"".join(pieces), self._settings.limits.nesting)
+
+    def keep_alive(self) -> None:
+        """Send comments whenever the stream is quiet. The first one settles the status as 200."""
+        self._wrote = False
+        self._timer = asyncio.get_running_loop().call_later(self._settings.timeouts.keep_alive, self._tick)
+
+    async def write(self, data: bytes, *, last: bool = False) -> None:
+        self._wrote = True
+        if last:
+            self.close()
+        if not self.streaming:
+            self.streaming = True
+            await self._send({"type": "http.response.start", "status": 200, "headers": self._headers(_STREAM_HEADERS)})
+        await self._send({"type": "http.response.body", "body": data, "more_body": not last})
+
+    async def respond(self, body: Json | bytes, status: int = 200) -> None:
+        self.close()
+        data = body if isinstance(body, bytes) else orjson.dumps(body)
+        headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(data))]
+        if status in (429, 503):
+            headers.append((b"retry-after", b"1" if status == 429 else b"5"))
+        await self._send({"type": "http.response.start", "status": status, "headers": self._headers(headers)})
+        await self._send({"type": "http.response.body", "body": data})
+
+    def close(self) -> None:
+        for pending in (self._watcher, self._timer, self._comment):
+            if pending:
+                pending.cancel()
+
+    def _headers(self, headers: Headers) -> Headers:
+        headers = [*headers, (b"x-request-id", self.record.request_id.encode())]
+        if self.record.changes:
+            headers.append((b"x-gateway-changes", ", ".join(sorted(self.record.changes)).encode()))
+        return headers
+
+    async def _watch(self, handler: asyncio.Task[object]) -> None:
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
+        self.client_left = True
+        handler.cancel()
+
+    def _tick(self) -> None:
+        if not self._wrote and not (self._comment and not self._comment.done()):
+            self._comment = asyncio.create_task(self._write_comment())
+        self.keep_alive()
+
+    async def _write_comment(self) -> None:
+        await self.write(b": keep-alive\n\n")
+        self._wrote = False

@@ -1,0 +1,93 @@
+"""The request fields that every client API shares: vLLM's own, and the gateway's."""
+
+from collections.abc import Collection
+from typing import Annotated, Any, ClassVar
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from gateway.core.changes import Change
+from gateway.core.errors import InvalidRequest
+from gateway.core.turn import Json, Turn
+from gateway.settings import Settings
+
+Int64 = Annotated[int, Field(ge=-(2**63), lt=2**63)]
+Count = Annotated[int, Field(ge=0, lt=2**31)]
+Positive = Annotated[int, Field(ge=1, lt=2**31)]
+Stop = Annotated[str, Field(max_length=1024)]
+
+# With these a client could run code, reach other machines or jump the queue.
+OPERATOR_FIELDS = ("chat_template", "kv_transfer_params", "ec_transfer_params", "prompt_embeds", "priority")
+
+
+class Shape(BaseModel):
+    """A part of a request. Keys that it does not know are passed over."""
+
+    model_config = ConfigDict(allow_inf_nan=False, defer_build=True)
+
+
+class SamplingFields(Shape):
+    """These go to vLLM as they are, which also checks their finer limits."""
+
+    temperature: Annotated[float, Field(ge=0)] | None = None
+    top_p: Annotated[float, Field(gt=0, le=1)] | None = None
+    top_k: Annotated[int, Field(ge=-1, lt=2**31)] | None = None
+    min_p: Annotated[float, Field(ge=0, le=1)] | None = None
+    seed: Int64 | None = None
+    presence_penalty: Annotated[float, Field(ge=-2, le=2)] | None = None
+    frequency_penalty: Annotated[float, Field(ge=-2, le=2)] | None = None
+    repetition_penalty: Annotated[float, Field(gt=0)] | None = None
+    length_penalty: float | None = None
+    min_tokens: Count | None = None
+    logit_bias: dict[str, float] | None = None
+    stop_token_ids: list[Count] | None = None
+    ignore_eos: bool | None = None
+    allowed_token_ids: list[Count] | None = None
+    bad_words: list[str] | None = None
+    structured_outputs: Json | None = None
+    repetition_detection: Json | None = None
+    stream_interval: Positive | None = None
+    cache_salt: str | None = None
+    vllm_xargs: Json | None = None
+    user: str | None = None
+
+
+_SAMPLING = frozenset(SamplingFields.model_fields)
+
+
+class TurnFields(SamplingFields):
+    model_config = ConfigDict(extra="allow")
+    # Fields of the API that ask for nothing which the gateway could do.
+    without_effect: ClassVar[Collection[str]] = ()
+
+    model: str | None = None
+    stream: bool | None = None
+    chat_template_kwargs: Json | None = None
+    thinking_token_budget: Annotated[int, Field(ge=-1, lt=2**31)] | None = None  # -1 is no limit, as in vLLM
+    loop_guard: bool | None = None
+
+    def fill(self, turn: Turn, settings: Settings) -> Turn:
+        """Put the shared fields into the turn."""
+        turn.model, turn.stream, turn.loop_guard = self.model, bool(self.stream), self.loop_guard
+        turn.template_kwargs = dict(self.chat_template_kwargs or {})
+        if self.thinking_token_budget is not None:
+            turn.thinking_budget = self.thinking_token_budget % 2**31
+        given = self.__dict__
+        turn.sampling = {name: given[name] for name in self.model_fields_set & _SAMPLING if given[name] is not None}
+        extra = {name: value for name, value in (self.model_extra or {}).items() if value is not None}
+        refuse_operator_fields(extra | {"vllm_xargs": self.vllm_xargs}, settings)
+        for name, value in extra.items():
+            if name in settings.allow_fields:
+                turn.sampling[name] = value
+            elif name not in self.without_effect:
+                turn.changes.add(Change.FIELDS_IGNORED)
+        return turn
+
+
+def refuse_operator_fields(body: Json, settings: Settings) -> None:
+    # vLLM merges vllm_xargs with the transfer parameters, so they could be smuggled in there.
+    nested: Any = body.get("vllm_xargs")
+    for name in OPERATOR_FIELDS:
+        if (body.get(name) or (isinstance(nested, dict) and nested.get(name))) and name not in settings.allow_fields:
+            raise InvalidRequest(
+                f"`{name}` is not allowed here. The operator can list it under allow_fields.", param=name
+            )

@@ -1,0 +1,1 @@
+"""A model's own files: tokenizer, chat template and end tokens."""

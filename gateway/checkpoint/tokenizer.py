@@ -1,0 +1,116 @@
+"""The one module that knows the `tokenizers` library, whose 0.x and 1.x differ."""
+
+import re
+import secrets
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+import tokenizers
+
+from gateway.checkpoint.files import Checkpoint
+from gateway.core.errors import SetupError
+from gateway.core.turn import Json
+
+_Library: Any = tokenizers.Tokenizer
+_COMPILES = hasattr(_Library, "compile")
+_BYTE_TOKEN = re.compile("<0x([0-9A-Fa-f]{2})>")
+_VISIBLE_BYTES = [*range(33, 127), *range(161, 173), *range(174, 256)]
+# Byte-level vocabularies write the other bytes as the characters from U+0100 on.
+_BYTE_OF = {chr(byte): byte for byte in _VISIBLE_BYTES} | {
+    chr(256 + n): byte for n, byte in enumerate(sorted(set(range(256)) - set(_VISIBLE_BYTES)))
+}
+_FLAGS = {"single_word": False, "lstrip": False, "rstrip": False, "normalized": False, "special": False}
+
+
+@dataclass(frozen=True, slots=True)
+class AddedToken:
+    id: int
+    special: bool
+    lstrip: bool
+    rstrip: bool
+    normalized: bool
+
+
+class Tokenizer:
+    def __init__(self, definition: str, *, spells_special_tokens: bool = False) -> None:
+        loaded = _Library.from_str(definition)
+        self.normalizes = loaded.normalizer is not None
+        self._spells = spells_special_tokens
+        if _COMPILES:
+            loaded.padding = loaded.truncation = None
+            self._backend = loaded.compile()
+            added = self._backend.added_tokens
+        else:
+            loaded.no_padding()
+            loaded.no_truncation()
+            loaded.encode_special_tokens = spells_special_tokens
+            self._backend = loaded
+            added = loaded.get_added_tokens_decoder()
+        self.added = {t.content: AddedToken(n, t.special, t.lstrip, t.rstrip, t.normalized) for n, t in added.items()}
+        self._added_texts: dict[int, str] = {token.id: text for text, token in self.added.items()}
+        self._anchor = self.encode("a")
+
+    def encode(self, text: str) -> list[int]:
+        """The ids of the text, with no BOS added: templates write their own."""
+        if _COMPILES:
+            ids: list[int] = self._backend.encode(
+                text, add_special_tokens=False, encode_special_tokens=self._spells
+            ).ids
+        else:
+            # The batch call releases the GIL and skips offsets.
+            ids = self._backend.encode_batch_fast([text], add_special_tokens=False)[0].ids
+        return ids
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return str(self._backend.decode(list(ids), skip_special_tokens=False))
+
+    def token_bytes(self, token_id: int) -> bytes:
+        """What the token adds to a text. Empty for the spare ids at the end of a model's vocabulary."""
+        if token_id in self._added_texts:
+            return self._added_texts[token_id].encode()
+        if (name := self._backend.id_to_token(token_id)) is None:
+            return b""
+        # After another token, since decoders drop the space at the start of a text.
+        text = self.decode([*self._anchor, token_id]).removeprefix(self.decode(self._anchor))
+        if "\ufffd" in text:
+            if match := _BYTE_TOKEN.fullmatch(name):
+                return bytes.fromhex(match[1])
+            if all(character in _BYTE_OF for character in name):
+                return bytes(_BYTE_OF[character] for character in name)
+        return text.encode()
+
+
+def load_tokenizer(checkpoint: Checkpoint) -> Tokenizer:
+    if not checkpoint.tokenizer_file:
+        raise SetupError(
+            f"{checkpoint.source} has no tokenizer.json. Pass --tokenizer with a hub name or a folder that has one."
+        )
+    try:
+        tokenizer = Tokenizer(checkpoint.tokenizer_file.read_text("utf-8"))
+        if any(token["content"] not in tokenizer.added for token in checkpoint.added_tokens.values()):
+            tokenizer = Tokenizer(orjson.dumps(_definition(checkpoint)).decode())
+    except Exception as error:  # the library raises bare Exception
+        raise SetupError(f"could not read {checkpoint.tokenizer_file}: {error}") from None
+    return tokenizer
+
+
+def load_spelling_tokenizer(checkpoint: Checkpoint, spelled: Collection[str], next_id: int) -> tuple[Tokenizer, str]:
+    """A tokenizer that writes the `spelled` tokens in ordinary ones, and a secret token that splits as they did."""
+    definition = _definition(checkpoint)
+    separator = f"\uf8ff{secrets.token_hex(12)}\uf8ff"
+    added = [token | {"special": token["content"] in spelled} for token in definition["added_tokens"]]
+    next_id = max(next_id, len(definition["model"]["vocab"]))
+    definition["added_tokens"] = [*added, _FLAGS | {"id": next_id, "content": separator}]
+    return Tokenizer(orjson.dumps(definition).decode(), spells_special_tokens=True), separator
+
+
+def _definition(checkpoint: Checkpoint) -> Json:
+    """tokenizer.json, with the tokens that only tokenizer_config.json lists, as transformers adds them."""
+    assert checkpoint.tokenizer_file
+    definition: Json = orjson.loads(checkpoint.tokenizer_file.read_bytes())
+    listed = {int(n): _FLAGS | token | {"id": int(n)} for n, token in checkpoint.added_tokens.items()}
+    listed |= {token["id"]: token for token in definition.get("added_tokens", [])}
+    definition["added_tokens"] = [listed[n] for n in sorted(listed)]
+    return definition

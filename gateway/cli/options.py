@@ -1,0 +1,72 @@
+"""The options with which every command names a model."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from gateway.checkpoint.files import is_local
+from gateway.core.errors import SetupError
+from gateway.profiles.library import ProfileLibrary
+from gateway.settings import Settings, load_settings
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def option(*names: str, **attributes: Any) -> Callable[[F], F]:
+    """An option that can also be set as GATEWAY_<ITS_NAME>."""
+    return click.option(
+        *names, envvar="GATEWAY_" + names[0][2:].upper().replace("-", "_"), show_envvar=True, **attributes
+    )
+
+
+def combined(*decorators: Callable[[F], F]) -> Callable[[F], F]:
+    def decorate(function: F) -> F:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
+
+
+def model_options(function: F) -> F:
+    """Options that need no server. Pass their values on to `settings_from`."""
+    return combined(
+        option("--config", type=click.Path(path_type=Path), help="YAML config file."),
+        option("--profile", help="Profile to use, in place of the one that the model's template suggests."),
+        option(
+            "--profile-dir",
+            "profile_dirs",
+            multiple=True,
+            type=click.Path(path_type=Path),
+            help="Folder of your own profiles.",
+        ),
+        option("--tokenizer", help="Hub name or folder with the model's tokenizer and chat template."),
+        option(
+            "--chat-template", help="Template to use in place of the model's: a file, or the name of a shipped one."
+        ),
+    )(function)
+
+
+def upstream_options(function: F) -> F:
+    return combined(
+        option("--upstream", "upstreams", multiple=True, metavar="URL", help="A running vLLM. May be repeated."),
+        option("--upstream-api-key", help="The key that vLLM asks for."),
+    )(function)
+
+
+def settings_from(config: Path | None = None, **overrides: Any) -> Settings:
+    """Settings whose profiles, templates and folders are known to exist, before anything slow starts."""
+    settings = load_settings(config, overrides)
+    library = ProfileLibrary(settings.profile_dirs)
+    for model in [settings.for_model(), *settings.models.values()]:
+        if model.profile:
+            library.get(model.profile)
+        if model.chat_template:
+            library.template_path(model.chat_template)
+        if model.tokenizer and is_local(model.tokenizer) and not Path(model.tokenizer).expanduser().exists():
+            raise SetupError(
+                f"the tokenizer folder {model.tokenizer} does not exist. Pass --tokenizer with a hub name or a folder."
+            )
+    return settings

@@ -1,0 +1,25 @@
+"""Errors that reach a client or an operator."""
+
+
+class GatewayError(Exception):
+    """A failed request. Each client API puts it in its own shape."""
+
+    def __init__(self, status: int, message: str, *, code: str | None = None, param: str | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        self.message = message
+        self.code = code
+        self.param = param
+
+
+class InvalidRequest(GatewayError):
+    def __init__(self, message: str, *, param: str | None = None, code: str | None = None) -> None:
+        super().__init__(400, message, code=code, param=param)
+
+
+class UpstreamError(GatewayError):
+    """vLLM refused the request, failed, or could not be reached."""
+
+
+class SetupError(Exception):
+    """Something that the operator must mend. The message says what to do."""

@@ -1,0 +1,71 @@
+"""What a reply is made of.
+
+Each choice is a row of parts, one open at a time, and then one Finished. An unstreamed reply is these
+events, collected. They are not frozen because one is made per token, and frozen ones cost more.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+PartKind = Literal["reasoning", "content", "call"]
+FinishReason = Literal["stop", "length", "tool_calls"]
+
+
+@dataclass(slots=True)
+class PartStart:
+    choice: int
+    kind: PartKind
+    call_id: str = ""
+    name: str = ""
+
+
+@dataclass(slots=True)
+class PartDelta:
+    choice: int
+    kind: PartKind
+    text: str  # for a call, a piece of its JSON arguments
+
+
+@dataclass(slots=True)
+class PartEnd:
+    choice: int
+    kind: PartKind
+    complete: bool = True  # False for a call that was cut or malformed
+
+
+@dataclass(slots=True)
+class Logprob:
+    token: bytes
+    logprob: float
+    top: tuple["Logprob", ...] = ()
+
+
+@dataclass(slots=True)
+class Tokens:
+    """The tokens behind the events around it. Sent only when ids or logprobs were asked for."""
+
+    choice: int
+    ids: list[int]
+    logprobs: list[Logprob]
+
+
+@dataclass(slots=True)
+class Finished:
+    choice: int
+    reason: FinishReason
+    stop_reason: str | int | None = None  # the stop string or token id, or "repetition"
+
+
+Event = PartStart | PartDelta | PartEnd | Tokens | Finished
+
+
+@dataclass(slots=True)
+class Usage:
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    completion_tokens: int = 0  # reasoning included
+    reasoning_tokens: int = 0
+
+    @property
+    def total_tokens(self) -> int:
+        return self.prompt_tokens + self.completion_tokens

@@ -1,0 +1,44 @@
+"""Text in which control tokens stay apart from the same letters in ordinary tokens.
+
+Each control token that matters to parsing gets a lone surrogate as its stand-in. Decoded UTF-8 never holds
+one, so plain string matching on such text matches markers by token id.
+"""
+
+import re
+from collections.abc import Iterable, Mapping
+
+STAND_IN = re.compile("[\ud800-\udfff]")
+
+
+def any_of(literals: Iterable[str]) -> str:
+    """A pattern for the longest of the literals, as a trie: vocabularies hold thousands of markers."""
+    tails: dict[str, list[str]] = {}
+    may_end = False
+    for literal in literals:
+        if literal:
+            tails.setdefault(literal[0], []).append(literal[1:])
+        else:
+            may_end = True
+    branches = [
+        re.escape(first + rest[0]) if len(rest) == 1 else re.escape(first) + any_of(rest)
+        for first, rest in tails.items()
+    ]
+    if not branches:
+        return "" if may_end else "(?!)"
+    return f"(?:{'|'.join(branches)}){'?' if may_end else ''}"
+
+
+class Markers:
+    def __init__(self, token_ids: Mapping[str, int]) -> None:
+        self._stand_ins = {text: chr(0xD800 + n) for n, text in enumerate(token_ids)}
+        self._texts = {ord(stand_in): text for text, stand_in in self._stand_ins.items()}
+        self._pattern = re.compile(any_of(token_ids))
+        self.by_id = {token_ids[text]: stand_in for text, stand_in in self._stand_ins.items()}
+        self.ids = {stand_in: token_id for token_id, stand_in in self.by_id.items()}
+
+    def mark(self, trusted: str) -> str:
+        """Replace markers by their stand-ins, in text from a profile or a template."""
+        return self._pattern.sub(lambda match: self._stand_ins[match[0]], trusted)
+
+    def spell(self, marked: str) -> str:
+        return marked if marked.isascii() else marked.translate(self._texts)

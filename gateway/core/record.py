@@ -1,0 +1,48 @@
+"""What happened to one request. The layers fill it in, and telemetry reads it once at the end."""
+
+import os
+import time
+from dataclasses import dataclass, field
+
+from gateway.core.events import Usage
+
+
+def new_id() -> str:
+    return os.urandom(12).hex()
+
+
+@dataclass(slots=True)
+class Record:
+    api: str
+    request_id: str = field(default_factory=new_id)
+    upstream_headers: dict[str, str] = field(default_factory=dict)
+    key_name: str | None = None
+    model: str = ""  # a name that an upstream serves, never the client's own text
+    status: int = 200  # of the failure, even when it came after a stream's 200; 499 when the client left
+    error_code: str | None = None
+    changes: set[str] = field(default_factory=set)
+    usage: Usage = field(default_factory=Usage)
+    finish_reasons: list[str] = field(default_factory=list)
+    retries: int = 0
+    loops: list[str] = field(default_factory=list)  # the kind of part that looped
+    budgets_spent: int = 0
+    malformed_calls: list[str] = field(default_factory=list)  # causes
+    empty_answers: int = 0
+    # Moments on time.perf_counter's clock; 0 until they happen.
+    started: float = field(default_factory=time.perf_counter)
+    first_token: float = 0.0
+    last_token: float = 0.0
+    own_seconds: float = 0.0  # spent decoding, rendering and parsing, as against waiting
+
+
+class Observer:
+    """Told about requests and upstreams. This one ignores everything."""
+
+    def request_routed(self, record: Record) -> None:
+        """The request's model is known. Called at most once, and not for a request refused before that."""
+
+    def request_ended(self, record: Record) -> None:
+        """Called once for every request."""
+
+    def upstream_checked(self, url: str, healthy: bool) -> None:
+        """An upstream's health was found out."""

@@ -1,0 +1,78 @@
+"""Reading the JSON Schemas that clients really send."""
+
+from typing import Any
+
+from gateway.core.turn import Json
+
+_JSON_TYPES = {
+    **{name: name for name in ("object", "array", "string", "integer", "number", "boolean", "null")},
+    **dict.fromkeys(("dict", "map", "mapping"), "object"),
+    **dict.fromkeys(("list", "tuple", "set"), "array"),
+    **dict.fromkeys(("str", "text"), "string"),
+    **dict.fromkeys(("int", "long"), "integer"),
+    **dict.fromkeys(("float", "double"), "number"),
+    **dict.fromkeys(("none", "nonetype"), "null"),
+    "bool": "boolean",
+}
+_SCHEMA_MAPS = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas")
+_SUBSCHEMAS = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf", "not", "if", "then", "else")
+_MOST_REFERENCES = 64
+
+
+def _json_type(name: object) -> str | None:
+    return _JSON_TYPES.get(str(name).partition("[")[0].strip().lower())
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def standardize(schema: Any) -> Any:
+    """The schema with Python-style type names as JSON Schema's. A type with no counterpart allows anything."""
+    if isinstance(schema, list):
+        return [standardize(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    result: Json = {}
+    for key, value in schema.items():
+        if key == "type":
+            names = [_json_type(name) for name in _as_list(value)]
+            if names and all(names):
+                result[key] = names if isinstance(value, list) else names[0]
+        elif key in _SCHEMA_MAPS and isinstance(value, dict):
+            result[key] = {name: standardize(item) for name, item in value.items()}
+        else:
+            result[key] = standardize(value) if key in _SUBSCHEMAS else value
+    return result
+
+
+def _alternatives(schema: Any, root: Json) -> list[Json]:
+    """The schema and all that it refers to or combines."""
+    found: list[Json] = []
+    waiting = [schema]
+    references = 0
+    while waiting:
+        if not isinstance(current := waiting.pop(), dict):
+            continue
+        found.append(current)
+        for key in ("anyOf", "oneOf", "allOf"):
+            waiting += _as_list(current.get(key))
+        if isinstance(reference := current.get("$ref"), str) and (references := references + 1) < _MOST_REFERENCES:
+            target: Any = root
+            for step in reference.split("/")[1:]:
+                target = target.get(step) if isinstance(target, dict) else None
+            waiting.append(target)
+    return found
+
+
+def property_types(parameters: Json | None, key: str) -> set[str]:
+    """The JSON types that a tool's parameter may have; empty when the schema does not say."""
+    root = parameters or {}
+    names: list[object] = []
+    for owner in _alternatives(root, root):
+        if isinstance(properties := owner.get("properties"), dict):
+            for schema in _alternatives(properties.get(key), root):
+                names += _as_list(schema.get("type", []))
+                values = [schema["const"]] if "const" in schema else _as_list(schema.get("enum", []))
+                names += [type(value).__name__ for value in values]
+    return {json_type for name in names if (json_type := _json_type(name))}

@@ -1,0 +1,94 @@
+"""A request for one assistant turn, in no client API's terms."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Json = dict[str, Any]
+Role = Literal["system", "developer", "user", "assistant", "tool"]
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+
+
+@dataclass(frozen=True, slots=True)
+class Media:
+    """An image, audio or video part, as a content part of vLLM's chat endpoint."""
+
+    part: Json
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: str  # JSON text, possibly broken
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    role: Role
+    parts: tuple[str | Media, ...] = ()
+    reasoning: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str | None = None
+    name: str | None = None
+
+    @property
+    def text(self) -> str:
+        """The text parts, joined as vLLM joins them."""
+        return "\n".join([part for part in self.parts if isinstance(part, str)])
+
+    @property
+    def has_media(self) -> bool:
+        return any(isinstance(part, Media) for part in self.parts)
+
+
+@dataclass(frozen=True, slots=True)
+class Tool:
+    name: str
+    description: str | None = None
+    parameters: Json | None = None
+    strict: bool | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class NamedTool:
+    name: str
+
+
+ToolChoice = Literal["none", "auto", "required"] | NamedTool
+
+
+@dataclass(slots=True)
+class Turn:
+    """None means that the request left a value out, so that a default may fill it."""
+
+    messages: list[Message]
+    model: str | None = None
+    stream: bool = False
+    tools: list[Tool] = field(default_factory=list)
+    tool_choice: ToolChoice = "auto"
+    parallel_tool_calls: bool = True
+    answer_schema: Json | None = None  # JSON Schema that the answer must fit
+    n: int = 1
+    max_tokens: int | None = None
+    stop: list[str] | None = None
+    include_stop: bool = False
+    skip_special_tokens: bool = False
+    reasoning_effort: Effort | None = None
+    thinking: bool | None = None  # on or off, with no effort named
+    thinking_budget: int | None = None
+    loop_guard: bool | None = None
+    template_kwargs: Json = field(default_factory=dict)
+    continue_final_message: bool | None = None
+    add_generation_prompt: bool | None = None
+    top_logprobs: int | None = None  # 0 asks for the sampled token's alone
+    return_token_ids: bool = False
+    sampling: Json = field(default_factory=dict)  # fields that go to vLLM as they are
+    changes: set[str] = field(default_factory=set)  # names from core.changes
+
+    @property
+    def has_media(self) -> bool:
+        return any(message.has_media for message in self.messages)
+
+    @property
+    def must_call(self) -> bool:
+        return self.tool_choice not in ("none", "auto")

@@ -1,0 +1,1 @@
+"""One decoder per argument syntax. Each streams JSON text, whatever the model wrote."""

@@ -1,0 +1,201 @@
+"""Reading tool calls. A call counts once valid structure and a name follow its opener."""
+
+import re
+from collections.abc import Mapping
+
+from gateway.core.markers import Markers
+from gateway.core.turn import Tool
+from gateway.parsing.arguments.bare_keys import BareKeyArguments
+from gateway.parsing.arguments.base import ArgumentDecoder
+from gateway.parsing.arguments.json_text import JsonArguments, loads, quoted, read_value
+from gateway.parsing.arguments.tags import TagArguments
+from gateway.parsing.cursor import Cursor, Reader
+from gateway.parsing.syntax import CallSyntax, Form, Words
+from gateway.parsing.writer import PartWriter
+from gateway.profiles.forms import Slot
+
+_DECODERS: dict[str, type[ArgumentDecoder]] = {
+    "json": JsonArguments,
+    "tags": TagArguments,
+    "bare_keys": BareKeyArguments,
+}
+_NAME = re.compile(r"[\w./:-]*")
+_NAME_BEFORE_COLON = re.compile(r"[\w./-]*")
+_PRINTABLE_NAME = re.compile("[^\x00-\x1f\ud800-\udfff]+")
+_ARGUMENT_KEYS = ("arguments", "parameters", "input")
+_ENVELOPE_KEYS = ("id", "type")
+
+
+class CallReader:
+    def __init__(
+        self, cursor: Cursor, syntax: CallSyntax, markers: Markers, writer: PartWriter, tools: Mapping[str, Tool]
+    ) -> None:
+        self._cursor = cursor
+        self._syntax = syntax
+        self._markers = markers
+        self._writer = writer
+        self._tools = tools
+        self._decoder = _DECODERS[syntax.spec.arguments](cursor, syntax, markers)
+        self._argument_keys = {syntax.spec.arguments_key, *_ARGUMENT_KEYS}
+        self._arguments: list[str] = []
+
+    def section(self) -> Reader[bool]:
+        """Read a row of calls. Use it within `attempt`: when it finds none, the text stays text."""
+        cursor = self._cursor
+        if not ((yield from cursor.words(self._syntax.begin)) and (yield from self._call())):
+            return False
+        while (yield from cursor.attempt(self._next_call())):
+            pass
+        yield from cursor.closing_words(self._syntax.end)
+        return True
+
+    def _next_call(self) -> Reader[bool]:
+        yield from self._cursor.attempt(self._cursor.words(self._syntax.separator))
+        return (yield from self._call())
+
+    def _call(self) -> Reader[bool]:
+        for form in self._syntax.forms:
+            if (yield from self._cursor.attempt(self._form(form))):
+                return True
+        return False
+
+    def _form(self, form: Form) -> Reader[bool]:
+        cursor, name = self._cursor, ""
+        for n, step in enumerate(form):
+            following = form[n + 1] if n + 1 < len(form) else ()
+            closer = () if isinstance(following, Slot) else following
+            if not isinstance(step, Slot):
+                found = yield from cursor.words(step)
+            elif step in (Slot.NAME, Slot.ID, Slot.INDEX):
+                yield from cursor.blanks()
+                word = yield from cursor.run(_NAME_BEFORE_COLON if closer and closer[0][0] == ":" else _NAME)
+                name, found = word if step is Slot.NAME else name, bool(word)
+            else:
+                opened = n > 0 or bool(self._syntax.begin)
+                found = yield from (self._named(name, closer) if step is Slot.ARGUMENTS else self._objects(opened))
+                if found:
+                    yield from cursor.closing_words(closer)
+                return found
+            if not found:
+                return False
+        return False
+
+    def _named(self, name: str, closer: Words) -> Reader[bool]:
+        if not (yield from self._cursor.attempt(self._decoder.begins(closer), consume=False)):
+            return False
+        self._start(name)
+        tool = self._tools.get(name)
+        self._end((yield from self._decoder.read(self._write, tool.parameters if tool else None, closer)))
+        return True
+
+    def _objects(self, opened: bool) -> Reader[bool]:
+        """One JSON call, or an array of them: models write either, whatever their template does."""
+        cursor = self._cursor
+        in_array = yield from cursor.words(["["])
+        if not (yield from self._object(opened)):
+            return False
+        while in_array and (yield from cursor.attempt(self._next_object(opened))):
+            pass
+        if in_array:
+            yield from cursor.closing_words([",", "]"])
+        return True
+
+    def _next_object(self, opened: bool) -> Reader[bool]:
+        return (yield from self._cursor.words([","])) and (yield from self._object(opened))
+
+    def _object(self, opened: bool) -> Reader[bool]:
+        """With no opener, only a known name and its arguments tell a call from an answer in JSON."""
+        cursor = self._cursor
+        if not (yield from cursor.words(["{"])):
+            return False
+        name = ""
+        members: dict[str, str] = {}
+        while (key := (yield from self._key())) is not None:
+            is_arguments = key in self._argument_keys
+            if is_arguments and name and (yield from cursor.attempt(cursor.words(["{"]), consume=False)):
+                yield from self._stream_arguments(name)
+                return True
+            if not (opened or is_arguments or key == "name" or key in _ENVELOPE_KEYS):
+                return False
+            if (value := (yield from self._json())) is None:
+                break
+            if key == "name" and not name:
+                name = self._name(value, opened)
+                if not name:
+                    return False
+            elif key not in _ENVELOPE_KEYS:
+                members[key] = value
+            if not (yield from cursor.words([","])):
+                break
+        closed = yield from cursor.words(["}"])
+        if not name or not (opened or members) or not (closed or (opened and cursor.cut)):
+            return False
+        self._start(name)
+        if closed:
+            self._write(self._gathered(members))
+        self._end(closed)
+        return True
+
+    def _stream_arguments(self, name: str) -> Reader[None]:
+        cursor = self._cursor
+        self._start(name)
+        whole = yield from read_value(cursor, self._markers, self._write)
+        self._end(whole)
+        while whole and (yield from cursor.attempt(self._envelope_member())):
+            pass
+        yield from cursor.closing_words(["}"])
+
+    def _envelope_member(self) -> Reader[bool]:
+        if not (yield from self._cursor.words([","])):
+            return False
+        found = (yield from self._key()) in _ENVELOPE_KEYS and (yield from self._json()) is not None
+        return found or self._cursor.cut
+
+    def _gathered(self, members: dict[str, str]) -> str:
+        """Arguments that came before the name, as a JSON string, beside the name, or not at all."""
+        if len(members) == 1 and (key := next(iter(members))) in self._argument_keys:
+            value = loads(members[key])
+            if isinstance(value, str) and not re.search("[\ud800-\udfff]", value):
+                return value or "{}"
+            return "{}" if members[key] == "null" else members[key]
+        return "{" + ", ".join(f"{quoted(key)}: {value}" for key, value in members.items()) + "}"
+
+    def _name(self, value: str, opened: bool) -> str:
+        name = loads(value)
+        return (
+            name
+            if isinstance(name, str) and _PRINTABLE_NAME.fullmatch(name) and (opened or name in self._tools)
+            else ""
+        )
+
+    def _key(self) -> Reader[str | None]:
+        yield from self._cursor.blanks()
+        if (yield from self._cursor.peek()) != '"':
+            return None
+        key = loads((yield from self._json()) or "")
+        return (
+            key
+            if isinstance(key, str) and _PRINTABLE_NAME.fullmatch(key) and (yield from self._cursor.words([":"]))
+            else None
+        )
+
+    def _json(self) -> Reader[str | None]:
+        pieces: list[str] = []
+        return "".join(pieces) if (yield from read_value(self._cursor, self._markers, pieces.append)) else None
+
+    def _start(self, name: str) -> None:
+        self._cursor.commit()
+        self._arguments.clear()
+        self._writer.start_call(name)
+        if name not in self._tools:
+            self._writer.faults.append("unknown_tool")
+
+    def _write(self, text: str) -> None:
+        self._arguments.append(text)
+        self._writer.arguments(text)
+
+    def _end(self, whole: bool) -> None:
+        if not whole:
+            self._writer.end_call("cut" if self._cursor.cut else "unclosed")
+        else:
+            self._writer.end_call(None if isinstance(loads("".join(self._arguments)), dict) else "invalid_json")

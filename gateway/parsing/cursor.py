@@ -1,0 +1,129 @@
+"""Reading text that is still arriving.
+
+A reader is a generator that yields whenever it needs more text. What it finds therefore cannot depend on
+where the text was cut into pieces.
+"""
+
+import re
+from collections.abc import Callable, Generator, Iterable, Sequence
+from typing import TypeVar
+
+T = TypeVar("T")
+Reader = Generator[None, None, T]
+Sink = Callable[[str], object]
+
+_BLANKS = re.compile(r"[ \t\r\n]*")
+_WORDS = re.compile("[\ud800-\udfff]|[^\\s\ud800-\udfff]+")
+_LONGEST_RUN = 256  # of a name or of blanks in a structure; more is not structure, and must not be held back
+
+
+def words_of(literal: str) -> tuple[str, ...]:
+    """The pieces of a literal between which a model may write other blanks than its template does."""
+    return tuple(_WORDS.findall(literal))
+
+
+def first_characters(literals: Iterable[str]) -> re.Pattern[str]:
+    characters = "".join(sorted({re.escape(literal[0]) for literal in literals}))
+    return re.compile(f"[{characters}]" if characters else r"\A(?!)")
+
+
+class Cursor:
+    def __init__(self) -> None:
+        self.text = ""
+        self.position = 0
+        self.ended = False
+        self.cut = False  # ended by a limit, not by the model
+        self._attempts = 0
+        self._commits = 0
+
+    def feed(self, text: str) -> None:
+        if self._attempts:
+            self.text += text
+        else:
+            self.text = self.text[self.position :] + text
+            self.position = 0
+
+    @property
+    def rest(self) -> str:
+        return self.text[self.position :]
+
+    @property
+    def settled(self) -> bool:
+        """Whether no text is waiting to be recognised."""
+        return not self._attempts and self.position == len(self.text)
+
+    def take(self) -> str:
+        """The next character, which the caller knows to be there."""
+        self.position += 1
+        return self.text[self.position - 1]
+
+    def attempt(self, reader: Reader[T], *, consume: bool = True) -> Reader[T]:
+        """Run a reader, and go back when it finds nothing."""
+        start, commits = self.position, self._commits
+        self._attempts += 1
+        found = yield from reader
+        if commits == self._commits:
+            self._attempts -= 1
+            if not (found and consume):
+                self.position = start
+        return found
+
+    def commit(self) -> None:
+        """No running attempt will go back, so what has been read can be let go."""
+        self._attempts = 0
+        self._commits += 1
+
+    def peek(self) -> Reader[str]:
+        """The next character; empty at the end."""
+        while self.position == len(self.text) and not self.ended:
+            yield
+        return self.text[self.position : self.position + 1]
+
+    def literal(self, wanted: str) -> Reader[bool]:
+        while not self.text.startswith(wanted, self.position):
+            if self.ended or not wanted.startswith(self.text[self.position : self.position + len(wanted)]):
+                return False
+            yield
+        self.position += len(wanted)
+        return True
+
+    def run(self, characters: re.Pattern[str]) -> Reader[str]:
+        """Read as far as a pattern of the form `[...]*` reaches."""
+        while True:
+            match = characters.match(self.text, self.position, self.position + _LONGEST_RUN)
+            assert match
+            if match.end() < len(self.text) or self.ended:
+                self.position = match.end()
+                return match[0]
+            yield
+
+    def blanks(self) -> Reader[str]:
+        return self.run(_BLANKS)
+
+    def words(self, wanted: Sequence[str]) -> Reader[bool]:
+        """Read the words, each after any blanks. Use it within `attempt`, or where failure is final."""
+        for word in wanted:
+            yield from self.blanks()
+            if not (yield from self.literal(word)):
+                return False
+        return True
+
+    def closing_words(self, wanted: Sequence[str]) -> Reader[None]:
+        """Read those of the words that are there, and a last one that the end of the output cut short."""
+        for word in wanted:
+            if not (yield from self.attempt(self.words([word]))) and self.ended and word.startswith(self.rest.strip()):
+                self.position = len(self.text)
+
+    def scan(self, stops: re.Pattern[str], sink: Sink) -> Reader[bool]:
+        """Hand text to the sink up to one of the stop characters. False at the end of the output."""
+        while True:
+            text, start = self.text, self.position
+            match = stops.search(text, start)
+            self.position = end = match.start() if match else len(text)
+            if end > start:
+                sink(text[start:end])
+            if match:
+                return True
+            if self.ended:
+                return False
+            yield

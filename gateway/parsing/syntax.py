@@ -1,0 +1,81 @@
+"""A profile's output table and call forms, compiled for one tokenizer."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from gateway.core.markers import Markers
+from gateway.parsing.cursor import first_characters, words_of
+from gateway.profiles.forms import Slot, split_form
+from gateway.profiles.schema import Calls, Profile
+
+Words = tuple[str, ...]
+Form = tuple[Slot | Words, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class State:
+    name: str
+    part: Literal["reasoning", "content"] | None
+    markers: tuple[tuple[str, str], ...]  # longest first
+    calls: bool
+    otherwise: str
+    marker_starts: re.Pattern[str]
+    marker_or_call_starts: re.Pattern[str]
+
+
+class CallSyntax:
+    def __init__(self, calls: Calls, markers: Markers) -> None:
+        def compile_form(form: str) -> Form:
+            steps = [step if isinstance(step, Slot) else words_of(markers.mark(step)) for step in split_form(form)]
+            return tuple(step for step in steps if step)
+
+        self.spec = calls
+        self.forms = [compile_form(form) for form in calls.forms]
+        self.begin, self.separator, self.end = (
+            words_of(markers.mark(text)) for text in (calls.begin, calls.separator, calls.end)
+        )
+        self.quote = markers.mark(calls.quote)
+        before_key, _, rest = markers.mark(calls.parameter).partition("{key}")
+        before_value, _, after_value = rest.partition("{value}")
+        self.before_key, self.before_value, self.after_value = map(words_of, (before_key, before_value, after_value))
+        self.newline_before_value = before_value.endswith("\n")
+        self.newline_after_value = after_value.startswith("\n")
+        self.form_openers = [form[0] for form in self.forms if not isinstance(form[0], Slot)]
+        # A call with no opener can only be told from prose at the start, so it adds nothing here.
+        self.openers = [self.begin] if self.begin else self.form_openers
+
+
+class Syntax:
+    def __init__(self, profile: Profile, markers: Markers) -> None:
+        self.markers = markers
+        self.calls = CallSyntax(profile.calls, markers) if profile.calls else None
+        openers = [words[0] for words in self.calls.openers] if self.calls else []
+        self.states: dict[str, State] = {}
+        for name, state in profile.output.states.items():
+            table = {markers.mark(marker): target for marker, target in state.markers.items()}
+            if not state.part:
+                # Such a state skips blanks itself, so a marker's own are optional.
+                table = {marker.lstrip() or marker: target for marker, target in table.items()}
+            self.states[name] = State(
+                name=name,
+                part=state.part,
+                markers=tuple(sorted(table.items(), key=lambda item: -len(item[0]))),
+                calls=state.calls,
+                otherwise=state.otherwise,
+                marker_starts=first_characters(table),
+                marker_or_call_starts=first_characters([*table, *(openers if state.calls else [])]),
+            )
+
+    def may_think(self, name: str) -> bool:
+        """Whether the model is thinking in this state, or can begin to before it writes anything else."""
+        waiting, seen = [name], {name}
+        while waiting:
+            state = self.states[waiting.pop()]
+            if state.part == "reasoning":
+                return True
+            if not state.part:
+                targets = {target for _, target in state.markers} - seen
+                seen |= targets
+                waiting += targets
+        return False

@@ -1,0 +1,133 @@
+"""Turns what the parser recognised into events: trims around markers, and applies the client's stops."""
+
+from collections.abc import Callable, Sequence
+
+from gateway.core.events import Event, PartDelta, PartEnd, PartKind, PartStart
+from gateway.core.record import new_id
+from gateway.parsing.stops import StopFinder
+
+_BLOCK_GAP = "\n\n"
+
+
+class PartWriter:
+    def __init__(
+        self,
+        choice: int,
+        spell: Callable[[str], str],
+        stops: Sequence[str] = (),
+        *,
+        include_stop: bool = False,
+        most_calls: int | None = None,
+    ) -> None:
+        self.events: list[Event] = []
+        self.open_kind: PartKind | None = None
+        self.written: set[PartKind] = set()
+        self.calls = 0
+        self.faults: list[str] = []
+        self.stopped = False  # nothing more is wanted from the model
+        self.stop_string: str | None = None
+        self.spell = spell
+        self._choice = choice
+        self._stops = StopFinder(stops, include_stop) if stops else None
+        self._most_calls = most_calls
+        self._newlines = ""  # held back, as they are layout if a marker follows
+        self._newlines_kind: PartKind = "content"
+        self._blanks: str | None = None  # since the last marker, while nothing else has come
+        self._markers_after_answer: str | None = None
+
+    def content(self, text: str) -> None:
+        self._text("content", text)
+
+    def reasoning(self, text: str) -> None:
+        self._text("reasoning", text)
+
+    def boundary(self, marker: str = "") -> None:
+        """A marker ended a block of text, or began one."""
+        if self._stops and not self.stopped:
+            self._hold_newlines("content", self._stops.flush())
+            if self.open_kind == "content":
+                self._markers_after_answer = (self._markers_after_answer or "") + self.spell(marker)
+        self._newlines = ""
+        self._blanks = ""
+
+    def start_call(self, name: str) -> None:
+        self.boundary()
+        self.stopped = self.stopped or self.calls == self._most_calls
+        if not self.stopped:
+            self.calls += 1
+            self._start(PartStart(self._choice, "call", f"call_{new_id()}", name))
+
+    def arguments(self, text: str) -> None:
+        if text and not self.stopped:
+            self.events.append(PartDelta(self._choice, "call", text))
+
+    def end_call(self, fault: str | None = None) -> None:
+        if self.open_kind == "call":
+            self.events.append(PartEnd(self._choice, "call", complete=fault is None))
+            self.open_kind = None
+            if fault:
+                self.faults.append(fault)
+
+    def finish(self) -> None:
+        if self._stops and not self.stopped:
+            self._hold_newlines("content", self._stops.flush())
+        if self._newlines:
+            self._emit(self._newlines_kind, self._newlines)
+            self._newlines = ""
+        self._end()
+
+    def _text(self, kind: PartKind, text: str) -> None:
+        if self.stopped:
+            return
+        if not text.isascii():
+            text = self.spell(text)
+        if self._blanks is not None and not (text := self._begin_block(kind, text)):
+            return
+        if self._stops and kind == "content":
+            text = self._stops.feed(text)
+            if self._stops.found:
+                self.stopped, self.stop_string = True, self._stops.found
+        if self._newlines or not text or text[-1] == "\n" or kind != self.open_kind:
+            self._hold_newlines(kind, text)
+        else:
+            self.events.append(PartDelta(self._choice, kind, text))
+
+    def _begin_block(self, kind: PartKind, text: str) -> str:
+        """Drop the empty lines after a marker, and keep the first line's indentation."""
+        body = text.lstrip(" \t\r\n")
+        self._blanks = f"{self._blanks}{text[: len(text) - len(body)]}".rpartition("\n")[2]
+        if not body:
+            return ""
+        text, self._blanks = self._blanks + body, None
+        # A stop made of markers ends the answer only now, so that it cannot cut off the calls that follow one.
+        passed, self._markers_after_answer = self._markers_after_answer, None
+        if self._stops and passed and (stop := next((s for s in self._stops.stops if s in passed), None)):
+            self.stopped, self.stop_string = True, stop
+            return ""
+        if kind in self.written:
+            self._emit(kind, _BLOCK_GAP)
+        return text
+
+    def _hold_newlines(self, kind: PartKind, text: str) -> None:
+        if body := text.rstrip("\n"):
+            self._emit(kind, self._newlines + body)
+            self._newlines = ""
+        if len(body) < len(text):
+            self._newlines += text[len(body) :]
+            self._newlines_kind = kind
+
+    def _emit(self, kind: PartKind, text: str) -> None:
+        if kind != self.open_kind:
+            self._start(PartStart(self._choice, kind))
+        self.events.append(PartDelta(self._choice, kind, text))
+
+    def _start(self, event: PartStart) -> None:
+        self._end()
+        self.events.append(event)
+        self.open_kind = event.kind
+        self.written.add(event.kind)
+
+    def _end(self) -> None:
+        if self.open_kind:
+            self.events.append(PartEnd(self._choice, self.open_kind))
+            self.open_kind = None

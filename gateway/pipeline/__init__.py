@@ -1,0 +1,1 @@
+"""Joins prompting, the upstream and parsing, and owns cancellation."""

@@ -1,0 +1,171 @@
+"""The names that clients can ask for. They follow the upstreams' model lists."""
+
+import asyncio
+import contextlib
+import logging
+from dataclasses import dataclass, replace
+
+from gateway.core.errors import GatewayError, InvalidRequest, SetupError
+from gateway.pipeline.loading import CHAT_ROUTE_LIMITS, load_served_model
+from gateway.pipeline.model import Model
+from gateway.profiles.library import ProfileLibrary
+from gateway.settings import Defaults, Settings
+from gateway.upstream.pool import Pool
+from gateway.upstream.server import Card
+
+log = logging.getLogger(__name__)
+
+_RETRY_SECONDS = 60
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """What a name stands for."""
+
+    name: str
+    served_name: str  # vLLM's
+    model: Model
+    context_length: int | None
+    defaults: tuple[Defaults, ...]  # the later beats the earlier
+    is_alias: bool = False
+
+
+def with_aliases(targets: dict[str, Target], settings: Settings) -> dict[str, Target]:
+    """The targets, each followed by its thinking variants, and then the operator's aliases."""
+
+    def alias(name: str, target: Target, defaults: Defaults) -> Target:
+        return replace(target, name=name, defaults=(*target.defaults, defaults), is_alias=True)
+
+    named = dict(targets)
+    for name, target in targets.items():
+        if target.model.thinks:
+            for suffix, thinking in [(":think", True), (":no-think", False)]:
+                named.setdefault(name + suffix, alias(name + suffix, target, Defaults(thinking=thinking)))
+    only = next(iter(targets)) if len(targets) == 1 else ""
+    bases = dict(named)
+    for name, entry in settings.aliases.items():
+        if base := bases.get(entry.model or only):
+            named[name] = alias(name, base, entry.defaults)
+    return named
+
+
+class Catalog:
+    def __init__(self, settings: Settings, library: ProfileLibrary, pool: Pool) -> None:
+        self.targets: dict[str, Target] = {}
+        self.problems: dict[str, str] = {}  # of the models that could not be loaded
+        self._settings = settings
+        self._library = library
+        self._pool = pool
+        self._cards: dict[str, Card] = {}
+        self._models: dict[Card, Model] = {}
+        self._loaders: dict[Card, asyncio.Task[None]] = {}
+        self._changed = asyncio.Event()
+
+    @property
+    def ready(self) -> bool:
+        return any(self._pool.can_serve(target.served_name) for target in self.targets.values())
+
+    async def follow(self) -> None:
+        """Keep up with the upstreams until cancelled."""
+        try:
+            await self._pool.watch(self._refresh)
+        finally:
+            for loader in self._loaders.values():
+                loader.cancel()
+
+    async def resolve(self, name: str | None, patience: float | None = None) -> Target:
+        """Waits a bounded time for a model that may yet appear."""
+        if target := self._find(name):
+            return target
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(self._settings.timeouts.model_wait if patience is None else patience):
+                while not (target := self._find(name)):
+                    await self._changed.wait()
+                return target
+        raise GatewayError(
+            503, "The model is not available yet: vLLM is still loading, or cannot be reached.", code="model_loading"
+        )
+
+    def _find(self, name: str | None) -> Target | None:
+        if name and (target := self.targets.get(name)):
+            return target
+        all_seen = all(server.seen for server in self._pool.servers)
+        if not name and len(self._cards) > 1:
+            raise InvalidRequest(f"`model` is needed, as there are several: {', '.join(self._cards)}.", param="model")
+        if not name and len(self._cards) == 1 and all(server.healthy is not None for server in self._pool.servers):
+            return self._find(next(iter(self._cards)))
+        if problem := self.problems.get(name or ""):
+            raise GatewayError(503, f"The gateway cannot serve {name}: {problem}", code="model_unavailable")
+        if name and all_seen and all(served in self.targets or served in self.problems for served in self._cards):
+            known = ", ".join(self.targets) or "none"
+            raise GatewayError(
+                404,
+                f"There is no model {name[:200]!r}. The models are: {known}.",
+                code="model_not_found",
+                param="model",
+            )
+        return None
+
+    def _refresh(self) -> None:
+        if (cards := self._pool.cards()) != self._cards:
+            self._cards = cards
+            bases = {self._base(card) for card in cards.values()}
+            for card in self._loaders.keys() - bases:
+                self._loaders.pop(card).cancel()
+                self._models.pop(card, None)
+                self.problems.pop(card.name, None)
+            for card in bases - self._loaders.keys():
+                self._loaders[card] = asyncio.create_task(self._load(card))
+            self._rebuild()
+        self._notify()
+
+    def _base(self, card: Card) -> Card:
+        """A LoRA adapter is served with its parent's profile and tokenizer."""
+        return self._cards.get(card.parent or "", card)
+
+    async def _load(self, card: Card) -> None:
+        """Keeps trying, since a hub that is down or a missing volume may come back."""
+        settings, reported = self._settings.for_model(card.name, card.root), None
+        while True:
+            try:
+                model, problem = await load_served_model(card, settings, self._library, self._pool)
+            except Exception as error:
+                problem = self.problems[card.name] = str(error)
+                if problem != reported:
+                    log.error("cannot serve %s: %s", card.name, problem, exc_info=not isinstance(error, SetupError))
+            else:
+                self._models[card] = model
+                self.problems.pop(card.name, None)
+                if problem != reported or not problem:
+                    _announce(card.name, model, problem)
+            self._rebuild()
+            self._notify()
+            if not (reported := problem):
+                return
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    def _rebuild(self) -> None:
+        targets = {}
+        for name, card in self._cards.items():
+            base = self._base(card)
+            if model := self._models.get(base):
+                defaults = (self._settings.defaults, self._settings.for_model(name, base.name, base.root).defaults)
+                targets[name] = Target(name, name, model, card.context_length or base.context_length, defaults)
+        self.targets = with_aliases(targets, self._settings)
+        if targets and len(targets) == len(self._cards):
+            for name in self._settings.aliases.keys() - self.targets.keys():
+                log.warning("aliases.%s.model must name one of the served models: %s", name, ", ".join(targets))
+
+    def _notify(self) -> None:
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+
+def _announce(name: str, model: Model, problem: str | None) -> None:
+    log.info("%s gets the profile %s, because %s", name, model.profile.name, model.profile_reason)
+    if model.takes_chat_route:
+        log.warning(
+            "%s takes the chat route: %s %s.", name, problem or "its profile or the config says so.", CHAT_ROUTE_LIMITS
+        )
+    elif model.template_name:
+        log.info("%s is rendered with the template %s", name, model.template_name)

@@ -1,0 +1,1 @@
+"""What the gateway knows about model families, as data."""

@@ -1,0 +1,148 @@
+"""The profile format. docs/profiles.md is its manual."""
+
+from typing import Literal, Self
+
+from pydantic import model_validator
+
+from gateway.core.turn import Effort, Json
+from gateway.documents import Section
+
+
+class Sampling(Section):
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+    min_p: float | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+    repetition_penalty: float | None = None
+
+    def values(self) -> Json:
+        return {name: value for name in Sampling.model_fields if (value := getattr(self, name)) is not None}
+
+
+class Match(Section):
+    template: list[str] = []  # all must stand in the chat template; the profile with the most wins
+    template_lacks: list[str] = []
+    names: list[str] = []  # globs over the model's name, for a checkpoint with no template
+
+
+class State(Section):
+    """A state with a `part` collects text until a marker. One without only looks at what comes next."""
+
+    part: Literal["reasoning", "content"] | None = None
+    markers: dict[str, str] = {}  # marker: next state
+    calls: bool = False  # whether a call may begin here
+    otherwise: str = "content"  # where a state with no part goes when nothing fits
+
+
+class Output(Section):
+    turn_starts: list[str] = []  # the model's turn begins after the last of these in the prompt
+    states: dict[str, State] = {"start": State(part="content"), "content": State(part="content")}
+
+    @model_validator(mode="after")
+    def _states_exist(self) -> Self:
+        targets = {name for state in self.states.values() for name in (*state.markers.values(), state.otherwise)}
+        if missing := (targets | {"start", "content"}) - self.states.keys():
+            raise ValueError(f"states lacks {', '.join(sorted(missing))}")
+        for name, state in self.states.items():
+            if not all(state.markers):
+                raise ValueError(f"states.{name} has an empty marker")
+            if not state.part and not self.states[state.otherwise].part:
+                raise ValueError(f"states.{name}.otherwise must name a state that has a part")
+        return self
+
+
+class Calls(Section):
+    """How calls are written: begin, forms joined by the separator, end."""
+
+    forms: list[str]  # of one call; the first is the one that the model is held to
+    begin: str = ""
+    separator: str = ""
+    end: str = ""
+    arguments: Literal["json", "tags", "bare_keys"] = "json"
+    arguments_key: str = "arguments"  # within {object} and {objects}
+    parameter: str = ""  # for tags: one {key} and {value}
+    quote: str = ""  # for bare_keys: what stands around a string
+    parallel: bool = True  # whether one turn can hold several calls
+    then: str = "content"  # the state after the calls
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if not self.forms:
+            raise ValueError("forms is empty")
+        for form in self.forms:
+            if not ("{object}" in form or "{objects}" in form or 0 <= form.find("{name}") < form.find("{arguments}")):
+                raise ValueError(f"the form {form!r} needs {{object}}, {{objects}}, or {{name}} and then {{arguments}}")
+        if self.arguments == "tags" and not 0 < self.parameter.find("{key}") < self.parameter.find("{value}"):
+            raise ValueError("tags need a parameter with {key} and then {value}")
+        if self.arguments == "bare_keys" and not self.quote:
+            raise ValueError("bare_keys needs a quote")
+        return self
+
+
+class Thinking(Section):
+    close: str  # what ends a thought and leads to the answer
+    close_for_calls: str | None = None  # the same, where `close` would rule a call out
+    empty: str = ""  # a thought with nothing in it, for a model that skips thinking under a grammar
+    always: bool = False  # the model thinks though its template has no switch and does not open the thought
+    enable: Json = {}  # template arguments
+    disable: Json = {}
+    efforts: dict[Effort, Json] = {}  # laid over `enable`, or over `disable` for none
+    sampling: Sampling | None = None  # replaces the profile's when the model may think
+
+
+class History(Section):
+    system: Literal["anywhere", "first", "none"] = "anywhere"
+    alternate: bool = False
+    arguments: Literal["mapping", "string"] = "mapping"
+    reasoning_fields: list[str] = ["reasoning_content", "reasoning"]
+
+
+class VllmParsers(Section):
+    reasoning_parser: str | None = None
+    tool_call_parser: str | None = None
+
+
+class Example(Section):
+    output: str
+    prompt_ends: str | None = None
+    reasoning: str = ""
+    content: str = ""
+    calls: list[tuple[str, Json]] = []
+
+
+class Profile(Section):
+    version: Literal[1]
+    name: str
+    description: str = ""
+    match: Match = Match()
+    route: Literal["token", "chat"] = "token"
+    chat_template: str | None = None  # replaces the checkpoint's
+    fallback_template: str | None = None  # for a checkpoint that has none
+    stop_tokens: list[str] = []
+    control_tokens: list[str] = []  # besides those that are special or stand in the template or this profile
+    sampling: Sampling = Sampling()
+    chat_template_kwargs: Json = {}
+    output: Output = Output()
+    calls: Calls | None = None
+    thinking: Thinking | None = None
+    history: History = History()
+    vllm: VllmParsers = VllmParsers()
+    examples: list[Example] = []
+
+    @model_validator(mode="after")
+    def _calls_fit_states(self) -> Self:
+        if self.calls and self.calls.then not in self.output.states:
+            raise ValueError(f"calls.then names {self.calls.then!r}, which is not in output.states")
+        return self
+
+    def output_texts(self) -> list[str]:
+        """Everything in which a marker of the model's turn can stand."""
+        texts = [
+            *self.output.turn_starts,
+            *(marker for state in self.output.states.values() for marker in state.markers),
+        ]
+        if calls := self.calls:
+            texts += [*calls.forms, calls.begin, calls.separator, calls.end, calls.parameter, calls.quote]
+        return texts

@@ -1,0 +1,1 @@
+"""From a Turn to token ids. No I/O."""

@@ -1,0 +1,83 @@
+"""From rendered text to token ids."""
+
+import re
+from collections.abc import Iterable
+from functools import cached_property
+
+from gateway.checkpoint.files import Checkpoint
+from gateway.checkpoint.tokenizer import Tokenizer, load_spelling_tokenizer
+from gateway.core.errors import InvalidRequest
+from gateway.prompting.shield import Shield, is_shielded, unshield
+
+_LOOKS_LIKE_CONTROL = re.compile(r"[<\[][|｜].*|.*[|｜][>\]]")
+_BRACKETED = re.compile(r".*[<>\[\]].*")
+
+
+def control_tokens(tokenizer: Tokenizer, trusted_texts: Iterable[str], named: Iterable[str]) -> dict[str, int]:
+    """The added tokens that steer the model. Others, such as runs of spaces or HTML tags, are plain vocabulary."""
+    used, named = "\0".join(trusted_texts), set(named)
+    return {
+        text: token.id
+        for text, token in tokenizer.added.items()
+        if token.special
+        or text in named
+        or (len(text) > 2 and (_LOOKS_LIKE_CONTROL.fullmatch(text) or (_BRACKETED.fullmatch(text) and text in used)))
+    }
+
+
+class PromptEncoder:
+    def __init__(self, checkpoint: Checkpoint, tokenizer: Tokenizer, controls: dict[str, int], shield: Shield) -> None:
+        self._checkpoint = checkpoint
+        self._tokenizer = tokenizer
+        self._controls = controls
+        self._control_ids = frozenset(controls.values())
+        self._markers = re.compile(f"({shield.pattern.pattern})")
+        # Unicode normalization can turn look-alike letters into a marker.
+        self._normalizes_markers = tokenizer.normalizes and any(tokenizer.added[text].normalized for text in controls)
+
+    def encode(self, text: str) -> list[int]:
+        """Whole markers become their tokens, and shielded ones are spelled in ordinary tokens."""
+        if not is_shielded(text):
+            ids = self._tokenizer.encode(text)
+            if not self._normalizes_markers or sum(map(self._control_ids.__contains__, ids)) <= len(
+                self._markers.findall(text)
+            ):
+                return ids
+        return self._encode_apart(text)
+
+    def _encode_apart(self, text: str) -> list[int]:
+        pieces = self._markers.split(text)
+        texts, markers = (
+            [unshield(piece) for piece in pieces[::2]],
+            [self._tokenizer.added[piece] for piece in pieces[1::2]],
+        )
+        for n, marker in enumerate(markers):
+            texts[n] = texts[n].rstrip() if marker.lstrip else texts[n]
+            texts[n + 1] = texts[n + 1].lstrip() if marker.rstrip else texts[n + 1]
+        # One call, so that each stretch is tokenized as it would be after its marker, not as the start of a text.
+        speller, separator = self._speller
+        separator_id, marker_ids = speller.added[separator].id, (marker.id for marker in markers)
+        ids = []
+        for token_id in speller.encode(separator.join(texts)):
+            if token_id == separator_id:
+                ids.append(next(marker_ids))
+            elif token_id in self._control_ids:
+                ids += self._letter_by_letter(token_id)
+            else:
+                ids.append(token_id)
+        return ids
+
+    def _letter_by_letter(self, token_id: int) -> list[int]:
+        """Some vocabularies reach a marker's id by ordinary merges too."""
+        speller, separator = self._speller
+        marker = self._tokenizer.token_bytes(token_id).decode()
+        ids = speller.encode("".join(separator + letter for letter in marker))
+        if not self._control_ids.isdisjoint(ids):
+            raise InvalidRequest(f"This model's tokenizer cannot write {marker!r} as plain text.", param="messages")
+        return [n for n in ids if n != speller.added[separator].id]
+
+    @cached_property
+    def _speller(self) -> tuple[Tokenizer, str]:
+        """Loaded on first use: it doubles the tokenizer's memory, and most servers never see a marker in a request."""
+        next_id = max((token.id for token in self._tokenizer.added.values()), default=0) + 1
+        return load_spelling_tokenizer(self._checkpoint, self._controls, next_id)

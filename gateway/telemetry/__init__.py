@@ -1,0 +1,1 @@
+"""Metrics and logs. They observe requests and never change them."""

@@ -1,0 +1,19 @@
+"""Reading server-sent events. Split as bytes: text-line splitters also break at U+2028 and U+0085."""
+
+
+class EventSplitter:
+    def __init__(self) -> None:
+        self._partial: list[bytes] = []
+
+    def feed(self, data: bytes) -> list[bytes]:
+        """The payloads of the `data:` lines that are now whole. vLLM writes one such line per event."""
+        if self._partial:
+            if b"\n" not in data:
+                self._partial.append(data)
+                return []
+            data = b"".join([*self._partial, data])
+            self._partial.clear()
+        lines = data.split(b"\n")
+        if rest := lines.pop():
+            self._partial.append(rest)
+        return [line[5:] for line in lines if line.startswith(b"data:")]

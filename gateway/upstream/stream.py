@@ -1,0 +1,101 @@
+"""One streamed answer from vLLM."""
+
+import asyncio
+from collections.abc import Callable
+from time import monotonic
+
+import aiohttp
+import orjson
+
+from gateway.core.errors import UpstreamError
+from gateway.core.turn import Json
+from gateway.settings import Timeouts
+from gateway.upstream import errors
+from gateway.upstream.sse import EventSplitter
+
+
+class EventStream:
+    """Yields chunks until every choice has finished. Any other ending raises UpstreamError."""
+
+    def __init__(self, response: aiohttp.ClientResponse, timeouts: Timeouts, on_close: Callable[[], None]) -> None:
+        self._response = response
+        self._timeouts = timeouts
+        self._on_close: Callable[[], None] | None = on_close
+        self._splitter = EventSplitter()
+        self._unread: list[Json] = []
+        self._failure: UpstreamError | None = None
+        self._finished: dict[int, bool] = {}
+        self._waiting_since: float | None = None
+        self._patience = timeouts.first_token
+        # One timer that re-arms itself costs less than a timeout around every read.
+        self._timer = asyncio.get_running_loop().call_later(
+            min(timeouts.first_token, timeouts.idle), self._check_progress
+        )
+
+    async def begin(self) -> None:
+        """Wait for the first chunk: vLLM sends its 200 before it has looked at the request."""
+        self._unread = await self.read()
+        self._patience = self._timeouts.idle
+
+    async def read(self) -> list[Json]:
+        """All the chunks that one read brought; none at the end."""
+        chunks, self._unread = self._unread, []
+        self._waiting_since = monotonic()
+        while not chunks:
+            if self._failure:
+                raise self._failure
+            try:
+                data = await self._response.content.readany()
+            except (aiohttp.ClientError, OSError, UpstreamError) as error:
+                self._end(
+                    error if isinstance(error, UpstreamError) else errors.broken("closed the connection in mid-answer")
+                )
+                break
+            if not data:
+                self._end(errors.broken("ended the stream before the answer was finished"))
+                break
+            for payload in self._splitter.feed(data):
+                self._accept(payload, chunks)
+                if self._failure:
+                    break
+        self._waiting_since = None
+        return chunks
+
+    def close(self) -> None:
+        """Closing an unfinished answer's connection is what makes vLLM stop generating."""
+        if self._on_close:
+            self._timer.cancel()
+            self._response.release()
+            self._on_close()
+            self._on_close = None
+
+    def _accept(self, payload: bytes, chunks: list[Json]) -> None:
+        try:
+            chunk = orjson.loads(payload)
+            if chunk.get("error") or chunk.get("object") == "error":
+                self._failure = errors.from_payload(chunk)
+                return
+            for choice in chunk["choices"]:
+                reason = choice.get("finish_reason")
+                if reason in ("abort", "error"):
+                    self._failure = errors.broken(f"gave the answer up (finish reason {reason})")
+                    return
+                self._finished[choice.get("index", 0)] = reason is not None
+        except (ValueError, AttributeError, KeyError, TypeError):
+            if payload.strip() not in (b"[DONE]", b""):
+                self._failure = errors.broken("sent an event that is not a completion chunk")
+        else:
+            chunks.append(chunk)
+
+    def _end(self, unless_finished: UpstreamError) -> None:
+        if not (self._finished and all(self._finished.values())):
+            raise unless_finished
+
+    def _check_progress(self) -> None:
+        waited = monotonic() - self._waiting_since if self._waiting_since else 0
+        if waited >= self._patience:
+            self._response.content.set_exception(errors.timed_out(self._patience))
+        else:
+            self._timer = asyncio.get_running_loop().call_later(
+                min(self._patience - waited, self._timeouts.idle), self._check_progress
+            )

@@ -1,0 +1,59 @@
+"""The gateway within the test's own event loop, on a real loopback socket."""
+
+import asyncio
+import contextlib
+import json
+from dataclasses import dataclass
+
+import httpx
+import openai
+
+from gateway.app.server import running_server
+from gateway.pipeline.service import Pipeline
+from gateway.settings import load_settings
+from tests.support import vocabulary
+
+HELLO = [{"role": "user", "content": "Hello."}]
+
+
+def script(output):
+    """Request fields that make the stand-in, or the fake, write this."""
+    return {"vllm_xargs": {"script": vocabulary.encode(output)}}
+
+
+async def until(condition, seconds=30):
+    async with asyncio.timeout(seconds):
+        while not condition():
+            await asyncio.sleep(0.005)
+
+
+def events_of(response):
+    """The JSON payloads of a streamed response."""
+    lines = [line[6:] for line in response.content.split(b"\n") if line.startswith(b"data: ")]
+    return [json.loads(line) for line in lines if line != b"[DONE]"]
+
+
+@dataclass
+class Gateway:
+    url: str
+    pipeline: Pipeline
+    http: httpx.AsyncClient
+
+    def openai(self, api_key="none"):
+        return openai.AsyncOpenAI(base_url=f"{self.url}/v1", api_key=api_key, max_retries=0)
+
+    async def chat(self, output=None, *, headers=None, **fields):
+        """A raw chat request, by default of one user message."""
+        body = {"messages": HELLO} | (script(output) if output else {}) | fields
+        return await self.http.post("/v1/chat/completions", json=body, headers=headers)
+
+
+@contextlib.asynccontextmanager
+async def serving(*upstreams, wait=True, **settings):
+    """`settings` are the config file's keys."""
+    async with running_server(load_settings(None, {"upstreams": list(upstreams), "port": 0} | settings)) as server:
+        url = f"http://127.0.0.1:{server.port}"
+        if wait:
+            await until(lambda: server.pipeline.catalog.ready)
+        async with httpx.AsyncClient(base_url=url, timeout=120, trust_env=False, verify=False) as http:
+            yield Gateway(url, server.pipeline, http)
