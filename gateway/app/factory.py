@@ -5,16 +5,12 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
-from gateway.apis.chat.routes import ChatCompletions
-from gateway.apis.completions.routes import Completions, Embeddings
-from gateway.apis.endpoint import Endpoint
 from gateway.apis.errors import openai_error
 from gateway.apis.models import model_entry
+from gateway.apis.registry import ENDPOINTS
 from gateway.core.errors import GatewayError
 from gateway.pipeline.service import Pipeline
 from gateway.telemetry.observer import Telemetry
-
-ENDPOINTS: list[type[Endpoint]] = [ChatCompletions, Completions, Embeddings]
 
 
 def create_app(pipeline: Pipeline, telemetry: Telemetry) -> ASGIApp:

@@ -67,9 +67,8 @@ def _locate(source: str, revision: str | None) -> Path:
 def _download(name: str, revision: str | None) -> Path:
     if cached := _cached(name, revision):
         return cached
-    from huggingface_hub import errors, snapshot_download, utils
+    from huggingface_hub import errors, snapshot_download
 
-    utils.disable_progress_bars()
     try:
         return Path(snapshot_download(name, revision=revision, allow_patterns=_FILES))
     except errors.GatedRepoError:

@@ -21,6 +21,7 @@ class Change(StrEnum):
     TURN_INSERTED = auto()
     REASONING_EXTRACTED = auto()
     TOOLS_LEFT_OUT = auto()
+    TOOL_TYPES_LEFT_OUT = auto()
     TOOL_HISTORY_AS_TEXT = auto()
     ARGUMENTS_REPAIRED = auto()
     CHAT_ROUTE = auto()
