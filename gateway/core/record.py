@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 
 from gateway.core.events import Usage
 
+CLIENT_LEFT = 499  # nginx's status for it
+
 
 def new_id() -> str:
     return os.urandom(12).hex()
@@ -18,7 +20,7 @@ class Record:
     upstream_headers: dict[str, str] = field(default_factory=dict)
     key_name: str | None = None
     model: str = ""  # a name that an upstream serves, never the client's own text
-    status: int = 200  # of the failure, even when it came after a stream's 200; 499 when the client left
+    status: int = 200  # of the failure, even when it came after a stream's 200; or CLIENT_LEFT
     error_code: str | None = None
     changes: set[str] = field(default_factory=set)
     usage: Usage = field(default_factory=Usage)
@@ -33,6 +35,10 @@ class Record:
     first_token: float = 0.0
     last_token: float = 0.0
     own_seconds: float = 0.0  # spent decoding, rendering and parsing, as against waiting
+
+    @property
+    def answer_tokens(self) -> int:
+        return self.usage.completion_tokens - self.usage.reasoning_tokens
 
 
 class Observer:

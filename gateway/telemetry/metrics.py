@@ -1,0 +1,140 @@
+"""The metrics. Their names and labels are public: see docs/observability.md."""
+
+from collections.abc import Iterable
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+
+from gateway.core.changes import Change
+from gateway.core.record import CLIENT_LEFT, Record
+
+_WAITS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 320, 640)
+_GAPS = (0.0025, 0.005, 0.01, 0.015, 0.02, 0.03, 0.05, 0.075, 0.1, 0.15, 0.25, 0.5, 1, 2.5)
+_WORK = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1)
+
+# These series begin at 0, because rate() cannot see the event that brings a series into being.
+_STATUSES = (200, 400, CLIENT_LEFT, 500, 502, 503, 504)
+_UNROUTED_STATUSES = (400, 401, 404, 413, 429, 500, 503)
+_REASONS = ("stop", "length", "tool_calls")
+_PARTS = ("reasoning", "content", "call")
+_CAUSES = ("cut", "no_structure", "unclosed", "invalid_json", "unknown_tool")
+_KINDS = ("prompt", "cached", "reasoning", "answer")
+
+
+class Metrics:
+    def __init__(self, registry: CollectorRegistry) -> None:
+        def counter(name: str, meaning: str, *labels: str) -> Counter:
+            return Counter(f"gateway_{name}", meaning, ["model", "api", *labels], registry=registry)
+
+        def seconds(name: str, meaning: str, buckets: tuple[float, ...]) -> Histogram:
+            return Histogram(f"gateway_{name}_seconds", meaning, ["model", "api"], registry=registry, buckets=buckets)
+
+        self.requests = counter("requests", "Requests that have ended, by the status of their outcome.", "status")
+        self.finishes = counter("finishes", "Choices that have finished.", "reason")
+        self.tokens = counter("tokens", "Tokens. The cached ones are a part of the prompt's.", "kind")
+        self.retries = counter("upstream_retries", "Requests sent to vLLM again.")
+        self.changes = counter("request_changes", "Changes that the gateway made to requests.", "change")
+        self.loops = counter("loops", "Loops that the guard ended.", "part")
+        self.budgets = counter("thinking_budgets_spent", "Thoughts that were closed at their budget.")
+        self.malformed = counter("malformed_calls", "Tool calls that the model got wrong.", "cause")
+        self.empty = counter("empty_answers", "Choices that finished with neither content nor a call.")
+        self.disconnects = counter("client_disconnects", "Requests whose client left before the end.")
+        self.first_token = seconds("time_to_first_token", "From a request's arrival to vLLM's first token.", _WAITS)
+        self.between_tokens = seconds("time_between_tokens", "A request's mean time between tokens.", _GAPS)
+        self.duration = seconds("request_duration", "From a request's arrival to its end.", _WAITS)
+        self.overhead = seconds("overhead", "The gateway's own work on a request.", _WORK)
+        self.in_flight = Gauge(
+            "gateway_requests_in_flight",
+            "Requests being answered.",
+            ["model", "api"],
+            registry=registry,
+            multiprocess_mode="livesum",
+        )
+        self.healthy = Gauge(
+            "gateway_upstream_healthy",
+            "1 if the upstream passed its last check.",
+            ["upstream"],
+            registry=registry,
+            multiprocess_mode="livemostrecent",
+        )
+
+
+class _ByLabel(dict[object, Counter]):
+    """A counter's series by their last label. `labels()` costs more than the counting, so each is looked up once."""
+
+    def __init__(self, counter: Counter, model: str, api: str, expected: Iterable[object]) -> None:
+        self._counter, self._labels = counter, (model, api)
+        for value in expected:
+            self.__missing__(value)
+
+    def __missing__(self, value: object) -> Counter:
+        series = self[value] = self._counter.labels(*self._labels, value)
+        return series
+
+
+class UnroutedSeries:
+    """For the requests to one API that ended before their model was known."""
+
+    def __init__(self, metrics: Metrics, api: str, model: str = "") -> None:
+        self._requests = _ByLabel(metrics.requests, model, api, _STATUSES if model else _UNROUTED_STATUSES)
+        self._disconnects = metrics.disconnects.labels(model, api)
+
+    def count(self, record: Record, duration: float) -> None:
+        self._requests[record.status].inc()
+        if record.status == CLIENT_LEFT:
+            self._disconnects.inc()
+
+
+class ModelSeries(UnroutedSeries):
+    """For the requests to one model through one API."""
+
+    def __init__(self, metrics: Metrics, api: str, model: str) -> None:
+        super().__init__(metrics, api, model)
+        self.in_flight = metrics.in_flight.labels(model, api)
+        self._finishes = _ByLabel(metrics.finishes, model, api, _REASONS)
+        self._changes = _ByLabel(metrics.changes, model, api, Change)
+        self._loops = _ByLabel(metrics.loops, model, api, _PARTS)
+        self._malformed = _ByLabel(metrics.malformed, model, api, _CAUSES)
+        self._prompt, self._cached, self._reasoning, self._answer = (
+            metrics.tokens.labels(model, api, kind) for kind in _KINDS
+        )
+        self._retries = metrics.retries.labels(model, api)
+        self._budgets = metrics.budgets.labels(model, api)
+        self._empty = metrics.empty.labels(model, api)
+        self._first_token = metrics.first_token.labels(model, api)
+        self._between_tokens = metrics.between_tokens.labels(model, api)
+        self._duration = metrics.duration.labels(model, api)
+        self._overhead = metrics.overhead.labels(model, api)
+
+    def count(self, record: Record, duration: float) -> None:
+        super().count(record, duration)
+        self.in_flight.dec()
+        usage = record.usage
+        for series, values in (
+            (self._finishes, record.finish_reasons),
+            (self._changes, record.changes),
+            (self._loops, record.loops),
+            (self._malformed, record.malformed_calls),
+        ):
+            for value in values:
+                series[value].inc()
+        # A prompt that was refused cost vLLM nothing.
+        was_read = record.status == 200 or record.first_token
+        for counter, amount in (
+            (self._prompt, usage.prompt_tokens if was_read else 0),
+            (self._cached, usage.cached_tokens),
+            (self._reasoning, usage.reasoning_tokens),
+            (self._answer, record.answer_tokens),
+            (self._retries, record.retries),
+            (self._budgets, record.budgets_spent),
+            (self._empty, record.empty_answers),
+        ):
+            if amount > 0:
+                counter.inc(amount)
+        self._duration.observe(duration)
+        self._overhead.observe(record.own_seconds)
+        if record.first_token:
+            self._first_token.observe(record.first_token - record.started)
+        if record.finish_reasons and record.last_token > record.first_token:
+            gaps = usage.completion_tokens / len(record.finish_reasons) - 1
+            if gaps > 0:
+                self._between_tokens.observe((record.last_token - record.first_token) / gaps)

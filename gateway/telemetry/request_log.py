@@ -1,0 +1,54 @@
+"""One JSON line for each request, on standard output. It holds no text of a prompt or an answer, and no key."""
+
+import logging
+import sys
+from datetime import UTC, datetime
+
+import orjson
+
+from gateway.core.record import Record
+
+# Only its level is used: a line that goes through `logging` costs several times as much.
+_log = logging.getLogger("gateway.requests")
+_FORMAT = orjson.OPT_UTC_Z | orjson.OPT_APPEND_NEWLINE
+
+
+def log_request(record: Record, duration: float) -> None:
+    if not _log.isEnabledFor(logging.INFO):
+        return
+    usage = record.usage
+    line = {
+        "time": datetime.now(UTC),
+        "request_id": record.request_id,
+        "api": record.api,
+        "model": record.model or None,
+        "status": record.status,
+        "finish_reasons": record.finish_reasons,
+        "prompt_tokens": usage.prompt_tokens,
+        "cached_tokens": usage.cached_tokens,
+        "reasoning_tokens": usage.reasoning_tokens,
+        "answer_tokens": record.answer_tokens,
+        "duration_ms": round(duration * 1000, 2),
+        "first_token_ms": round((record.first_token - record.started) * 1000, 2) if record.first_token else None,
+        "overhead_ms": round(record.own_seconds * 1000, 2),
+    }
+    for name, value in (
+        ("error", record.error_code),
+        ("key_name", record.key_name),
+        ("traceparent", record.upstream_headers.get("traceparent")),
+        ("changes", sorted(record.changes)),
+        ("retries", record.retries),
+        ("loops", record.loops),
+        ("thinking_budgets_spent", record.budgets_spent),
+        ("malformed_calls", record.malformed_calls),
+        ("empty_answers", record.empty_answers),
+    ):
+        if value:
+            line[name] = value
+    try:
+        # One write, so that the lines of several workers do not mix.
+        sys.stdout.write(orjson.dumps(line, option=_FORMAT).decode())
+        sys.stdout.flush()
+    except (OSError, ValueError):
+        _log.disabled = True
+        logging.getLogger(__name__).warning("standard output cannot be written, so requests are no longer logged")
