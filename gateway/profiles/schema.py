@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import model_validator
 
-from gateway.core.turn import Effort, Json
+from gateway.core.turn import Effort, Json, Role
 from gateway.documents import Section
 
 
@@ -93,10 +93,31 @@ class Thinking(Section):
 
 
 class History(Section):
-    system: Literal["anywhere", "first", "none"] = "anywhere"
+    """What the chat template can take. Most of what a profile leaves out is found by trying the template."""
+
+    system: Literal["anywhere", "first", "last_user", "none"] = "anywhere"
     alternate: bool = False
-    arguments: Literal["mapping", "string"] = "mapping"
+    user_first: Literal["no", "if_none", "with_tools", "always"] = "no"
+    empty_turns: bool = True
+    text_parts: list[Role] = []  # the roles whose several text parts the template joins itself
     reasoning_fields: list[str] = ["reasoning_content", "reasoning"]
+    reasoning_part: bool = False  # reasoning goes into the content, as a part of type "thinking"
+    lists_tools: bool = True
+    tools_prompt: str | None = None  # Jinja for the system text, where the template lists no tools
+    writes_calls: bool = True
+    writes_results: bool = True
+    parallel_calls: bool = True
+    text_with_calls: Literal["together", "own_message", "before_marker", "as_reasoning"] = "together"
+    arguments: Literal["mapping", "string"] = "mapping"
+    call_ids: str = "any"  # or nine_characters, or a pattern with {name} and {index}
+    call_index: Literal["conversation", "message"] = "conversation"  # over what {index} counts
+    result_names: bool = False
+
+    @model_validator(mode="after")
+    def _ids_differ(self) -> Self:
+        if self.call_ids not in ("any", "nine_characters") and "{index}" not in self.call_ids:
+            raise ValueError("call_ids must be any, nine_characters, or a pattern with {index}")
+        return self
 
 
 class VllmParsers(Section):
