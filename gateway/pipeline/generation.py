@@ -1,16 +1,19 @@
 """One choice on the token route.
 
-It usually takes one upstream request. When the gateway closes a thought, or an answer is held to a grammar,
-a further request carries on from the tokens so far.
+It usually takes one upstream request. When the gateway closes a thought, a further request carries on from the
+tokens so far. A grammar comes with such a request too, once the thought is over: so reasoning stays free, and a
+vLLM with --reasoning-parser, which skips grammars until it has seen a thought end, applies it all the same.
 """
 
-from time import perf_counter
-
-from gateway.core.events import Event, FinishReason, Logprob
+from gateway.core.errors import InvalidRequest, UpstreamError
+from gateway.core.events import Logprob
 from gateway.core.record import Record
 from gateway.core.turn import Json
+from gateway.pipeline.choice import Choice
+from gateway.pipeline.defaults import skipped_thought
 from gateway.pipeline.output import Output
 from gateway.pipeline.plan import Plan
+from gateway.prompting.grammar.turn import structured_outputs
 from gateway.upstream import errors
 from gateway.upstream.pool import Pool
 from gateway.upstream.stream import EventStream
@@ -18,122 +21,91 @@ from gateway.upstream.stream import EventStream
 _MOST_THOUGHTS_CLOSED = 3
 
 
-class Generation:
-    def __init__(self, plan: Plan, choice: int, pool: Pool, record: Record) -> None:
-        assert plan.target.model.vocabulary
-        self._plan = plan
-        self._choice = choice
-        self._pool = pool
-        self._record = record
-        self._model = plan.target.model
-        self._vocabulary = plan.target.model.vocabulary
-        self._output = Output(plan, choice, plan.start)
-        self._stream: EventStream | None = None
+class Generation(Choice):
+    def __init__(self, plan: Plan, index: int, pool: Pool, record: Record) -> None:
+        super().__init__(plan, index, pool, record, Output(plan, index, plan.start))
+        assert self._model.vocabulary
+        self._tokenizer = self._model.vocabulary.tokenizer
         self._budget = plan.turn.thinking_budget if self._model.profile.thinking else None
         self._thoughts_closed = 0
-        self._last_events: list[Event] = []
-        self._finished = False
+        self._grammar_waits = bool(plan.constrained_by) and "structured_outputs" not in plan.body
+        if self._grammar_waits:
+            self._output.machine.calls_in_thought = False
+            # Until the model begins a thought, what it writes may have to be written again under the grammar.
+            self._output.provisional = self._output.machine.state.part != "reasoning"
 
-    async def read(self) -> list[Event] | None:
-        """The events that one read from vLLM brought, which may be none; None at the end."""
-        if not self._stream and not self._finished:
-            if self._budget == 0 and self._output.machine.mid_thought:
-                self._spend_budget()
-            if not self._finished:
-                self._stream = await self._pool.stream(
-                    self._plan.target.served_name, self._plan.path, self._body(), self._record
-                )
-        if stream := self._stream:
-            chunks = await stream.read()
-            if chunks:
-                self._take(stream, chunks)
-            else:
-                self.close()
-        if not self._finished:
-            return self._output.drain()
-        events, self._last_events = self._last_events, []
-        return events if events or self._stream else None
-
-    def close(self) -> None:
-        if self._stream:
-            self._stream.close()
-            self._stream = None
-
-    def count_usage(self) -> None:
-        self._record.usage.completion_tokens += len(self._output.ids)
-        self._record.usage.reasoning_tokens += self._output.reasoning_tokens
-
-    def _body(self) -> Json:
-        body, written = dict(self._plan.body), self._output.ids
-        if self._choice and body.get("seed") is not None:
-            body["seed"] = (body["seed"] + self._choice + 2**63) % 2**64 - 2**63  # as vLLM seeds its own choices
+    async def _open(self) -> EventStream | None:
+        if self._budget == 0 and self._output.machine.mid_thought:
+            self._spend_budget()
+        if self._finished:
+            return None
+        body, written = self._own_body(), self._output.ids
         if written:
+            if body["max_tokens"] and len(written) >= body["max_tokens"]:
+                self._finish("length", None)
+                return None
             body["prompt"] = body["prompt"] + written
-            if body["max_tokens"]:
-                body["max_tokens"] -= len(written)
+            body["max_tokens"] = body["max_tokens"] and body["max_tokens"] - len(written)
             if body.get("min_tokens"):
                 body["min_tokens"] = max(0, body["min_tokens"] - len(written))
-        return body
-
-    def _take(self, stream: EventStream, chunks: list[Json]) -> None:
-        record = self._record
-        began = perf_counter()
-        if not self._finished:
-            record.first_token, record.last_token = record.first_token or began, began
-        for chunk in chunks:
-            if not chunk["choices"]:
-                self._take_usage(chunk.get("usage") or {})
-            elif self._stream is stream and not self._finished:
-                self._take_tokens(chunk["choices"][0])
-        record.own_seconds += perf_counter() - began
+        if self._plan.constrained_by and not self._grammar_waits and "structured_outputs" not in body:
+            model, state = self._model, self._output.machine.state.name
+            body["structured_outputs"] = structured_outputs(self._plan.turn, model.profile, model.syntax.markers, state)
+        try:
+            return await self._pool.stream(self._plan.target.served_name, self._plan.path, body, self._record)
+        except UpstreamError as error:
+            raise explained(error, self._plan) from None
 
     def _take_usage(self, usage: Json) -> None:
-        # A later request finds this reply's own tokens in the cache, which says nothing about the prompt.
-        if self._choice == 0 and not self._thoughts_closed:
-            self._record.usage.cached_tokens = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
+        # A later request also finds this reply's own tokens in the cache.
+        self._note_cached_tokens(usage)
+        self._record.usage.cached_tokens = min(self._record.usage.cached_tokens, len(self._plan.prompt.token_ids))
 
-    def _take_tokens(self, choice: Json) -> None:
+    def _take_chunk(self, chunk: Json) -> None:
+        choice = chunk["choices"][0]
         output, ids, reason = self._output, choice.get("token_ids"), choice.get("finish_reason")
         if ids is None:
             if choice.get("text"):
                 raise errors.broken("sent no token ids; the gateway needs a vLLM that knows return_token_ids")
             ids = []
         logprobs = choice.get("logprobs")
-        stop_at = len(ids) - 1 if reason == "stop" and ids and self._is_stop(ids[-1], choice) else -1
-        for n, token_id in enumerate(ids):
+        ends_with_stop = reason == "stop" and ids and self._is_stop_token(ids[-1], choice)
+        for n, token_id in enumerate(ids[:-1] if ends_with_stop else ids):
             if logprobs:
                 output.logprobs.append(self._logprob(token_id, logprobs, n))
-            if n == stop_at:
-                output.ids.append(token_id)
-                break
             output.add(token_id)
-            if (output.writer.stopped or output.looping or self._budget is not None) and self._intervene():
+            watchful = output.writer.stopped or output.looping or self._grammar_waits or self._budget is not None
+            if watchful and self._intervene():
+                self.close()
                 return
-        if reason == "stop":
-            self._finish("stop", choice.get("stop_reason"))
+        if reason == "stop" and self._grammar_waits:
+            # The model gave up before the answer that the request insists on.
+            self._start_over() if output.provisional else self._close_thought(None)
+            self.close()
         elif reason:
-            self._finish("length", "repetition" if reason == "repetition" else None)
-
-    def _is_stop(self, token_id: int, choice: Json) -> bool:
-        vocabulary = self._vocabulary
-        return (
-            token_id == choice.get("stop_reason")
-            or token_id in vocabulary.stop_ids
-            or token_id in vocabulary.special_ids
-        )
+            if ends_with_stop:
+                output.ids.append(ids[-1])
+                output.logprobs += [self._logprob(ids[-1], logprobs, -1)] if logprobs else []
+            self._finish_as_told(choice)
 
     def _intervene(self) -> bool:
-        """End the upstream request when there is cause, and say so."""
+        """Whether there was cause to end the upstream request."""
         output = self._output
-        mid_thought = output.machine.mid_thought
-        if output.writer.stopped:
+        part, mid_thought = output.machine.state.part, output.machine.mid_thought
+        output.provisional = output.provisional and part != "reasoning"
+        if output.provisional:
+            if part is None and not (output.writer.written or output.looping):
+                return False
+            self._start_over()
+        elif output.writer.stopped:
             self._finish("stop", None)
+        elif self._grammar_waits and part != "reasoning":
+            self._grammar_waits = False
         elif output.detokenizer.mid_character:
             return False
         elif output.looping:
-            output.forget_loop()
             self._record.loops.append(output.writer.open_kind or "content")
-            if mid_thought and self._model.profile.thinking:
+            if output.writer.open_kind != "call" and part == "reasoning" and self._model.profile.thinking:
                 self._close_thought("repetition")
             else:
                 self._finish("length", "repetition")
@@ -141,40 +113,56 @@ class Generation:
             self._spend_budget()
         else:
             return False
-        self.close()
         return True
+
+    def _start_over(self) -> None:
+        """The model chose not to think."""
+        self._output = Output(self._plan, self._index, self._plan.start)
+        self._grammar_waits = False
+        self._write(self._tokenizer.encode(skipped_thought(self._model, self._plan.start.state)), None)
 
     def _spend_budget(self) -> None:
         self._record.budgets_spent += 1
         self._close_thought(None)
 
     def _close_thought(self, stop_reason: str | None) -> None:
-        output, thinking, limit = self._output, self._model.profile.thinking, self._plan.body["max_tokens"]
+        thinking = self._model.profile.thinking
         assert thinking
         # Leaving room for a call also lets the model think again, so it gets that room once.
         for_calls = thinking.close_for_calls if self._plan.tools and not self._thoughts_closed else None
-        closer = self._vocabulary.tokenizer.encode(for_calls or thinking.close)
         self._thoughts_closed += 1
-        if self._thoughts_closed > _MOST_THOUGHTS_CLOSED or (limit and len(output.ids) + len(closer) >= limit):
+        self._grammar_waits = False
+        if self._thoughts_closed > _MOST_THOUGHTS_CLOSED:
+            self._finish("length", stop_reason)
+        else:
+            self._write(self._tokenizer.encode(for_calls or thinking.close), stop_reason)
+
+    def _write(self, ids: list[int], stop_reason: str | None) -> None:
+        """Write tokens in the model's stead, unless they would leave it no room."""
+        output, limit = self._output, self._plan.body["max_tokens"]
+        if limit and len(output.ids) + len(ids) >= limit:
             self._finish("length", stop_reason)
             return
         thought = output.reasoning_tokens
-        for token_id in closer:
+        for token_id in ids:
             output.add(token_id)
             if self._plan.turn.top_logprobs is not None:
-                output.logprobs.append(Logprob(self._vocabulary.tokenizer.token_bytes(token_id), 0.0))
+                output.logprobs.append(Logprob(self._tokenizer.token_bytes(token_id), 0.0))
         output.reasoning_tokens = thought
         output.forget_loop()
 
-    def _finish(self, reason: FinishReason, stop_reason: str | int | None) -> None:
-        self._finished = True
-        self._last_events = self._output.finish(reason, stop_reason, self._record)
-
     def _logprob(self, token_id: int, logprobs: Json, n: int) -> Logprob:
-        token_bytes = self._vocabulary.tokenizer.token_bytes
+        token_bytes = self._tokenizer.token_bytes
         # vLLM lists the sampled token too, even when it is not among the best.
-        ranked = sorted((logprobs["top_logprobs"][n] or {}).items(), key=lambda item: -item[1])[
-            : self._plan.turn.top_logprobs
-        ]
-        top = tuple(Logprob(token_bytes(int(name.removeprefix("token_id:"))), value) for name, value in ranked)
+        ranked = sorted((logprobs["top_logprobs"][n] or {}).items(), key=lambda item: -item[1])
+        best = ranked[: self._plan.turn.top_logprobs]
+        top = tuple(Logprob(token_bytes(int(name.removeprefix("token_id:"))), value) for name, value in best)
         return Logprob(token_bytes(token_id), logprobs["token_logprobs"][n], top)
+
+
+def explained(error: UpstreamError, plan: Plan) -> Exception:
+    """vLLM refuses a grammar in terms that the client never used."""
+    if plan.constrained_by and error.status == 400 and "structural tag" in error.message:
+        message = f"vLLM cannot enforce `{plan.constrained_by}`: a schema or pattern is invalid or not supported."
+        return InvalidRequest(message, param=plan.constrained_by, code="invalid_schema")
+    return error

@@ -2,38 +2,49 @@
 
 from gateway.core.events import Event, Finished, FinishReason, Logprob, Tokens
 from gateway.core.record import Record
-from gateway.parsing.detokenize import Detokenizer
+from gateway.parsing.detokenize import Detokenizer, Pieces
 from gateway.parsing.loops import LoopGuard
 from gateway.parsing.machine import Machine, Start
+from gateway.parsing.syntax import Syntax
 from gateway.parsing.writer import PartWriter
 from gateway.pipeline.plan import Plan
 
+_NO_PIECES = Pieces(lambda _: b"", {})
+
 
 class Output:
-    def __init__(self, plan: Plan, choice: int, start: Start) -> None:
+    """With `text_syntax`, the caller feeds `machine` the text itself, and tokens are only counted."""
+
+    def __init__(self, plan: Plan, choice: int, start: Start, text_syntax: Syntax | None = None) -> None:
         turn, model = plan.turn, plan.target.model
-        assert model.vocabulary
+        syntax, vocabulary = text_syntax or model.syntax, None if text_syntax else model.vocabulary
         self.ids: list[int] = []
         self.logprobs: list[Logprob] = []
+        self.unseen_tokens = 0  # whose ids vLLM did not send
         self.reasoning_tokens = 0
         self.looping = False
+        self.provisional = False  # holds all events back
+        self._own_stops = model.stop_texts if vocabulary else model.profile.stop_tokens
         self.writer = PartWriter(
             choice,
-            model.syntax.markers.spell,
-            [*(turn.stop or ()), *model.stop_texts],
+            syntax.markers.spell,
+            [*(turn.stop or ()), *self._own_stops],
             include_stop=turn.include_stop,
             most_calls=None if turn.parallel_tool_calls else 1,
         )
-        self.machine = Machine(model.syntax, start, self.writer, plan.tools)
-        self.detokenizer = Detokenizer(model.vocabulary.pieces)
+        self.machine = Machine(syntax, start, self.writer, plan.tools)
+        self.detokenizer = Detokenizer(vocabulary.pieces if vocabulary else _NO_PIECES)
         self._choice = choice
-        self._own_stops = model.stop_texts
-        self._guard = LoopGuard() if turn.loop_guard else None
-        self._skipped = (
-            model.vocabulary.special_ids - model.syntax.markers.by_id.keys() if turn.skip_special_tokens else ()
-        )
+        self._pieces = model.vocabulary.pieces if model.vocabulary else None
+        self._guard = LoopGuard(self._pieces) if turn.loop_guard else None
+        skips = vocabulary if turn.skip_special_tokens else None
+        self._skipped = skips.special_ids - syntax.markers.by_id.keys() if skips else frozenset()
         self._reports_tokens = turn.return_token_ids or turn.top_logprobs is not None
-        self._reported = 0
+        self._reported_ids = self._reported_logprobs = 0
+
+    @property
+    def token_count(self) -> int:
+        return len(self.ids) + self.unseen_tokens
 
     def add(self, token_id: int) -> None:
         machine = self.machine
@@ -46,20 +57,32 @@ class Output:
         if self._guard and self._guard.feed(token_id):
             self.looping = True
 
+    def count(self, ids: list[int]) -> None:
+        """Tokens whose text has been fed already."""
+        self.ids += ids
+        self.unseen_tokens += not ids
+        if self.writer.open_kind == "reasoning":
+            self.reasoning_tokens += len(ids) or 1
+        self.looping = bool(self._guard and any(map(self._guard.feed, ids)))
+
     def forget_loop(self) -> None:
         self.looping = False
-        self._guard = self._guard and LoopGuard()
+        self._guard = self._guard and LoopGuard(self._pieces)
 
     def drain(self) -> list[Event]:
         """The events since the last call."""
+        if self.provisional:
+            return []
         events, self.writer.events = self.writer.events, []
-        if self._reports_tokens and self._reported < len(self.ids):
-            events.append(Tokens(self._choice, self.ids[self._reported :], self.logprobs[self._reported :]))
-            self._reported = len(self.ids)
+        if self._reports_tokens:
+            ids, logprobs = self.ids[self._reported_ids :], self.logprobs[self._reported_logprobs :]
+            self._reported_ids, self._reported_logprobs = len(self.ids), len(self.logprobs)
+            events += [Tokens(self._choice, ids, logprobs)] if ids or logprobs else []
         return events
 
     def finish(self, reason: FinishReason, stop_reason: str | int | None, record: Record) -> list[Event]:
         writer = self.writer
+        self.provisional = False
         if not writer.stopped:
             self.machine.feed(self.detokenizer.flush())
             self.machine.finish(cut=reason == "length")

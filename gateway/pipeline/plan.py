@@ -1,12 +1,13 @@
 """From a Turn to the exact request that vLLM gets. No I/O."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gateway.core.changes import Change
 from gateway.core.errors import InvalidRequest
 from gateway.core.prompt import Prompt
 from gateway.core.turn import Json, NamedTool, Tool, Turn
 from gateway.parsing.machine import Start, start_after
+from gateway.pipeline.bodies import chat_body, completion_body
 from gateway.pipeline.catalog import Target
 from gateway.pipeline.defaults import (
     apply_request_defaults,
@@ -16,33 +17,46 @@ from gateway.pipeline.defaults import (
 )
 from gateway.pipeline.model import Model
 from gateway.pipeline.tasks import tame_background_task
+from gateway.prompting.grammar.turn import constrained_field, structured_outputs
 from gateway.prompting.shield import unshield
 from gateway.settings import Settings
+
+TOKEN_ROUTE = "/v1/completions"
+CHAT_ROUTE = "/v1/chat/completions"
 
 
 @dataclass(frozen=True, slots=True)
 class Plan:
     turn: Turn  # with its defaults filled in
     target: Target
-    prompt: Prompt  # on the chat route only an estimate, with no ids
+    prompt: Prompt  # on the chat route an estimate, whose ids come with vLLM's first chunk
     start: Start
     tools: dict[str, Tool]  # that the model may call
     path: str
     body: Json  # of the first request of the first choice
+    constrained_by: str | None = None  # the request field that a grammar enforces
 
 
 def make_plan(turn: Turn, target: Target, settings: Settings) -> Plan:
     """Changes the turn in place, and names each change in `turn.changes`."""
-    model = target.model
     if not turn.messages:
         raise InvalidRequest("At least one message is needed.", param="messages")
+    if turn.answer_schema is not None and turn.sampling.get("structured_outputs"):
+        raise InvalidRequest("response_format and structured_outputs cannot both be set.", param="structured_outputs")
     if settings.background_tasks:
         tame_background_task(turn)
     apply_request_defaults(turn, target)
     _settle_continuation(turn)
-    tools = _callable_tools(turn, model)
-    arguments = template_arguments(turn, target)
+    if target.model.takes_chat_route or turn.has_media:
+        return _plan_chat_route(turn, target)
+    return _plan_token_route(turn, target)
 
+
+def _plan_token_route(turn: Turn, target: Target) -> Plan:
+    model = target.model
+    assert model.vocabulary
+    tools = _callable_tools(turn, model, serves_tools=bool(model.profile.calls))
+    arguments = template_arguments(turn, target)
     text = model.renderer.render(turn, arguments.values)
     tail = model.renderer.tail(text)
     start = start_after(model.syntax, tail)
@@ -51,9 +65,63 @@ def make_plan(turn: Turn, target: Target, settings: Settings) -> Plan:
         start = start_after(model.syntax, tail)
     apply_sampling_defaults(turn.sampling, target, start.state, turn.changes)
 
-    assert model.vocabulary
     prompt = Prompt(unshield(text), model.vocabulary.encoder.encode(text), tail)
-    return Plan(turn, target, prompt, start, tools, "/v1/completions", _completion_body(turn, target, prompt))
+    if not prompt.token_ids:
+        raise InvalidRequest("The model's chat template made an empty prompt of these messages.", param="messages")
+    body = completion_body(turn, target, prompt.token_ids)
+    if field := constrained_field(turn):
+        body["structured_outputs"] = structured_outputs(turn, model.profile, model.syntax.markers, start.state)
+        if _may_think(model, start):
+            del body["structured_outputs"]  # it was built to show its faults now, and comes after the thought
+    return Plan(turn, target, prompt, start, tools, TOKEN_ROUTE, body, field)
+
+
+def _plan_chat_route(turn: Turn, target: Target) -> Plan:
+    model = target.model
+    turn.changes.add(Change.CHAT_ROUTE)
+    if turn.thinking_budget is not None and model.thinks:
+        turn.changes.add(Change.FIELDS_IGNORED)
+    # A vLLM with a tool parser may know a call syntax that no profile does.
+    template_takes_tools = not model.checkpoint.template or model.renderer.reads("tools")
+    tools = _callable_tools(turn, model, serves_tools=bool(model.profile.calls) or template_takes_tools)
+    # vLLM enforces the tools whose syntax only it knows, and a call that it must make needs no other grammar.
+    own_part = turn if model.profile.calls else replace(turn, tools=[], tool_choice="auto")
+    field = constrained_field(own_part) if model.profile.calls or not turn.must_call else None
+    if field in ("tools", "tool_choice") and not turn.must_call and turn.answer_schema is None and model.thinks:
+        field = None  # not worth the thought that it would cost
+        turn.changes.add(Change.FIELDS_IGNORED)
+    if field and model.has_thinking_switch:
+        # One request cannot both leave a thought free and be sure of its grammar.
+        switches = model.profile.thinking.enable.keys() if model.profile.thinking else ()
+        turn.template_kwargs = {key: value for key, value in turn.template_kwargs.items() if key not in switches}
+        turn.thinking = False
+    arguments = template_arguments(turn, target)
+    prompt = _estimate_prompt(turn, model, arguments.values)
+    start = start_after(model.syntax, prompt.tail)
+    apply_sampling_defaults(turn.sampling, target, start.state, turn.changes)
+    body = chat_body(turn, target, arguments.values)
+    if field:
+        state = "content" if model.syntax.states[start.state].part else start.state
+        body["structured_outputs"] = structured_outputs(own_part, model.profile, model.syntax.markers, state)
+        if model.profile.calls and "tools" in body:
+            body["tool_choice"] = "none"  # else vLLM's tool parser would put its own grammar in place of this one
+    return Plan(turn, target, prompt, start, tools, CHAT_ROUTE, body, field)
+
+
+def _estimate_prompt(turn: Turn, model: Model, arguments: Json) -> Prompt:
+    """How the prompt will end, as far as the gateway's copy of the template can tell."""
+    text_only = [replace(message, parts=(message.text,)) for message in turn.messages]
+    try:
+        text = model.renderer.render(replace(turn, messages=text_only, changes=set()), arguments)
+    except InvalidRequest as error:
+        if error.param != "messages":
+            raise
+        text = ""  # vLLM's template has the last word
+    return Prompt(unshield(text), [], model.renderer.tail(text))
+
+
+def _may_think(model: Model, start: Start) -> bool:
+    return model.thinks and model.syntax.may_think(start.state)
 
 
 def _settle_continuation(turn: Turn) -> None:
@@ -68,57 +136,19 @@ def _settle_continuation(turn: Turn) -> None:
         turn.changes.add(Change.FINAL_MESSAGE_CONTINUED)
 
 
-def _callable_tools(turn: Turn, model: Model) -> dict[str, Tool]:
+def _callable_tools(turn: Turn, model: Model, serves_tools: bool) -> dict[str, Tool]:
     tools = {tool.name: tool for tool in turn.tools}
     if isinstance(turn.tool_choice, NamedTool) and turn.tool_choice.name not in tools:
-        raise InvalidRequest(
-            f"tool_choice names {turn.tool_choice.name!r}, which is not in `tools`.", param="tool_choice"
-        )
+        name = turn.tool_choice.name[:200]
+        raise InvalidRequest(f"tool_choice names {name!r}, which is not in `tools`.", param="tool_choice")
     if turn.must_call and not tools:
         raise InvalidRequest("tool_choice asks for a call, but there are no `tools`.", param="tool_choice")
-    if tools and not model.profile.calls:
+    if tools and not serves_tools:
         if turn.must_call:
             message = (
-                f"tool_choice asks for a call, but this model's profile ({model.profile.name}) has no tool syntax."
+                f"tool_choice asks for a call, but this model's profile, {model.profile.name}, has no tool syntax."
             )
             raise InvalidRequest(message, param="tool_choice")
         turn.tools = []
         turn.changes.add(Change.TOOLS_LEFT_OUT)
     return tools if turn.tools and turn.tool_choice != "none" else {}
-
-
-def _token_limit(turn: Turn, target: Target, prompt_tokens: int) -> int | None:
-    if not target.context_length:
-        return turn.max_tokens
-    room = target.context_length - prompt_tokens
-    if room < 1:
-        raise InvalidRequest(
-            f"This model's maximum context length is {target.context_length} tokens, "
-            f"and the prompt has {prompt_tokens}, which leaves no room for an answer. Shorten the messages.",
-            param="messages",
-            code="context_length_exceeded",
-        )
-    if turn.max_tokens and turn.max_tokens > room:
-        turn.changes.add(Change.MAX_TOKENS_CLAMPED)
-    return min(turn.max_tokens or room, room)
-
-
-def _completion_body(turn: Turn, target: Target, prompt: Prompt) -> Json:
-    vocabulary = target.model.vocabulary
-    assert vocabulary
-    body = turn.sampling | {
-        "model": target.served_name,
-        "prompt": prompt.token_ids,
-        "max_tokens": _token_limit(turn, target, len(prompt.token_ids)),
-        "stream": True,
-        "stream_options": {"include_usage": True},
-        "return_token_ids": True,
-        "skip_special_tokens": False,
-    }
-    if not turn.sampling.get("ignore_eos"):
-        body["stop_token_ids"] = list(dict.fromkeys([*vocabulary.stop_ids, *turn.sampling.get("stop_token_ids", ())]))
-        if vocabulary.overrides_eos:
-            body["ignore_eos"] = True
-    if turn.top_logprobs is not None:
-        body |= {"logprobs": turn.top_logprobs, "return_tokens_as_token_ids": True}
-    return body

@@ -1,0 +1,158 @@
+"""The grammar for what is left of a turn once the model has stopped thinking."""
+
+import json
+from collections.abc import Callable, Iterable
+
+from gateway.core.errors import InvalidRequest
+from gateway.core.markers import Markers
+from gateway.core.schemas import standardize
+from gateway.core.turn import Json, NamedTool, Tool, Turn
+from gateway.profiles.forms import Slot, split_form
+from gateway.profiles.schema import Calls, Profile, State
+from gateway.prompting.grammar import elements as el
+from gateway.prompting.grammar.arguments import arguments_grammar
+
+_BLANK_LINES = el.regex(r"\n{0,2}")
+_NO_ARGUMENTS: Json = {"type": "object", "properties": {}, "additionalProperties": False}
+_ANY_ARGUMENTS: Json = {"type": "object"}
+_ANSWER_KINDS = ("json", "json_object", "regex", "choice", "grammar")
+# Structural tags pass over these, while for a bare schema vLLM picks a backend that knows them.
+_BEYOND_STRUCTURAL_TAGS = ('"multipleOf"', '"uniqueItems"', '"contains"', '"patternProperties"', '"propertyNames"')
+
+
+def constrained_field(turn: Turn) -> str | None:
+    """The request field that calls for a grammar, if any does."""
+    if turn.tools and turn.tool_choice != "auto":
+        return "tool_choice"
+    if turn.answer_schema is not None:
+        return "response_format"
+    if any(turn.sampling.get("structured_outputs", {}).get(kind) for kind in _ANSWER_KINDS):
+        return "structured_outputs"
+    return "tools" if any(tool.strict for tool in turn.tools) else None
+
+
+def structured_outputs(turn: Turn, profile: Profile, markers: Markers, state: str) -> Json:
+    """vLLM's `structured_outputs` for a model that stands in this state of its profile."""
+    return _TurnGrammar(turn, profile, markers).request_from(state)
+
+
+class _TurnGrammar:
+    def __init__(self, turn: Turn, profile: Profile, markers: Markers) -> None:
+        self._turn = turn
+        self._states = profile.output.states
+        self._calls = profile.calls if turn.tools else None
+        self._literals = el.Literals(markers)
+        self._thought_ends = {m for state in self._states.values() if state.part == "reasoning" for m in state.markers}
+
+    def request_from(self, state: str) -> Json:
+        turn, answer = self._turn, self._answer()
+        may_call = self._calls if turn.tool_choice != "none" else None
+        way, content = self._way(state, lambda target: target.part == "content")
+        if answer and answer["type"] == "json_schema" and not (way or may_call):
+            written = json.dumps(answer)
+            if any(keyword in written for keyword in _BEYOND_STRUCTURAL_TAGS):
+                return {"json": answer["json_schema"]}
+        options = [self._call_section(may_call, state)] if may_call else []
+        if not turn.must_call:
+            ending = el.optional(el.either(map(self._literals.exactly, self._states[content].markers or [""])))
+            if answer:
+                body = el.sequence(el.NOTHING if way else _BLANK_LINES, answer, ending)
+            else:
+                reaches_calls = self._states[self._way(content, lambda target: target.calls)[1]].calls
+                calls_after = [self._call_section(may_call, content)] if may_call and reaches_calls else []
+                body = el.sequence(self._free_text(content), el.either([*calls_after, ending]))
+            options.append(el.sequence(self._literals.exactly(way), body))
+        return {"structural_tag": json.dumps({"type": "structural_tag", "format": el.either(options)})}
+
+    def _answer(self) -> Json | None:
+        if self._turn.answer_schema is not None:
+            return el.json_value(standardize(self._turn.answer_schema))
+        asked = self._turn.sampling.get("structured_outputs", {})
+        try:
+            if schema := asked.get("json"):
+                return el.json_value(standardize(json.loads(schema) if isinstance(schema, str) else schema))
+            if choices := asked.get("choice"):
+                return el.either(el.text(choice) for choice in choices)
+        except (ValueError, TypeError, RecursionError) as error:
+            raise InvalidRequest(f"Invalid `structured_outputs`: {error}.", param="structured_outputs") from None
+        if asked.get("regex"):
+            return el.regex(asked["regex"])
+        if asked.get("grammar"):
+            return {"type": "grammar", "grammar": asked["grammar"]}
+        return el.json_value({"type": "object"}) if asked.get("json_object") else None
+
+    def _way(self, start: str, is_goal: Callable[[State], bool]) -> tuple[str, str]:
+        """The markers that lead to a goal without passing through a thought, and the state where they end."""
+        ways = [("", start)]
+        seen = {start}
+        for markers, name in ways:
+            state = self._states[name]
+            if is_goal(state) and state.part != "reasoning":
+                return markers, name
+            # Outside a thought, its closing marker is only tolerated, and not how the model gets anywhere.
+            steps = [(m, to) for m, to in state.markers.items() if state.part or m not in self._thought_ends]
+            steps = [(m, to) for m, to in steps if self._states[to].part != "reasoning"]
+            for marker, target in steps or ([] if state.part else [("", state.otherwise)]):
+                if target not in seen:
+                    seen.add(target)
+                    ways.append((markers + marker, target))
+        return "", start
+
+    def _free_text(self, state: str) -> Json:
+        """Text up to a marker or a call."""
+        return self._literals.anything_but(*self._states[state].markers, *self._openers(state))
+
+    def _openers(self, state: str) -> Iterable[str]:
+        if not (calls := self._calls):
+            return []
+        firsts = [calls.begin] if calls.begin else [split_form(form)[0] for form in calls.forms]
+        # With no opener, a call is known by its beginning.
+        bare = any(isinstance(first, Slot) for first in firsts)
+        unmarked = [f'{{"name": "{tool.name}"' for tool in self._turn.tools] if bare else []
+        return [
+            *unmarked,
+            *(first for first in firsts if isinstance(first, str) and (self._states[state].calls or unmarked)),
+        ]
+
+    def _call_section(self, calls: Calls, state: str) -> Json:
+        turn, exactly = self._turn, self._literals.exactly
+        named = turn.tool_choice.name if isinstance(turn.tool_choice, NamedTool) else None
+        tools = [tool for tool in turn.tools if named in (None, tool.name)]
+        several = calls.parallel and turn.parallel_tool_calls and not named
+        steps = split_form(calls.forms[0])
+        if Slot.OBJECTS in steps:
+            call = el.either(self._object(calls, tool) for tool in tools)
+            array = el.sequence(el.text("["), el.one_or_more(call, el.text(", ")) if several else call, el.text("]"))
+            body = el.sequence(*(exactly(step) if isinstance(step, str) else array for step in steps))
+        else:
+            call = el.either(el.sequence(*(self._step(calls, step, tool) for step in steps)) for tool in tools)
+            body = el.one_or_more(call, exactly(calls.separator)) if several else call
+        way, _ = self._way(state, lambda target: target.calls)
+        in_header = way or not self._states[state].part
+        return el.sequence(
+            exactly(way), el.NOTHING if in_header else _BLANK_LINES, exactly(calls.begin), body, exactly(calls.end)
+        )
+
+    def _step(self, calls: Calls, step: Slot | str, tool: Tool) -> Json:
+        match step:
+            case str():
+                return self._literals.exactly(step)
+            case Slot.NAME:
+                return el.text(tool.name)
+            case Slot.ARGUMENTS:
+                return arguments_grammar(calls, self._literals, self._schema(tool))
+            case Slot.ID:
+                return el.regex("[A-Za-z0-9]{9}")
+            case Slot.INDEX:
+                return el.regex("[0-9]{1,4}")
+            case _:
+                return self._object(calls, tool)
+
+    def _object(self, calls: Calls, tool: Tool) -> Json:
+        opening = f'{{"name": {json.dumps(tool.name, ensure_ascii=False)}, "{calls.arguments_key}": '
+        return el.sequence(el.text(opening), el.json_value(self._schema(tool)), el.text("}"))
+
+    def _schema(self, tool: Tool) -> Json:
+        if not (tool.strict or self._turn.must_call):
+            return _ANY_ARGUMENTS
+        return {"type": "object"} | standardize(tool.parameters) if tool.parameters else _NO_ARGUMENTS

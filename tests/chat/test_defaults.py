@@ -1,0 +1,90 @@
+"""The request beats the operator's config, which beats the profile."""
+
+import pytest
+
+from gateway.core.errors import InvalidRequest
+from gateway.settings import Defaults
+from tests.support import vocabulary
+from tests.support.models import model_for, plan_for
+from tests.support.serving import serving
+
+THINKS = "<|im_start|>assistant/think\n"
+SKIPS = "<|im_start|>assistant/think\n<|im_end|>\n<|im_start|>assistant\n"
+CHOOSES = "<|im_start|>assistant"
+
+
+def hyperclovax():
+    return model_for(vocabulary.shipped_template("hyperclovax"))
+
+
+def test_sampling_is_layered():
+    defaults = [Defaults(top_p=0.9, top_k=5), Defaults(top_k=7)]
+    plan = plan_for(hyperclovax(), defaults=defaults, temperature=0, min_p=0.1, vllm_xargs={"a": 1})
+    wanted = {
+        "temperature": 0,
+        "top_p": 0.9,
+        "top_k": 7,
+        "repetition_penalty": 1.05,
+        "min_p": 0.1,
+        "vllm_xargs": {"a": 1},
+    }
+    assert {key: plan.body[key] for key in wanted} == wanted
+    assert plan.turn.changes == {"sampling_defaults"}
+
+
+def test_what_correctness_needs_is_always_sent():
+    body = plan_for(hyperclovax(), skip_special_tokens=True, stop_token_ids=[17]).body
+    assert body["skip_special_tokens"] is False
+    assert set(body["stop_token_ids"]) == {17, *vocabulary.encode("<|endoftext|><|endofturn|><|stop|>")}
+
+
+def test_a_token_that_only_ends_a_block_is_no_stop_even_as_the_checkpoints_eos():
+    body = plan_for(model_for(vocabulary.shipped_template("hyperclovax"), eos="<|im_end|>")).body
+    assert body["ignore_eos"] is True
+    assert set(body["stop_token_ids"]) == set(vocabulary.encode("<|endofturn|><|stop|>"))
+
+
+@pytest.mark.parametrize(
+    ("default", "request_fields", "ending"),
+    [
+        ({}, {}, CHOOSES),
+        ({}, {"reasoning_effort": "low"}, THINKS),
+        ({}, {"reasoning_effort": "none"}, SKIPS),
+        ({}, {"chat_template_kwargs": {"enable_thinking": False}}, SKIPS),
+        ({}, {"reasoning_effort": "high", "chat_template_kwargs": {"skip_reasoning": True}}, SKIPS),
+        ({"thinking": True}, {}, THINKS),
+        ({"thinking": True}, {"reasoning_effort": "none"}, SKIPS),
+        ({"thinking": True}, {"chat_template_kwargs": {"skip_reasoning": True}}, SKIPS),
+        ({"chat_template_kwargs": {"force_reasoning": True}}, {"reasoning_effort": "none"}, SKIPS),
+        ({"thinking": False}, {"chat_template_kwargs": {"skip_reasoning": False}}, CHOOSES),
+    ],
+)
+def test_thinking_switch(default, request_fields, ending):
+    assert plan_for(hyperclovax(), defaults=[Defaults(**default)], **request_fields).prompt.text.endswith(ending)
+
+
+def test_the_token_limit_is_at_most_the_rest_of_the_context():
+    length = len(plan_for(hyperclovax()).prompt.token_ids)
+    for fields, limit in [({}, 10), ({"max_tokens": 99}, 10), ({"max_tokens": 9, "max_completion_tokens": 3}, 3)]:
+        assert plan_for(hyperclovax(), context_length=length + 10, **fields).body["max_tokens"] == limit
+    with pytest.raises(InvalidRequest, match=rf"is {length} tokens.* has {length},") as refusal:
+        plan_for(hyperclovax(), context_length=length)
+    assert refusal.value.code == "context_length_exceeded"
+
+
+@pytest.mark.parametrize("field", ["reasoning", "reasoning_content"])
+def test_reasoning_in_history_goes_by_either_name(field):
+    messages = [{"role": "user", "content": "Why?"}, {"role": "assistant", "content": "Since", field: "Be brief."}]
+    assert "/think\nBe brief.<|im_end|>" in plan_for(hyperclovax(), messages=messages).prompt.text
+
+
+async def test_aliases_are_listed_and_bring_their_defaults(fake):
+    aliases = {"terse": {"model": "m:no-think", "defaults": {"temperature": 0.1, "max_tokens": 5}}}
+    async with serving(fake.url, aliases=aliases) as gateway:
+        assert [m.id async for m in gateway.openai().models.list()] == ["m", "m:think", "m:no-think", "terse"]
+        for name, ending in [("m", CHOOSES), ("m:think", THINKS), ("m:no-think", SKIPS), ("terse", SKIPS)]:
+            response = await gateway.chat(model=name)
+            assert (response.json()["model"], fake.received[-1].body["model"]) == (name, "m")
+            assert vocabulary.decode(fake.received[-1].body["prompt"]).endswith(ending)
+    assert (fake.received[-1].body["temperature"], fake.received[-1].body["max_tokens"]) == (0.1, 5)
+    assert response.headers["x-gateway-changes"] == "request_defaults, sampling_defaults, thinking_switched"
