@@ -1,0 +1,113 @@
+"""Sending one row's request through the server's own pipeline, within this process."""
+
+import asyncio
+import logging
+from collections.abc import MutableMapping
+from time import monotonic
+from typing import Any
+
+import orjson
+
+from gateway.apis.chat.decode import decode_chat
+from gateway.apis.chat.routes import ChatCompletions
+from gateway.batch.forms import CHAT, Request
+from gateway.batch.rows import dumps
+from gateway.core.errors import GatewayError, InvalidRequest, SetupError
+from gateway.core.record import Record
+from gateway.core.turn import Json
+from gateway.pipeline.plan import Plan
+from gateway.pipeline.service import Pipeline
+
+log = logging.getLogger(__name__)
+
+_OUTAGE_SECONDS = 30
+_POLL_SECONDS = 0.1
+
+
+class UpstreamGone(Exception):
+    pass
+
+
+class Client:
+    def __init__(self, pipeline: Pipeline, model: str | None) -> None:
+        """`model` is for rows that name none that is served."""
+        self._pipeline = pipeline
+        self._model = model
+        self._stands_in = model is not None
+        self._chat = ChatCompletions(pipeline)
+        self._timeouts = pipeline.settings.timeouts
+
+    async def connect(self, *, rows_name_models: bool) -> Json:
+        """Wait for the model. Returns each name that the job may use, with its checkpoint."""
+        pool = self._pipeline.pool
+        deadline = monotonic() + self._timeouts.model_wait
+        while True:
+            try:
+                target = await self._pipeline.catalog.resolve(self._model, _POLL_SECONDS)
+            except GatewayError as error:
+                if error.code == "model_loading":
+                    # While vLLM lists the model, it is the gateway that is fetching the tokenizer.
+                    names = [name for name in pool.cards() if pool.can_serve(name)]
+                    on_its_way = names and (not self._model or self._model.partition(":")[0] in names)
+                    if on_its_way or monotonic() < deadline or any(s.healthy is None for s in pool.servers):
+                        continue
+                    urls = ", ".join(server.url for server in pool.servers)
+                    raise SetupError(f"no vLLM that serves {self._model or 'a model'} answers at {urls}.") from None
+                if isinstance(error, InvalidRequest) and rows_name_models:
+                    return {name: card.root for name, card in pool.cards().items()}
+                advice = " Choose one with --model." if error.param == "model" else ""
+                raise SetupError(error.message + advice) from None
+            self._model = target.name
+            return {target.name: pool.cards()[target.served_name].root}
+
+    async def wait_for_upstream(self) -> None:
+        patience = self._timeouts.model_wait if "model_wait" in self._timeouts.model_fields_set else _OUTAGE_SECONDS
+        deadline = monotonic() + patience
+        while not self._pipeline.catalog.ready:
+            if monotonic() >= deadline:
+                raise UpstreamGone(f"vLLM has not answered for {patience:g} seconds")
+            await asyncio.sleep(_POLL_SECONDS)
+
+    async def plan(self, request: Request, record: Record) -> Plan:
+        return await self._pipeline.plan(decode_chat(self._body(request), self._pipeline.settings), record)
+
+    async def send(self, request: Request, record: Record) -> Json:
+        """The body that the server would answer with. Raises GatewayError where it would send an error."""
+        if request.path != CHAT:
+            return await self._send_to_route(request, record)
+        plan = await self.plan(request, record)
+        with self._pipeline.reply(plan, record) as reply:
+            answers = await reply.answers()
+        return self._chat.encoder(request.body, plan, record).whole(answers)
+
+    def _body(self, request: Request) -> Json:
+        name = request.body.get("model")
+        is_served = isinstance(name, str) and name in self._pipeline.catalog.targets
+        model = self._model if not name or (self._stands_in and not is_served) else name
+        return request.body | {"model": model, "stream": False, "stream_options": None}
+
+    async def _send_to_route(self, request: Request, record: Record) -> Json:
+        """The other routes are ASGI applications, and are called as such."""
+        from gateway.apis.registry import ENDPOINTS  # most jobs need none of them, and start sooner without
+
+        routes = {endpoint.path: endpoint for endpoint in ENDPOINTS}
+        if request.path not in routes:
+            raise InvalidRequest(f"Its `url` must be one of {', '.join(routes)}.", code="invalid_row")
+        body = {name: value for name, value in self._body(request).items() if value is not None and name != "stream"}
+        inbox: asyncio.Queue[MutableMapping[str, Any]] = asyncio.Queue()
+        inbox.put_nowait({"type": "http.request", "body": dumps(body)})
+        sent: list[MutableMapping[str, Any]] = []
+
+        async def keep(message: MutableMapping[str, Any]) -> None:
+            sent.append(message)
+
+        headers = [(b"x-request-id", record.request_id.encode())]
+        scope = {"type": "http", "method": "POST", "path": request.path, "headers": headers, "state": {}}
+        await routes[request.path](self._pipeline)(scope, inbox.get, keep)
+        answer: Json = orjson.loads(b"".join(message["body"] for message in sent[1:]))
+        if (status := sent[0]["status"]) != 200:
+            raise GatewayError(status, answer["error"]["message"], code=answer["error"].get("code"))
+        usage = answer.get("usage") or {}
+        record.usage.prompt_tokens = usage.get("prompt_tokens") or usage.get("input_tokens") or 0
+        record.usage.completion_tokens = usage.get("completion_tokens") or usage.get("output_tokens") or 0
+        return answer

@@ -1,0 +1,123 @@
+"""The two forms of row: one with fields of its own, and a request in OpenAI's batch format."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gateway.batch.prompts import Prompter
+from gateway.batch.rows import find_column
+from gateway.batch.spool import Spool, SpooledRow
+from gateway.core.errors import GatewayError, InvalidRequest, SetupError
+from gateway.core.record import Record, new_id
+from gateway.core.turn import Json
+
+log = logging.getLogger(__name__)
+
+CHAT = "/v1/chat/completions"
+_DETAILS = ("finish_reason", "stop_reason", "usage")
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    path: str
+    body: Json
+
+
+def _error(row: SpooledRow, error: GatewayError) -> Json:
+    return {"code": error.code or "invalid_request", "message": f"{row.place}: {error.message}"}
+
+
+def _check_readable(row: SpooledRow) -> None:
+    if row.problem:
+        raise InvalidRequest(row.problem, code="invalid_row")
+
+
+class PlainForm:
+    def __init__(
+        self, spool: Spool, prompter: Prompter, system: str | None, body: Json, output_field: str, details: bool
+    ) -> None:
+        if spool.columns:
+            prompter.check(spool.columns)
+        if body.get("n") not in (None, 1) or body.get("logprobs") or body.get("return_token_ids"):
+            raise SetupError(
+                "a row's output has no place for n, logprobs or return_token_ids. Rows in OpenAI's batch format do."
+            )
+        self._prompter = prompter
+        self._system = [{"role": "system", "content": system}] if system else []
+        self._body = body
+        self._details = details
+        added = ["reasoning", "tool_calls", "error", *(_DETAILS if details else ())]
+        self.names = _free_names(output_field, added, spool.columns)
+
+    def request(self, row: SpooledRow) -> Request:
+        _check_readable(row)
+        own = self._prompter.request(row.fields)
+        return Request(CHAT, self._body | own | {"messages": self._system + own["messages"]})
+
+    def success(self, row: SpooledRow, completion: Json, record: Record) -> Json:
+        choice = completion["choices"][0]
+        message = choice["message"]
+        added = {"output": (message["content"] or "").strip()}
+        if reasoning := (message["reasoning"] or "").strip():
+            added["reasoning"] = reasoning
+        if calls := message.get("tool_calls"):
+            added["tool_calls"] = calls
+        if self._details:
+            added |= {name: choice.get(name, completion.get(name)) for name in _DETAILS}
+        return row.fields | {self.names[name]: value for name, value in added.items()}
+
+    def failure(self, row: SpooledRow, error: GatewayError) -> Json:
+        return row.fields | {self.names["output"]: None, self.names["error"]: _error(row, error)}
+
+
+def _free_names(output_field: str, added: Sequence[str], columns: dict[str, str]) -> dict[str, str]:
+    """The name of each field that is added, the same for all rows and never one of theirs."""
+    if (column := find_column(output_field, columns)) is not None:
+        raise SetupError(
+            f"the input has a column {column!r} already ({columns[column]}). "
+            "Pass --output-field with another name for the model's answer."
+        )
+    names = {"output": output_field}
+    taken = {*columns, output_field}
+    for name in added:
+        names[name] = name
+        while find_column(names[name], taken) is not None:
+            names[name] = f"{output_field}_{names[name]}"
+        if names[name] != name:
+            log.warning("the name %r is taken, so the job's own goes to %r", name, names[name])
+    return names
+
+
+class OpenAIForm:
+    def __init__(self, body: Json) -> None:
+        self.names: dict[str, str] = {}
+        self._body = body
+
+    @staticmethod
+    def fits(spool: Spool) -> bool:
+        """A table of posts may have these columns too, but its body is text."""
+        has_columns = spool.columns.keys() >= {"custom_id", "body"}
+        return has_columns and any(isinstance(row.fields.get("body"), dict) for row in spool)
+
+    def request(self, row: SpooledRow) -> Request:
+        _check_readable(row)
+        fields = row.fields
+        if fields.get("custom_id") is None or not isinstance(body := fields.get("body"), dict):
+            raise InvalidRequest("It needs a `custom_id`, and a `body` that is an object.", code="invalid_row")
+        if str(fields.get("method") or "POST").upper() != "POST":
+            raise InvalidRequest("Its `method` must be POST.", code="invalid_row")
+        own = {name: value for name, value in body.items() if value is not None}
+        return Request(str(fields.get("url") or CHAT), self._body | own)
+
+    def success(self, row: SpooledRow, completion: Json, record: Record) -> Json:
+        response = {"status_code": 200, "request_id": record.request_id, "body": completion}
+        return self._line(row) | {"response": response, "error": None}
+
+    def failure(self, row: SpooledRow, error: GatewayError) -> Json:
+        return self._line(row) | {"response": None, "error": _error(row, error)}
+
+    def _line(self, row: SpooledRow) -> Json:
+        return {"id": f"batch_req_{new_id()}", "custom_id": row.fields.get("custom_id")}
+
+
+Form = PlainForm | OpenAIForm

@@ -1,0 +1,117 @@
+"""What a job is, and all that can be checked before a model loads."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+
+import orjson
+
+from gateway.apis.chat.decode import decode_chat
+from gateway.apis.chat.request import ChatRequest
+from gateway.batch.forms import CHAT, Form, OpenAIForm, PlainForm
+from gateway.batch.prompts import ColumnPrompt, Prompter, TemplatePrompt
+from gateway.batch.rows import listed
+from gateway.batch.sources import Source, read_rows
+from gateway.batch.spool import Spool
+from gateway.core.errors import GatewayError, SetupError
+from gateway.core.turn import Json
+from gateway.settings import Settings
+
+# The config's keys that bear on what the model writes.
+_SHAPING_SETTINGS = {"profile", "tokenizer", "chat_template", "defaults", "models", "aliases"}
+
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    """What the command line asks for."""
+
+    source: Source
+    model: str | None = None
+    column: str | None = None
+    prompt: str | None = None
+    system: str | None = None
+    body: Json = field(default_factory=dict)  # request fields for every row
+    output_field: str = "output"
+    details: bool = False
+    limit: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    order: Order
+    spool: Spool
+    form: Form
+    identity: Json  # what must be the same for a resume
+
+
+@contextmanager
+def open_job(order: Order, settings: Settings, scratch: Path | None) -> Iterator[Job]:
+    """`scratch` is the folder for a copy of the input."""
+    _check_body(order.body, settings)
+    prompter = ColumnPrompt(order.column) if order.prompt is None else TemplatePrompt(order.prompt)
+    with tempfile.TemporaryFile(dir=scratch) as file:
+        with closing(read_rows(order.source, prompter.wanted)) as rows:
+            spool = Spool(file, order.source.name, islice(rows, order.limit))
+        form = _form(order, spool, prompter)
+        _check_some_row_can_run(spool, form, settings)
+        yield Job(order, spool, form, _identity(order, form, settings))
+
+
+def _check_body(body: Json, settings: Settings) -> None:
+    if "messages" in body:
+        raise SetupError("--extra-body cannot hold `messages`; they come from the rows, --prompt and --system.")
+    known = {*ChatRequest.model_fields, *ChatRequest.without_effect, *settings.allow_fields}
+    try:
+        decode_chat(body | {"messages": [{"role": "user", "content": "Hello."}]}, settings)
+    except GatewayError as error:
+        raise SetupError(error.message) from None
+    if unknown := [name for name in body if name not in known]:
+        raise SetupError(
+            f"--extra-body: {listed(unknown)} is no field of a chat request, and would have no effect. "
+            "To send it to vLLM all the same, list it under allow_fields in the config."
+        )
+
+
+def _form(order: Order, spool: Spool, prompter: Prompter) -> Form:
+    if order.column or order.prompt is not None or not OpenAIForm.fits(spool):
+        return PlainForm(spool, prompter, order.system, order.body, order.output_field, order.details)
+    if order.system or order.output_field != "output":
+        raise SetupError("--system and --output-field do not apply to rows in OpenAI's batch format.")
+    return OpenAIForm(order.body)
+
+
+def _check_some_row_can_run(spool: Spool, form: Form, settings: Settings) -> None:
+    first_problem = ""
+    for row in spool:
+        try:
+            if (request := form.request(row)).path == CHAT:
+                decode_chat(request.body, settings)
+            return
+        except GatewayError as error:
+            first_problem = first_problem or f"{row.place}: {error.message}"
+    raise SetupError(f"no row of {spool.name} can be used. The first is {first_problem}")
+
+
+def _identity(order: Order, form: Form, settings: Settings) -> Json:
+    """Only what is set, so that a later version's new options do not keep it from resuming."""
+    config = settings.model_dump(
+        mode="json", include=_SHAPING_SETTINGS, exclude={"models": {"__all__": {"vllm_args"}}}, exclude_defaults=True
+    )
+    if "models" in config:
+        config["models"] = {name: values for name, values in config["models"].items() if values}
+    identity = {
+        "--model": order.model,
+        "--column": order.column,
+        "--prompt": order.prompt,
+        "--system": order.system,
+        "--output-field": order.output_field,
+        "--details": order.details or None,
+        "renamed": {name: new for name, new in form.names.items() if name not in (new, "output")} or None,
+        **{f"config.{name}": value or None for name, value in config.items()},
+        **order.body,
+    }
+    stored: Json = orjson.loads(orjson.dumps({name: value for name, value in identity.items() if value is not None}))
+    return stored

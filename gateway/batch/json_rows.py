@@ -1,0 +1,139 @@
+"""Rows from JSON: one object a line, objects spread over lines, or an array of them."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import IO, Any
+
+from gateway.batch.rows import LONGEST_ROW, Row, line_range
+from gateway.core.turn import Json
+
+_CHUNK = 64 * 1024
+# Joined files have byte-order marks in the middle, and DOS ends a file with Ctrl-Z.
+_BETWEEN_ROWS = re.compile(r"[\s,\ufeff\x1a]*")
+_STRING_OR_BRACKET = re.compile(r'"(?:[^"\\\n]|\\.)*+"|["{}\[\]]')
+_AFTER_A_ROW = re.compile(r"[ \t]*(\n|$|,?\s*[{\]])")
+
+
+def _object(pairs: list[tuple[str, Any]]) -> Json:
+    if len(fields := dict(pairs)) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {key[:60]!r} stands twice")
+    return fields
+
+
+# People paste line breaks into strings, and Python writes NaN for a missing value.
+_decode = json.JSONDecoder(strict=False, object_pairs_hook=_object, parse_constant=lambda _: None).raw_decode
+
+
+class _Window:
+    """The part of the text that is being read."""
+
+    def __init__(self, stream: IO[str]) -> None:
+        self.text = ""
+        self.at = 0
+        self.line = 1
+        self.column = 0
+        self._stream = stream
+
+    def grow(self) -> bool:
+        kept = self.text[self.at :]
+        more = self._stream.read(max(_CHUNK, len(kept))) if len(kept) < LONGEST_ROW else ""
+        self.text, self.at = kept + more, 0
+        return bool(more)
+
+    def move_to(self, position: int) -> None:
+        if breaks := self.text.count("\n", self.at, position):
+            self.line += breaks
+            self.column = position - self.text.rfind("\n", self.at, position) - 1
+        else:
+            self.column += position - self.at
+        self.at = position
+
+    def next_character(self) -> str:
+        """Move to where the next row may begin. Empty at the end."""
+        while True:
+            gap = _BETWEEN_ROWS.match(self.text, self.at)
+            assert gap
+            self.move_to(gap.end())
+            if self.at < len(self.text) or not self.grow():
+                return self.text[self.at : self.at + 1]
+
+    def skip_to(self, pattern: str) -> None:
+        while not (found := re.compile(pattern).search(self.text, self.at)):
+            self.move_to(max(self.at, len(self.text) - 256))  # a match may lie across the edge
+            if not self.grow():
+                self.move_to(len(self.text.rstrip()))
+                return
+        self.move_to(found.start())
+
+
+def json_rows(stream: IO[str]) -> Iterator[Row]:
+    window = _Window(stream)
+    holds_arrays, in_array = window.next_character() == "[", False
+    while character := window.next_character():
+        if holds_arrays and character == ("]" if in_array else "["):
+            in_array = not in_array
+            window.move_to(window.at + 1)
+            continue
+        row = _read_row(window, in_array)
+        yield row
+        if row.problem and not window.next_character():
+            return
+    if in_array:
+        yield Row(f"line {window.line}", problem="The array has no closing ], so the file may have been cut short.")
+
+
+def _read_row(window: _Window, in_array: bool) -> Row:
+    first = window.line
+    try:
+        value = _read_value(window, in_array)
+    except (ValueError, RecursionError) as error:
+        cause = str(error)
+        if isinstance(error, json.JSONDecodeError):
+            cause = f"{error.msg.removesuffix(' at')} at {error.doc[error.pos : error.pos + 30]!r}"
+            if error.pos >= len(error.doc.rstrip()) or error.msg.startswith("Unterminated"):
+                cause = "it is not closed" if len(error.doc) < LONGEST_ROW else f"it is over {LONGEST_ROW} characters"
+        _skip_broken_row(window, in_array)
+        return Row(line_range(first, window.line), problem=f"Not valid JSON: {cause}.")
+    if isinstance(value, dict):
+        return Row(f"line {first}", value)
+    return Row(f"line {first}", problem='A row must be a JSON object, such as {"input": "…"}.')
+
+
+def _read_value(window: _Window, in_array: bool) -> Any:
+    if not in_array and window.text[window.at] != "{":
+        raise json.JSONDecodeError("Expecting an object", window.text, window.at)
+    while True:
+        try:
+            value, end = _decode(window.text, window.at)
+        except json.JSONDecodeError as error:
+            may_go_on = error.msg.startswith("Unterminated") or error.pos > len(window.text) - 16
+            if not (may_go_on and window.grow()):
+                raise
+        else:
+            window.move_to(end)
+            return value
+
+
+def _skip_broken_row(window: _Window, in_array: bool) -> None:
+    """It ends where its brackets close, or else before the next object that is indented no further."""
+    if window.text[window.at] != "{":
+        window.skip_to(r"\n|,\s*\{|\]\s*$" if in_array else r"\n")
+        return
+    if len(window.text) - window.at < _CHUNK:
+        window.grow()
+    next_row = rf"\n\ufeff?[ \t]{{0,{min(window.column, 200)}}}\{{"
+    following = re.compile(next_row).search(window.text, window.at)
+    depth = 0
+    for token in _STRING_OR_BRACKET.finditer(window.text, window.at, following.start() if following else 2**31):
+        depth += (token[0] in "{[") - (token[0] in "}]")
+        if depth == 0 and _AFTER_A_ROW.match(window.text, token.end()):
+            window.move_to(token.end())
+            return
+    # On a line of many rows, there is no indentation to go by.
+    if in_array and not following and "\n" not in window.text[window.at :].rstrip():
+        window.skip_to(r"(?<=\}),\s*\{")
+    else:
+        window.skip_to(next_row)

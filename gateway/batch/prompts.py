@@ -1,0 +1,139 @@
+"""From a row's fields to its messages."""
+
+import json
+import logging
+from collections.abc import Collection
+from typing import Any
+
+import jinja2
+from jinja2 import meta, nodes
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from gateway.batch.rows import find_column, listed
+from gateway.core.errors import InvalidRequest, SetupError
+from gateway.core.turn import Json
+
+log = logging.getLogger(__name__)
+
+_USUAL_COLUMNS = ("messages", "input", "prompt", "text")
+
+
+def _user(text: str, origin: str) -> Json:
+    if not text.strip():
+        raise InvalidRequest(f"{origin} is empty.", code="invalid_row")
+    return {"messages": [{"role": "user", "content": text}]}
+
+
+class ColumnPrompt:
+    def __init__(self, column: str | None) -> None:
+        self.wanted: Collection[str] = (column,) if column else _USUAL_COLUMNS
+
+    def check(self, columns: Collection[str]) -> None:
+        found = [column for name in self.wanted if (column := find_column(name, columns))]
+        if not found:
+            raise SetupError(
+                f"the input has no column {' or '.join(map(repr, self.wanted))}; its columns are {listed(columns)}. "
+                "Name one with --column, or write a --prompt."
+            )
+        if len(found) > 1:
+            log.warning("the prompt is the first that a row has of %s; --column chooses one", listed(found))
+
+    def request(self, fields: Json) -> Json:
+        for name in self.wanted:
+            column = find_column(name, fields)
+            # A table has a cell for messages in every row, also where the prompt is in another.
+            if column is not None and (fields[column] or name != "messages"):
+                return self._from_value(fields[column], name, fields)
+        raise InvalidRequest(f"It has no {' or '.join(map(repr, self.wanted))}.", code="invalid_row")
+
+    def _from_value(self, value: Any, name: str, fields: Json) -> Json:
+        if name == "messages":
+            value = _listed_in(value, name)
+        if isinstance(value, list):
+            tools = fields.get(find_column("tools", fields) or "tools")
+            return {"messages": value} | ({"tools": _listed_in(tools, "tools")} if tools else {})
+        if isinstance(value, dict | bool):
+            raise InvalidRequest(f"{name!r} must be text, or a list of messages.", code="invalid_row")
+        return _user("" if value is None else str(value), repr(name))
+
+
+def _listed_in(value: Any, name: str) -> list[Any]:
+    """A table's cell holds a list as JSON text."""
+    try:
+        value = json.loads(value, strict=False) if isinstance(value, str) else value
+    except (ValueError, RecursionError):
+        value = None
+    if not isinstance(value, list):
+        raise InvalidRequest(f"{name!r} must be a JSON list.", code="invalid_row")
+    return value
+
+
+def _printable(value: Any) -> Any:
+    if value is None:
+        raise jinja2.TemplateError("a value that it prints is null; allow that with {{ name or '' }}")
+    return value
+
+
+def _to_json(value: Any, indent: int | None = None) -> str:
+    return json.dumps(value, ensure_ascii=False, indent=indent)
+
+
+class TemplatePrompt:
+    def __init__(self, source: str) -> None:
+        environment = ImmutableSandboxedEnvironment(undefined=jinja2.StrictUndefined, finalize=_printable)
+        environment.filters["tojson"] = _to_json  # Jinja's own is for HTML, and escapes all but ASCII
+        try:
+            tree = environment.parse(source)
+            self._template = environment.from_string(source)
+        except jinja2.TemplateSyntaxError as error:
+            raise SetupError(f"the prompt is not valid Jinja, line {error.lineno}: {error.message}") from None
+        self._variables = sorted(meta.find_undeclared_variables(tree))
+        self._required = _names_used(tree, self._variables) - _names_allowed_missing(tree, self._variables)
+        self.wanted: Collection[str] = _names_used(tree, self._variables) or _USUAL_COLUMNS
+
+    def check(self, columns: Collection[str]) -> None:
+        if not self._variables:
+            raise SetupError(
+                f"the prompt uses no column, so every row would get the same. Write one as {{{{ name }}}}; "
+                f"the columns are {listed(columns)}."
+            )
+        if missing := sorted(name for name in self._required if find_column(name, columns) is None):
+            raise SetupError(f"the prompt uses {listed(missing)}, but the input's columns are {listed(columns)}.")
+
+    def request(self, fields: Json) -> Json:
+        used = {name: fields[column] for name in self.wanted if (column := find_column(name, fields)) is not None}
+        if used and all(isinstance(value, str) and not value.strip() for value in used.values()):
+            raise InvalidRequest(f"{listed(used)} is empty.", code="invalid_row")
+        try:
+            text = self._template.render({"row": fields | used} | fields | used)
+        except Exception as error:  # a template is a program, and fails on odd input in any way
+            raise InvalidRequest(f"The prompt cannot be filled in: {error}.", code="invalid_row") from None
+        return _user(text, "The prompt")
+
+
+def _column_of(node: nodes.Node | None, variables: Collection[str]) -> str | None:
+    """The column that `name` or `row["name"]` stands for."""
+    if isinstance(node, nodes.Name) and node.name in variables and node.name != "row":
+        return node.name
+    if isinstance(node, nodes.Getitem | nodes.Getattr) and getattr(node.node, "name", None) == "row":
+        key = node.attr if isinstance(node, nodes.Getattr) else getattr(node.arg, "value", None)
+        is_method = isinstance(node, nodes.Getattr) and hasattr(dict, node.attr)
+        return key if "row" in variables and isinstance(key, str) and not is_method else None
+    return None
+
+
+def _names_used(tree: nodes.Template, variables: Collection[str]) -> set[str]:
+    uses = tree.find_all((nodes.Name, nodes.Getitem, nodes.Getattr))
+    return {name for node in uses if (name := _column_of(node, variables))}
+
+
+def _names_allowed_missing(tree: nodes.Template, variables: Collection[str]) -> set[str]:
+    """Those that the template tests for, gives a default, or sets in a branch."""
+    guards = [node for node in tree.find_all(nodes.Test) if node.name in ("defined", "undefined")]
+    defaults = [node for node in tree.find_all(nodes.Filter) if node.name in ("default", "d")]
+    assigned = {node.name for node in tree.find_all(nodes.Name) if node.ctx == "store"}
+    guarded = [node.node for node in guards] + [node.node for node in defaults]
+    return assigned | {name for node in guarded if (name := _column_of(node, variables))}
+
+
+Prompter = ColumnPrompt | TemplatePrompt

@@ -1,0 +1,145 @@
+"""Keeping the upstream full. Each slot takes the next row as soon as its last is in the journal."""
+
+import asyncio
+import logging
+import resource
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from gateway.apis.endpoint import note_failure
+from gateway.batch.client import Client, UpstreamGone
+from gateway.batch.forms import OpenAIForm
+from gateway.batch.job import Job
+from gateway.batch.journal import Status
+from gateway.batch.output import Output
+from gateway.batch.progress import Tally, showing_progress
+from gateway.batch.rows import dumps
+from gateway.batch.spool import SpooledRow
+from gateway.core.errors import GatewayError
+from gateway.core.record import Record
+from gateway.core.turn import Json
+from gateway.pipeline.service import open_pipeline
+from gateway.settings import Settings
+
+log = logging.getLogger(__name__)
+
+_PASSING_FAULTS = (429, 500, 502, 503)
+# In health checks' time, so that a dead upstream is known to be dead before a row's last try.
+_PAUSES = (0.25, 1.25)
+_FAULTS_IN_A_ROW = 50
+_TICK_SECONDS = 0.5
+
+
+class Runner:
+    def __init__(self, job: Job, output: Output, tally: Tally, concurrency: int) -> None:
+        self._job = job
+        self._output = output
+        self._tally = tally
+        self._slots = min(concurrency, job.spool.count)
+        self._pauses: list[float] = []
+        self._faults = 0
+
+    async def run(self, settings: Settings, model: str | None) -> None:
+        """Leaves the reason in the tally if it stops early. Raises OSError when a file cannot be written."""
+        self._pauses = [pause * settings.timeouts.health_check for pause in _PAUSES]
+        _allow_open_files(self._slots * 2 + 256)
+        try:
+            with _cancelled_by_signals(self._tally):
+                async with open_pipeline(settings) as pipeline:
+                    client = Client(pipeline, model)
+                    models = await client.connect(rows_name_models=isinstance(self._job.form, OpenAIForm))
+                    self._output.begin(self._job.spool, self._job.identity, models)
+                    self._tally.start()
+                    await self._run_slots(client)
+        except UpstreamGone as error:
+            self._tally.stopped_by = str(error)
+
+    async def _run_slots(self, client: Client) -> None:
+        rows = (row for row in self._job.spool if not self._output.journal.is_settled(row.number))
+        try:
+            async with asyncio.TaskGroup() as group:
+                ticker = group.create_task(self._tick())
+                await asyncio.wait([group.create_task(self._work(client, rows)) for _ in range(self._slots)])
+                ticker.cancel()
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+
+    async def _tick(self) -> None:
+        with showing_progress(self._tally) as show:
+            while True:
+                await asyncio.sleep(_TICK_SECONDS)
+                show()
+                await asyncio.to_thread(self._output.journal.sync)
+
+    async def _work(self, client: Client, rows: Iterator[SpooledRow]) -> None:
+        form = self._job.form
+        for row in rows:
+            try:
+                answer, record = await self._answer(client, row)
+            except GatewayError as error:
+                self._fail(row, error)
+                await asyncio.sleep(0)  # a run of bad rows waits for nothing, and must not starve the rest
+                continue
+            self._faults = 0
+            self._tally.count(record.usage)
+            self._output.add(row, _status(answer, record), dumps(form.success(row, answer, record)))
+
+    async def _answer(self, client: Client, row: SpooledRow) -> tuple[Json, Record]:
+        request = self._job.form.request(row)
+        pauses = iter(self._pauses)
+        while True:
+            record = Record("batch")
+            try:
+                return await client.send(request, record), record
+            except Exception as exception:
+                error = note_failure(exception, record)
+            is_passing = error.status in _PASSING_FAULTS and error.code != "internal_error"
+            if not is_passing or (pause := next(pauses, None)) is None:
+                raise error
+            await asyncio.sleep(pause)
+            await client.wait_for_upstream()
+
+    def _fail(self, row: SpooledRow, error: GatewayError) -> None:
+        log.warning("%s, %s: %s", self._job.spool.name, row.place, error.message)
+        # Rows that failed before do not count, or a resume might never get past them.
+        self._faults += error.status >= 500 and not self._output.journal.has_entry(row.number)
+        self._output.add(row, Status.FAILED, dumps(self._job.form.failure(row, error)))
+        if self._faults >= max(_FAULTS_IN_A_ROW, 2 * self._slots):
+            raise UpstreamGone(f"vLLM failed {self._faults} rows on end")
+
+
+def _status(answer: Json, record: Record) -> Status:
+    choices = answer.get("choices") or ()
+    if record.loops or any(choice.get("stop_reason") == "repetition" for choice in choices):
+        return Status.LOOPED
+    is_cut = answer.get("status") == "incomplete" or any(choice["finish_reason"] == "length" for choice in choices)
+    return Status.CUT if is_cut else Status.DONE
+
+
+@contextmanager
+def _cancelled_by_signals(tally: Tally) -> Iterator[None]:
+    """The block is cancelled at an await, and so never between two writes."""
+    task, loop = asyncio.current_task(), asyncio.get_running_loop()
+    assert task
+
+    def stop(number: int, _: object) -> None:
+        if not tally.signal:
+            tally.signal, tally.stopped_by = number, f"it got {signal.Signals(number).name}"
+            loop.call_soon_threadsafe(task.cancel)
+
+    before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        with suppress(asyncio.CancelledError):
+            yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _allow_open_files(count: int) -> None:
+    """Each slot holds a connection, and the usual soft limit is 1024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < count:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (count if hard < 0 else min(count, hard), hard))

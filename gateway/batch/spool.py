@@ -1,0 +1,83 @@
+"""The input, read once into a temporary file.
+
+So faults show before a model loads, the number of rows is known, a pipe can be resumed, and an input that
+changes during the job does no harm.
+"""
+
+import hashlib
+import json
+import marshal
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import IO
+
+from gateway.batch.rows import Row, dumps
+from gateway.batch.text import ENCODING_ADVICE, UNDECODABLE
+from gateway.core.errors import SetupError
+from gateway.core.turn import Json
+
+_MOST_COLUMNS = 10_000
+
+
+@dataclass(slots=True)
+class SpooledRow:
+    number: int  # from 0
+    digest: int
+    place: str
+    problem: str
+    data: bytes
+
+    @property
+    def fields(self) -> Json:
+        fields: Json = json.loads(self.data)
+        return fields
+
+
+class Spool:
+    def __init__(self, file: IO[bytes], name: str, rows: Iterable[Row]) -> None:
+        self.name = name
+        self.count = 0
+        self.digest = 0  # all the rows' digests, combined by exclusive or
+        self.columns: dict[str, str] = {}  # with the place where each first stands
+        self._file = file
+        self._undecodable = 0
+        self._first_undecodable = ""
+        self._beyond_ascii = 0
+        for row in rows:
+            self._add(row)
+        file.flush()
+        if not self.count:
+            raise SetupError(f"{name} has no rows.")
+        # One such row is a damaged row. More of them than of good ones is another encoding.
+        if self._undecodable > max(1, self._beyond_ascii):
+            raise SetupError(f"{name}, {self._first_undecodable}: bytes that are not text. {ENCODING_ADVICE}")
+
+    def __iter__(self) -> Iterator[SpooledRow]:
+        """One pass at a time."""
+        self._file.seek(0)
+        for number in range(self.count):
+            size = int.from_bytes(self._file.read(4))
+            yield SpooledRow(number, *marshal.loads(self._file.read(size)))
+
+    def _add(self, row: Row) -> None:
+        try:
+            data = dumps(row.fields)
+        except UnicodeEncodeError as error:
+            data, row = b"{}", Row(row.place, problem=self._note_bad_text(row.place, error.object))
+        except RecursionError:
+            data, row = b"{}", Row(row.place, problem="It is nested too deeply.")
+        self._beyond_ascii += not data.isascii()
+        if not self.columns.keys() >= row.fields.keys() and len(self.columns) < _MOST_COLUMNS:
+            self.columns |= {name: row.place for name in row.fields if name not in self.columns}
+        digest = int.from_bytes(hashlib.sha256(b"%d %b" % (self.count, data)).digest()[:8])
+        entry = marshal.dumps((digest, row.place, row.problem, data))
+        self._file.write(len(entry).to_bytes(4) + entry)
+        self.count += 1
+        self.digest ^= digest
+
+    def _note_bad_text(self, place: str, text: str) -> str:
+        if UNDECODABLE not in text:
+            return "It holds half of a \\u surrogate pair, as when an emoji was cut."
+        self._undecodable += 1
+        self._first_undecodable = self._first_undecodable or place
+        return f"It holds bytes that are not text. {ENCODING_ADVICE}"

@@ -1,0 +1,126 @@
+"""Rows from CSV and TSV."""
+
+import csv
+import logging
+import re
+from collections import Counter, deque
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+
+from gateway.batch.rows import LONGEST_ROW, Row, folded, line_range
+from gateway.batch.text import ENCODING_ADVICE, UNDECODABLE
+from gateway.core.errors import SetupError
+
+log = logging.getLogger(__name__)
+
+_DELIMITERS = ",\t;|"
+_NO_DELIMITER = "\x1f"  # with one column, a comma is part of the text
+_HEAD_LINES = 200
+_MOST_TITLE_ROWS = 30
+_DECLARED = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)  # Excel's first line
+
+
+@dataclass(frozen=True, slots=True)
+class _Record:
+    first: int
+    last: int
+    cells: list[str] | None  # None when its quotes make no sense
+
+
+@dataclass(frozen=True, slots=True)
+class _Header:
+    line: int
+    delimiter: str
+    cells: list[str]
+    fits: bool  # it has several names, and most records below are as wide
+
+
+def table_rows(lines: Iterator[str], wanted: Collection[str]) -> Iterator[Row]:
+    """`wanted` are names of which the header should hold one. They tell it from a title."""
+    csv.field_size_limit(LONGEST_ROW)
+    lines = (line.lstrip("\ufeff\x1a") for line in lines)
+    head = list(islice(lines, _HEAD_LINES))
+    delimiters = _DELIMITERS
+    if head and (declared := _DECLARED.fullmatch(head[0])):
+        delimiters, head[0] = declared[1], "\n"
+    if not (header := _find_header(head, delimiters, {folded(name) for name in wanted})):
+        return
+    names = _column_names(header)
+    if any(line.strip(_DELIMITERS + ' "\n') for line in head[: header.line - 1]):
+        log.info("the header is on line %d; what stands above it is passed over", header.line)
+    padded = len(header.cells) > 1 and all(cell.startswith(" ") for cell in header.cells[1:])
+    below = chain(["\n"] * (header.line - 1), head[header.line - 1 :], lines)
+    for record in islice(_records(below, header.delimiter, padded), 1, None):
+        if record.cells and [cell.strip() for cell in record.cells] == names and len(names) > 1:
+            log.info("line %d repeats the header, and is passed over", record.first)
+        else:
+            yield _row(record, names, header.delimiter)
+
+
+def _row(record: _Record, names: list[str], delimiter: str) -> Row:
+    if (cells := record.cells) is None:
+        return Row(f"line {record.first}", problem='A quote is not closed, or not doubled as in "a ""b"" c".')
+    if any(cell.strip() for cell in cells[len(names) :]):
+        problem = f"It has {len(cells)} cells under {len(names)} columns. Put text that holds {delimiter!r} in quotes."
+        return Row(line_range(record.first, record.last), problem=problem)
+    cells += [""] * (len(names) - len(cells))
+    pairs = enumerate(zip(names, cells, strict=False), 1)
+    return Row(f"line {record.first}", {name or f"column_{n}": cell for n, (name, cell) in pairs if name or cell})
+
+
+def _records(lines: Iterable[str], delimiter: str, padded: bool = False) -> Iterator[_Record]:
+    """All that are not blank. After a stray quote, the lines that it swallowed are read again."""
+    source, again, taken = iter(lines), deque[str](), list[str]()
+
+    def feed() -> Iterator[str]:
+        while (line := again.popleft() if again else next(source, None)) is not None:
+            taken.append(line)
+            yield line
+
+    first = 1
+    while True:
+        try:
+            for cells in csv.reader(feed(), delimiter=delimiter, strict=True, skipinitialspace=padded):
+                if any(cell.strip() for cell in cells):
+                    yield _Record(first, first + len(taken) - 1, cells)
+                first += len(taken)
+                taken.clear()
+            return
+        except csv.Error:
+            # Many who write TSV quote nothing, so that a quote there is plain text.
+            is_plain = delimiter in ("\t", _NO_DELIMITER)
+            yield _Record(first, first, taken[0].rstrip("\n").split(delimiter) if is_plain else None)
+            again.extendleft(reversed(taken[1:]))
+            first += 1
+            taken.clear()
+
+
+def _find_header(head: list[str], delimiters: str, wanted: set[str]) -> _Header | None:
+    candidates = []
+    for delimiter in delimiters:
+        records = [(record.first, record.cells) for record in _records(head, delimiter) if record.cells]
+        for n, (line, cells) in enumerate(records[:_MOST_TITLE_ROWS]):
+            widths = [len(below) for _, below in records[n + 1 :]]
+            fits = _count_names(cells) > 1 and widths.count(len(cells)) * 2 >= max(len(widths), 1)
+            candidates.append(_Header(line, delimiter if len(cells) > 1 else _NO_DELIMITER, cells, fits))
+    candidates.sort(key=lambda header: (header.line, not header.fits, -len(header.cells)))
+    named = [header for header in candidates if any(folded(cell) in wanted for cell in header.cells)]
+    # Data may hold a wanted word too. So only a lone word, which may be a title, gives way to a later line.
+    if named and _count_names(named[0].cells) > 1:
+        return named[0]
+    return min(named or candidates, key=lambda header: not header.fits, default=None)
+
+
+def _count_names(cells: list[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
+
+
+def _column_names(header: _Header) -> list[str]:
+    names = [cell.strip() for cell in header.cells]
+    if any(UNDECODABLE in name for name in names):
+        raise SetupError(f"line {header.line} of the input holds bytes that are not text. {ENCODING_ADVICE}")
+    for name, count in Counter(filter(None, names)).items():
+        if count > 1:
+            raise SetupError(f"line {header.line} of the input names the column {name[:60]!r} twice. Rename one.")
+    return names
