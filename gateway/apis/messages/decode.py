@@ -1,0 +1,162 @@
+"""From a Messages request to a Turn."""
+
+import json
+from collections.abc import Sequence
+
+from gateway.apis import thoughts
+from gateway.apis.body import check_count, validated
+from gateway.apis.messages import request as shapes
+from gateway.apis.transcript import Parts, Transcript
+from gateway.apis.typed import Other, not_served, not_stored
+from gateway.core.changes import Change
+from gateway.core.errors import InvalidRequest
+from gateway.core.turn import Json, Media, Message, NamedTool, Tool, ToolCall, ToolChoice, Turn
+from gateway.settings import Settings
+
+# Claude Code starts its system prompt with this line, whose hash differs from request to request.
+_ATTRIBUTION = "x-anthropic-billing-header:"
+_SERVER_BLOCK_ENDINGS = ("_tool_use", "_tool_result", "_tool_listing")
+
+
+def decode_messages(body: Json, settings: Settings, shape: type[shapes.CountRequest] = shapes.MessagesRequest) -> Turn:
+    limits = settings.limits
+    if body.get("thread"):
+        raise not_stored("thread")
+    for param, most in [("messages", limits.messages), ("tools", limits.tools), ("stop_sequences", limits.stops)]:
+        check_count(body.get(param), most, param)
+    request = validated(shape, body)
+    choice, thinking, config = request.tool_choice, request.thinking, request.output_config
+    answer_format = (config.format if config else None) or request.output_format
+    turn = Turn(
+        messages=[],
+        parallel_tool_calls=not (choice and choice.disable_parallel_tool_use),
+        answer_schema=answer_format.json_schema if answer_format else None,
+        max_tokens=request.max_tokens,
+        stop=None if request.stop_sequences is None else list(filter(None, request.stop_sequences)),
+        reasoning_effort=config.effort if config else None,
+        thinking=thinking.type != "disabled" if thinking else None,
+        thinking_budget=thinking.budget_tokens if thinking else None,
+    )
+    request.fill(turn, settings)
+    turn.messages = _messages(request, turn.changes, limits.messages)
+    for tool in request.tools or ():
+        if isinstance(tool, Other):
+            turn.changes.add(Change.TOOL_TYPES_LEFT_OUT)
+        else:
+            turn.tools.append(Tool(tool.name, tool.description, tool.input_schema, tool.strict))
+    if choice:
+        turn.tool_choice = _tool_choice(choice, turn)
+    return turn
+
+
+def _tool_choice(choice: shapes.ToolChoice, turn: Turn) -> ToolChoice:
+    if choice.type != "tool":
+        return "required" if choice.type == "any" else choice.type
+    if not choice.name:
+        raise InvalidRequest("A `tool_choice` of type tool needs a `name`.", param="tool_choice.name")
+    if Change.TOOL_TYPES_LEFT_OUT in turn.changes and all(tool.name != choice.name for tool in turn.tools):
+        raise InvalidRequest(
+            f"`tool_choice` names {choice.name[:100]!r}, but only tools with an `input_schema` are served.",
+            param="tool_choice",
+        )
+    return NamedTool(choice.name)
+
+
+def _messages(request: shapes.CountRequest, changes: set[str], most: int) -> list[Message]:
+    transcript = Transcript()
+    _add_system(transcript, _parts(request.system or [], "system"), changes)
+    for n, message in enumerate(request.messages):
+        param = f"messages[{n}].content"
+        if message.role == "system":
+            _add_system(transcript, _parts(message.content, param), changes)
+        elif isinstance(message.content, str):
+            transcript.say(message.role, [message.content])
+        elif message.role == "user":
+            _add_user(transcript, message.content, param)
+        else:
+            _add_assistant(transcript, message.content, param, changes)
+    messages = transcript.messages()
+    # Each result is a message to the model, however many a client packs into one.
+    check_count([message for message in messages if message.role == "tool"], most, "messages")
+    if messages[-1:] == [Message("assistant", ("",))]:  # an empty prefill
+        messages.pop()
+    return messages
+
+
+def _add_system(transcript: Transcript, parts: Parts, changes: set[str]) -> None:
+    kept = list(parts)
+    for n, part in enumerate(parts):
+        if isinstance(part, str) and part.startswith(_ATTRIBUTION):
+            kept[n] = part.partition("\n")[2]
+            changes.add(Change.ATTRIBUTION_LEFT_OUT)
+    if kept := list(filter(None, kept)):
+        transcript.say("system", kept)
+
+
+def _add_user(transcript: Transcript, blocks: Sequence[shapes.Block], param: str) -> None:
+    """Results come first, wherever they stand, since templates expect them right after the calls."""
+    parts: list[str | Media] = []
+    for n, block in enumerate(blocks):
+        if isinstance(block, shapes.ToolResultBlock):
+            result = _parts(block.content or "", f"{param}[{n}].content")
+            transcript.result(block.tool_use_id, ["Error:", *result] if block.is_error else result)
+        else:
+            parts += _block_parts(block, f"{param}[{n}]")
+    if parts or not blocks:
+        transcript.say("user", parts)
+
+
+def _add_assistant(transcript: Transcript, blocks: Sequence[shapes.Block], param: str, changes: set[str]) -> None:
+    texts: list[str | Media] = []  # a row of them is one text
+    for n, block in enumerate(blocks):
+        if texts and isinstance(block, shapes.ThinkingBlock | shapes.ToolUseBlock):
+            transcript.say("assistant", texts)
+            texts = []
+        if isinstance(block, shapes.ThinkingBlock):
+            thought = block.thinking or thoughts.unpack(block.signature or "")
+            if thought is None:
+                changes.add(Change.CONTENT_LEFT_OUT)
+            transcript.think(thought or "")
+        elif isinstance(block, shapes.ToolUseBlock):
+            transcript.call(ToolCall(block.id, block.name, json.dumps(block.input, ensure_ascii=False)))
+        elif block.type == "redacted_thinking":
+            changes.add(Change.CONTENT_LEFT_OUT)
+        elif block.type.endswith(_SERVER_BLOCK_ENDINGS):
+            changes.add(Change.TOOL_TYPES_LEFT_OUT)
+        else:
+            texts += _block_parts(block, f"{param}[{n}]")
+    if texts or not blocks:
+        transcript.say("assistant", texts)
+
+
+def _parts(content: str | Sequence[shapes.Block], param: str) -> Parts:
+    if isinstance(content, str):
+        return [content]
+    return [part for n, block in enumerate(content) for part in _block_parts(block, f"{param}[{n}]")]
+
+
+def _block_parts(block: shapes.Block, param: str) -> Parts:
+    if isinstance(block, shapes.TextBlock):
+        return [block.text]
+    if isinstance(block, shapes.ImageBlock):
+        return [_image(block, param)]
+    if isinstance(block, shapes.DocumentBlock):
+        source = block.source
+        if isinstance(source, Other):
+            raise not_served("A document", source.type, f"{param}.source", "Send its text, or its pages as images.")
+        content = source.data if isinstance(source, shapes.TextSource) else source.content
+        return [*filter(None, [block.title, block.context]), *_parts(content, f"{param}.source.content")]
+    if isinstance(block, shapes.SearchResultBlock):
+        return [block.title, block.source, *(text.text for text in block.content)]
+    if isinstance(block, shapes.ToolReferenceBlock):
+        return [block.tool_name]
+    hint = "Any message takes text and images; thinking and tool_use are the assistant's, and tool_result the user's."
+    raise not_served("A block", block.type, f"{param}.type", hint)
+
+
+def _image(block: shapes.ImageBlock, param: str) -> Media:
+    source = block.source
+    if isinstance(source, Other):
+        raise not_served("An image", source.type, f"{param}.source", "The gateway stores no files; use base64 or url.")
+    url = source.url if isinstance(source, shapes.UrlSource) else f"data:{source.media_type};base64,{source.data}"
+    return Media({"type": "image_url", "image_url": {"url": url}})

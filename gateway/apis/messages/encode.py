@@ -1,0 +1,157 @@
+"""From events to a message and its stream."""
+
+from collections.abc import Sequence
+
+import orjson
+import pydantic_core
+
+from gateway.apis import thoughts
+from gateway.apis.endpoint import Encoder
+from gateway.apis.messages.errors import anthropic_error
+from gateway.apis.messages.tool_input import ToolInput
+from gateway.apis.typed import lacks_answer, named_event
+from gateway.core.answer import Answer, Part
+from gateway.core.errors import GatewayError
+from gateway.core.events import Event, Finished, FinishReason, PartDelta, PartEnd, PartStart
+from gateway.core.record import Record, new_id
+from gateway.core.turn import Json
+from gateway.pipeline.plan import Plan
+
+# Deltas are written by hand, as there is one per token.
+_DELTA = b'event: content_block_delta\ndata: {"type":"content_block_delta","index":%d,"delta":{%b:%b}}\n\n'
+_DELTA_KEYS = {
+    "reasoning": b'"type":"thinking_delta","thinking"',
+    "content": b'"type":"text_delta","text"',
+    "call": b'"type":"input_json_delta","partial_json"',
+    "signature": b'"type":"signature_delta","signature"',
+}
+
+
+class MessagesEncoder(Encoder):
+    def __init__(self, plan: Plan, record: Record, *, shows_thinking: bool = True) -> None:
+        self._plan = plan
+        self._usage = record.usage
+        self._shows_thinking = shows_thinking
+        self._parts: list[Part] = []
+        self._is_open = False
+        self._input = ToolInput()
+        self._finished: Finished | None = None
+
+    def start(self) -> bytes:
+        return named_event("message_start", {"message": self._message([], None, None)})
+
+    def encode(self, events: Sequence[Event]) -> bytes:
+        return b"".join([self._text(event) if type(event) is PartDelta else self._other(event) for event in events])
+
+    def end(self) -> bytes:
+        assert self._finished
+        delta = {"delta": self._stop(self._finished.reason, self._finished.stop_reason), "usage": self._usage_body()}
+        return named_event("message_delta", delta) + named_event("message_stop", {})
+
+    def fail(self, error: GatewayError) -> bytes:
+        return named_event("error", anthropic_error(error))
+
+    def whole(self, answers: Sequence[Answer]) -> Json:
+        answer = answers[0]
+        parts, cut = answer.parts, answer.finish_reason == "length"
+        if lacks_answer(parts, cut):
+            parts = [*parts, Part("content")]
+        blocks = [self._whole_block(part, cut and part is parts[-1]) for part in parts]
+        return self._message(blocks, answer.finish_reason, answer.stop_reason)
+
+    def _text(self, event: PartDelta) -> bytes:
+        if event.kind == "call":
+            return self._delta("call", self._input.feed(event.text))
+        if event.kind == "reasoning" and not self._shows_thinking:
+            self._parts[-1].pieces.append(event.text)
+            return b""
+        return self._delta(event.kind, event.text)
+
+    def _delta(self, kind: str, text: str) -> bytes:
+        return _DELTA % (len(self._parts) - 1, _DELTA_KEYS[kind], orjson.dumps(text)) if text else b""
+
+    def _other(self, event: Event) -> bytes:
+        if isinstance(event, PartStart):
+            return self._close() + self._open(Part(event.kind, event.call_id, event.name))
+        # Whether a call was cut or is broken shows only in the event after its end.
+        if isinstance(event, PartEnd) and event.complete:
+            return self._close()
+        if isinstance(event, Finished):
+            self._finished, cut = event, event.reason == "length"
+            data = self._close(cut)
+            return data + self._open(Part("content")) + self._close() if lacks_answer(self._parts, cut) else data
+        return b""
+
+    def _open(self, part: Part) -> bytes:
+        self._parts.append(part)
+        self._is_open, self._input = True, ToolInput()
+        return named_event("content_block_start", {"index": len(self._parts) - 1, "content_block": _empty_block(part)})
+
+    def _close(self, cut: bool = False) -> bytes:
+        if not self._is_open:
+            return b""
+        part, data, self._is_open = self._parts[-1], b"", False
+        if part.kind == "call":
+            data = self._delta("call", self._input.finish(cut=cut))
+        elif part.kind == "reasoning":
+            data = self._delta("signature", self._signature(part))
+        return data + named_event("content_block_stop", {"index": len(self._parts) - 1})
+
+    def _signature(self, thought: Part) -> str:
+        # Never empty, since some clients drop a thought that has none.
+        return thoughts.pack("" if self._shows_thinking else thought.text)
+
+    def _whole_block(self, part: Part, cut: bool) -> Json:
+        block = _empty_block(part)
+        if part.kind == "content":
+            return block | {"text": part.text}
+        if part.kind == "reasoning":
+            return block | {"thinking": part.text if self._shows_thinking else "", "signature": self._signature(part)}
+        reader = ToolInput()
+        text = (reader.feed(part.text) + reader.finish(cut=cut) or "{}").encode()
+        if cut:  # as the SDK reads the same call from a stream
+            text = pydantic_core.to_json(pydantic_core.from_json(text, allow_partial=True), inf_nan_mode="null")
+        return block | {"input": orjson.Fragment(text)}
+
+    def _message(self, content: list[Json], reason: FinishReason | None, stop: str | int | None) -> Json:
+        return {
+            "id": f"msg_{new_id()}",
+            "type": "message",
+            "role": "assistant",
+            "model": self._plan.target.name,
+            "content": content,
+            **self._stop(reason, stop),
+            "usage": self._usage_body(),
+        }
+
+    def _stop(self, reason: FinishReason | None, stop: str | int | None) -> Json:
+        if reason == "stop" and isinstance(stop, str):
+            return {"stop_reason": "stop_sequence", "stop_sequence": stop}
+        name = {"stop": "end_turn", "tool_calls": "tool_use", "length": "max_tokens", None: None}[reason]
+        if reason == "length" and self._filled_context():
+            name = "model_context_window_exceeded"
+        return {"stop_reason": name, "stop_sequence": None}
+
+    def _filled_context(self) -> bool:
+        usage, context, asked = self._usage, self._plan.target.context_length, self._plan.turn.max_tokens
+        return bool(context and usage.total_tokens >= context and usage.completion_tokens != asked)
+
+    def _usage_body(self) -> Json:
+        usage = self._usage
+        return {
+            "input_tokens": usage.prompt_tokens - usage.cached_tokens,  # clients add the three up
+            "cache_read_input_tokens": usage.cached_tokens,
+            "cache_creation_input_tokens": 0,
+            "output_tokens": usage.completion_tokens,
+            "output_tokens_details": {"thinking_tokens": usage.reasoning_tokens},
+        }
+
+
+def _empty_block(part: Part) -> Json:
+    if part.kind == "call":
+        return {"type": "tool_use", "id": part.call_id, "name": part.name, "input": {}}
+    return (
+        {"type": "text", "text": ""}
+        if part.kind == "content"
+        else {"type": "thinking", "thinking": "", "signature": ""}
+    )

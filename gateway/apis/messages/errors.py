@@ -1,0 +1,20 @@
+"""Errors in Anthropic's shape."""
+
+from gateway.core.errors import GatewayError
+from gateway.core.turn import Json
+
+_TYPES = {
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    429: "rate_limit_error",
+    503: "overloaded_error",
+    504: "timeout_error",
+}
+
+
+def anthropic_error(error: GatewayError) -> Json:
+    kind = _TYPES.get(error.status) or ("api_error" if error.status >= 500 else "invalid_request_error")
+    # This shape has no codes, so clients know by these words that they must shorten the history.
+    lead = "prompt is too long: " if error.code == "context_length_exceeded" else ""
+    return {"type": "error", "error": {"type": kind, "message": lead + error.message}}

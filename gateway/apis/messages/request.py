@@ -1,0 +1,138 @@
+"""The shape of a Messages request."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from gateway.apis.fields import Count, Positive, Shape, Stop
+from gateway.apis.typed import ByType, ItemFields, Name, Other
+from gateway.core.turn import Effort, Json
+
+
+class TextBlock(Shape):
+    type: Literal["text"] = "text"
+    text: str
+
+
+class Base64Source(Shape):
+    type: Literal["base64"]
+    media_type: Annotated[str, Field(pattern=r"^image/[\w.+-]+$")]
+    data: str
+
+
+class UrlSource(Shape):
+    type: Literal["url"]
+    url: str
+
+
+class ImageBlock(Shape):
+    type: Literal["image"]
+    source: Annotated[Base64Source | UrlSource | Other, ByType()]
+
+
+class TextSource(Shape):
+    type: Literal["text"]
+    data: str
+
+
+class ContentSource(Shape):
+    type: Literal["content"]
+    content: str | list[Annotated[TextBlock | ImageBlock | Other, ByType("text")]]
+
+
+class DocumentBlock(Shape):
+    type: Literal["document"]
+    source: Annotated[TextSource | ContentSource | Other, ByType()]
+    title: str | None = None
+    context: str | None = None
+
+
+class SearchResultBlock(Shape):
+    type: Literal["search_result"]
+    title: str
+    source: str
+    content: list[TextBlock]
+
+
+class ToolReferenceBlock(Shape):
+    type: Literal["tool_reference"]
+    tool_name: str
+
+
+Shown = TextBlock | ImageBlock | DocumentBlock | SearchResultBlock | ToolReferenceBlock | Other
+
+
+class ThinkingBlock(Shape):
+    type: Literal["thinking"]
+    thinking: str
+    signature: str | None = None
+
+
+class ToolUseBlock(Shape):
+    type: Literal["tool_use"]
+    id: str
+    name: Name
+    input: Json
+
+
+class ToolResultBlock(Shape):
+    type: Literal["tool_result"]
+    tool_use_id: str
+    content: str | list[Annotated[Shown, ByType("text")]] | None = None
+    is_error: bool | None = None
+
+
+Block = Annotated[ThinkingBlock | ToolUseBlock | ToolResultBlock | Shown, ByType("text")]
+
+
+class InputMessage(Shape):
+    role: Literal["user", "assistant", "system"]
+    content: str | list[Block]
+
+
+class ClientTool(Shape):
+    type: Literal["custom", None] = None
+    name: Name
+    description: str | None = None
+    input_schema: Json | None = None
+    strict: bool | None = None
+
+
+class ToolChoice(Shape):
+    type: Literal["auto", "any", "tool", "none"]
+    name: str | None = None
+    disable_parallel_tool_use: bool | None = None
+
+
+class Thinking(Shape):
+    type: Literal["enabled", "adaptive", "between_tools", "disabled"]
+    budget_tokens: Count | None = None
+    display: str | None = None
+
+
+class OutputFormat(Shape):
+    type: Literal["json_schema"]
+    json_schema: Json = Field(alias="schema")
+
+
+class OutputConfig(Shape):
+    effort: Effort | None = None
+    format: OutputFormat | None = None
+
+
+class CountRequest(ItemFields):
+    without_effect = ("metadata", "cache_control", "service_tier", "speed", "inference_geo", "priority")
+
+    messages: Annotated[list[InputMessage], Field(min_length=1)]
+    system: str | list[TextBlock] | None = None
+    tools: list[Annotated[ClientTool | Other, ByType("custom")]] | None = None
+    tool_choice: ToolChoice | None = None
+    thinking: Thinking | None = None
+    output_config: OutputConfig | None = None
+    output_format: OutputFormat | None = None  # where earlier SDKs put output_config.format
+    stop_sequences: list[Stop] | None = None
+    max_tokens: Positive | None = None
+
+
+class MessagesRequest(CountRequest):
+    max_tokens: Positive

@@ -1,0 +1,147 @@
+"""From a Responses request to a Turn."""
+
+import json
+
+from gateway.apis import thoughts
+from gateway.apis.body import check_count, validated
+from gateway.apis.responses import request as shapes
+from gateway.apis.responses.tools import choose, custom_arguments, flat_name, flatten
+from gateway.apis.transcript import Parts, Transcript
+from gateway.apis.typed import Other, not_served, not_stored
+from gateway.core.changes import Change
+from gateway.core.errors import InvalidRequest
+from gateway.core.turn import Json, Media, Message, ToolCall, Turn
+from gateway.settings import Settings
+
+_HOSTED_ITEM_ENDINGS = ("_call", "_output", "_list_tools", "_approval_request", "_approval_response")
+
+
+def decode_responses(body: Json, settings: Settings) -> Turn:
+    limits = settings.limits
+    _refuse_state(body)
+    for param, most in [("input", limits.messages), ("tools", limits.tools), ("stop", limits.stops)]:
+        check_count(body.get(param), most, param)
+    request = validated(shapes.ResponsesRequest, body)
+    stop, items = request.stop, [] if isinstance(request.input, str) else request.input
+    turn = Turn(
+        messages=[],
+        parallel_tool_calls=request.parallel_tool_calls is not False,
+        answer_schema=_answer_schema(request.text.format if request.text else None),
+        max_tokens=request.max_output_tokens,
+        stop=None if stop is None else list(filter(None, [stop] if isinstance(stop, str) else stop)),
+        reasoning_effort=request.reasoning.effort if request.reasoning else None,
+    )
+    request.fill(turn, settings)
+    turn.messages = _messages(request, turn.changes)
+
+    added = [tool for item in items if isinstance(item, shapes.ToolsItem) for tool in item.tools]
+    turn.tools = flatten([*(request.tools or ()), *added], turn.changes)
+    check_count(turn.tools, limits.tools, "tools")
+    if isinstance(request.tool_choice, str):
+        turn.tool_choice = request.tool_choice
+    elif request.tool_choice:
+        choose(turn, request.tool_choice)
+
+    # An answer that the client sends back as finished is history, not a beginning to carry on from.
+    is_finished = items and isinstance(items[-1], shapes.MessageItem) and items[-1].status == "completed"
+    if is_finished and turn.continue_final_message is None:
+        turn.continue_final_message = False
+    if request.truncation == "auto" or "message.output_text.logprobs" in (request.include or ()):
+        turn.changes.add(Change.FIELDS_IGNORED)
+    return turn
+
+
+def _refuse_state(body: Json) -> None:
+    for param in ("previous_response_id", "conversation"):
+        if body.get(param):
+            raise not_stored(param, "Send the whole conversation in `input`, earlier `output` items included.")
+    if body.get("background"):
+        raise not_stored("background", "Use `stream` for a long reply.")
+    if body.get("prompt"):
+        raise not_stored("prompt", "Send the text in `instructions` or `input`.")
+
+
+def _answer_schema(text_format: shapes.TextFormat | None) -> Json | None:
+    if not text_format or text_format.type == "text":
+        return None
+    if text_format.type == "json_object":
+        return {"type": "object"}
+    if text_format.json_schema is None:
+        raise InvalidRequest("A `text.format` of type json_schema needs `schema`.", param="text.format.schema")
+    return text_format.json_schema
+
+
+def _messages(request: shapes.ResponsesRequest, changes: set[str]) -> list[Message]:
+    transcript = Transcript()
+    if request.instructions:
+        transcript.say("system", [request.instructions])
+    if isinstance(request.input, str):
+        transcript.say("user", [request.input])
+    else:
+        for n, item in enumerate(request.input):
+            _add(transcript, item, f"input[{n}]", changes)
+    if not (messages := transcript.messages()):
+        raise InvalidRequest("`input` needs at least one message.", param="input")
+    return messages
+
+
+def _add(transcript: Transcript, item: shapes.Item, param: str, changes: set[str]) -> None:
+    if isinstance(item, shapes.MessageItem):
+        transcript.say(item.role, _parts(item.content, f"{param}.content"))
+    elif isinstance(item, shapes.ReasoningItem):
+        transcript.think(_thought(item, changes))
+    elif isinstance(item, shapes.CallItem):
+        transcript.call(ToolCall(item.call_id, flat_name(item.name, item.namespace), _arguments(item)))
+    elif isinstance(item, shapes.OutputItem):
+        transcript.result(item.call_id, _parts(item.output, f"{param}.output"))
+    elif isinstance(item, Other):
+        if item.type == "item_reference":
+            raise not_stored(param, "Send the item itself instead of an item_reference; `store: false` may do that.")
+        if not item.type.endswith(_HOSTED_ITEM_ENDINGS):
+            hint = "Send messages, reasoning, and the calls and outputs of function and custom tools."
+            raise not_served("An item", item.type, f"{param}.type", hint)
+        changes.add(Change.TOOL_TYPES_LEFT_OUT)
+
+
+def _arguments(call: shapes.FunctionCallItem | shapes.CustomCallItem) -> str:
+    if isinstance(call, shapes.CustomCallItem):
+        return custom_arguments(call.input)
+    return json.dumps(call.arguments, ensure_ascii=False) if isinstance(call.arguments, dict) else call.arguments or ""
+
+
+def _thought(item: shapes.ReasoningItem, changes: set[str]) -> str:
+    thought = "\n".join([part.text for part in item.content or ()])
+    if not thought and item.encrypted_content:
+        if (unpacked := thoughts.unpack(item.encrypted_content)) is None:
+            changes.add(Change.CONTENT_LEFT_OUT)
+        thought = unpacked or ""
+    return thought or "\n\n".join([part.text for part in item.summary or ()])
+
+
+def _parts(content: shapes.Content, param: str) -> Parts:
+    if isinstance(content, str):
+        return [content]
+    parts: list[str | Media] = []
+    for n, part in enumerate(content):
+        if isinstance(part, shapes.TextPart):
+            parts.append(part.text)
+        elif isinstance(part, shapes.RefusalPart):
+            parts.append(part.refusal)
+        elif isinstance(part, shapes.ImagePart):
+            parts.append(_image(part, f"{param}[{n}]"))
+        elif isinstance(part, shapes.AudioPart):
+            parts.append(Media({"type": "input_audio", "input_audio": part.input_audio}))
+        else:
+            hint = "The types are input_text, output_text, input_image and input_audio."
+            raise not_served("Content", part.type, f"{param}[{n}].type", hint)
+    return parts
+
+
+def _image(part: shapes.ImagePart, param: str) -> Media:
+    if not part.image_url:
+        raise InvalidRequest(
+            f"`{param}` needs an `image_url`: the gateway stores no files.", param=f"{param}.image_url"
+        )
+    # The chat endpoint knows no other levels.
+    detail = {"detail": part.detail} if part.detail in ("low", "high") else {}
+    return Media({"type": "image_url", "image_url": {"url": part.image_url, **detail}})

@@ -1,0 +1,112 @@
+"""The objects of a reply: the response, and the items of its output."""
+
+import time
+from collections.abc import Mapping
+
+from gateway.apis import thoughts
+from gateway.apis.responses.tools import SERVED_TYPES, ClientTool, custom_input
+from gateway.core.answer import Part
+from gateway.core.events import PartKind, Usage
+from gateway.core.record import new_id
+from gateway.core.turn import Json, Tool
+from gateway.pipeline.plan import Plan
+
+_ID_PREFIXES = {"reasoning": "rs", "message": "msg", "function_call": "fc", "custom_tool_call": "ctc"}
+
+
+def new_response() -> Json:
+    return {
+        "id": f"resp_{new_id()}",
+        "object": "response",
+        "created_at": int(time.time()),
+        "status": "in_progress",
+        "error": None,
+        "incomplete_details": None,
+        "model": "",
+        "output": [],
+        "parallel_tool_calls": True,
+        "tool_choice": "auto",
+        "tools": [],
+        "usage": None,
+        "background": False,
+        "previous_response_id": None,
+        "truncation": "disabled",
+    }
+
+
+def echo(body: Json, plan: Plan) -> Json:
+    """What a response repeats of its request, with the values in force."""
+    turn = plan.turn
+    return {
+        "model": plan.target.name,
+        "instructions": body.get("instructions"),
+        "max_output_tokens": turn.max_tokens,
+        "metadata": body.get("metadata") or {},
+        "parallel_tool_calls": turn.parallel_tool_calls,
+        "reasoning": {"effort": turn.reasoning_effort, "summary": None},
+        "temperature": turn.sampling.get("temperature"),
+        "top_p": turn.sampling.get("top_p"),
+        "text": {"format": _text_format((body.get("text") or {}).get("format") or {"type": "text"})},
+        "tool_choice": body.get("tool_choice") or "auto",
+        "tools": [tool for tool in body.get("tools") or () if turn.tools and tool["type"] in SERVED_TYPES],
+    }
+
+
+def _text_format(given: Json) -> Json:
+    # A request may leave the name out, but a response must have one.
+    return {"name": "answer"} | given if given["type"] == "json_schema" else given
+
+
+def ending(output: list[Json], usage: Usage, *, cut: bool) -> Json:
+    return {
+        "status": "incomplete" if cut else "completed",
+        "incomplete_details": {"reason": "max_output_tokens"} if cut else None,
+        "completed_at": None if cut else int(time.time()),
+        "output": output,
+        "usage": {
+            "input_tokens": usage.prompt_tokens,
+            "input_tokens_details": {"cached_tokens": usage.cached_tokens, "cache_write_tokens": 0},
+            "output_tokens": usage.completion_tokens,
+            "output_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
+            "total_tokens": usage.total_tokens,
+        },
+    }
+
+
+def content_part(kind: PartKind, text: str) -> Json:
+    if kind == "reasoning":
+        return {"type": "reasoning_text", "text": text}
+    return {"type": "output_text", "text": text, "annotations": [], "logprobs": []}
+
+
+def opened_item(part: Part, tools: Mapping[str, Tool]) -> Json:
+    item: Json
+    if part.kind == "reasoning":
+        item = {"type": "reasoning", "status": "in_progress", "summary": [], "content": []}
+    elif part.kind == "content":
+        item = {"type": "message", "status": "in_progress", "role": "assistant", "content": []}
+    else:
+        tool = known if isinstance(known := tools.get(part.name), ClientTool) else ClientTool("", own_name=part.name)
+        if tool.is_custom:
+            item = {"type": "custom_tool_call", "input": ""}
+        else:
+            item = {"type": "function_call", "status": "in_progress", "arguments": ""}
+        item |= {"call_id": part.call_id, "name": tool.own_name}
+        if tool.namespace:
+            item["namespace"] = tool.namespace
+    return {"id": f"{_ID_PREFIXES[item['type']]}_{new_id()}", **item}
+
+
+def closed_item(opened: Json, part: Part, *, cut: bool, packs_thoughts: bool) -> Json:
+    """`cut` says that the reply ended early, with this part."""
+    text = part.text
+    if opened["type"] == "custom_tool_call":
+        # The beginning of a command could pass for a whole one, so a broken call keeps its JSON.
+        unwrapped = custom_input(text)
+        return opened | ({"input": text, "status": "incomplete"} if unwrapped is None else {"input": unwrapped})
+    if part.kind == "call":
+        return opened | {"arguments": text, "status": "completed" if part.complete else "incomplete"}
+    item = opened | {"content": [content_part(part.kind, text)], "status": "incomplete" if cut else "completed"}
+    if packs_thoughts and part.kind == "reasoning":
+        item["encrypted_content"] = thoughts.pack(text)
+    return item

@@ -1,0 +1,27 @@
+from gateway.apis.endpoint import Encoder, TurnEndpoint
+from gateway.apis.responses.decode import decode_responses
+from gateway.apis.responses.encode import ResponsesEncoder
+from gateway.apis.responses.output import echo, new_response
+from gateway.core.errors import GatewayError
+from gateway.core.events import Usage
+from gateway.core.record import Record
+from gateway.core.turn import Json, Turn
+from gateway.pipeline.plan import Plan
+
+
+class Responses(TurnEndpoint):
+    api = "responses"
+    path = "/v1/responses"
+
+    def decode(self, body: Json) -> Turn:
+        return decode_responses(body, self.settings)
+
+    def encoder(self, body: Json, plan: Plan, record: Record) -> Encoder:
+        packs_thoughts = "reasoning.encrypted_content" in (body.get("include") or ())
+        response = new_response() | echo(body, plan)
+        return ResponsesEncoder(response, plan.tools, record.usage, packs_thoughts=packs_thoughts)
+
+    def error_event(self, error: GatewayError) -> bytes:
+        # Stream helpers refuse any event before response.created, and would hide the cause.
+        encoder = ResponsesEncoder(new_response(), {}, Usage())
+        return encoder.start() + encoder.fail(error)

@@ -1,0 +1,102 @@
+"""Models know only a flat list of functions, so custom tools and namespaces are shown to them as that."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import orjson
+
+from gateway.apis.responses.request import AllowedTools, AnyTool, ChosenTool, CustomTool, FunctionTool, Namespace
+from gateway.apis.typed import Other, not_served
+from gateway.core.changes import Change
+from gateway.core.errors import InvalidRequest
+from gateway.core.turn import NamedTool, Tool, Turn
+
+SERVED_TYPES = ("function", "custom", "namespace")
+
+
+@dataclass(frozen=True, slots=True)
+class ClientTool(Tool):
+    """A function for the model, and what the client knows it as."""
+
+    own_name: str = ""
+    namespace: str | None = None
+    is_custom: bool = False
+
+
+def flat_name(name: str, namespace: str | None) -> str:
+    # A deferred function is called with its own name as the namespace.
+    return f"{namespace.removesuffix('__')}__{name}" if namespace and namespace != name else name
+
+
+def custom_arguments(text: str) -> str:
+    return json.dumps({"input": text}, ensure_ascii=False)
+
+
+def custom_input(arguments: str) -> str | None:
+    """The one string of a custom tool's arguments, whatever the model named it."""
+    try:
+        members = orjson.loads(arguments)
+    except ValueError:
+        return None
+    texts = list(members.values()) if isinstance(members, dict) else []
+    return texts[0] if len(texts) == 1 and isinstance(texts[0], str) else None
+
+
+def flatten(declared: Sequence[AnyTool], changes: set[str]) -> list[Tool]:
+    tools: dict[str, ClientTool] = {}
+    for tool in _functions(declared, None, changes):
+        earlier = tools.get(tool.name, tool)
+        if (earlier.namespace, earlier.is_custom) != (tool.namespace, tool.is_custom):
+            raise InvalidRequest(f"Two of the `tools` would both be named {tool.name[:100]!r}.", param="tools")
+        tools[tool.name] = tool
+    return list(tools.values())
+
+
+def choose(turn: Turn, choice: ChosenTool | AllowedTools | Other) -> None:
+    if isinstance(choice, ChosenTool):
+        name = flat_name(choice.name, choice.namespace)
+        # The API's own shape for a choice has no namespace.
+        within = [tool.name for tool in turn.tools if isinstance(tool, ClientTool) and tool.own_name == name]
+        turn.tool_choice = NamedTool(within[0] if len(within) == 1 else name)
+    elif isinstance(choice, AllowedTools):
+        names = {flat_name(tool.name, tool.namespace) for tool in choice.tools}
+        namespaces = {tool.name for tool in choice.tools if tool.type == "namespace"}
+        turn.tool_choice = choice.mode
+        turn.tools = [
+            tool for tool in turn.tools if tool.name in names or getattr(tool, "namespace", None) in namespaces
+        ]
+    else:
+        raise not_served("A choice", choice.type, "tool_choice", "Only function and custom tools can be called.")
+
+
+def _functions(declared: Sequence[AnyTool], group: Namespace | None, changes: set[str]) -> Iterator[ClientTool]:
+    namespace, general = (group.name, group.description) if group else (None, None)
+    for tool in declared:
+        if isinstance(tool, FunctionTool):
+            name, description = flat_name(tool.name, namespace), tool.description
+            yield ClientTool(
+                name,
+                general if description is None else description,
+                tool.parameters,
+                tool.strict,
+                own_name=tool.name,
+                namespace=namespace,
+            )
+        elif isinstance(tool, CustomTool):
+            changes.add(Change.CUSTOM_TOOLS_AS_FUNCTIONS)
+            text = {"type": "string", "description": "The tool's whole input, as plain text."}
+            if (form := tool.format) and form.definition:
+                text["description"] += f" It must fit this {form.syntax} grammar:\n{form.definition}"
+            yield ClientTool(
+                flat_name(tool.name, namespace),
+                tool.description or general,
+                {"type": "object", "properties": {"input": text}, "required": ["input"]},
+                own_name=tool.name,
+                namespace=namespace,
+                is_custom=True,
+            )
+        elif isinstance(tool, Namespace):
+            yield from _functions(tool.tools, tool, changes)
+        else:
+            changes.add(Change.TOOL_TYPES_LEFT_OUT)

@@ -1,0 +1,80 @@
+"""What the APIs of typed items share: their unions, extra fields, refusals and named events."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, get_args
+
+import orjson
+from pydantic import Field, GetCoreSchemaHandler
+from pydantic_core import core_schema
+
+from gateway.apis.fields import Shape, TurnFields
+from gateway.core.answer import Part
+from gateway.core.errors import InvalidRequest
+from gateway.core.turn import Json, Turn
+from gateway.settings import Settings
+
+Name = Annotated[str, Field(min_length=1)]
+
+
+class Other(Shape):
+    """An item of a type that its union does not list. The decoder leaves it out, or refuses it."""
+
+    type: str
+
+
+@dataclass(frozen=True)
+class ByType:
+    """Annotates a union of shapes that ends with Other, so that `type` alone picks the shape."""
+
+    default: str = ""
+
+    def __get_pydantic_core_schema__(self, union: Any, handler: GetCoreSchemaHandler) -> core_schema.CoreSchema:
+        shapes = get_args(union)
+        # Tags show in an error's location, where a class name cannot be taken for one of the request's keys.
+        tags = {name: shape.__name__ for shape in shapes for name in get_args(shape.model_fields["type"].annotation)}
+
+        def tag(item: object) -> str:
+            name = item.get("type", self.default) if isinstance(item, dict) else ""
+            return tags.get(self.default if name is None else str(name), Other.__name__)
+
+        return core_schema.tagged_union_schema(
+            {shape.__name__: handler.generate_schema(shape) for shape in shapes}, tag
+        )
+
+
+class ItemFields(TurnFields):
+    """Adds those of vLLM's chat fields that neither API has a word of its own for."""
+
+    include_stop_str_in_output: bool | None = None
+    skip_special_tokens: bool | None = None
+    continue_final_message: bool | None = None
+    add_generation_prompt: bool | None = None
+
+    def fill(self, turn: Turn, settings: Settings) -> Turn:
+        turn.include_stop = bool(self.include_stop_str_in_output)
+        turn.skip_special_tokens = bool(self.skip_special_tokens)
+        turn.continue_final_message = self.continue_final_message
+        turn.add_generation_prompt = self.add_generation_prompt
+        return super().fill(turn, settings)
+
+
+def not_served(what: str, kind: str, param: str, hint: str) -> InvalidRequest:
+    return InvalidRequest(f"{what} of type {kind[:100]!r} is not served, at `{param}`. {hint}", param=param)
+
+
+def not_stored(param: str, hint: str = "Send the whole conversation with each request.") -> InvalidRequest:
+    return InvalidRequest(
+        f"`{param}` is not served, because the gateway stores nothing. {hint}",
+        param=param,
+        code="unsupported_parameter",
+    )
+
+
+def named_event(name: str, payload: Json) -> bytes:
+    return b"event: %b\ndata: %b\n\n" % (name.encode(), orjson.dumps({"type": name, **payload}))
+
+
+def lacks_answer(parts: Sequence[Part], cut: bool) -> bool:
+    """Whether a reply needs an empty text at its end. Clients index it, as they read "" in chat."""
+    return not parts or (not cut and all(part.kind == "reasoning" for part in parts))
