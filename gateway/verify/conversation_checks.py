@@ -1,0 +1,95 @@
+"""One conversation: through the gateway, through /v1/completions and through vLLM's own chat endpoint."""
+
+from gateway.apis.chat.decode import decode_chat
+from gateway.core.errors import GatewayError
+from gateway.core.turn import Json
+from gateway.pipeline.bodies import chat_body
+from gateway.pipeline.catalog import Target
+from gateway.pipeline.defaults import template_arguments
+from gateway.pipeline.plan import TOKEN_ROUTE, Plan, make_plan
+from gateway.verify import departures
+from gateway.verify.clients import Direct, Gateway, Reply, is_refusal
+from gateway.verify.findings import Check, ConversationReport
+from gateway.verify.outputs import check_output, check_stream
+from gateway.verify.prompts import check_prompt
+
+_PROMPT_FIELDS = (
+    "messages",
+    "tools",
+    "tool_choice",
+    "chat_template_kwargs",
+    "continue_final_message",
+    "add_generation_prompt",
+    "return_prompt_text",
+)
+_NOT_FOR_COMPLETIONS = (*_PROMPT_FIELDS, "logprobs", "top_logprobs")
+# What vLLM's chat endpoint would be asked without these is the same conversation, but for the gateway's own steering.
+_GATEWAY_FIELDS = ("loop_guard", "thinking_token_budget")
+
+
+async def check_conversation(
+    name: str, request: Json, target: Target, gateway: Gateway, direct: Direct
+) -> ConversationReport:
+    report = ConversationReport(name)
+    try:
+        await _check(report, request, target, gateway, direct)
+    except GatewayError as error:
+        report.error = error.message
+    return report
+
+
+async def _check(report: ConversationReport, request: Json, target: Target, gateway: Gateway, direct: Direct) -> None:
+    settings, model = gateway.pipeline.settings, target.model
+    plan = make_plan(decode_chat(request, settings), target, settings)
+    ours, record = await gateway.chat(request, stream=False)
+    plan.turn.changes |= record.changes
+    report.changes = sorted(plan.turn.changes)
+
+    plain_request = {key: value for key, value in request.items() if key not in _GATEWAY_FIELDS}
+    as_sent, refusal = await _own_chat(direct, plain_request)
+    as_changed = as_sent
+    if as_sent.prompt_ids != ours.prompt_ids:
+        as_changed, _ = await _own_chat(direct, _with_changes(plain_request, plan))
+    report.checks["prompt"] = check_prompt(plan, ours.prompt_ids, as_sent.prompt_ids, as_changed.prompt_ids)
+    report.departures += [departures.refusal(model, refusal)] if refusal else []
+    report.departures += departures.prompt_departures(model, ours, as_sent)
+
+    if plan.turn.has_media or not ours.prompt_ids:
+        report.checks["output"] = Check("skipped", message="/v1/completions cannot be given this prompt.")
+    else:
+        completion = await direct.complete(_completion_body(plan, ours))
+        report.checks["output"] = await check_output(plan, ours, record, completion, direct)
+        # A stop string would end the two at different places.
+        if as_changed.prompt_ids == ours.prompt_ids and not request.get("stop"):
+            report.departures += departures.output_departures(model, ours, completion, as_changed)
+
+    streamed, _ = await gateway.chat(request, stream=True)
+    report.checks["stream"] = await check_stream(plan, ours, streamed, direct)
+
+
+async def _own_chat(direct: Direct, request: Json) -> tuple[Reply, GatewayError | None]:
+    """vLLM's reply, which is empty if it gives none, and its refusal of the request as it stands."""
+    try:
+        return await direct.chat(request), None
+    except GatewayError as error:
+        if not is_refusal(error):
+            raise
+        if departures.lacks_tool_parser(error) and request.get("tool_choice") != "none":
+            reply, _ = await _own_chat(direct, request | {"tool_choice": "none"})  # the tools are still rendered
+            return reply, error
+        return Reply(), error
+
+
+def _with_changes(request: Json, plan: Plan) -> Json:
+    """The request with the conversation and template arguments that the gateway made of it."""
+    changed = plan.body
+    if plan.path == TOKEN_ROUTE:
+        changed = chat_body(plan.turn, plan.target, template_arguments(plan.turn, plan.target).values)
+    dropped = (*_PROMPT_FIELDS, "reasoning_effort", "documents", "add_special_tokens", "truncate_prompt_tokens")
+    kept = {key: value for key, value in request.items() if key not in dropped}
+    return kept | {key: changed[key] for key in _PROMPT_FIELDS if key in changed}
+
+
+def _completion_body(plan: Plan, ours: Reply) -> Json:
+    body = {key: value for key, value in plan.body.items() if key not in _NOT_FOR_COMPLETIONS}
+    return body | {"prompt": ours.prompt_ids}

@@ -1,0 +1,83 @@
+"""Where vLLM's own chat endpoint departs from /v1/completions, and what would mend it without the gateway."""
+
+from collections.abc import Iterator
+
+from gateway.core.errors import GatewayError
+from gateway.pipeline.model import Model
+from gateway.verify.clients import Reply
+from gateway.verify.findings import Departure, spell
+from gateway.verify.prompts import begins_twice
+
+
+def lacks_tool_parser(error: GatewayError) -> bool:
+    return "--tool-call-parser" in error.message
+
+
+def refusal(model: Model, error: GatewayError) -> Departure:
+    if lacks_tool_parser(error):
+        return Departure("missing_parser", "It refuses requests with tools.", _tool_parser_flags(model))
+    if "chat template" in error.message and "must provide" in error.message:
+        return Departure("refused", "It has no chat template.", "Start vLLM with --chat-template FILE.")
+    remedy = "Send the request in the form that `gateway render` shows."
+    return Departure("refused", f"It refuses the request: {error.message[:300]}", remedy)
+
+
+def prompt_departures(model: Model, ours: Reply, chat: Reply) -> Iterator[Departure]:
+    if begins_twice(model, chat.prompt_ids) and not begins_twice(model, ours.prompt_ids):
+        message = f"Its prompt begins with {_spell(model, chat.prompt_ids[0])} twice."
+        yield Departure("second_bos", message, 'Send "add_special_tokens": false, and write it once in the template.')
+
+
+def output_departures(model: Model, ours: Reply, completion: Reply, chat: Reply) -> Iterator[Departure]:
+    """All three had the same prompt."""
+    if not (chat.ids and completion.ids):
+        return
+    stop_ids = model.vocabulary.stop_ids if model.vocabulary else []
+    if passed := [n for n in chat.ids[: None if chat.finish_reason == "length" else -1] if n in stop_ids]:
+        yield Departure(
+            "stop_never_seen",
+            f"It writes on past {_spell(model, passed[0])}, which ends the model's turn.",
+            f'Add {passed[0]} to eos_token_id in generation_config.json, or send "stop_token_ids": {stop_ids}.',
+        )
+    if chat.finish_reason != "length" and chat.ids == completion.ids[: len(chat.ids)] != completion.ids:
+        yield Departure(
+            "stopped_early",
+            f"It stops at {_spell(model, chat.ids[-1])}, before the model's turn is over.",
+            f'Send "ignore_eos": true and "stop_token_ids": {stop_ids}.',
+        )
+    if stripped := _stripped(model, chat):
+        message = f"It drops {stripped} from the text, so a client cannot tell the reply's parts apart."
+        yield Departure("special_tokens_stripped", message, 'Send "skip_special_tokens": false.')
+    if ours.reasoning and not chat.reasoning and chat.ids[:1] == ours.ids[:1]:
+        parser = model.profile.vllm.reasoning_parser
+        remedy = f"Start vLLM with --reasoning-parser {parser}." if parser else _no_parser(model)
+        yield Departure("missing_parser", "It leaves the reasoning in the answer.", remedy)
+    if ours.calls and not chat.calls and chat.ids[: len(ours.ids) - 1] == ours.ids[:-1]:
+        yield Departure("missing_parser", "It leaves tool calls in the answer as text.", _tool_parser_flags(model))
+
+
+def _stripped(model: Model, chat: Reply) -> str:
+    """The markers that the model wrote and that neither a parser took nor the text shows."""
+    if not model.vocabulary or chat.reasoning or chat.calls:
+        return ""
+    markers = model.vocabulary.special_ids & model.syntax.markers.by_id.keys()
+    # Those at the very end part nothing.
+    last_text = max(
+        (n for n, token_id in enumerate(chat.ids) if token_id not in model.vocabulary.special_ids), default=0
+    )
+    written = dict.fromkeys(_spell(model, token_id) for token_id in chat.ids[:last_text] if token_id in markers)
+    return " and ".join(text for text in written if text not in chat.content)
+
+
+def _tool_parser_flags(model: Model) -> str:
+    if parser := model.profile.vllm.tool_call_parser:
+        return f"Start vLLM with --enable-auto-tool-choice --tool-call-parser {parser}."
+    return _no_parser(model) if model.profile.calls else "Leave `tools` out: no call syntax is known for this model."
+
+
+def _no_parser(model: Model) -> str:
+    return f"The profile {model.profile.name} knows of no vLLM parser for this: use the gateway, or a parser plugin."
+
+
+def _spell(model: Model, token_id: int) -> str:
+    return spell(model.vocabulary and model.vocabulary.tokenizer, [token_id])

@@ -1,0 +1,103 @@
+"""What `gateway verify` finds. The field names are those of its JSON report."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from gateway.checkpoint.tokenizer import Tokenizer
+
+Verdict = Literal["ok", "explained", "near_tie", "skipped", "fault"]
+
+_TOKENS_BEFORE = 12
+_TOKENS_AFTER = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Side:
+    name: str
+    token_id: int | None  # None where this side has ended
+    token: str
+    after: str
+
+
+@dataclass(frozen=True, slots=True)
+class Difference:
+    position: int  # from 0
+    before: str
+    sides: tuple[Side, Side]
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    verdict: Verdict
+    cause: str | None = None
+    message: str = ""
+    remedy: str = ""
+    tokens: int | None = None  # how many were compared
+    difference: Difference | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Departure:
+    """Something that vLLM gets wrong without the gateway."""
+
+    cause: str
+    message: str
+    remedy: str
+
+
+@dataclass(slots=True)
+class ConversationReport:
+    name: str
+    error: str | None = None  # why it could not be run
+    changes: list[str] = field(default_factory=list)
+    checks: dict[str, Check] = field(default_factory=dict)  # prompt, output, stream
+    departures: list[Departure] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class ModelReport:
+    upstream: str
+    model: str | None  # None for an upstream whose models could not be listed
+    error: str | None = None
+    skipped: str | None = None
+    profile: str | None = None
+    profile_reason: str | None = None
+    route: Literal["token", "chat"] | None = None
+    checks: dict[str, Check] = field(default_factory=dict)  # tokenizer, stops
+    departures: list[Departure] = field(default_factory=list)
+    conversations: list[ConversationReport] = field(default_factory=list)
+
+    def all_checks(self) -> Iterator[Check]:
+        yield from self.checks.values()
+        for conversation in self.conversations:
+            yield from conversation.checks.values()
+
+
+def exit_code(reports: Sequence[ModelReport]) -> int:
+    if any(check.verdict == "fault" for report in reports for check in report.all_checks()):
+        return 1
+    conversations = [conversation for report in reports for conversation in report.conversations]
+    has_error = any(report.error for report in reports) or any(conversation.error for conversation in conversations)
+    return 2 if has_error or not conversations else 0
+
+
+def first_difference(tokenizer: Tokenizer | None, *named_ids: tuple[str, Sequence[int]]) -> Difference | None:
+    (left_name, left), (right_name, right) = named_ids
+    if list(left) == list(right):
+        return None
+    shared = min(len(left), len(right))
+    at = next((n for n in range(shared) if left[n] != right[n]), shared)
+
+    def side(name: str, ids: Sequence[int]) -> Side:
+        after = spell(tokenizer, ids[at + 1 : at + 1 + _TOKENS_AFTER])
+        return Side(name, ids[at] if at < len(ids) else None, spell(tokenizer, ids[at : at + 1]), after)
+
+    before = spell(tokenizer, left[max(0, at - _TOKENS_BEFORE) : at])
+    return Difference(at, before, (side(left_name, left), side(right_name, right)))
+
+
+def spell(tokenizer: Tokenizer | None, ids: Sequence[int]) -> str:
+    if not tokenizer:
+        return "".join(f"[{token_id}]" for token_id in ids)
+    return b"".join(map(tokenizer.token_bytes, ids)).decode(errors="replace")

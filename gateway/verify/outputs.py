@@ -1,0 +1,70 @@
+"""Whether the model writes the same through the gateway as through /v1/completions, streamed or not."""
+
+from gateway.core.record import Record
+from gateway.pipeline.plan import Plan
+from gateway.verify.clients import Direct, Reply
+from gateway.verify.findings import Check, Difference, first_difference
+
+# Batching changes the order of a GPU's sums. This is two steps of a bfloat16 logit between 16 and 32.
+_NEAR_TIE = 0.25
+_REPORT_IT = "Run it again while the server is idle. If it stays, report it with the output of --json."
+
+
+async def check_output(plan: Plan, ours: Reply, record: Record, theirs: Reply, direct: Direct) -> Check:
+    difference = _difference(plan, ("gateway", ours), ("completions", theirs))
+    if not difference:
+        return Check("ok", tokens=len(ours.ids))
+    if cause := _intervention(plan, ours, record, difference.position):
+        return Check("explained", cause, tokens=difference.position, difference=difference)
+    if tie := await _near_tie(ours, difference, direct):
+        return tie
+    message = "With the same prompt, the model wrote other tokens through the gateway than through /v1/completions."
+    return Check("fault", "other_output", message, _REPORT_IT, difference=difference)
+
+
+async def check_stream(plan: Plan, whole: Reply, streamed: Reply, direct: Direct) -> Check:
+    if difference := _difference(plan, ("unstreamed", whole), ("streamed", streamed)):
+        if tie := await _near_tie(whole, difference, direct):
+            return tie
+        message = "The model wrote other tokens for the streamed request."
+        return Check("fault", "other_stream", message, _REPORT_IT, difference=difference)
+    for name in ("reasoning", "content", "calls", "finish_reason", "stop_reason", "completion_tokens"):
+        if (left := getattr(whole, name)) != (right := getattr(streamed, name)):
+            message = f"The same tokens gave the {name} {left!r} unstreamed, and {right!r} streamed."
+            return Check("fault", "other_stream", message, _REPORT_IT)
+    return Check("ok", tokens=len(whole.ids))
+
+
+def _difference(plan: Plan, *named_replies: tuple[str, Reply]) -> Difference | None:
+    vocabulary = plan.target.model.vocabulary
+    return first_difference(vocabulary and vocabulary.tokenizer, *((name, reply.ids) for name, reply in named_replies))
+
+
+def _intervention(plan: Plan, ours: Reply, record: Record, at: int) -> str | None:
+    """What made the gateway end or steer the output, if it did so no later than this position."""
+    if at == len(ours.ids):
+        if ours.stop_reason == "repetition":
+            return "loop_guard"
+        if ours.finish_reason != "length" and (plan.turn.stop or plan.target.model.stop_texts):
+            return "stop_string"
+        if ours.calls and not plan.turn.parallel_tool_calls:
+            return "parallel_tool_calls"
+    if at >= record.usage.reasoning_tokens:
+        if record.budgets_spent:
+            return "thinking_budget"
+        if record.loops:
+            return "loop_guard"
+        if plan.constrained_by and "structured_outputs" not in plan.body:
+            return "grammar_after_thought"
+    return None
+
+
+async def _near_tie(reply: Reply, difference: Difference, direct: Direct) -> Check | None:
+    left, right = (side.token_id for side in difference.sides)
+    logprobs = await direct.next_logprobs(reply.prompt_ids + reply.ids[: difference.position])
+    if left is None or right is None or not {left, right} <= logprobs.keys():
+        return None
+    if (gap := abs(logprobs[left] - logprobs[right])) > _NEAR_TIE:
+        return None
+    message = f"Two tokens are {gap:.3f} apart in log probability, so batching can decide between them."
+    return Check("near_tie", "near_tie", message, tokens=difference.position, difference=difference)

@@ -1,0 +1,91 @@
+"""What the gateway would make of one chat request, worked out with no server."""
+
+from itertools import groupby
+
+import orjson
+from rich.console import Console
+from rich.text import Text
+
+from gateway.apis.chat.decode import decode_chat
+from gateway.core.errors import SetupError
+from gateway.core.turn import Json
+from gateway.pipeline.catalog import Target, with_aliases
+from gateway.pipeline.loading import load_model
+from gateway.pipeline.plan import TOKEN_ROUTE, Plan, make_plan
+from gateway.profiles.library import ProfileLibrary
+from gateway.settings import Settings
+from gateway.verify.findings import spell
+from gateway.verify.terminal import visible
+
+
+def plan_request(request: Json, source: str | None, settings: Settings, context_length: int | None) -> Plan:
+    """`source` is the model's hub name or folder. Without one, the request's own model name is taken for it."""
+    turn = decode_chat(request, settings)
+    alias = settings.aliases.get(turn.model or "")
+    named = ((alias.model if alias else turn.model) or "").removesuffix(":think").removesuffix(":no-think")
+    only_configured = next(iter(settings.models)) if len(settings.models) == 1 else None
+    if not (name := named or source or only_configured or settings.tokenizer):
+        raise SetupError("name a MODEL, or pass --tokenizer with a hub name or a folder")
+    own = settings.for_model(name, source or name)
+    model = load_model(source or name, own, ProfileLibrary(settings.profile_dirs), name)
+    targets = with_aliases(
+        {name: Target(name, name, model, context_length, (settings.defaults, own.defaults))}, settings
+    )
+    if not (target := targets.get(turn.model or name)):
+        raise SetupError(f"there is no model {turn.model!r}; the models are {', '.join(targets)}")
+    return make_plan(turn, target, settings)
+
+
+def plan_as_json(plan: Plan) -> Json:
+    model = plan.target.model
+    return {
+        "version": 1,
+        "profile": model.profile.name,
+        "profile_reason": model.profile_reason,
+        "changes": sorted(plan.turn.changes),
+        "prompt": plan.prompt.text,
+        "prompt_token_ids": plan.prompt.token_ids,
+        "upstream_path": plan.path,
+        "upstream": plan.body,
+    }
+
+
+def print_plan(console: Console, plan: Plan) -> None:
+    """Nothing is wrapped, so that the prompt and the body can be copied."""
+
+    def section(title: str, remark: str = "", body: Text | None = None) -> None:
+        console.print(Text.assemble((f"{title:9}", "bold"), " ", visible(remark)), soft_wrap=True)
+        if body:
+            console.print(Text.assemble("\n", body, "\n"), soft_wrap=True)
+
+    model, ids = plan.target.model, plan.prompt.token_ids
+    section("Profile", f"{model.profile.name}, because {model.profile_reason}")
+    section("Template", model.template_name or f"from {model.checkpoint.source}")
+    section("Changes", ", ".join(sorted(plan.turn.changes)) or "none")
+    if plan.path == TOKEN_ROUTE:
+        section("Prompt", f"{len(ids):,} tokens; ⟦control tokens⟧ are marked", _marked_prompt(plan))
+    else:
+        section("Prompt", "vLLM renders it on the chat route; this is an estimate", _lines(plan.prompt.text))
+    fields = [f"  {orjson.dumps(key).decode()}: {orjson.dumps(value).decode()}" for key, value in plan.body.items()]
+    section("Upstream", f"POST {plan.path}", _lines("{\n" + ",\n".join(fields) + "\n}"))
+    if plan.path == TOKEN_ROUTE and plan.body["max_tokens"] is None:
+        section("Note", "A live gateway sets max_tokens to the rest of the context. Give --max-model-len to see it.")
+    if plan.constrained_by and "structured_outputs" not in plan.body:
+        section("Note", f"The grammar for {plan.constrained_by} goes with a second request, after the thought.")
+
+
+def _marked_prompt(plan: Plan) -> Text:
+    """Goes by the ids, so a marker that request text only spells is not marked."""
+    vocabulary = plan.target.model.vocabulary
+    assert vocabulary
+    text = Text()
+    for is_control, ids in groupby(plan.prompt.token_ids, frozenset(vocabulary.controls.values()).__contains__):
+        if is_control:
+            text.append("".join(f"⟦{visible(spell(vocabulary.tokenizer, [n]))}⟧" for n in ids), "cyan")
+        else:
+            text.append(_lines(spell(vocabulary.tokenizer, list(ids))))
+    return text
+
+
+def _lines(text: str) -> Text:
+    return Text("\n".join(map(visible, text.split("\n"))))

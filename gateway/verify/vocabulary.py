@@ -1,0 +1,101 @@
+"""The checks that are made once for a model: its tokenizer and its stop tokens."""
+
+from collections.abc import Iterator
+
+from gateway.core.errors import InvalidRequest
+from gateway.core.turn import Message, Tool, ToolCall, Turn
+from gateway.pipeline.model import Model, Vocabulary
+from gateway.verify.clients import Direct
+from gateway.verify.findings import Check, Departure, first_difference
+
+_TEXTS = [
+    "Hello, world!  It's 2,048.50, and they'd've paid 1234567.\r\n\r\n\tdef f(x):\n        return x**2   \n",
+    " 안녕하세요 こんにちは、世界。你好 Привет مرحبا नमस्ते ก็ e\u0301 é ﬁ Ａ\u00a0🙂👩‍🚀",
+]
+_SAMPLED_IDS = range(300, 300_000, 149)
+_PIECES_A_REQUEST = 50  # few enough for a short context
+_LAST_WORD = "Zyxwv"
+
+
+async def check_tokenizer(model: Model, direct: Direct) -> Check:
+    assert model.vocabulary
+    tokenizer, count = model.vocabulary.tokenizer, 0
+    for text in _probes(model.vocabulary):
+        ours, theirs = tokenizer.encode(text), await direct.tokenize(text)
+        if difference := first_difference(tokenizer, ("gateway", ours), ("vLLM", theirs)):
+            return Check(
+                "fault",
+                "other_tokenizer",
+                f"The tokenizer from {model.checkpoint.source} is not vLLM's: the same text gives other ids. "
+                "Both sides are spelled here as the gateway would read them.",
+                "Pass --tokenizer with the hub name or folder that vLLM uses.",
+                difference=difference,
+            )
+        count += len(ours)
+    return Check("ok", tokens=count)
+
+
+def _probes(vocabulary: Vocabulary) -> Iterator[str]:
+    """Awkward text, every added token, and words from all over the vocabulary."""
+    yield from _TEXTS
+    tokenizer = vocabulary.tokenizer
+    words = filter(None, (tokenizer.token_bytes(n).decode(errors="ignore") for n in _SAMPLED_IDS))
+    pieces = [*(f"{text}a\n" for text in tokenizer.added), *words]
+    for start in range(0, len(pieces), _PIECES_A_REQUEST):
+        yield "".join(pieces[start : start + _PIECES_A_REQUEST])
+
+
+def check_stops(model: Model) -> Check:
+    """The gateway must stop at one of the tokens with which the chat template ends the model's turn."""
+    assert model.vocabulary
+    vocabulary = model.vocabulary
+    for what, ending in _turn_endings(model):
+        ids = vocabulary.tokenizer.encode(ending)
+        if any(n in vocabulary.stop_ids for n in ids) or any(text in ending for text in model.stop_texts):
+            continue
+        # A marker that the parser knows closes a block or a call, and says nothing about the turn.
+        closers = [text for text, n in vocabulary.controls.items() if n in ids and n not in model.syntax.markers.by_id]
+        if closers:
+            token = min(closers, key=ending.find)
+            return Check(
+                "fault",
+                "missing_stop",
+                f"The chat template ends {what} with {token}, but the gateway does not stop there, "
+                "so the model would write on past its turn.",
+                f"Add {token} to stop_tokens in the profile {model.profile.name}, or pick another with --profile.",
+            )
+    stops = [vocabulary.tokenizer.decode([n]) for n in vocabulary.stop_ids]
+    return Check("ok", message=" ".join([*stops, *model.stop_texts]))
+
+
+def _turn_endings(model: Model) -> Iterator[tuple[str, str]]:
+    """What the template writes after the last word of an answer, and after that of a call."""
+    question = Message("user", ("?",))
+    turns = {"an answer": Turn([question, Message("assistant", (_LAST_WORD,))])}
+    if model.profile.calls:
+        call = Message("assistant", tool_calls=(ToolCall("a1B2c3D4e", "f", f'{{"x": "{_LAST_WORD}"}}'),))
+        tool = Tool("f", "A tool.", {"type": "object", "properties": {"x": {"type": "string", "description": "X."}}})
+        turns["a tool call"] = Turn([question, call], tools=[tool])
+    for what, turn in turns.items():
+        turn.add_generation_prompt = False
+        try:
+            _, found, ending = model.renderer.render(turn, model.profile.chat_template_kwargs).rpartition(_LAST_WORD)
+        except InvalidRequest:
+            continue
+        if found:
+            yield what, ending
+
+
+async def text_prompt_departures(model: Model, direct: Direct) -> list[Departure]:
+    """The trap for whoever renders the template and sends the text to /v1/completions."""
+    bos = model.checkpoint.named_tokens.get("bos_token")
+    try:
+        prompt = model.renderer.render(Turn([Message("user", ("?",))]), model.profile.chat_template_kwargs)
+    except InvalidRequest:
+        return []
+    if bos and prompt.startswith(bos):
+        first, second, *_ = await direct.tokenize(f"{bos}a", add_special_tokens=True)
+        if first == second:
+            message = f"A rendered prompt that is sent to /v1/completions as text gets a second {bos}."
+            return [Departure("second_bos", message, 'Send "add_special_tokens": false, or token ids.')]
+    return []
