@@ -1,11 +1,14 @@
 """The config file. docs/configuration.md is its manual."""
 
+import re
+import shlex
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
+    BeforeValidator,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
@@ -14,23 +17,86 @@ from pydantic import (
     model_validator,
 )
 
+from gateway.core.errors import SetupError
 from gateway.core.turn import Effort, Json
-from gateway.documents import Section, read_mapping, validate
+from gateway.documents import Section, read_mapping, read_text, validate
 from gateway.profiles.schema import Sampling
+
+_KEY = re.compile(r"(?:(?P<name>[^:]+?)\s*:\s+)?(?P<quote>[\"']?)(?P<key>[!-~]+?)(?P=quote)")
+_CLIENTS_OWN_HEADERS = ("authorization", "x-api-key", "cookie", "host", "content-length", "transfer-encoding")
 
 
 def _base_url(url: str) -> str:
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+    parts = urlsplit(url := url.strip())
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or parts.query or " " in url:
         raise ValueError(f"{url!r} is not a URL like http://127.0.0.1:8000")
     return url.rstrip("/").removesuffix("/v1").rstrip("/")
+
+
+def _origin(origin: str) -> str:
+    if not re.fullmatch(r"\*|[\w+.-]+://[^/*\s]+/?", origin):
+        raise ValueError(f"{origin!r} is neither * nor an origin like https://chat.example.com")
+    return origin.rstrip("/").lower()
+
+
+def _header(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_-]+", name) or name.lower() in _CLIENTS_OWN_HEADERS:
+        raise ValueError(f"the header {name!r} cannot be passed on to vLLM")
+    return name.lower()
+
+
+def _secret(key: str) -> str:
+    if not re.fullmatch(r"[!-~]*", key := key.strip()):
+        raise ValueError("a key is printable ASCII with no spaces")
+    return key
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _words(value: Any) -> Any:
+    """A command line, as one string or as a list, whose items may each hold a flag with its value."""
+    if isinstance(value, str):
+        return shlex.split(value)
+    if not isinstance(value, list):
+        return value
+    words = [str(item).lower() if isinstance(item, bool) else item for item in value]
+    return [part for word in words for part in (word.split(None, 1) if re.match(r"-[\w.-]+\s", str(word)) else [word])]
+
+
+def _key_entries(value: Any) -> Any:
+    """`name: key` is a mapping to YAML, and a line of text everywhere else."""
+    entries = []
+    for item in value if isinstance(value, list | tuple) else [value]:
+        for name, key in item.items() if isinstance(item, dict) else [(None, item)]:
+            if not isinstance(key, str):
+                raise ValueError("a key must be text; put it in quotes")
+            entries.append(key if name is None else f"{name}: {key}")
+    return entries
+
+
+def _named_key(entry: str) -> tuple[str | None, str]:
+    if not (match := _KEY.fullmatch(entry.strip())) or entry.strip().endswith(":") or not match["key"].strip("\"'"):
+        raise ValueError("expected a key or `name: key`, where the key is printable ASCII with no spaces")
+    return match["name"], match["key"]
+
+
+def _key_entry(entry: str) -> str:
+    _named_key(entry)
+    return entry
+
+
+Secret = Annotated[str, AfterValidator(_secret), Field(repr=False)]
+VllmArgs = Annotated[list[str | int | float], BeforeValidator(_words)]
+OneOrMore = BeforeValidator(_listed)
 
 
 class Defaults(Sampling):
     """Values for what a request leaves out."""
 
     max_tokens: PositiveInt | None = None
-    stop: list[Annotated[str, Field(min_length=1)]] | None = None
+    stop: Annotated[list[Annotated[str, Field(min_length=1)]] | None, OneOrMore] = None
     thinking: bool | None = None
     reasoning_effort: Effort | None = None
     thinking_token_budget: NonNegativeInt | None = None
@@ -46,7 +112,7 @@ class ModelSettings(Section):
     chat_template: str | None = None
     route: Literal["token", "chat"] | None = None
     defaults: Defaults = Defaults()
-    vllm_args: list[str | int | float] = []  # for a vLLM that the gateway starts
+    vllm_args: VllmArgs = []  # for a vLLM that the gateway starts
 
 
 class Alias(Section):
@@ -56,12 +122,18 @@ class Alias(Section):
 
 class UpstreamSettings(Section):
     url: Annotated[str, AfterValidator(_base_url)]
-    api_key: str | None = None
+    api_key: Secret = ""
 
     @model_validator(mode="before")
     @classmethod
     def _from_url(cls, value: Any) -> Any:
         return {"url": value} if isinstance(value, str) else value
+
+
+class StartedUpstream(UpstreamSettings):
+    """A vLLM that the gateway runs itself. No config file holds one."""
+
+    models: list[str]  # known before it has loaded
 
 
 class Limits(Section):
@@ -80,18 +152,31 @@ class Timeouts(Section):
     connect: PositiveFloat = 5
     first_token: PositiveFloat = 600
     idle: PositiveFloat = 120
-    model_wait: NonNegativeFloat = 10
+    model_wait: NonNegativeFloat = 5  # much longer for a vLLM that the gateway starts
     keep_alive: PositiveFloat = 10
     health_check: PositiveFloat = 2
+    drain: NonNegativeFloat = 30
 
 
 class Settings(Section):
     version: Literal[1] = 1
     host: str = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535)] = 9000
-    upstreams: list[UpstreamSettings] = []
-    upstream_api_key: str | None = None
-    profile_dirs: list[Path] = []
+    workers: PositiveInt = 1
+    api_keys: Annotated[
+        list[Annotated[str, AfterValidator(_key_entry)]], BeforeValidator(_key_entries), Field(repr=False)
+    ] = []
+    api_key_file: Path | None = None
+    open_routes: Annotated[list[Literal["/health", "/ready", "/metrics"]], OneOrMore] = [
+        "/health",
+        "/ready",
+        "/metrics",
+    ]
+    cors_origins: Annotated[list[Annotated[str, AfterValidator(_origin)]], OneOrMore] = []
+    upstreams: Annotated[list[UpstreamSettings], OneOrMore] = []
+    upstream_api_key: Secret = ""
+    vllm_args: VllmArgs = []
+    profile_dirs: Annotated[list[Path], OneOrMore] = []
     # For every model that `models` does not give its own.
     profile: str | None = None
     tokenizer: str | None = None
@@ -100,7 +185,8 @@ class Settings(Section):
     models: dict[str, ModelSettings] = {}
     aliases: dict[str, Alias] = {}
     background_tasks: bool = True
-    allow_fields: list[str] = []
+    allow_fields: Annotated[list[str], OneOrMore] = []
+    allow_headers: Annotated[list[Annotated[str, AfterValidator(_header)]], OneOrMore] = []
     limits: Limits = Limits()
     timeouts: Timeouts = Timeouts()
 
@@ -110,13 +196,38 @@ class Settings(Section):
         general = {key: getattr(own, key) or getattr(self, key) for key in ("profile", "tokenizer", "chat_template")}
         return own.model_copy(update=general)
 
+    def client_keys(self) -> dict[str, str]:
+        """Each key with its name. Reads the key file."""
+        entries = [_named_key(entry) for entry in self.api_keys]
+        if self.api_key_file:
+            entries += _read_key_file(self.api_key_file.expanduser())
+        return {key: name or f"key-{n}" for n, (name, key) in enumerate(entries, start=1)}
+
+
+def _read_key_file(path: Path) -> list[tuple[str | None, str]]:
+    entries = []
+    for number, line in enumerate(read_text(path).splitlines(), start=1):
+        if entry := re.sub(r"(^|\s)#.*", "", line).strip():
+            try:
+                entries.append(_named_key(entry))
+            except ValueError as error:
+                raise SetupError(f"{path}, line {number}: {error}") from None
+    if not entries:
+        raise SetupError(f"{path} holds no key")  # and must not leave the gateway open
+    return entries
+
 
 def load_settings(path: Path | None, overrides: Json) -> Settings:
     """The config file's settings, with those of the command line laid over them."""
     values = read_mapping(path) if path else {}
     if path:
         # Alone first, so that an error names the right source.
-        folders = validate(Settings, values, path).profile_dirs
-        values["profile_dirs"] = [path.parent / folder.expanduser() for folder in folders]
+        alone = validate(Settings, values, path)
+        values["profile_dirs"] = [path.parent / folder.expanduser() for folder in alone.profile_dirs]
+        values["api_key_file"] = alone.api_key_file and path.parent / alone.api_key_file.expanduser()
+        for section in [values, *(values.get("models") or {}).values()]:
+            for key in ("tokenizer", "chat_template"):
+                if section and section.get(key) and (beside := path.parent / Path(section[key]).expanduser()).exists():
+                    section[key] = str(beside.absolute())
     given = {key: value for key, value in overrides.items() if value not in (None, (), [])}
     return validate(Settings, values | given, "the command line")

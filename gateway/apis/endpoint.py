@@ -9,12 +9,12 @@ from time import perf_counter
 import orjson
 from starlette.types import Receive, Scope, Send
 
-from gateway.apis.errors import openai_error
+from gateway.apis.errors import error_headers, openai_error
 from gateway.apis.exchange import ClientLeft, Exchange
 from gateway.core.answer import Answer
 from gateway.core.errors import GatewayError
 from gateway.core.events import Event
-from gateway.core.record import Record
+from gateway.core.record import CLIENT_LEFT, Record
 from gateway.core.turn import Json, Turn
 from gateway.pipeline.plan import Plan
 from gateway.pipeline.service import Pipeline
@@ -22,7 +22,6 @@ from gateway.pipeline.service import Pipeline
 log = logging.getLogger(__name__)
 
 DONE = b"data: [DONE]\n\n"
-_CLIENT_LEFT = 499
 
 
 def sse(payload: Json) -> bytes:
@@ -54,9 +53,9 @@ class Endpoint(ABC):
         try:
             await self._answer_or_fail(exchange)
         except ClientLeft:
-            exchange.record.status = _CLIENT_LEFT
+            exchange.record.status = CLIENT_LEFT
         except asyncio.CancelledError:
-            exchange.record.status = _CLIENT_LEFT
+            exchange.record.status = CLIENT_LEFT
             task = asyncio.current_task()
             if not (exchange.client_left and task and task.uncancel() == 0):
                 raise
@@ -74,7 +73,14 @@ class Endpoint(ABC):
             if exchange.streaming:
                 await exchange.write(self.error_event(error), last=True)
             else:
-                await exchange.respond(self.error_body(error), error.status)
+                await exchange.respond(self.error_body(error), error.status, error_headers(error))
+
+    async def refuse(self, error: GatewayError, scope: Scope, receive: Receive, send: Send) -> None:
+        """Answer without reading the body."""
+        exchange = Exchange(self.api, self.settings, scope, receive, send)
+        note_failure(error, exchange.record)
+        self.pipeline.observer.request_ended(exchange.record)
+        await exchange.respond(self.error_body(error), error.status, error_headers(error))
 
 
 def note_failure(exception: Exception, record: Record) -> GatewayError:

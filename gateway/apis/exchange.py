@@ -2,9 +2,10 @@
 
 import asyncio
 import re
+from collections.abc import Sequence
 
 import orjson
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from gateway.apis.body import parse_body
 from gateway.core.errors import GatewayError
@@ -14,6 +15,9 @@ from gateway.settings import Settings
 
 Headers = list[tuple[bytes, bytes]]
 
+KEY_NAME = "gateway.key_name"  # in the ASGI scope
+
+_PRINTABLE = re.compile(rb"[ -~]{1,1024}")
 _SAFE_HEADER = re.compile(rb"[\w.:=,@/*-]{1,256}")
 _TRACE_HEADERS = (b"traceparent", b"tracestate")
 _STREAM_HEADERS = [
@@ -29,7 +33,7 @@ class ClientLeft(Exception):
 
 class Exchange:
     def __init__(self, api: str, settings: Settings, scope: Scope, receive: Receive, send: Send) -> None:
-        self.record = Record(api)
+        self.record = Record(api, key_name=scope.get(KEY_NAME))
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         self.streaming = False  # the 200 has gone out
         self.client_left = False
@@ -42,8 +46,8 @@ class Exchange:
         self._comment: asyncio.Task[None] | None = None
         if _SAFE_HEADER.fullmatch(request_id := self.headers.get(b"x-request-id", b"")):
             self.record.request_id = request_id.decode()
-        for name in _TRACE_HEADERS:
-            if name in self.headers and _SAFE_HEADER.fullmatch(self.headers[name]):
+        for name in (*_TRACE_HEADERS, *map(str.encode, settings.allow_headers)):
+            if name in self.headers and _PRINTABLE.fullmatch(self.headers[name]):
                 self.record.upstream_headers[name.decode()] = self.headers[name].decode()
 
     async def json(self) -> Json:
@@ -54,7 +58,7 @@ class Exchange:
         while more:
             if size > limit or (declared.isdigit() and int(declared) > limit):
                 break
-            message = await self._receive()
+            message = await self._more_of_the_body()
             if message["type"] == "http.disconnect":
                 raise ClientLeft
             pieces.append(message.get("body", b""))
@@ -81,12 +85,10 @@ class Exchange:
             await self._send({"type": "http.response.start", "status": 200, "headers": self._headers(_STREAM_HEADERS)})
         await self._send({"type": "http.response.body", "body": data, "more_body": not last})
 
-    async def respond(self, body: Json | bytes, status: int = 200) -> None:
+    async def respond(self, body: Json | bytes, status: int = 200, headers: Sequence[tuple[bytes, bytes]] = ()) -> None:
         self.close()
         data = body if isinstance(body, bytes) else orjson.dumps(body)
-        headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(data))]
-        if status in (429, 503):
-            headers.append((b"retry-after", b"1" if status == 429 else b"5"))
+        headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(data)), *headers]
         await self._send({"type": "http.response.start", "status": status, "headers": self._headers(headers)})
         await self._send({"type": "http.response.body", "body": data})
 
@@ -95,11 +97,20 @@ class Exchange:
             if pending:
                 pending.cancel()
 
-    def _headers(self, headers: Headers) -> Headers:
+    def _headers(self, headers: Sequence[tuple[bytes, bytes]]) -> Headers:
         headers = [*headers, (b"x-request-id", self.record.request_id.encode())]
+        if self.record.api.startswith("messages"):  # where Anthropic's SDK looks
+            headers.append((b"request-id", self.record.request_id.encode()))
         if self.record.changes:
             headers.append((b"x-gateway-changes", ", ".join(sorted(self.record.changes)).encode()))
         return headers
+
+    async def _more_of_the_body(self) -> Message:
+        try:
+            async with asyncio.timeout(self._settings.timeouts.idle):
+                return await self._receive()
+        except TimeoutError:
+            raise GatewayError(408, "The rest of the request body did not arrive.", code="request_timeout") from None
 
     async def _watch(self, handler: asyncio.Task[object]) -> None:
         while (await self._receive())["type"] != "http.disconnect":

@@ -1,7 +1,7 @@
 """The request fields that every client API shares: vLLM's own, and the gateway's."""
 
 from collections.abc import Collection
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -17,6 +17,8 @@ Stop = Annotated[str, Field(max_length=1024)]
 
 # With these a client could run code, reach other machines or jump the queue.
 OPERATOR_FIELDS = ("chat_template", "kv_transfer_params", "ec_transfer_params", "prompt_embeds", "priority")
+# vLLM merges these mappings with its own arguments.
+_SMUGGLED = {"vllm_xargs": OPERATOR_FIELDS, "chat_template_kwargs": ("chat_template",)}
 
 
 class Shape(BaseModel):
@@ -39,10 +41,10 @@ class SamplingFields(Shape):
     length_penalty: float | None = None
     min_tokens: Count | None = None
     logit_bias: dict[str, float] | None = None
-    stop_token_ids: list[Count] | None = None
+    stop_token_ids: Annotated[list[Count], Field(fail_fast=True)] | None = None
     ignore_eos: bool | None = None
-    allowed_token_ids: list[Count] | None = None
-    bad_words: list[str] | None = None
+    allowed_token_ids: Annotated[list[Count], Field(fail_fast=True)] | None = None
+    bad_words: Annotated[list[str], Field(fail_fast=True)] | None = None
     structured_outputs: Json | None = None
     repetition_detection: Json | None = None
     stream_interval: Positive | None = None
@@ -74,7 +76,9 @@ class TurnFields(SamplingFields):
         given = self.__dict__
         turn.sampling = {name: given[name] for name in self.model_fields_set & _SAMPLING if given[name] is not None}
         extra = {name: value for name, value in (self.model_extra or {}).items() if value is not None}
-        refuse_operator_fields(extra | {"vllm_xargs": self.vllm_xargs}, settings)
+        refuse_operator_fields(
+            extra | {"vllm_xargs": self.vllm_xargs, "chat_template_kwargs": self.chat_template_kwargs}, settings
+        )
         for name, value in extra.items():
             if name in settings.allow_fields:
                 turn.sampling[name] = value
@@ -84,10 +88,12 @@ class TurnFields(SamplingFields):
 
 
 def refuse_operator_fields(body: Json, settings: Settings) -> None:
-    # vLLM merges vllm_xargs with the transfer parameters, so they could be smuggled in there.
-    nested: Any = body.get("vllm_xargs")
-    for name in OPERATOR_FIELDS:
-        if (body.get(name) or (isinstance(nested, dict) and nested.get(name))) and name not in settings.allow_fields:
+    given = [name for name in OPERATOR_FIELDS if body.get(name)]
+    for holder, names in _SMUGGLED.items():
+        if isinstance(nested := body.get(holder), dict):
+            given += [name for name in names if nested.get(name)]
+    for name in given:
+        if name not in settings.allow_fields:
             raise InvalidRequest(
                 f"`{name}` is not allowed here. The operator can list it under allow_fields.", param=name
             )

@@ -2,42 +2,44 @@
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
-from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp
 
 from gateway.apis.errors import openai_error
 from gateway.apis.models import model_entry
-from gateway.apis.registry import ENDPOINTS
+from gateway.app.front import Front
 from gateway.core.errors import GatewayError
+from gateway.core.turn import Json
 from gateway.pipeline.service import Pipeline
 from gateway.telemetry.observer import Telemetry
 
+_READ = ["GET", "HEAD"]
 
-def create_app(pipeline: Pipeline, telemetry: Telemetry) -> ASGIApp:
-    app = FastAPI(openapi_url=None)
-    for endpoint in ENDPOINTS:
-        app.add_route(endpoint.path, endpoint(pipeline), methods=["POST"])  # type: ignore[arg-type]
 
-    @app.get("/v1/models")
+def create_front(pipeline: Pipeline, telemetry: Telemetry) -> Front:
+    app, catalog = FastAPI(openapi_url=None), pipeline.catalog
+
+    @app.api_route("/v1/models", methods=_READ)
     async def models() -> Response:
-        return JSONResponse(
-            {"object": "list", "data": [model_entry(target) for target in pipeline.catalog.targets.values()]}
-        )
+        entries = [*map(model_entry, catalog.listed()), *map(_loading_entry, catalog.loading())]
+        return JSONResponse({"object": "list", "data": entries})
 
-    @app.get("/v1/models/{name:path}")
+    @app.api_route("/v1/models/{name:path}", methods=_READ)
     async def model(name: str) -> Response:
-        return JSONResponse(model_entry(await pipeline.catalog.resolve(name, patience=0)))
+        if name in catalog.loading():
+            return JSONResponse(_loading_entry(name))
+        return JSONResponse(model_entry(await catalog.resolve(name, patience=0)))
 
-    @app.get("/health")
+    @app.api_route("/health", methods=_READ)
     async def health() -> Response:
         return JSONResponse({"status": "alive"})
 
-    @app.get("/ready")
+    @app.api_route("/ready", methods=_READ)
     async def ready() -> Response:
-        is_ready = pipeline.catalog.ready
-        return JSONResponse({"status": "ready" if is_ready else "waiting"}, 200 if is_ready else 503)
+        status = "draining" if pipeline.draining else "ready" if catalog.ready else "waiting"
+        return JSONResponse({"status": status}, 200 if status == "ready" else 503)
 
-    @app.get("/metrics")
+    @app.api_route("/metrics", methods=_READ)
     async def metrics() -> Response:
         return Response(telemetry.exposition(), media_type="text/plain; version=0.0.4; charset=utf-8")
 
@@ -45,9 +47,28 @@ def create_app(pipeline: Pipeline, telemetry: Telemetry) -> ASGIApp:
     async def refused(_: Request, error: GatewayError) -> Response:
         return JSONResponse(openai_error(error), error.status)
 
-    @app.exception_handler(HTTPException)
-    async def no_such_route(request: Request, error: HTTPException) -> Response:
-        message = f"{error.detail}: {request.method} {request.scope['path'][:200]}"
-        return JSONResponse(openai_error(GatewayError(error.status_code, message)), error.status_code, error.headers)
+    return Front(pipeline, app, frozenset(["/v1/models", "/health", "/ready", "/metrics"]))
 
-    return app
+
+def with_cors(app: ASGIApp, origins: list[str]) -> ASGIApp:
+    if not origins:
+        return app
+    return CORSMiddleware(
+        app,
+        allow_origins=origins,
+        allow_methods=[*_READ, "POST"],
+        allow_headers=["*"],
+        expose_headers=["x-request-id", "x-gateway-changes", "retry-after"],
+    )
+
+
+def _loading_entry(name: str) -> Json:
+    """Lets a client pick the model, and wait for it in its request. Whether tools fit is not known yet."""
+    capabilities = {"builtin_tools": False, "usage": True}
+    return {
+        "id": name,
+        "object": "model",
+        "created": 0,
+        "owned_by": "vllm",
+        "info": {"meta": {"capabilities": capabilities}},
+    }

@@ -1,29 +1,55 @@
-"""Running the application."""
+"""Running the application, and stopping it without cutting answers short."""
 
 import asyncio
 import contextlib
+import gc
+import json
 import logging
+import resource
+import shlex
 import signal
 import socket
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass
 
 import uvicorn
 import uvloop
 
-from gateway.app.factory import create_app
-from gateway.core.errors import SetupError
+from gateway.app.factory import create_front, with_cors
+from gateway.app.front import Front
+from gateway.app.listening import BACKLOG, listening, url_of
 from gateway.pipeline.service import Pipeline, open_pipeline
 from gateway.settings import Settings
 from gateway.telemetry.observer import Telemetry
 
 log = logging.getLogger(__name__)
 
+# Longer than clients and load balancers keep an idle connection, so that they close it and never race us.
+_IDLE_CONNECTION_SECONDS = 620
+_LAST_WORDS_SECONDS = 1
+
 
 @dataclass(frozen=True, slots=True)
 class RunningServer:
     port: int
     pipeline: Pipeline
+    front: Front
+
+
+class Stop:
+    """A wish to stop, which may become a wish to stop without waiting for requests."""
+
+    def __init__(self) -> None:
+        self.asked = asyncio.Event()
+        self.hurried = False
+
+    def hurry(self) -> None:
+        self.hurried = True
+        self.asked.set()
+
+    def interrupt(self) -> None:
+        self.hurried = self.hurried or self.asked.is_set()
+        self.asked.set()
 
 
 class _Uvicorn(uvicorn.Server):
@@ -33,29 +59,48 @@ class _Uvicorn(uvicorn.Server):
         yield
 
 
-def serve(settings: Settings) -> None:
-    uvloop.run(_serve(settings))
+def serve(settings: Settings, listener: socket.socket) -> None:
+    async def until_signalled() -> None:
+        stop, loop = Stop(), asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGTERM, stop.asked.set)
+        loop.add_signal_handler(signal.SIGINT, stop.interrupt)
+        await serve_until(stop, settings, listener)
+
+    log.info("listening on %s", url_of(listener))
+    uvloop.run(until_signalled())
 
 
-async def _serve(settings: Settings) -> None:
-    stop = asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with running_server(settings) as server:
-        log.info("listening on http://%s:%d", settings.host, server.port)
-        await stop.wait()
+async def serve_until(stop: Stop, settings: Settings, listener: socket.socket, *, announce: bool = True) -> None:
+    _allow_many_connections()
+    async with running_server(settings, listener) as server:
+        announcing = asyncio.create_task(_when_ready(server.pipeline, url_of(listener) if announce else None))
+        await stop.asked.wait()
+        announcing.cancel()
+        await drain(server, stop)
+
+
+async def drain(server: RunningServer, stop: Stop) -> None:
+    """The listener stays open meanwhile, so that probes and late clients get an answer."""
+    front, seconds = server.front, server.pipeline.settings.timeouts.drain
+    server.pipeline.drain()
+    log.info("stopping: %d requests in flight have %g s to finish", front.in_flight, seconds)
+    await _wait(lambda: not front.in_flight or stop.hurried, seconds)
+    if front.in_flight:
+        log.warning("ending %d unfinished requests with an error", front.in_flight)
+        await server.pipeline.pool.abandon()
+        await _wait(lambda: not front.in_flight, _LAST_WORDS_SECONDS)
 
 
 @contextlib.asynccontextmanager
-async def running_server(settings: Settings) -> AsyncIterator[RunningServer]:
-    try:
-        listener = socket.create_server((settings.host, settings.port), backlog=2048)
-    except OSError as error:
-        raise SetupError(f"cannot listen on {settings.host}:{settings.port}: {error.strerror}") from None
-    telemetry = Telemetry()
-    async with open_pipeline(settings, telemetry) as pipeline:
+async def running_server(settings: Settings, listener: socket.socket | None = None) -> AsyncIterator[RunningServer]:
+    async with contextlib.AsyncExitStack() as stack:
+        listener = listener or stack.enter_context(listening(settings.model_copy(update={"workers": 1})))[0]
+        telemetry = Telemetry()
+        pipeline = await stack.enter_async_context(open_pipeline(settings, telemetry))
+        front = create_front(pipeline, telemetry)
         config = uvicorn.Config(
-            create_app(pipeline, telemetry),
+            with_cors(front, settings.cors_origins),
+            interface="asgi3",
             lifespan="off",
             log_config=None,
             log_level="warning",
@@ -63,11 +108,51 @@ async def running_server(settings: Settings) -> AsyncIterator[RunningServer]:
             proxy_headers=False,
             server_header=False,
             ws="none",
+            backlog=BACKLOG,
+            timeout_keep_alive=_IDLE_CONNECTION_SECONDS,
         )
         server = _Uvicorn(config)
-        task = asyncio.create_task(server.serve([listener]))
+        task = asyncio.create_task(server.serve([listener.dup()]))
         try:
-            yield RunningServer(listener.getsockname()[1], pipeline)
+            yield RunningServer(listener.getsockname()[1], pipeline, front)
         finally:
+            await _wait(lambda: server.started or task.done(), _LAST_WORDS_SECONDS)
             server.should_exit = True
+            listener.close()
+            await asyncio.wait([task], timeout=_LAST_WORDS_SECONDS)
+            for connection in list(server.server_state.connections):
+                connection.transport.abort()  # of clients that neither read nor finish sending
             await task
+
+
+async def _wait(condition: Callable[[], bool], seconds: float) -> None:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            while not condition():
+                await asyncio.sleep(0.02)
+
+
+async def _when_ready(pipeline: Pipeline, url: str | None) -> None:
+    while not pipeline.catalog.ready:
+        await asyncio.sleep(0.05)
+    gc.freeze()  # the collector would walk all the modules and models again and again, while streams wait
+    if url:
+        settings = pipeline.settings
+        body = {"model": pipeline.catalog.listed()[0].name, "messages": [{"role": "user", "content": "Hello!"}]}
+        url = url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
+        key = ' -H "Authorization: Bearer $KEY"' if settings.api_keys or settings.api_key_file else ""
+        log.info(
+            "ready. Try it:\n\n  curl %s%s -H 'Content-Type: application/json' -d %s\n",
+            shlex.quote(f"{url}/v1/chat/completions"),
+            key,
+            shlex.quote(json.dumps(body | {"max_tokens": 100})),
+        )
+
+
+def _allow_many_connections() -> None:
+    """A stream takes two files, and the usual soft limit is 1,024."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for wanted in (most, 10_240):  # macOS refuses its own hard limit
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, most))
+            return

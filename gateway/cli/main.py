@@ -1,11 +1,11 @@
 """The `gateway` command. Subcommands are imported on use, so that none pays for another's libraries."""
 
 import importlib
-import logging
 from typing import Any
 
 import click
 
+from gateway.cli.logs import set_up_logging
 from gateway.core.errors import SetupError
 
 _COMMANDS = ("serve", "verify", "render", "profiles", "batch")
@@ -27,11 +27,15 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except SetupError as error:
             raise _CannotRun(str(error)) from None
+        except click.NoSuchOption as error:
+            if error.ctx and any(parameter.name == "vllm_args" for parameter in error.ctx.command.params):
+                hint = f"vLLM's own flags go after `--`: MODEL -- {error.option_name} ..."
+                raise click.UsageError(f"{error.format_message()}\n{hint}", error.ctx) from None
+            raise
 
 
 @click.group(cls=_Commands)
 @click.version_option(package_name="vllm-gateway")
 def main() -> None:
     """Make any chat model on vLLM work with any OpenAI client."""
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("gateway").setLevel(logging.INFO)
+    set_up_logging()

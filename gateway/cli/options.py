@@ -13,6 +13,8 @@ from gateway.settings import Settings, load_settings
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_VLLM_OPTIONS = ("tensor_parallel_size", "dtype", "max_model_len", "gpu_memory_utilization")
+
 
 def option(*names: str, **attributes: Any) -> Callable[[F], F]:
     """An option that can also be set as GATEWAY_<ITS_NAME>."""
@@ -53,12 +55,26 @@ def upstream_options(function: F) -> F:
     return combined(
         option("--upstream", "upstreams", multiple=True, metavar="URL", help="A running vLLM. May be repeated."),
         option("--upstream-api-key", help="The key that vLLM asks for."),
+        option("--tensor-parallel-size", "-tp", type=click.IntRange(1), help="GPUs to spread MODEL over."),
+        option("--dtype", help="Number format of MODEL's weights, as vLLM names it."),
+        option("--max-model-len", metavar="TOKENS", help="Context length to give MODEL."),
+        option(
+            "--gpu-memory-utilization",
+            type=click.FloatRange(0, 1, min_open=True),
+            help="Share of each GPU's memory that MODEL may take.",
+        ),
     )(function)
 
 
 def settings_from(config: Path | None = None, **overrides: Any) -> Settings:
     """Settings whose profiles, templates and folders are known to exist, before anything slow starts."""
+    given = {f"--{name.replace('_', '-')}": overrides.pop(name, None) for name in _VLLM_OPTIONS}
+    flags = [str(word) for flag, value in given.items() if value is not None for word in (flag, value)]
     settings = load_settings(config, overrides)
+    if flags:
+        if settings.upstreams:
+            raise SetupError(f"{flags[0]} is for a vLLM that the gateway starts, and cannot change a running one")
+        settings = _with_vllm_flags(settings, flags)
     library = ProfileLibrary(settings.profile_dirs)
     for model in [settings.for_model(), *settings.models.values()]:
         if model.profile:
@@ -70,3 +86,9 @@ def settings_from(config: Path | None = None, **overrides: Any) -> Settings:
                 f"the tokenizer folder {model.tokenizer} does not exist. Pass --tokenizer with a hub name or a folder."
             )
     return settings
+
+
+def _with_vllm_flags(settings: Settings, flags: list[str]) -> Settings:
+    """Last in every list, so that they beat the config file's."""
+    models = {name: m.model_copy(update={"vllm_args": [*m.vllm_args, *flags]}) for name, m in settings.models.items()}
+    return settings.model_copy(update={"vllm_args": [*settings.vllm_args, *flags], "models": models})

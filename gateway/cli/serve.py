@@ -1,10 +1,27 @@
+import shlex
+from pathlib import Path
 from typing import Any
 
 import click
 
+from gateway.app.listening import listening
 from gateway.app.server import serve
-from gateway.cli.backend import backend
+from gateway.app.workers import serve_with_workers
+from gateway.cli.backend import backend, launch_for
+from gateway.cli.logs import set_up_logging
 from gateway.cli.options import model_options, option, settings_from, upstream_options
+
+
+def _split_at_commas(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> list[str]:
+    # A value that holds nothing is kept, so that it is refused and does not leave the gateway open.
+    return [item for value in values for item in [*filter(None, map(str.strip, value.split(",")))] or [""]]
+
+
+class _Unsplit(click.types.StringParamType):
+    """click would split the environment variable at spaces, which `name: key` holds."""
+
+    def split_envvar_value(self, rv: str) -> list[str]:
+        return rv.strip().split("\n")
 
 
 @click.command("serve")
@@ -14,7 +31,36 @@ from gateway.cli.options import model_options, option, settings_from, upstream_o
 @model_options
 @option("--host", help="Address to listen on.  [default: 127.0.0.1]")
 @option("--port", type=int, help="Port to listen on.  [default: 9000]")
-def command(model: str | None, vllm_args: tuple[str, ...], **options: Any) -> None:
-    """Serve in front of a running vLLM (--upstream URL), or start one for MODEL."""
-    with backend(settings_from(**options), model, vllm_args, wait=False) as settings:
-        serve(settings)
+@option("--workers", type=int, help="Processes that serve requests.  [default: 1]")
+@option(
+    "--api-key",
+    "api_keys",
+    multiple=True,
+    type=_Unsplit(),
+    callback=_split_at_commas,
+    help="A key that clients must send. May be repeated, or hold several with commas between.",
+)
+@option("--api-key-file", type=click.Path(path_type=Path), help="File with one key, or `name: key`, a line.")
+@option(
+    "--cors-origin",
+    "cors_origins",
+    multiple=True,
+    callback=_split_at_commas,
+    help="An origin whose web pages may call the gateway. May be repeated.",
+)
+@click.option("--print-command", is_flag=True, help="Print the `vllm serve` command for MODEL, and exit.")
+def command(model: str | None, vllm_args: tuple[str, ...], print_command: bool, **options: Any) -> None:
+    """Serve in front of a running vLLM (--upstream URL), or start one for MODEL.
+
+    Whatever follows `--` goes to `vllm serve`.
+    """
+    settings = settings_from(**options)
+    if print_command:
+        click.echo(shlex.join(["vllm", *launch_for(settings, model, vllm_args).arguments]))
+        return
+    settings.client_keys()  # a bad key file, like a port that is taken, is found before vLLM starts
+    with listening(settings) as listeners, backend(settings, model, vllm_args, wait=False) as settings:
+        if settings.workers == 1:
+            serve(settings, listeners[0])
+        else:
+            serve_with_workers(settings, listeners, set_up_logging)

@@ -1,7 +1,6 @@
 """The names that clients can ask for. They follow the upstreams' model lists."""
 
 import asyncio
-import contextlib
 import logging
 from dataclasses import dataclass, replace
 
@@ -9,7 +8,7 @@ from gateway.core.errors import GatewayError, InvalidRequest, SetupError
 from gateway.pipeline.loading import CHAT_ROUTE_LIMITS, load_served_model
 from gateway.pipeline.model import Model
 from gateway.profiles.library import ProfileLibrary
-from gateway.settings import Defaults, Settings
+from gateway.settings import Defaults, Settings, StartedUpstream
 from gateway.upstream.pool import Pool
 from gateway.upstream.server import Card
 
@@ -59,11 +58,20 @@ class Catalog:
         self._cards: dict[str, Card] = {}
         self._models: dict[Card, Model] = {}
         self._loaders: dict[Card, asyncio.Task[None]] = {}
-        self._changed = asyncio.Event()
 
     @property
     def ready(self) -> bool:
         return any(self._pool.can_serve(target.served_name) for target in self.targets.values())
+
+    def listed(self) -> list[Target]:
+        """A model leaves the list once its upstreams have been down for longer than a request would wait."""
+        return [target for target in self.targets.values() if self._pool.is_worth_waiting_for(target.served_name)]
+
+    def loading(self) -> list[str]:
+        """The names that a vLLM of the gateway's own will serve once it is up."""
+        started = [name for up in self._settings.upstreams if isinstance(up, StartedUpstream) for name in up.models]
+        listed = {target.name for target in self.listed()}
+        return [name for name in started if name not in listed and name not in self.problems]
 
     async def follow(self) -> None:
         """Keep up with the upstreams until cancelled."""
@@ -77,11 +85,9 @@ class Catalog:
         """Waits a bounded time for a model that may yet appear."""
         if target := self._find(name):
             return target
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(self._settings.timeouts.model_wait if patience is None else patience):
-                while not (target := self._find(name)):
-                    await self._changed.wait()
-                return target
+        seconds = self._settings.timeouts.model_wait if patience is None else patience
+        if target := await self._pool.wait_for(lambda: self._find(name), seconds):
+            return target
         raise GatewayError(
             503, "The model is not available yet: vLLM is still loading, or cannot be reached.", code="model_loading"
         )
@@ -117,7 +123,6 @@ class Catalog:
             for card in bases - self._loaders.keys():
                 self._loaders[card] = asyncio.create_task(self._load(card))
             self._rebuild()
-        self._notify()
 
     def _base(self, card: Card) -> Card:
         """A LoRA adapter is served with its parent's profile and tokenizer."""
@@ -139,7 +144,7 @@ class Catalog:
                 if problem != reported or not problem:
                     _announce(card.name, model, problem)
             self._rebuild()
-            self._notify()
+            self._pool.notify()
             if not (reported := problem):
                 return
             await asyncio.sleep(_RETRY_SECONDS)
@@ -155,10 +160,6 @@ class Catalog:
         if targets and len(targets) == len(self._cards):
             for name in self._settings.aliases.keys() - self.targets.keys():
                 log.warning("aliases.%s.model must name one of the served models: %s", name, ", ".join(targets))
-
-    def _notify(self) -> None:
-        self._changed.set()
-        self._changed = asyncio.Event()
 
 
 def _announce(name: str, model: Model, problem: str | None) -> None:

@@ -8,9 +8,8 @@ from time import perf_counter
 from gateway.core.record import Observer, Record
 from gateway.core.turn import Turn
 from gateway.pipeline.catalog import Catalog, Target
-from gateway.pipeline.generation import Generation
 from gateway.pipeline.plan import Plan, make_plan
-from gateway.pipeline.reply import Reply
+from gateway.pipeline.reply import Reply, open_reply
 from gateway.profiles.library import ProfileLibrary
 from gateway.settings import Settings
 from gateway.upstream.pool import Pool
@@ -26,6 +25,14 @@ class Pipeline:
         self.observer = observer
         self.pool = Pool(settings, observer)
         self.catalog = Catalog(settings, library, self.pool)
+
+    @property
+    def draining(self) -> bool:
+        return self.pool.draining
+
+    def drain(self) -> None:
+        """Requests that vLLM is working on go on. Those that wait for it to come up end now."""
+        self.pool.drain()
 
     async def route(self, name: str | None, record: Record) -> Target:
         target = await self.catalog.resolve(name)
@@ -47,7 +54,7 @@ class Pipeline:
 
     def reply(self, plan: Plan, record: Record) -> Reply:
         """Nothing goes upstream until the reply is read."""
-        return Reply(plan, record, [Generation(plan, choice, self.pool, record) for choice in range(plan.turn.n)])
+        return open_reply(plan, self.pool, record)
 
 
 @asynccontextmanager

@@ -1,11 +1,27 @@
 """vLLM's errors, as the gateway's."""
 
+import errno
+
 import orjson
 
 from gateway.core.errors import UpstreamError
 
+_OVER_THE_CONTEXT = ("maximum context length", "than the maximum model length")
 
-def from_response(status: int, body: bytes) -> UpstreamError:
+
+class Broken(UpstreamError):
+    """vLLM took the request, and gave neither an answer nor a reason."""
+
+
+class Unreachable(UpstreamError):
+    """No connection came about, so vLLM never saw the request."""
+
+    def __init__(self, cause: Exception) -> None:
+        reason = "connection refused" if getattr(cause, "errno", 0) == errno.ECONNREFUSED else type(cause).__name__
+        super().__init__(502, f"vLLM cannot be reached ({reason}).", code="upstream_unreachable")
+
+
+def from_response(status: int | None, body: bytes) -> UpstreamError:
     try:
         return from_payload(orjson.loads(body), status)
     except ValueError:
@@ -26,7 +42,7 @@ def from_payload(payload: object, status: int | None = None) -> UpstreamError:
         )
     if not 400 <= status <= 599:
         status = 502
-    if status == 400 and "maximum context length" in message:
+    if status == 400 and any(words in message for words in _OVER_THE_CONTEXT):
         return UpstreamError(
             400, message, code="context_length_exceeded", param=param if isinstance(param, str) else None
         )
@@ -39,7 +55,11 @@ def from_payload(payload: object, status: int | None = None) -> UpstreamError:
 
 
 def broken(what: str) -> UpstreamError:
-    return UpstreamError(502, f"vLLM {what}.", code="upstream_broken")
+    return Broken(502, f"vLLM {what}.", code="upstream_broken")
+
+
+def shutting_down() -> UpstreamError:
+    return UpstreamError(503, "The gateway is shutting down. Send the request again.", code="shutting_down")
 
 
 def timed_out(seconds: float) -> UpstreamError:

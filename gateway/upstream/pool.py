@@ -1,8 +1,11 @@
 """All the upstreams: which are healthy, and which one gets a request."""
 
 import asyncio
+import contextlib
 import logging
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from time import monotonic
 from typing import TypeVar
 
 import aiohttp
@@ -11,20 +14,28 @@ from gateway.core.errors import UpstreamError
 from gateway.core.record import Observer, Record
 from gateway.core.turn import Json
 from gateway.settings import Settings
+from gateway.upstream import errors
 from gateway.upstream.server import Card, Server
 from gateway.upstream.stream import EventStream
 
 T = TypeVar("T")
+Sender = Callable[[Server, dict[str, str]], Awaitable[T]]
 log = logging.getLogger(__name__)
 
 # vLLM closes idle connections after 5 s without saying so.
 _KEEP_ALIVE_SECONDS = 4
+_RECHECK_SECONDS = 0.5
+_ANOTHER_MAY_ANSWER = (404, 429, 500, 502, 503)
+# A request that crashes the engine must not go on to crash every replica.
+_MOST_FAILED_TRIES = 3
 
 
 class Pool:
     def __init__(self, settings: Settings, observer: Observer) -> None:
+        self.draining = False
         self._timeouts = settings.timeouts
         self._observer = observer
+        self._changed = asyncio.Event()
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS),
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=settings.timeouts.connect),
@@ -39,12 +50,49 @@ class Pool:
     async def close(self) -> None:
         await self._session.close()
 
+    def drain(self) -> None:
+        """From now on nothing waits for an upstream to come up."""
+        self.draining = True
+        self.notify()
+
+    async def abandon(self) -> None:
+        """End every unfinished request with an error."""
+        for server in self.servers:
+            for stream in list(server.streams):
+                stream.fail(errors.shutting_down())
+        await self.close()
+
     def cards(self) -> dict[str, Card]:
-        """Every model that an upstream listed when it last answered."""
-        return {name: card for server in self.servers for name, card in server.cards.items()}
+        """Every model that an upstream listed when it last answered, with a context that fits all its replicas."""
+        cards: dict[str, Card] = {}
+        for server in self.servers:
+            for name, card in server.cards.items():
+                first = cards.get(name, card)
+                shortest = min(filter(None, [first.context_length, card.context_length]), default=None)
+                cards[name] = replace(first, context_length=shortest)
+        return cards
 
     def can_serve(self, model: str) -> bool:
         return any(server.healthy and model in server.cards for server in self.servers)
+
+    def is_worth_waiting_for(self, model: str) -> bool:
+        since = monotonic() - self._timeouts.model_wait
+        return any(model in s.cards and (s.healthy or s.last_healthy > since) for s in self.servers)
+
+    def notify(self) -> None:
+        """Have all who wait look again."""
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+    async def wait_for(self, find: Callable[[], T], seconds: float) -> T | None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while not (found := find()):
+                    if self.draining:
+                        raise errors.shutting_down()
+                    await self._changed.wait()
+                return found
+        return None
 
     async def watch(self, on_check: Callable[[], None]) -> None:
         """Check each upstream for ever, each at its own pace."""
@@ -52,47 +100,65 @@ class Pool:
 
     async def stream(self, model: str, path: str, body: Json, record: Record) -> EventStream:
         """A stream whose first chunk has arrived."""
-        return await self._with_failover(model, record, lambda server, headers: server.stream(path, body, headers))
+        return await self._send(model, record, lambda server, headers: server.stream(path, body, headers))
 
     async def post(self, model: str, path: str, body: Json, record: Record, patience: float | None = None) -> bytes:
         patience = patience or self._timeouts.first_token
-        return await self._with_failover(
-            model, record, lambda server, headers: server.fetch(path, body, headers, patience)
-        )
+        return await self._send(model, record, lambda server, headers: server.fetch(path, body, headers, patience))
 
-    async def _with_failover(
-        self, model: str, record: Record, send: Callable[[Server, dict[str, str]], Awaitable[T]]
-    ) -> T:
+    async def _send(self, model: str, record: Record, send: Sender[T]) -> T:
+        try:
+            return await self._with_failover(model, record, send)
+        except errors.Unreachable:
+            if not await self.wait_for(lambda: self.can_serve(model), self._timeouts.model_wait):
+                raise
+        record.retries += 1
+        return await self._with_failover(model, record, send)
+
+    async def _with_failover(self, model: str, record: Record, send: Sender[T]) -> T:
         headers = {"x-request-id": record.request_id, **record.upstream_headers}
         servers = [server for server in self.servers if model in server.cards]
         if not servers:
             raise UpstreamError(503, f"No upstream serves {model!r} any more.", code="model_unavailable")
-        servers.sort(key=lambda server: (not server.healthy, server.in_flight))
-        # A lone server gets a second try, for a connection that it closed just as we reused it.
-        *earlier, last = servers if len(servers) > 1 else servers * 2
-        for server in earlier:
-            try:
-                return await send(server, headers)
-            except UpstreamError as error:
-                if error.status not in (500, 502, 503):
-                    raise
-                record.retries += 1
-        return await send(last, headers)
+        if len(servers) > 1:
+            servers.sort(key=lambda server: (not server.healthy, server.in_flight, server.last_used))
+        failures: list[UpstreamError] = []
+        for server in servers:
+            # A second try is for a connection that the server closed just as we reused it.
+            for _ in range(2):
+                if self._session.closed:
+                    raise errors.shutting_down()
+                record.retries += bool(failures)
+                try:
+                    return await send(server, headers)
+                except UpstreamError as error:
+                    failures.append(error)
+                    failed_tries = sum(isinstance(f, errors.Broken) or f.status == 500 for f in failures)
+                    if error.status not in _ANOTHER_MAY_ANSWER or failed_tries >= _MOST_FAILED_TRIES:
+                        raise
+                    if not isinstance(error, errors.Broken) or (server is not servers[-1] and servers[-1].healthy):
+                        break
+        if self._session.closed:
+            raise errors.shutting_down()
+        # What a server said tells more than that another one is down.
+        raise next((f for f in failures if not isinstance(f, errors.Broken | errors.Unreachable)), failures[-1])
 
     async def _watch(self, server: Server, on_check: Callable[[], None]) -> None:
-        while True:
-            was_healthy = server.healthy
+        reported = None
+        while not self._session.closed:
             try:
                 await server.check()
-                server.healthy = True
-                if not was_healthy:
+                if not reported:
                     log.info("vLLM at %s serves %s", server.url, ", ".join(server.cards) or "no model")
             except UpstreamError as error:
-                server.healthy = False
-                if was_healthy is not False:
+                if reported is not False and not self.draining:
                     log.warning("waiting for vLLM at %s: %s", server.url, error.message)
-            self._observer.upstream_checked(server.url, server.healthy)
+            reported = bool(server.healthy)
+            self._observer.upstream_checked(server.url, reported)
             on_check()
-            await asyncio.sleep(
-                self._timeouts.health_check if server.healthy else min(0.5, self._timeouts.health_check)
-            )
+            self.notify()
+            await asyncio.sleep(min(_RECHECK_SECONDS, self._timeouts.health_check))
+            waited = _RECHECK_SECONDS
+            while server.healthy and waited < self._timeouts.health_check:  # a request may find it down meanwhile
+                await asyncio.sleep(_RECHECK_SECONDS)
+                waited += _RECHECK_SECONDS

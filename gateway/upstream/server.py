@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass
+from time import monotonic
 
 import aiohttp
 import orjson
@@ -12,10 +13,6 @@ from gateway.core.turn import Json
 from gateway.settings import Timeouts
 from gateway.upstream import errors
 from gateway.upstream.stream import EventStream
-
-
-class Unreachable(UpstreamError):
-    """No response began, so the request can be sent again."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,12 +27,14 @@ class Card:
 
 class Server:
     def __init__(self, session: aiohttp.ClientSession, url: str, api_key: str | None, timeouts: Timeouts) -> None:
-        self._base = URL(url)
-        self.url = str(self._base.with_user(None)).rstrip("/")  # fit for logs and labels
+        self.url = str(URL(url).with_user(None)).rstrip("/")  # fit for logs and labels
         self.cards: dict[str, Card] = {}
         self.healthy: bool | None = None  # None before the first check
         self.seen = False
+        self.last_healthy = self.last_used = 0.0
         self.in_flight = 0
+        self.streams: set[EventStream] = set()
+        self._base = URL(self.url if api_key else url)  # both would need the one Authorization header
         self._session = session
         self._timeouts = timeouts
         self._urls: dict[str, URL] = {}
@@ -44,44 +43,41 @@ class Server:
         )
 
     async def check(self) -> None:
-        """Read the model list anew. Raises UpstreamError when the server cannot answer requests."""
+        """Find out `healthy` and `cards` anew. Raises UpstreamError when the server cannot answer requests."""
         patience = self._timeouts.connect * 2
         try:
-            await self.fetch("/health", None, {}, patience)
-        except UpstreamError as error:
-            if error.status != 404:  # a proxy may pass /v1 alone
-                raise
-        try:
-            entries = orjson.loads(await self.fetch("/v1/models", None, {}, patience))["data"]
-            cards = [Card(e["id"], e.get("root") or e["id"], e.get("parent"), e.get("max_model_len")) for e in entries]
-        except (ValueError, KeyError, TypeError):
-            raise errors.broken("sent a model list that cannot be read") from None
-        self.cards = {card.name: card for card in cards}
-        self.seen = True
+            self.cards = await self._read_cards(patience)
+        except UpstreamError:
+            self.healthy = False
+            # After a SIGTERM vLLM stops listening, and leaves its streams open and silent for ever.
+            if monotonic() - self.last_healthy > patience:
+                for stream in list(self.streams):
+                    if stream.silent_seconds > patience:
+                        stream.fail(errors.broken("went down in mid-answer"))
+            raise
+        self.healthy, self.seen, self.last_healthy = True, True, monotonic()
 
     async def fetch(self, path: str, body: Json | None, headers: dict[str, str], patience: float) -> bytes:
         self.in_flight += 1
+        self.last_used = monotonic()
         try:
-            async with asyncio.timeout(patience), await self._send(path, body, headers) as response:
-                return await response.read()
-        except TimeoutError:
-            raise errors.timed_out(patience) from None
-        except (aiohttp.ClientError, OSError):
-            raise errors.broken("closed the connection in mid-answer") from None
+            return await self._fetch(path, body, headers, patience)
         finally:
             self.in_flight -= 1
 
     async def stream(self, path: str, body: Json, headers: dict[str, str]) -> EventStream:
         self.in_flight += 1
+        self.last_used = monotonic()
         try:
             async with asyncio.timeout(self._timeouts.first_token):
                 response = await self._send(path, body, headers)
         except BaseException as error:
-            self._release()
+            self.in_flight -= 1
             if isinstance(error, TimeoutError):
                 raise errors.timed_out(self._timeouts.first_token) from None
             raise
-        stream = EventStream(response, self._timeouts, self._release)
+        stream = EventStream(response, self._timeouts, _choices(body), self._release)
+        self.streams.add(stream)
         try:
             await stream.begin()
         except BaseException:
@@ -89,10 +85,34 @@ class Server:
             raise
         return stream
 
-    def _release(self) -> None:
+    def _release(self, stream: EventStream) -> None:
         self.in_flight -= 1
+        self.streams.remove(stream)
+
+    async def _read_cards(self, patience: float) -> dict[str, Card]:
+        try:
+            await self._fetch("/health", None, {}, patience)
+        except UpstreamError as error:
+            if error.status != 404:  # a proxy may pass /v1 alone
+                raise
+        try:
+            cards = map(_card, orjson.loads(await self._fetch("/v1/models", None, {}, patience))["data"])
+            return {card.name: card for card in cards}
+        except (ValueError, KeyError, TypeError):
+            raise errors.broken("sent a model list that cannot be read") from None
+
+    async def _fetch(self, path: str, body: Json | None, headers: dict[str, str], patience: float) -> bytes:
+        try:
+            async with asyncio.timeout(patience), await self._send(path, body, headers) as response:
+                return await response.read()
+        except TimeoutError:
+            raise errors.timed_out(patience) from None
+        except (aiohttp.ClientError, OSError):
+            raise errors.broken("closed the connection in mid-answer") from None
 
     async def _send(self, path: str, body: Json | None, headers: dict[str, str]) -> aiohttp.ClientResponse:
+        if self._session.closed:
+            raise errors.shutting_down()
         url = self._urls.get(path) or self._urls.setdefault(path, self._base / path.lstrip("/"))
         method, data = ("GET", None) if body is None else ("POST", orjson.dumps(body))
         try:
@@ -102,8 +122,32 @@ class Server:
             if response.status == 200:
                 return response
             async with response:
-                raise errors.from_response(response.status, await response.read())
-        except (aiohttp.ClientError, OSError) as error:
-            raise Unreachable(
-                502, f"vLLM cannot be reached ({type(error).__name__}).", code="upstream_unreachable"
-            ) from None
+                raise self._clarified(errors.from_response(response.status, await response.read()), body or {})
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+            self.healthy = False
+            raise errors.Unreachable(error) from None
+        except (aiohttp.ClientError, OSError):
+            raise errors.broken("closed the connection without an answer") from None
+
+    def _clarified(self, error: UpstreamError, body: Json) -> UpstreamError:
+        """vLLM blames max_tokens for a prompt that exactly fills the context."""
+        card = self.cards.get(body.get("model", ""))
+        if "max_tokens must be at least 1, got 0" in error.message and body.get("max_tokens") != 0 and card:
+            message = (
+                f"This model's maximum context length is {card.context_length} tokens, "
+                f"and the prompt has {card.context_length}, which leaves no room for an answer."
+            )
+            return UpstreamError(400, message, code="context_length_exceeded", param="prompt")
+        return error
+
+
+def _card(entry: Json) -> Card:
+    name, root, parent, length = entry["id"], entry.get("root"), entry.get("parent"), entry.get("max_model_len")
+    return Card(str(name), str(root or name), str(parent) if parent else None, int(length) if length else None)
+
+
+def _choices(body: Json) -> int:
+    """How many a whole answer has: `n` for each prompt."""
+    prompt, n = body.get("prompt"), body.get("n")
+    is_batch = isinstance(prompt, list) and prompt and isinstance(prompt[0], str | list)
+    return (n if isinstance(n, int) else 1) * (len(body["prompt"]) if is_batch else 1)

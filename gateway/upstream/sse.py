@@ -5,6 +5,11 @@ class EventSplitter:
     def __init__(self) -> None:
         self._partial: list[bytes] = []
 
+    @property
+    def rest(self) -> bytes:
+        """What has come since the last line's end."""
+        return b"".join(self._partial)
+
     def feed(self, data: bytes) -> list[bytes]:
         """The payloads of the `data:` lines that are now whole. vLLM writes one such line per event."""
         if self._partial:

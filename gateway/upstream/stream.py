@@ -17,13 +17,21 @@ from gateway.upstream.sse import EventSplitter
 class EventStream:
     """Yields chunks until every choice has finished. Any other ending raises UpstreamError."""
 
-    def __init__(self, response: aiohttp.ClientResponse, timeouts: Timeouts, on_close: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        response: aiohttp.ClientResponse,
+        timeouts: Timeouts,
+        choices: int,
+        on_close: Callable[["EventStream"], None],
+    ) -> None:
         self._response = response
         self._timeouts = timeouts
-        self._on_close: Callable[[], None] | None = on_close
+        self._choices = choices
+        self._on_close: Callable[[EventStream], None] | None = on_close
         self._splitter = EventSplitter()
         self._unread: list[Json] = []
         self._failure: UpstreamError | None = None
+        self._imposed: UpstreamError | None = None
         self._finished: dict[int, bool] = {}
         self._waiting_since: float | None = None
         self._patience = timeouts.first_token
@@ -31,6 +39,15 @@ class EventStream:
         self._timer = asyncio.get_running_loop().call_later(
             min(timeouts.first_token, timeouts.idle), self._check_progress
         )
+
+    @property
+    def silent_seconds(self) -> float:
+        """Time that a slow reader takes does not count."""
+        return monotonic() - self._waiting_since if self._waiting_since else 0
+
+    def fail(self, error: UpstreamError) -> None:
+        self._response.content.set_exception(error)
+        self._imposed = self._imposed or error
 
     async def begin(self) -> None:
         """Wait for the first chunk: vLLM sends its 200 before it has looked at the request."""
@@ -46,13 +63,13 @@ class EventStream:
                 raise self._failure
             try:
                 data = await self._response.content.readany()
-            except (aiohttp.ClientError, OSError, UpstreamError) as error:
-                self._end(
-                    error if isinstance(error, UpstreamError) else errors.broken("closed the connection in mid-answer")
-                )
+            except (aiohttp.ClientError, OSError, UpstreamError):
+                if not self._is_whole():
+                    raise self._imposed or errors.broken("closed the connection in mid-answer") from None
                 break
             if not data:
-                self._end(errors.broken("ended the stream before the answer was finished"))
+                if not self._is_whole():
+                    raise self._early_end()
                 break
             for payload in self._splitter.feed(data):
                 self._accept(payload, chunks)
@@ -66,7 +83,7 @@ class EventStream:
         if self._on_close:
             self._timer.cancel()
             self._response.release()
-            self._on_close()
+            self._on_close(self)
             self._on_close = None
 
     def _accept(self, payload: bytes, chunks: list[Json]) -> None:
@@ -84,17 +101,23 @@ class EventStream:
         except (ValueError, AttributeError, KeyError, TypeError):
             if payload.strip() not in (b"[DONE]", b""):
                 self._failure = errors.broken("sent an event that is not a completion chunk")
+            elif payload.strip() and not self._is_whole():
+                self._failure = self._early_end()
         else:
             chunks.append(chunk)
 
-    def _end(self, unless_finished: UpstreamError) -> None:
-        if not (self._finished and all(self._finished.values())):
-            raise unless_finished
+    def _is_whole(self) -> bool:
+        return len(self._finished) >= self._choices and all(self._finished.values())
+
+    def _early_end(self) -> UpstreamError:
+        if self._splitter.rest.startswith(b'{"error"'):  # a plain body in place of a stream
+            return errors.from_response(None, self._splitter.rest)
+        return errors.broken("ended the stream before the answer was finished")
 
     def _check_progress(self) -> None:
-        waited = monotonic() - self._waiting_since if self._waiting_since else 0
+        waited = self.silent_seconds
         if waited >= self._patience:
-            self._response.content.set_exception(errors.timed_out(self._patience))
+            self.fail(errors.timed_out(self._patience))
         else:
             self._timer = asyncio.get_running_loop().call_later(
                 min(self._patience - waited, self._timeouts.idle), self._check_progress

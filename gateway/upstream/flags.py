@@ -1,0 +1,75 @@
+"""vLLM's command-line flags, read as vLLM reads them, so that one can replace another in any spelling."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+from gateway.core.errors import SetupError
+
+_SHORT = {
+    "-q": "quantization",
+    "-n": "nnodes",
+    "-r": "node-rank",
+    "-O": "optimization-level",
+    "-tp": "tensor-parallel-size",
+    "-pp": "pipeline-parallel-size",
+    "-dp": "data-parallel-size",
+    "-dpl": "data-parallel-size-local",
+    "-dcp": "decode-context-parallel-size",
+    "-pcp": "prefill-context-parallel-size",
+    "-ep": "enable-expert-parallel",
+    "-ac": "attention-config",
+    "-cc": "compilation-config",
+    "-sc": "speculative-config",
+    "-asc": "api-server-count",
+}
+_FLAG = re.compile(r"(--[A-Za-z][\w-]*|-O(?=\d)|-[A-Za-z]+)(\.[\w.+-]+)?(?:=(.*)|(\d*))", re.S)
+
+
+@dataclass(frozen=True, slots=True)
+class Flag:
+    name: str  # long, with dashes, and without a leading `no-`
+    field: str  # what follows the dot in --some-config.field
+    words: list[str]  # as written
+    values: list[str]
+
+    def replaces(self, other: Self) -> bool:
+        # vLLM drops a whole JSON value when it also gets one dotted field, so the two forms cannot be mixed.
+        return self.name == other.name and (self.field == other.field or not (self.field and other.field))
+
+
+class Flags:
+    def __init__(self, *layers: Iterable[object]) -> None:
+        """A later flag replaces an earlier one."""
+        self._flags: list[Flag] = []
+        for layer in layers:
+            for flag in _parse(map(str, layer)):
+                self._flags = [*(other for other in self._flags if not flag.replaces(other)), flag]
+
+    def __contains__(self, name: str) -> bool:
+        return any(flag.name == name for flag in self._flags)
+
+    def values(self, name: str) -> list[str]:
+        return next((flag.values for flag in self._flags if flag.name == name), [])
+
+    def value(self, name: str) -> str | None:
+        return next(iter(self.values(name)), None)
+
+    def words(self) -> list[str]:
+        return [word for flag in self._flags for word in flag.words]
+
+
+def _parse(words: Iterable[str]) -> list[Flag]:
+    flags: list[Flag] = []
+    for word in words:
+        if match := _FLAG.fullmatch(word):
+            spelled, field, value = match[1], match[2] or "", match[3] or match[4]
+            name = _SHORT.get(spelled) or spelled.lstrip("-").replace("_", "-").removeprefix("no-")
+            flags.append(Flag(name, field, [word], [value] if value else []))
+        elif flags:
+            flags[-1].words.append(word)
+            flags[-1].values.append(word)
+        else:
+            raise SetupError(f"vLLM's arguments must begin with a flag, and {word!r} is none")
+    return flags

@@ -1,0 +1,55 @@
+"""The installed vLLM. Importing it takes many seconds, so what it offers is read from its files."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+_WHERE = "import importlib.util as u; print(u.find_spec('vllm').submodule_search_locations[0])"
+# A table in the package's __init__.py; in older releases, a decorator on each parser.
+_TABLE_ENTRY = re.compile(r'^\s+"([\w.-]+)":\s*\(', re.M)
+_DECORATOR = re.compile(r"^@\w+\.register_module\(([^)]*)\)", re.M)
+
+
+@dataclass(frozen=True, slots=True)
+class Parsers:
+    reasoning: frozenset[str] = frozenset()
+    tool_call: frozenset[str] = frozenset()
+
+
+def find_vllm() -> str | None:
+    return shutil.which("vllm") or shutil.which("vllm", path=Path(sys.executable).parent)
+
+
+def installed_parsers(executable: str) -> Parsers:
+    """None at all when the package cannot be found: a parser that vLLM lacks would keep it from starting."""
+    if not (package := _package(Path(executable))):
+        return Parsers()
+    return Parsers(
+        _registered(package / "reasoning"),
+        _registered(package / "tool_parsers") or _registered(package / "entrypoints/openai/tool_parsers"),
+    )
+
+
+def _package(executable: Path) -> Path | None:
+    with executable.open("rb") as file:
+        first_line = os.fsdecode(file.readline(1000))
+    named = first_line[2:].split() if first_line.startswith("#!") else []
+    # A shim or a long path hides the interpreter behind a shell, and then it lies beside the command.
+    beside = str(executable.resolve().with_name("python"))
+    for python in [*(word for word in named if "python" in Path(word).name), beside]:
+        try:
+            found = subprocess.run([python, "-c", _WHERE], capture_output=True, check=True, timeout=20, cwd="/")
+        except (OSError, subprocess.SubprocessError):
+            continue
+        return Path(os.fsdecode(found.stdout.strip()))
+    return None
+
+
+def _registered(folder: Path) -> frozenset[str]:
+    sources = {file.name: file.read_text("utf-8") for file in folder.glob("*.py")}
+    decorated = " ".join(names for source in sources.values() for names in _DECORATOR.findall(source))
+    return frozenset([*_TABLE_ENTRY.findall(sources.get("__init__.py", "")), *re.findall(r'"([\w.-]+)"', decorated)])

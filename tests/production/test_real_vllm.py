@@ -1,0 +1,96 @@
+"""Kills and faults on real vLLM."""
+
+import asyncio
+import re
+
+import httpx
+import psutil
+import pytest
+
+from tests.production.helpers import (
+    BODIES,
+    CHAT,
+    COMPLETIONS,
+    descendants,
+    error_of,
+    raw_request,
+    text_of,
+    wait_until_gone,
+)
+from tests.support import real_vllm
+from tests.support.processes import gateway_process
+from tests.support.serving import HELLO, script, serving
+
+ENDLESS = {"ignore_eos": True, "max_tokens": 30_000, **script("\nOn and on")}
+WITH_PARSERS = """
+version: 1
+extends: hyperclovax-seed-think-14b
+vllm: {reasoning_parser: qwen3, tool_call_parser: hermes}
+"""
+
+
+@pytest.mark.vllm
+def test_no_orphan_stays_when_vllm_and_then_the_gateway_are_killed(tmp_path):
+    def vllm_processes():
+        (api,) = [child for child in psutil.Process(gateway.process.pid).children() if "serve" in child.cmdline()]
+        assert any("EngineCore" in " ".join(child.cmdline()) for child in descendants(api))
+        return [api, *descendants(api)]
+
+    (tmp_path / "with-parsers.yaml").write_text(WITH_PARSERS)
+    arguments = [real_vllm.standin_folder(), "--profile-dir", tmp_path, "--profile", "with-parsers"]
+    arguments += ["--max-model-len", 32768, "--", *real_vllm.STANDIN_ARGUMENTS]
+    with (
+        gateway_process(*arguments, env=real_vllm.STANDIN_ENVIRONMENT, seconds=500) as gateway,
+        httpx.Client(base_url=gateway.url, timeout=500, trust_env=False) as http,
+    ):
+        first = vllm_processes()
+        assert {"qwen3", "hermes"} <= set(first[0].cmdline())
+        with http.stream("POST", CHAT, json={"messages": HELLO, "stream": True} | ENDLESS) as response:
+            first[0].kill()
+            response.read()
+        assert error_of(response)["code"] == "upstream_broken"
+        wait_until_gone(first)
+
+        assert text_of(http.post(CHAT, json={"messages": HELLO} | script("\nBack.<|endofturn|>"))) == "Back."
+        # The reasoning parser must not switch grammars off.
+        held = {"prompt": "Hello.", "structured_outputs": {"choice": ["yes"]}} | script("no")
+        assert http.post(COMPLETIONS, json=held).json()["choices"][0]["text"] == "yes"
+
+        second = descendants(gateway.process)
+        assert set(vllm_processes()) <= set(second)
+        with http.stream("POST", CHAT, json={"messages": HELLO, "stream": True} | ENDLESS):
+            gateway.process.kill()
+            wait_until_gone(second)
+
+
+@pytest.mark.parametrize("path", BODIES)
+@pytest.mark.parametrize("stream", [True, False])
+async def test_a_client_that_leaves_stops_the_generation(standin, path, stream):
+    async def wait_until_running(count):
+        async with asyncio.timeout(20):  # far less than the answer would take
+            while True:
+                metrics = (await gateway.http.get(f"{standin}/metrics")).text
+                if float(re.search(r"^vllm:num_requests_running\S* (\S+)", metrics, re.M)[1]) == count:
+                    return
+                await asyncio.sleep(0.02)
+
+    async with serving(standin) as gateway:
+        await wait_until_running(0)
+        async with raw_request(gateway.url, path, BODIES[path] | ENDLESS | {"stream": stream}):
+            await wait_until_running(1)
+        await wait_until_running(0)
+
+
+async def test_refusals_keep_their_status(standin):
+    async with serving(standin) as gateway:
+        for stream in (True, False):
+            inside_a_200 = await gateway.chat(stream=stream, logit_bias={"9999999": 1})
+            assert inside_a_200.status_code == 400
+            assert "9999999" in error_of(inside_a_200)["message"]
+
+            for length in (32768, 40000):
+                response = await gateway.http.post(COMPLETIONS, json={"prompt": [100] * length, "stream": stream})
+                error = error_of(response)
+                assert (response.status_code, error["code"]) == (400, "context_length_exceeded")
+                assert "32768" in error["message"]
+                assert str(length) in error["message"]
