@@ -1,0 +1,9 @@
+global:
+  scrape_interval: 15s
+  evaluation_interval: 15s
+rule_files: [alerts.yaml]
+scrape_configs:
+  # The alerts select this job by its name.
+  - job_name: vllm-gateway
+    static_configs:
+      - targets: ["gateway:9000"]

@@ -1,0 +1,143 @@
+"""Every query of the dashboard and the alerts, run by a real Prometheus that scrapes the gateway."""
+
+import asyncio
+import contextlib
+import json
+import math
+import re
+
+import httpx
+import yaml
+from aiohttp import web
+
+from tests.deploy.tools import CHART, DOCKER, EVERYTHING, render, tool
+from tests.support.processes import free_port, running
+from tests.support.serving import HELLO, script, serving, until
+
+DASHBOARD = json.loads((CHART / "monitoring" / "dashboard.json").read_text())
+ALERTS = yaml.safe_load((CHART / "monitoring" / "alerts.yaml").read_text())
+RULES = {rule["alert"]: rule for group in ALERTS["groups"] for rule in group["rules"]}
+COMPOSE_JOB, CHART_JOB = "vllm-gateway", "llm-vllm-gateway"
+VARIABLES = {"$namespace": ".*", "$job": ".*", "$model": ".*", "$__rate_interval": "10m", "$__range": "1h"}
+END = "<|im_end|><|endofturn|>"
+TOOLS = [{"type": "function", "function": {"name": "clock"}}]
+
+
+def prometheus_command(folder, port, gateway_url):
+    """Compose's config, quickened, with a second job that is labelled as the chart's ServiceMonitor labels it."""
+    config = yaml.safe_load((DOCKER / "monitoring" / "prometheus.yaml").read_text())
+    targets = [gateway_url.removeprefix("http://")]
+    config["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
+    config["scrape_configs"][0]["static_configs"][0]["targets"] = targets
+    chart_targets = {"targets": targets, "labels": {"namespace": "serving"}}
+    config["scrape_configs"].append({"job_name": CHART_JOB, "static_configs": [chart_targets]})
+    config["rule_files"].append("chart.yaml")
+    chart_rules = render(EVERYTHING)["PrometheusRule", CHART_JOB]["spec"]
+    for name, content in [("prometheus.yaml", config), ("alerts.yaml", ALERTS), ("chart.yaml", chart_rules)]:
+        (folder / name).write_text(yaml.safe_dump(content))
+    files = [f"--config.file={folder / 'prometheus.yaml'}", f"--storage.tsdb.path={folder / 'data'}"]
+    return [tool("prometheus"), f"--web.listen-address=127.0.0.1:{port}", *files]
+
+
+class Prometheus:
+    def __init__(self, http):
+        self._http = http
+
+    async def get(self, path, **parameters):
+        response = await self._http.get(f"/api/v1/{path}", params=parameters)
+        assert response.is_success, response.text
+        return response.json()["data"]
+
+    async def values(self, query):
+        for name, value in VARIABLES.items():
+            query = query.replace(name, value)
+        numbers = [float(series["value"][1]) for series in (await self.get("query", query=query))["result"]]
+        return [number for number in numbers if not math.isnan(number)]
+
+    async def alerts(self):
+        """The names of those whose condition holds. Each must hold for both jobs, and have a filled-in text."""
+        active = (await self.get("alerts"))["alerts"]
+        assert not any(re.search("<error|<no value>|{{", alert["annotations"]["summary"]) for alert in active), active
+        names = [alert["labels"]["alertname"] for alert in active]
+        return {name: names.count(name) for name in names}
+
+    async def until_alerts(self, names):
+        """Each is raised twice: by compose's rule and by the chart's."""
+        for _ in range(300):
+            if (active := await self.alerts()) == dict.fromkeys(names, 2):
+                return
+            await asyncio.sleep(0.2)
+        assert active == dict.fromkeys(names, 2)
+
+    async def until_scraped(self, requests):
+        async with asyncio.timeout(60):
+            while await self.values("sum by (job) (gateway_requests_total)") != [requests] * 2:
+                await asyncio.sleep(0.2)
+
+
+async def leave_early(gateway, fake, *, then=None):
+    fake.seconds_per_chunk = 60
+    body = {"messages": HELLO, "stream": True} | script(f"\nA long answer.{END}")
+    async with gateway.http.stream("POST", "/v1/chat/completions", json=body):
+        if then:
+            assert (await then()).status_code == 429
+    await until(lambda: not fake.running)
+    fake.seconds_per_chunk = 0
+
+
+async def fail_in_every_way(gateway, fake):
+    async def crash(request, body):
+        return web.json_response({"error": {"message": "out of memory"}}, status=500)
+
+    await gateway.chat("\nI will say this again and again. ", max_tokens=4000)
+    await gateway.chat(f"\n{END}")
+    await gateway.chat(f" -> tool/function_call\nnot a call{END}", tools=TOOLS)
+    for _ in range(3):
+        await gateway.chat(f"/think\nOne two three four five six{END}", thinking_token_budget=2, max_tokens=12)
+    for _ in range(5):
+        await leave_early(gateway, fake, then=None if _ else gateway.chat)
+    fake.handlers["/v1/completions"] = crash
+    await gateway.chat()
+    fake.handlers["/v1/completions"] = fake.complete
+
+
+def test_the_silent_failures_come_first_and_the_chart_ships_the_same_dashboard():
+    assert DASHBOARD["panels"][0]["title"] == "Silent failures"
+    assert ALERTS["groups"][0]["name"].endswith("silent-failures")
+    (shipped,) = render(EVERYTHING)["ConfigMap", f"{CHART_JOB}-dashboard"]["data"].values()
+    assert json.loads(shipped) == DASHBOARD
+
+
+async def test_every_panel_has_data_and_every_alert_sees_its_failure(fake, tmp_path):
+    port = free_port()
+    async with contextlib.AsyncExitStack() as stack, contextlib.AsyncExitStack() as gateway_life:
+        gateway = await gateway_life.enter_async_context(serving(fake.url, limits={"in_flight": 1}))
+        server = stack.enter_context(running(prometheus_command(tmp_path, port, gateway.url), port))
+        await asyncio.to_thread(server.wait_for, "/-/ready")
+        http = httpx.AsyncClient(base_url=server.url, timeout=60, trust_env=False)
+        prometheus = Prometheus(await stack.enter_async_context(http))
+
+        for total in (10, 20):
+            for _ in range(10):
+                await gateway.chat(f"/think\nEasy.<|im_end|>\n<|im_start|>assistant\nAll is well.{END}")
+            await prometheus.until_scraped(total)
+        await prometheus.until_alerts([])
+
+        for _ in range(8):
+            await fail_in_every_way(gateway, fake)
+        await fake.stop()
+        raised = RULES.keys() - {"GatewayDown", "GatewaySlowFirstToken"}
+        await prometheus.until_alerts(raised)
+        # No test waits 20 s for a token, so this one's query runs without its threshold.
+        assert await prometheus.values(RULES["GatewaySlowFirstToken"]["expr"].rpartition(">")[0])
+
+        for panel in DASHBOARD["panels"]:
+            for target in panel.get("targets", ()):
+                values = await prometheus.values(target["expr"])
+                assert any(values) or (values and panel["title"] in ("In flight", "Health")), panel["title"]
+        for variable in DASHBOARD["templating"]["list"][1:]:
+            series, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
+            assert await prometheus.values(f"count by ({label}) ({series}) unless on ({label}) vector(0)")
+
+        await gateway_life.aclose()
+        await prometheus.until_alerts(raised - {"GatewayUpstreamDown"} | {"GatewayDown"})

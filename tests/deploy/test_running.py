@@ -1,0 +1,143 @@
+"""The installed gateway and real vLLM, started from the arguments and files that compose and the chart produce."""
+
+import asyncio
+import json
+import os
+from pathlib import Path
+
+import openai
+import pytest
+import yaml
+
+from tests.deploy.tools import CHART, DOCKER, EVERYTHING, compose, container_of, pod_of, render, run
+from tests.support.processes import free_port, running
+from tests.support.real_vllm import ON_A_SMALL_CPU, vllm_python
+from tests.support.vocabulary import SMOLLM2
+
+GATEWAY = "llm-vllm-gateway"
+SECRETS = {"gateway-keys": {"api-keys": "first-key,second-key"}, "outside": {"key": "outside-key\n"}}
+VALUES = {
+    "models": [{"name": SMOLLM2, "model": SMOLLM2, "gpus": 0, "args": [*ON_A_SMALL_CPU, "--max-model-len", 2048]}],
+    "apiKeys": {"existingSecret": "gateway-keys"},
+    "gateway": {"config": {"workers": 2}},
+}
+PARSE_WITH_VLLM = """
+import json, sys
+from vllm.entrypoints.openai.cli_args import make_arg_parser
+from vllm.utils.argparse_utils import FlexibleArgumentParser
+parser = make_arg_parser(FlexibleArgumentParser())
+print(json.dumps([parser.parse_args(arguments).tensor_parallel_size for arguments in json.load(sys.stdin)]))
+"""
+
+
+def vllm_containers(objects):
+    return [container_of(item) for (kind, name), item in objects.items() if kind == "Deployment" and name != GATEWAY]
+
+
+@pytest.fixture(scope="module")
+def objects():
+    return render(VALUES)
+
+
+@pytest.fixture(scope="module")
+def vllm(objects):
+    if url := os.environ.get("TEST_SMOLLM2_URL"):
+        yield url
+        return
+    (container,), port = vllm_containers(objects), free_port()
+    address = {"--host=0.0.0.0": "--host=127.0.0.1", "--port=8000": f"--port={port}"}
+    assert address.keys() <= set(container["args"])
+    with running([*container["command"], *(address.get(word, word) for word in container["args"])], port) as server:
+        server.wait_for(container["startupProbe"]["httpGet"]["path"], seconds=500)
+        yield server.url
+
+
+def as_kubelet(image, folder, objects, item, vllm_url=None):
+    """The item's container, with its variables and its config volume filled from the ConfigMap and SECRETS."""
+    container, environment, files = container_of(item), {}, {}
+    for variable in container["env"]:
+        secret = variable.get("valueFrom", {}).get("secretKeyRef")
+        environment[variable["name"]] = SECRETS[secret["name"]][secret["key"]] if secret else variable["value"]
+    mounts = {mount["name"]: mount["mountPath"] for mount in container["volumeMounts"]}
+    assert {environment["HF_HOME"], "/tmp"} <= set(mounts.values()), "the root file system is read-only"
+    for volume in pod_of(item)["spec"]["volumes"]:
+        for source in volume.get("projected", {}).get("sources", ()):
+            if secret := source.get("secret"):
+                data = {entry["path"]: SECRETS[secret["name"]][entry["key"]] for entry in secret["items"]}
+            else:
+                data = objects["ConfigMap", source["configMap"]["name"]]["data"]
+            files |= {f"{mounts[volume['name']]}/{name}": text for name, text in data.items()}
+    hosts = {f"http://{name}:8000": vllm_url for kind, name in objects if kind == "Service" and name != GATEWAY}
+    return image.container(folder, environment, files, hosts)
+
+
+def ask(url, key, model=SMOLLM2):
+    with openai.OpenAI(base_url=f"{url}/v1", api_key=key, max_retries=0) as client:
+        messages = [{"role": "user", "content": "What is the capital of France?"}]
+        response = client.chat.completions.with_raw_response.create(
+            model=model, messages=messages, temperature=0, max_tokens=12
+        )
+    assert "chat_route" not in response.headers.get("x-gateway-changes", ""), "the gateway got no tokenizer"
+    return response.parse().choices[0].message.content
+
+
+def test_the_gateway_as_compose_starts_it(image, vllm, tmp_path):
+    services = compose("examples/smollm2-cpu.env")
+    service, ui = services["gateway"], services["open-webui"]["environment"]
+    files = {v["target"]: Path(v["source"]).read_text() for v in service["volumes"] if v["type"] == "bind"}
+    container = image.container(tmp_path, service["environment"], files, {"http://vllm:8000": vllm})
+    with container.serving(service["command"]) as gateway:
+        container.check_health()
+        assert "Paris" in ask(gateway.url, ui["OPENAI_API_KEY"])
+        with pytest.raises(openai.AuthenticationError):
+            ask(gateway.url, "another-key")
+    assert gateway.process.returncode == 0
+    assert list((tmp_path / "var/cache/gateway").rglob("tokenizer.json"))
+    program, *check = services["vllm"]["healthcheck"]["test"][1:]
+    run(program, *(word.replace("8000", vllm.rpartition(":")[2]) for word in check))
+
+
+def test_the_gateway_as_the_chart_starts_it(image, vllm, objects, tmp_path):
+    deployment, test = objects["Deployment", GATEWAY], objects["Pod", f"{GATEWAY}-verify"]
+    container, spec = as_kubelet(image, tmp_path, objects, deployment, vllm), container_of(deployment)
+    with container.serving(spec["args"]) as gateway:
+        for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
+            gateway.wait_for(spec[probe]["httpGet"]["path"])
+        assert "Paris" in ask(gateway.url, "second-key")
+        with pytest.raises(openai.AuthenticationError):
+            ask(gateway.url, "another-key")
+        container.hosts[f"http://{GATEWAY}:9000"] = gateway.url
+        container.run(*test["spec"]["initContainers"][0]["command"])
+    assert gateway.process.returncode == 0
+
+
+def test_helm_test_verifies_the_model(image, vllm, objects, tmp_path):
+    test = objects["Pod", f"{GATEWAY}-verify"]
+    container = as_kubelet(image, tmp_path, objects, test, vllm)
+    assert SMOLLM2 in container.run_entrypoint([*container_of(test)["args"], "--max-tokens", "4"])
+
+
+async def test_an_outside_url_gets_its_own_key(image, fake, tmp_path):
+    objects = render(
+        {"models": [{"name": "m", "url": fake.url, "apiKey": {"existingSecret": "outside", "key": "key"}}]}
+    )
+    deployment = objects["Deployment", GATEWAY]
+    serving = as_kubelet(image, tmp_path, objects, deployment).serving(container_of(deployment)["args"])
+    fake.script = "\nParis.<|im_end|><|endofturn|>"
+
+    def serve_and_ask():
+        with serving as gateway:
+            return ask(gateway.url, "a-client-key", "m")
+
+    assert await asyncio.to_thread(serve_and_ask) == "Paris."
+    assert fake.received[-1].headers["authorization"] == "Bearer outside-key"
+
+
+def test_vllm_accepts_the_arguments_of_every_example():
+    commands = [compose(file)["vllm"]["command"] for file in sorted((DOCKER / "examples").iterdir())]
+    examples = [yaml.safe_load(file.read_text()) for file in sorted((CHART / "examples").iterdir())]
+    commands += [
+        container["args"] for values in [*examples, EVERYTHING] for container in vllm_containers(render(values))
+    ]
+    sizes = json.loads(run(vllm_python(), "-c", PARSE_WITH_VLLM, input=json.dumps(commands)).splitlines()[-1])
+    assert sizes == [2 if "gemma" in command[0] else 1 for command in commands]
