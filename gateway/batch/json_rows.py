@@ -7,12 +7,15 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from gateway.batch.rows import LONGEST_ROW, Row, line_range
+from gateway.batch.text import NOT_TEXT, UNDECODABLE
 from gateway.core.turn import Json
 
 _CHUNK = 64 * 1024
 # Joined files have byte-order marks in the middle, and DOS ends a file with Ctrl-Z.
 _BETWEEN_ROWS = re.compile(r"[\s,\ufeff\x1a]*")
+REMARKS = ("//", "#", "```")  # what a line that is no row begins with: a comment, or a Markdown fence
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\\n]|\\.)*+"|["{}\[\]]')
+_AFTER_A_STRING = re.compile(r"\s*[:,}\]]")
 _AFTER_A_ROW = re.compile(r"[ \t]*(\n|$|,?\s*[{\]])")
 
 
@@ -57,8 +60,11 @@ class _Window:
             gap = _BETWEEN_ROWS.match(self.text, self.at)
             assert gap
             self.move_to(gap.end())
-            if self.at < len(self.text) or not self.grow():
+            if len(self.text) - self.at < 3 and self.grow():
+                continue
+            if not self.text.startswith(REMARKS, self.at):
                 return self.text[self.at : self.at + 1]
+            self.skip_to(r"\n")
 
     def skip_to(self, pattern: str) -> None:
         while not (found := re.compile(pattern).search(self.text, self.at)):
@@ -92,11 +98,15 @@ def _read_row(window: _Window, in_array: bool) -> Row:
     except (ValueError, RecursionError) as error:
         cause = str(error)
         if isinstance(error, json.JSONDecodeError):
-            cause = f"{error.msg.removesuffix(' at')} at {error.doc[error.pos : error.pos + 30]!r}"
+            excerpt = error.doc[error.pos : error.pos + 30].partition("\n")[0]
+            cause = f"{error.msg.removesuffix(' at')} at {excerpt!r}"
             if error.pos >= len(error.doc.rstrip()) or error.msg.startswith("Unterminated"):
                 cause = "it is not closed" if len(error.doc) < LONGEST_ROW else f"it is over {LONGEST_ROW} characters"
+        # In Shift-JIS, half of a character may be a backslash.
+        is_text = UNDECODABLE not in window.text[window.at : window.at + 4096].partition("\n{")[0]
         _skip_broken_row(window, in_array)
-        return Row(line_range(first, window.line), problem=f"Not valid JSON: {cause}.")
+        place = line_range(first, window.line)
+        return Row(place, problem=f"Not valid JSON: {cause}.") if is_text else Row(place, problem=NOT_TEXT)
     if isinstance(value, dict):
         return Row(f"line {first}", value)
     return Row(f"line {first}", problem='A row must be a JSON object, such as {"input": "…"}.')
@@ -128,6 +138,8 @@ def _skip_broken_row(window: _Window, in_array: bool) -> None:
     following = re.compile(next_row).search(window.text, window.at)
     depth = 0
     for token in _STRING_OR_BRACKET.finditer(window.text, window.at, following.start() if following else 2**31):
+        if token[0][0] == '"' and not _AFTER_A_STRING.match(window.text, token.end()):
+            break  # with a quote astray, brackets cannot be told from text
         depth += (token[0] in "{[") - (token[0] in "}]")
         if depth == 0 and _AFTER_A_ROW.match(window.text, token.end()):
             window.move_to(token.end())

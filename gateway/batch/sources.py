@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from gateway.batch.json_rows import json_rows
+from gateway.batch.json_rows import REMARKS, json_rows
 from gateway.batch.rows import Row, listed
 from gateway.batch.table_rows import table_rows
 from gateway.batch.text import decoded, peek
@@ -62,11 +62,10 @@ def _file_rows(file: IO[bytes], source: Source, wanted: Collection[str]) -> Iter
     if head.startswith(_GZIP):
         head, stream = peek(gzip.open(stream))  # type: ignore[arg-type]  # noqa: SIM115
     beginning, text = decoded(head, stream, source.encoding)
-    if beginning.count("\0") > 1 and beginning.rstrip("\0").count("\0") > len(beginning) / 500:
-        raise SetupError(f"{source.name} is not JSON, CSV, TSV or Parquet. If it is text, name its --encoding.")
     suffix = Path(source.location.lower().removesuffix(".gz")).suffix
-    opening = beginning.lstrip()
-    is_json = opening.startswith(('{"', "{\n", "{\r")) or _IS_JSON.get(suffix, opening.startswith(("{", "[")))
+    lines = filter(None, map(str.strip, beginning.splitlines()))
+    opening = next((line for line in lines if not line.startswith(REMARKS)), "")
+    is_json = _IS_JSON.get(suffix, opening.startswith(("{", "[")))
     return json_rows(text) if is_json else table_rows(text, wanted)
 
 

@@ -12,11 +12,12 @@ from dataclasses import dataclass
 from typing import IO
 
 from gateway.batch.rows import Row, dumps
-from gateway.batch.text import ENCODING_ADVICE, UNDECODABLE
+from gateway.batch.text import NOT_TEXT, UNDECODABLE
 from gateway.core.errors import SetupError
 from gateway.core.turn import Json
 
 _MOST_COLUMNS = 10_000
+_HALF_A_PAIR = "It holds half of a \\u surrogate pair, as when an emoji was cut."
 
 
 @dataclass(slots=True)
@@ -50,7 +51,7 @@ class Spool:
             raise SetupError(f"{name} has no rows.")
         # One such row is a damaged row. More of them than of good ones is another encoding.
         if self._undecodable > max(1, self._beyond_ascii):
-            raise SetupError(f"{name}, {self._first_undecodable}: bytes that are not text. {ENCODING_ADVICE}")
+            raise SetupError(f"{name}, {self._first_undecodable}: {NOT_TEXT}")
 
     def __iter__(self) -> Iterator[SpooledRow]:
         """One pass at a time."""
@@ -63,9 +64,12 @@ class Spool:
         try:
             data = dumps(row.fields)
         except UnicodeEncodeError as error:
-            data, row = b"{}", Row(row.place, problem=self._note_bad_text(row.place, error.object))
+            data, row = b"{}", Row(row.place, problem=NOT_TEXT if UNDECODABLE in error.object else _HALF_A_PAIR)
         except RecursionError:
             data, row = b"{}", Row(row.place, problem="It is nested too deeply.")
+        if row.problem == NOT_TEXT:
+            self._undecodable += 1
+            self._first_undecodable = self._first_undecodable or row.place
         self._beyond_ascii += not data.isascii()
         if not self.columns.keys() >= row.fields.keys() and len(self.columns) < _MOST_COLUMNS:
             self.columns |= {name: row.place for name in row.fields if name not in self.columns}
@@ -74,10 +78,3 @@ class Spool:
         self._file.write(len(entry).to_bytes(4) + entry)
         self.count += 1
         self.digest ^= digest
-
-    def _note_bad_text(self, place: str, text: str) -> str:
-        if UNDECODABLE not in text:
-            return "It holds half of a \\u surrogate pair, as when an emoji was cut."
-        self._undecodable += 1
-        self._first_undecodable = self._first_undecodable or place
-        return f"It holds bytes that are not text. {ENCODING_ADVICE}"

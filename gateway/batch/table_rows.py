@@ -6,7 +6,7 @@ import re
 from collections import Counter, deque
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 
 from gateway.batch.rows import LONGEST_ROW, Row, folded, line_range
 from gateway.batch.text import ENCODING_ADVICE, UNDECODABLE
@@ -39,10 +39,10 @@ class _Header:
 def table_rows(lines: Iterator[str], wanted: Collection[str]) -> Iterator[Row]:
     """`wanted` are names of which the header should hold one. They tell it from a title."""
     csv.field_size_limit(LONGEST_ROW)
-    lines = (line.lstrip("\ufeff\x1a") for line in lines)
+    lines = _without_fence(line.lstrip("\ufeff\x1a") for line in lines)
     head = list(islice(lines, _HEAD_LINES))
     delimiters = _DELIMITERS
-    if head and (declared := _DECLARED.fullmatch(head[0])):
+    if declared := _DECLARED.fullmatch(head[0]):
         delimiters, head[0] = declared[1], "\n"
     if not (header := _find_header(head, delimiters, {folded(name) for name in wanted})):
         return
@@ -56,6 +56,16 @@ def table_rows(lines: Iterator[str], wanted: Collection[str]) -> Iterator[Row]:
             log.info("line %d repeats the header, and is passed over", record.first)
         else:
             yield _row(record, names, header.delimiter)
+
+
+def _without_fence(lines: Iterator[str]) -> Iterator[str]:
+    """A table that was copied out of Markdown may still have its ``` lines."""
+    first = next(lines, "\n")
+    if not first.startswith("```"):
+        return chain([first], lines)
+    # The closing one is followed by nothing, whereas one within a cell is.
+    pairs = pairwise(chain(lines, [""]))
+    return chain(["\n"], (line for line, following in pairs if line.strip() != "```" or following))
 
 
 def _row(record: _Record, names: list[str], delimiter: str) -> Row:

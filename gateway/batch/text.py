@@ -12,6 +12,7 @@ log = logging.getLogger(__name__)
 # Stands for bytes that are not text, so that they spoil one row and no more. No decoder gives it otherwise.
 UNDECODABLE = "\udfff"
 ENCODING_ADVICE = "Name its encoding, as in --encoding shift_jis, cp949 or cp1252, or save it as UTF-8."
+NOT_TEXT = f"It holds bytes that are not text. {ENCODING_ADVICE}"
 
 _HEAD_BYTES = 16 * 1024
 _BYTE_ORDER_MARKS = {

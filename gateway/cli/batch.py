@@ -160,7 +160,7 @@ def _dry_run(order: Order, settings: Settings, vllm_args: Sequence[str]) -> int:
         except SetupError as error:
             log.warning("the prompts are shown without the model's chat template: %s", error)
         for sample in samples:
-            click.echo(preview.shown(sample))
+            click.echo(preview.shown(sample).encode())  # as bytes, whatever the locale
         bad += sum(isinstance(sample.plan, GatewayError) for sample in samples)
         click.echo(f"{job.spool.count} rows, of which {bad} would fail. Nothing was generated.", err=True)
     return int(bad > 0)
