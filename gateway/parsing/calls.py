@@ -30,6 +30,7 @@ class CallReader:
     def __init__(
         self, cursor: Cursor, syntax: CallSyntax, markers: Markers, writer: PartWriter, tools: Mapping[str, Tool]
     ) -> None:
+        self._rehearsing = False
         self._cursor = cursor
         self._syntax = syntax
         self._markers = markers
@@ -49,6 +50,14 @@ class CallReader:
         yield from cursor.closing_words(self._syntax.end)
         return True
 
+    def rehearse(self) -> Reader[bool]:
+        """Read as `section` does, but report nothing and let the attempt go back. False if a call is left open."""
+        writer, self._writer = self._writer, PartWriter(0, self._markers.spell)
+        self._rehearsing = True
+        found = (yield from self.section()) and "unclosed" not in self._writer.faults
+        self._writer, self._rehearsing = writer, False
+        return found
+
     def _next_call(self) -> Reader[bool]:
         yield from self._cursor.attempt(self._cursor.words(self._syntax.separator))
         return (yield from self._call())
@@ -61,6 +70,7 @@ class CallReader:
 
     def _form(self, form: Form) -> Reader[bool]:
         cursor, name = self._cursor, ""
+        cursor.starved = False
         for n, step in enumerate(form):
             following = form[n + 1] if n + 1 < len(form) else ()
             closer = () if isinstance(following, Slot) else following
@@ -72,16 +82,31 @@ class CallReader:
                 name, found = word if step is Slot.NAME else name, bool(word)
             else:
                 opened = n > 0 or bool(self._syntax.begin)
-                found = yield from (self._named(name, closer) if step is Slot.ARGUMENTS else self._objects(opened))
+                if step is not Slot.ARGUMENTS:
+                    found = yield from self._objects(opened)
+                else:
+                    # Any word between an opener and its closer would do as a bare name with no arguments.
+                    is_sure = name in self._tools or form[n - 1] is not Slot.NAME
+                    found = yield from self._named(name, closer, is_sure)
                 if found:
                     yield from cursor.closing_words(closer)
-                return found
+                    return True
             if not found:
-                return False
+                return self._cut_after(name)
         return False
 
-    def _named(self, name: str, closer: Words) -> Reader[bool]:
-        if not (yield from self._cursor.attempt(self._decoder.begins(closer), consume=False)):
+    def _cut_after(self, name: str) -> bool:
+        """A known name, and then a limit before the arguments could begin."""
+        cursor = self._cursor
+        if not (cursor.cut and name in self._tools and (cursor.starved or not cursor.rest)):
+            return False
+        cursor.position = len(cursor.text)
+        self._start(name)
+        self._end(whole=False)
+        return True
+
+    def _named(self, name: str, closer: Words, is_sure: bool) -> Reader[bool]:
+        if not (yield from self._cursor.attempt(self._decoder.begins(closer if is_sure else ()), consume=False)):
             return False
         self._start(name)
         tool = self._tools.get(name)
@@ -127,12 +152,15 @@ class CallReader:
                 members[key] = value
             if not (yield from cursor.words([","])):
                 break
+        cursor.starved = False
         closed = yield from cursor.words(["}"])
-        if not name or not (opened or members) or not (closed or (opened and cursor.cut)):
+        if not name or not (opened or members) or not (closed or (opened and cursor.cut and cursor.starved)):
             return False
         self._start(name)
         if closed:
             self._write(self._gathered(members))
+        else:
+            cursor.position = len(cursor.text)
         self._end(closed)
         return True
 
@@ -149,7 +177,7 @@ class CallReader:
         if not (yield from self._cursor.words([","])):
             return False
         found = (yield from self._key()) in _ENVELOPE_KEYS and (yield from self._json()) is not None
-        return found or self._cursor.cut
+        return found or (self._cursor.cut and not self._cursor.rest)
 
     def _gathered(self, members: dict[str, str]) -> str:
         """Arguments that came before the name, as a JSON string, beside the name, or not at all."""
@@ -184,7 +212,8 @@ class CallReader:
         return "".join(pieces) if (yield from read_value(self._cursor, self._markers, pieces.append)) else None
 
     def _start(self, name: str) -> None:
-        self._cursor.commit()
+        if not self._rehearsing:
+            self._cursor.commit()
         self._arguments.clear()
         self._writer.start_call(name)
         if name not in self._tools:

@@ -15,6 +15,7 @@ Sink = Callable[[str], object]
 _BLANKS = re.compile(r"[ \t\r\n]*")
 _WORDS = re.compile("[\ud800-\udfff]|[^\\s\ud800-\udfff]+")
 _LONGEST_RUN = 256  # of a name or of blanks in a structure; more is not structure, and must not be held back
+_MOST_READINGS = 64  # of each character, on average
 
 
 def words_of(literal: str) -> tuple[str, ...]:
@@ -33,19 +34,32 @@ class Cursor:
         self.position = 0
         self.ended = False
         self.cut = False  # ended by a limit, not by the model
+        self.starved = False  # the output ended within a literal
         self._attempts = 0
         self._commits = 0
+        self._dropped = 0
+        self._reread = 0
 
     def feed(self, text: str) -> None:
         if self._attempts:
-            self.text += text
+            # With no other reference to it, a string grows in place.
+            held, self.text = self.text, ""
+            held += text
+            self.text = held
         else:
+            self._dropped += self.position
             self.text = self.text[self.position :] + text
             self.position = 0
 
     @property
     def rest(self) -> str:
-        return self.text[self.position :]
+        """The start of what is left: enough to compare with any marker."""
+        return self.text[self.position : self.position + 2 * _LONGEST_RUN]
+
+    @property
+    def overworked(self) -> bool:
+        """Whether so much has been read in vain that more attempts would take quadratic time."""
+        return self._reread > _MOST_READINGS * (self._dropped + self.position + _LONGEST_RUN * 4)
 
     @property
     def settled(self) -> bool:
@@ -65,6 +79,7 @@ class Cursor:
         if commits == self._commits:
             self._attempts -= 1
             if not (found and consume):
+                self._reread += self.position - start
                 self.position = start
         return found
 
@@ -81,7 +96,10 @@ class Cursor:
 
     def literal(self, wanted: str) -> Reader[bool]:
         while not self.text.startswith(wanted, self.position):
-            if self.ended or not wanted.startswith(self.text[self.position : self.position + len(wanted)]):
+            if not wanted.startswith(self.text[self.position : self.position + len(wanted)]):
+                return False
+            if self.ended:
+                self.starved = True
                 return False
             yield
         self.position += len(wanted)
@@ -111,17 +129,18 @@ class Cursor:
     def closing_words(self, wanted: Sequence[str]) -> Reader[None]:
         """Read those of the words that are there, and a last one that the end of the output cut short."""
         for word in wanted:
-            if not (yield from self.attempt(self.words([word]))) and self.ended and word.startswith(self.rest.strip()):
+            self.starved = False
+            if not (yield from self.attempt(self.words([word]))) and self.starved:
                 self.position = len(self.text)
 
     def scan(self, stops: re.Pattern[str], sink: Sink) -> Reader[bool]:
         """Hand text to the sink up to one of the stop characters. False at the end of the output."""
         while True:
-            text, start = self.text, self.position
-            match = stops.search(text, start)
-            self.position = end = match.start() if match else len(text)
+            start = self.position
+            match = stops.search(self.text, start)
+            self.position = end = match.start() if match else len(self.text)
             if end > start:
-                sink(text[start:end])
+                sink(self.text[start:end])
             if match:
                 return True
             if self.ended:

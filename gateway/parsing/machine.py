@@ -34,7 +34,7 @@ class Machine:
         self._calls = (
             CallReader(self._cursor, syntax.calls, syntax.markers, writer, tools) if syntax.calls and tools else None
         )
-        if self.state.part == "reasoning" and not start.mid_text:
+        if self.state.part and start.state != "start" and not start.mid_text:
             writer.boundary()
         self._reader = self._run()
 
@@ -77,11 +77,17 @@ class Machine:
         return self.state.otherwise
 
     def _call_section(self) -> Reader[str | None]:
-        if not (self._calls and self._syntax.calls and self.state.calls):
-            return None
-        if self.state.part == "reasoning" and not self.calls_in_thought:
-            return None
         cursor = self._cursor
+        if not (self._calls and self._syntax.calls and self.state.calls) or cursor.overworked:
+            return None
+        if self.state.part == "reasoning":
+            if not (
+                self.calls_in_thought and (yield from cursor.attempt(self._last_calls(self._calls), consume=False))
+            ):
+                return None
+            yield from cursor.attempt(self._calls.section())
+            yield from cursor.attempt(self._marker_after_blanks())
+            return self._syntax.calls.spec.then
         if (yield from cursor.attempt(self._calls.section())):
             return self._syntax.calls.spec.then
         if self.state.part and any(
@@ -89,6 +95,16 @@ class Machine:
         ):
             self._writer.faults.append("cut" if cursor.cut else "no_structure")
         return None
+
+    def _last_calls(self, calls: CallReader) -> Reader[bool]:
+        """Calls in a thought count when the turn ends with them. If the model goes on, they were a draft."""
+        cursor = self._cursor
+        if not (yield from calls.rehearse()):
+            return False
+        for marker, _ in self.state.markers:
+            yield from cursor.attempt(cursor.words([marker]))
+        yield from cursor.blanks()
+        return not (yield from cursor.peek())
 
     def _marker_after_blanks(self) -> Reader[str | None]:
         if target := (yield from self._marker()):

@@ -7,6 +7,7 @@ from gateway.core.record import new_id
 from gateway.parsing.stops import StopFinder
 
 _BLOCK_GAP = "\n\n"
+_MOST_MARKERS = 1024  # in characters, that are remembered between two blocks
 
 
 class PartWriter:
@@ -30,9 +31,10 @@ class PartWriter:
         self._choice = choice
         self._stops = StopFinder(stops, include_stop) if stops else None
         self._most_calls = most_calls
-        self._newlines = ""  # held back, as they are layout if a marker follows
+        self._gap = ""  # owed before the next text, since an earlier block was of the same kind
+        self._newlines = 0  # held back, as they are layout if a marker follows
         self._newlines_kind: PartKind = "content"
-        self._blanks: str | None = None  # since the last marker, while nothing else has come
+        self._blanks: list[str] | None = None  # since the last marker, while nothing else has come
         self._markers_after_answer: str | None = None
 
     def content(self, text: str) -> None:
@@ -46,9 +48,8 @@ class PartWriter:
         if self._stops and not self.stopped:
             self._hold_newlines("content", self._stops.flush())
             if self.open_kind == "content":
-                self._markers_after_answer = (self._markers_after_answer or "") + self.spell(marker)
-        self._newlines = ""
-        self._blanks = ""
+                self._markers_after_answer = (self._markers_after_answer or "")[-_MOST_MARKERS:] + self.spell(marker)
+        self._gap, self._newlines, self._blanks = "", 0, []
 
     def start_call(self, name: str) -> None:
         self.boundary()
@@ -72,8 +73,8 @@ class PartWriter:
         if self._stops and not self.stopped:
             self._hold_newlines("content", self._stops.flush())
         if self._newlines:
-            self._emit(self._newlines_kind, self._newlines)
-            self._newlines = ""
+            self._emit(self._newlines_kind, "\n" * self._newlines)
+            self._newlines = 0
         self._end()
 
     def _text(self, kind: PartKind, text: str) -> None:
@@ -81,45 +82,49 @@ class PartWriter:
             return
         if not text.isascii():
             text = self.spell(text)
-        if self._blanks is not None and not (text := self._begin_block(kind, text)):
+        if self._blanks is not None and not (text := self._begin_block(kind, text, self._blanks)):
             return
         if self._stops and kind == "content":
             text = self._stops.feed(text)
             if self._stops.found:
                 self.stopped, self.stop_string = True, self._stops.found
-        if self._newlines or not text or text[-1] == "\n" or kind != self.open_kind:
+        if self._newlines or self._gap or not text or text[-1] == "\n" or kind != self.open_kind:
             self._hold_newlines(kind, text)
         else:
             self.events.append(PartDelta(self._choice, kind, text))
 
-    def _begin_block(self, kind: PartKind, text: str) -> str:
+    def _begin_block(self, kind: PartKind, text: str, blanks: list[str]) -> str:
         """Drop the empty lines after a marker, and keep the first line's indentation."""
         body = text.lstrip(" \t\r\n")
-        self._blanks = f"{self._blanks}{text[: len(text) - len(body)]}".rpartition("\n")[2]
+        _, newline, indentation = text[: len(text) - len(body)].rpartition("\n")
+        if newline:
+            blanks.clear()
+        blanks.append(indentation)
         if not body:
             return ""
-        text, self._blanks = self._blanks + body, None
+        text, self._blanks = "".join(blanks) + body, None
         # A stop made of markers ends the answer only now, so that it cannot cut off the calls that follow one.
         passed, self._markers_after_answer = self._markers_after_answer, None
         if self._stops and passed and (stop := next((s for s in self._stops.stops if s in passed), None)):
             self.stopped, self.stop_string = True, stop
             return ""
         if kind in self.written:
-            self._emit(kind, _BLOCK_GAP)
+            self._gap = _BLOCK_GAP
         return text
 
     def _hold_newlines(self, kind: PartKind, text: str) -> None:
         if body := text.rstrip("\n"):
-            self._emit(kind, self._newlines + body)
-            self._newlines = ""
+            self._emit(kind, "\n" * self._newlines + body)
+            self._newlines = 0
         if len(body) < len(text):
-            self._newlines += text[len(body) :]
+            self._newlines += len(text) - len(body)
             self._newlines_kind = kind
 
     def _emit(self, kind: PartKind, text: str) -> None:
         if kind != self.open_kind:
             self._start(PartStart(self._choice, kind))
-        self.events.append(PartDelta(self._choice, kind, text))
+        self.events.append(PartDelta(self._choice, kind, self._gap + text))
+        self._gap = ""
 
     def _start(self, event: PartStart) -> None:
         self._end()

@@ -1,5 +1,6 @@
 """Loading profiles, and choosing one for a model."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatch
@@ -16,6 +17,7 @@ _PACKAGE = Path(__file__).parents[1]
 # The wheel carries the templates inside the package; a checkout has them beside it.
 _TEMPLATES = next(filter(Path.is_dir, [_PACKAGE / "chat_templates", _PACKAGE.parent / "chat_templates"]))
 _NOT_INHERITED = ("description", "match", "examples")
+_FIRST_MARKER = re.compile(r".[^>\]\n]*")
 _MERGED_BY_KEY = ("output", "calls", "thinking", "history", "vllm")
 
 
@@ -77,7 +79,7 @@ class ProfileLibrary:
                 (glob, p)
                 for p in self.profiles.values()
                 for glob in p.match.names
-                if fnmatch(name.lower(), glob.lower())
+                if fnmatch(name.lower(), glob.lower()) and not _rules_out(template, p)
             ]
             if globs:
                 glob, best = max(globs, key=lambda pair: len(pair[0]))
@@ -101,3 +103,11 @@ def _fits(profile: Profile, template: str) -> bool:
     match = profile.match
     has_all = bool(match.template) and all(marker in template for marker in match.template)
     return has_all and not any(marker in template for marker in match.template_lacks)
+
+
+def _rules_out(template: str | None, profile: Profile) -> bool:
+    """A fine-tune often keeps its base model's name, and brings a template with other markers."""
+    if not template or profile.chat_template:
+        return False
+    starts = [word for start in profile.output.turn_starts if (word := _FIRST_MARKER.match(start))]
+    return bool(starts) and not any(word[0] in template for word in starts)

@@ -52,6 +52,11 @@ class Output(Section):
                 raise ValueError(f"states.{name}.otherwise must name a state that has a part")
         return self
 
+    def thought_openers(self) -> list[str]:
+        return [
+            marker for marker, name in self.states["start"].markers.items() if self.states[name].part == "reasoning"
+        ]
+
 
 class Calls(Section):
     """How calls are written: begin, forms joined by the separator, end."""

@@ -1,67 +1,147 @@
 """A Turn as the messages and tools that a chat template, or vLLM's chat endpoint, takes."""
 
+import json
+import secrets
 from dataclasses import dataclass
 
 import orjson
 
 from gateway.core.changes import Change
+from gateway.core.errors import InvalidRequest
 from gateway.core.turn import Json, Media, Message, Tool, ToolCall, Turn
 from gateway.profiles.schema import History, Profile
 from gateway.prompting.history import normalize
 from gateway.prompting.shield import Shield
+from gateway.prompting.tool_text import describe_tools, write_calls
+
+# Keeps the place of the tools' description while the history is mended and shielded.
+_TOOLS_PLACE = f"{secrets.randbelow(10**24):024d}"
 
 
 @dataclass(frozen=True, slots=True)
 class Conversation:
     messages: list[Json]
     tools: list[Json] | None
+    # For each message with calls, the text that the renderer must put before them.
+    call_texts: tuple[str, ...] = ()
 
 
-def build_conversation(turn: Turn, profile: Profile, shield: Shield) -> Conversation:
+def build_conversation(turn: Turn, profile: Profile, shield: Shield, *, rendered_here: bool = False) -> Conversation:
     """Mend the history, and shield all that came from the request. Adds what it changed to `turn.changes`."""
+    try:
+        return _build(turn, profile if rendered_here else _as_vllm_renders(profile), shield, rendered_here)
+    except RecursionError:
+        raise InvalidRequest("A tool's schema or a call's arguments are nested too deeply.", param="messages") from None
+
+
+def _as_vllm_renders(profile: Profile) -> Profile:
+    """vLLM hands a template its arguments as a mapping, and a thinking part as plain text."""
+    history = profile.history
+    if history.arguments == "mapping" and not history.reasoning_part:
+        return profile
+    update = {"reasoning_part": False, "writes_calls": history.writes_calls and history.arguments == "mapping"}
+    return profile.model_copy(update={"history": history.model_copy(update=update)})
+
+
+def _build(turn: Turn, profile: Profile, shield: Shield, rendered_here: bool) -> Conversation:
+    history, spec, changes = profile.history, profile.calls, turn.changes
+    tools = [_tool(tool, shield) for tool in turn.tools]
+    description = (
+        describe_tools(tools, spec, history.tools_prompt) if tools and spec and not history.lists_tools else ""
+    )
     messages = [
-        _message(message, profile.history, turn.changes) for message in normalize(turn.messages, profile, turn.changes)
+        _message(message, history, shield, changes)
+        for message in normalize(turn, profile, description and _TOOLS_PLACE)
     ]
-    return Conversation(shield.value(messages), shield.value([_tool(tool) for tool in turn.tools]) or None)
+    if description:
+        changes.add(Change.TOOLS_DESCRIBED)
+        _put_description(messages, description)
+    call_texts = []
+    for message in messages:
+        if "tool_calls" not in message:
+            continue
+        if spec and not history.writes_calls:
+            changes.add(Change.CALLS_WRITTEN)
+            gap = "\n" if message["content"] and not spec.begin else ""
+            append_text(message, gap + write_calls(message.pop("tool_calls"), spec))
+        elif history.text_with_calls == "before_marker":
+            call_texts.append(text_of(message))
+            message["content"] = ""
+    if any(call_texts):
+        changes.add(Change.CALL_TEXT_MOVED if rendered_here else Change.TEXT_LEFT_OUT)
+    return Conversation(messages, tools or None, tuple(call_texts))
 
 
-def _message(message: Message, history: History, changes: set[str]) -> Json:
-    result: Json = {"role": message.role, "content": message.text}
-    if message.has_media:
-        result["content"] = [
-            part.part if isinstance(part, Media) else {"type": "text", "text": part} for part in message.parts
-        ]
-    if message.reasoning:
-        result |= dict.fromkeys(history.reasoning_fields, message.reasoning)
+def _put_description(messages: list[Json], description: str) -> None:
+    for message in messages:
+        content = message["content"]
+        for holder, key in [(message, "content")] if isinstance(content, str) else [(p, "text") for p in content]:
+            if _TOOLS_PLACE in holder.get(key, ""):
+                holder[key] = holder[key].replace(_TOOLS_PLACE, description)
+                return
+
+
+def text_of(message: Json) -> str:
+    content = message["content"]
+    return content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
+
+
+def append_text(message: Json, text: str) -> None:
+    if isinstance(message["content"], str):
+        message["content"] += text
+    else:
+        message["content"].append({"type": "text", "text": text})
+
+
+def _message(message: Message, history: History, shield: Shield, changes: set[str]) -> Json:
+    thinking_part = history.reasoning_part and message.reasoning
+    content: str | list[Json]
+    if thinking_part or message.has_media or (len(message.parts) > 1 and message.role in history.text_parts):
+        content = [p.part if isinstance(p, Media) else {"type": "text", "text": shield.text(p)} for p in message.parts]
+        if thinking_part:
+            content.insert(0, {"type": "thinking", "thinking": shield.text(message.reasoning)})
+    else:
+        content = shield.text(message.text)
+    result: Json = {"role": message.role, "content": content}
+    if message.reasoning and not thinking_part:
+        result |= dict.fromkeys(history.reasoning_fields, shield.text(message.reasoning))
     if message.tool_calls:
-        result["tool_calls"] = [_call(call, history, changes) for call in message.tool_calls]
+        result["tool_calls"] = [_call(call, history, shield, changes) for call in message.tool_calls]
     if message.tool_call_id is not None:
-        result["tool_call_id"] = message.tool_call_id
+        result["tool_call_id"] = shield.text(message.tool_call_id)
     if message.name is not None:
-        result["name"] = message.name
+        result["name"] = shield.text(message.name)
     return result
 
 
-def _call(call: ToolCall, history: History, changes: set[str]) -> Json:
+def _call(call: ToolCall, history: History, shield: Shield, changes: set[str]) -> Json:
     arguments = (call.arguments or "{}") if history.arguments == "string" else _mapping(call.arguments, changes)
-    return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": arguments}}
+    function = {"name": shield.text(call.name), "arguments": shield.value(arguments)}
+    return {"id": shield.text(call.id), "type": "function", "function": function}
 
 
 def _mapping(arguments: str, changes: set[str]) -> Json:
-    try:
-        if isinstance(value := orjson.loads(arguments.strip() or "{}"), dict):
-            return value
-    except ValueError:
-        pass
+    if isinstance(value := _value(arguments.strip() or "{}"), dict):
+        return value
     changes.add(Change.ARGUMENTS_REPAIRED)
-    return {"invalid_arguments": arguments}
+    if isinstance(value, str) and isinstance(encoded_twice := _value(value), dict):
+        return encoded_twice
+    return {} if arguments.strip() == "null" else {"invalid_arguments": arguments}
 
 
-def _tool(tool: Tool) -> Json:
+def _value(text: str) -> object:
+    try:
+        orjson.loads(text)  # refuses lone surrogates, but would round long integers
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _tool(tool: Tool, shield: Shield) -> Json:
     function = {
         "name": tool.name,
         "description": tool.description,
         "parameters": tool.parameters,
         "strict": tool.strict,
     }
-    return {"type": "function", "function": {key: value for key, value in function.items() if value is not None}}
+    return {"type": "function", "function": {k: shield.value(v) for k, v in function.items() if v is not None}}

@@ -31,7 +31,7 @@ class PromptEncoder:
         self._tokenizer = tokenizer
         self._controls = controls
         self._control_ids = frozenset(controls.values())
-        self._markers = re.compile(f"({shield.pattern.pattern})")
+        self._markers = shield.splitter
         # Unicode normalization can turn look-alike letters into a marker.
         self._normalizes_markers = tokenizer.normalizes and any(tokenizer.added[text].normalized for text in controls)
 

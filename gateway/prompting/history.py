@@ -1,67 +1,139 @@
 """Mending the history that clients send into the shape that a family was trained on."""
 
-import re
 from dataclasses import replace
 
 from gateway.core.changes import Change
-from gateway.core.turn import Media, Message
-from gateway.profiles.schema import Profile
+from gateway.core.turn import Media, Message, Turn
+from gateway.profiles.schema import History, Profile
+from gateway.prompting.replayed import unpack
+from gateway.prompting.rounds import one_call_each, pair_results, result_as_user
 
-_THOUGHT = re.compile(r"\s*<think>(.*?)</think>\s*", re.S)
-
-
-def normalize(messages: list[Message], profile: Profile, changes: set[str]) -> list[Message]:
-    messages = [_normalize_one(message, changes) for message in messages]
-    if not profile.calls:
-        messages = [_tool_history_as_text(message, changes) for message in messages]
-    messages = _place_system(messages, profile.history.system, changes)
-    return _alternate(messages, changes) if profile.history.alternate else messages
+# Stands between a result and a user message. Some templates refuse an empty one.
+_ACKNOWLEDGEMENT = Message("assistant", ("OK.",))
 
 
-def _normalize_one(message: Message, changes: set[str]) -> Message:
-    if message.role == "developer":
-        changes.add(Change.DEVELOPER_AS_SYSTEM)
-        return replace(message, role="system")
-    if message.role == "assistant" and not message.reasoning and (match := _THOUGHT.match(message.text)):
-        changes.add(Change.REASONING_EXTRACTED)
-        return replace(message, reasoning=match[1].strip(), parts=(message.text[match.end() :],))
-    return message
+def normalize(turn: Turn, profile: Profile, added_system: str = "") -> list[Message]:
+    """The turn's messages, mended. Names each repair in `turn.changes`."""
+    history, changes = profile.history, turn.changes
+    messages = _plain_messages(turn, profile)
+    if added_system:
+        messages = _with_system_text(messages, added_system)
+    uses_tools = any(message.tool_calls or message.role == "tool" for message in messages)
+    if uses_tools:
+        open_ended = bool(turn.continue_final_message) or turn.add_generation_prompt is False
+        messages = pair_results(messages, history, changes, open_ended=open_ended)
+        messages = [_fit_tool_message(message, profile, changes) for message in messages]
+    messages = _user_first(_place_system(messages, history, changes), history, bool(turn.tools), changes)
+    if history.alternate:
+        messages = _alternate(messages, history, changes)
+    if history.system == "last_user":
+        messages = _system_into_last_user(messages, changes)
+    if uses_tools and history.writes_calls:
+        messages = [new for message in messages for new in _place_call_text(message, history, changes)]
+        messages = messages if history.parallel_calls else one_call_each(messages, changes)
+    return messages
 
 
-def _tool_history_as_text(message: Message, changes: set[str]) -> Message:
-    if message.role == "tool":
+def _plain_messages(turn: Turn, profile: Profile) -> list[Message]:
+    messages: list[Message] = []
+    for message in turn.messages:
+        if message.role == "assistant":
+            messages += unpack(message, profile, turn.changes)
+        elif message.role == "developer":
+            turn.changes.add(Change.DEVELOPER_AS_SYSTEM)
+            messages.append(replace(message, role="system"))
+        else:
+            messages.append(message)
+    if profile.history.empty_turns and not profile.history.alternate:
+        return messages
+    continued = len(messages) - 1 if turn.continue_final_message else None
+    kept = [
+        m for n, m in enumerate(messages) if m.role != "assistant" or any(m.parts) or m.tool_calls or n == continued
+    ]
+    if len(kept) < len(messages):
+        turn.changes.add(Change.EMPTY_TURN_REMOVED)
+    return kept
+
+
+def _with_system_text(messages: list[Message], text: str) -> list[Message]:
+    added = Message("system", (text,))
+    if messages and messages[0].role == "system":
+        return [_joined([messages[0], added]), *messages[1:]]
+    return [added, *messages]
+
+
+def _fit_tool_message(message: Message, profile: Profile, changes: set[str]) -> Message:
+    history = profile.history
+    as_prose = not profile.calls and not (history.writes_calls and history.writes_results)
+    if message.role == "tool" and (as_prose or not history.writes_results):
         changes.add(Change.TOOL_HISTORY_AS_TEXT)
-        return Message("user", ("Tool result:", *message.parts))
-    if message.tool_calls:
+        return result_as_user(message)
+    if message.tool_calls and as_prose:
         changes.add(Change.TOOL_HISTORY_AS_TEXT)
         calls = [f"Tool call: {call.name}({call.arguments})" for call in message.tool_calls]
-        return replace(message, parts=(*filter(None, message.parts), *calls), tool_calls=())
+        return replace(message, parts=("\n".join(filter(None, [message.text, *calls])),), tool_calls=())
     return message
 
 
-def _place_system(messages: list[Message], allowed: str, changes: set[str]) -> list[Message]:
-    systems = [message for message in messages if message.role == "system"]
-    if not systems or allowed == "anywhere" or (allowed == "first" and systems == messages[:1]):
+def _place_system(messages: list[Message], history: History, changes: set[str]) -> list[Message]:
+    if history.system == "anywhere" or not (systems := [m for m in messages if m.role == "system"]):
         return messages
-    if allowed == "none":
+    if history.system == "none":
         changes.add(Change.SYSTEM_AS_USER)
         return [replace(message, role="user") if message.role == "system" else message for message in messages]
+    if systems == messages[:1]:
+        return messages
     changes.add(Change.SYSTEM_MERGED)
     return [_joined(systems), *(message for message in messages if message.role != "system")]
 
 
-def _alternate(messages: list[Message], changes: set[str]) -> list[Message]:
+def _user_first(messages: list[Message], history: History, has_tools: bool, changes: set[str]) -> list[Message]:
+    first = next((n for n, message in enumerate(messages) if message.role != "system"), len(messages))
+    if history.alternate or history.user_first == "always" or (history.user_first == "with_tools" and has_tools):
+        needed = first == len(messages) or messages[first].role != "user"
+    else:
+        needed = history.user_first == "if_none" and all(message.role != "user" for message in messages)
+    if not needed:
+        return messages
+    changes.add(Change.TURN_INSERTED)
+    return [*messages[:first], Message("user"), *messages[first:]]
+
+
+def _alternate(messages: list[Message], history: History, changes: set[str]) -> list[Message]:
     runs: list[list[Message]] = []
     for message in messages:
-        if runs and runs[-1][-1].role == message.role != "tool" and not runs[-1][-1].tool_calls:
+        last = runs[-1][-1] if runs else None
+        if last and last.role == message.role != "tool" and not last.tool_calls:
             changes.add(Change.TURNS_MERGED)
             runs[-1].append(message)
             continue
-        if message.role == "assistant" and (not runs or runs[-1][0].role == "system"):
+        # Templates that check the order pass over calls and results.
+        if last and last.role == "tool" and message.role == "user" and history.writes_calls:
             changes.add(Change.TURN_INSERTED)
-            runs.append([Message("user")])
+            runs.append([_ACKNOWLEDGEMENT])
         runs.append([message])
     return [_joined(run) for run in runs]
+
+
+def _system_into_last_user(messages: list[Message], changes: set[str]) -> list[Message]:
+    """Such a template does the same, but only when the user's message is the very last."""
+    users = [n for n, message in enumerate(messages) if message.role == "user"]
+    if not users or messages[0].role != "system" or messages[-1].role == "user":
+        return messages
+    changes.add(Change.SYSTEM_AS_USER)
+    return [*messages[1 : users[-1]], _joined([messages[0], messages[users[-1]]]), *messages[users[-1] + 1 :]]
+
+
+def _place_call_text(message: Message, history: History, changes: set[str]) -> list[Message]:
+    if not (message.tool_calls and message.text):
+        return [message]
+    if history.text_with_calls == "own_message" and message.text.strip():
+        changes.add(Change.CALL_TEXT_MOVED)
+        return [replace(message, tool_calls=()), replace(message, parts=(), reasoning="")]
+    if history.text_with_calls == "as_reasoning" and message.reasoning:
+        changes.add(Change.CALL_TEXT_MOVED)
+        return [replace(message, parts=(), reasoning=f"{message.reasoning}\n\n{message.text}")]
+    return [message]
 
 
 def _joined(messages: list[Message]) -> Message:

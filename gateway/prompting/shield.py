@@ -7,13 +7,24 @@ rendering are therefore the template's own.
 
 import re
 import secrets
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from gateway.core.markers import any_of
 
 _SECRET = f"{secrets.randbelow(10**24):024d}"
 _SWAPPED = re.compile(rf"{_SECRET}(\d{{7}})")
+_CLOSING_SIGNS = re.compile(r"\W*\Z")
+
+
+@dataclass(frozen=True, slots=True)
+class Edits:
+    """What a template does to text, by which it could make a marker of what is none."""
+
+    literals: frozenset[str]  # that it may write right before it
+    removed: frozenset[str]  # from within it
+    changes_case: bool
 
 
 def is_shielded(text: str) -> bool:
@@ -25,31 +36,47 @@ def unshield(text: str) -> str:
 
 
 class Shield:
-    def __init__(self, markers: Collection[str]) -> None:
-        self.pattern = re.compile(any_of(markers))
+    def __init__(self, markers: Collection[str], edits: Sequence[Edits] = ()) -> None:
+        source = any_of(markers)
+        self.pattern = re.compile(source)
+        self.splitter = re.compile(f"({source})")
+        any_case = any(edit.changes_case for edit in edits)
+        self._finder = re.compile(source, re.I) if any_case else self.pattern
         self._prefixes = {marker[:n] for marker in markers for n in range(1, len(marker))}
         self._last_characters = {prefix[-1] for prefix in self._prefixes}
         self._first_characters = re.compile(any_of({marker[0] for marker in markers}))
         self._longest = max(map(len, markers), default=0)
+        self._removed = {text for edit in edits for text in edit.removed}.difference(markers)
+        # A template that writes "<", a key and ">" makes a marker of the right key.
+        endings = {text[-n:] for edit in edits for text in edit.literals for n in range(1, self._longest)}
+        heads = endings & self._prefixes
+        rests = {marker[len(head) :] for head in heads for marker in markers if marker.startswith(head)} - {""}
+        self._rest = re.compile(rf"\s*+{any_of(rests)}") if rests else None
+        self._cores = {
+            rest[:n]
+            for rest in rests
+            if (signs := _CLOSING_SIGNS.search(rest))
+            for n in range(signs.start(), len(rest))
+        } - {""}
 
     def text(self, text: str) -> str:
+        if not self._longest:
+            return text
         starts = []
-        match = self.pattern.search(text)
+        match = self._finder.search(text)
         while match:
             starts.append(match.start())
-            match = self.pattern.search(text, match.start() + 1)
+            match = self._finder.search(text, match.start() + 1)
         # Half a marker at the end could be completed by the text that the template puts next.
         body = text.rstrip()
         if body[-1:] in self._last_characters:
             candidates = self._first_characters.finditer(body, max(0, len(body) - self._longest))
             starts += [found.start() for found in candidates if body[found.start() :] in self._prefixes]
-        if not starts:
-            return text
-        pieces, done = [], 0
-        for start in sorted(set(starts)):
-            pieces += [text[done:start], f"{_SECRET}{ord(text[start]):07d}"]
-            done = start + 1
-        return "".join([*pieces, text[done:]])
+        if self._rest and (self._rest.match(text) or body.lstrip() in self._cores):
+            starts.append(len(text) - len(text.lstrip()))
+        if self._removed and any(removed in text for removed in self._removed):
+            starts += [found.start() for found in self._first_characters.finditer(text)]
+        return _swap(text, starts) if starts else text
 
     def value(self, value: Any) -> Any:
         """A copy of a JSON value with all its strings shielded, keys too."""
@@ -60,3 +87,16 @@ class Shield:
         if isinstance(value, list):
             return [self.value(item) for item in value]
         return value
+
+    def is_needed(self, rendered: str) -> bool:
+        """Whether the text would hold other markers without its shielding."""
+        pieces = [unshield(piece) for piece in self.splitter.split(rendered)]
+        return pieces != self.splitter.split("".join(pieces))
+
+
+def _swap(text: str, starts: list[int]) -> str:
+    pieces, done = [], 0
+    for start in sorted(set(starts)):
+        pieces += [text[done:start], f"{_SECRET}{ord(text[start]):07d}"]
+        done = start + 1
+    return "".join([*pieces, text[done:]])

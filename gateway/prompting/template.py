@@ -2,6 +2,7 @@
 
 import json
 from datetime import datetime
+from functools import cached_property
 from typing import Any, NoReturn
 
 import jinja2
@@ -10,9 +11,12 @@ from jinja2.ext import Extension
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from gateway.core.changes import Change
 from gateway.core.errors import InvalidRequest, SetupError
 from gateway.core.turn import Json
-from gateway.prompting.shield import unshield
+from gateway.prompting.shield import Edits, unshield
+
+_CASE_CHANGES = {"upper", "lower", "title", "capitalize"}
 
 
 class _GenerationTag(Extension):
@@ -35,30 +39,78 @@ def _to_json(
     return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
 
 
-_ENVIRONMENT = ImmutableSandboxedEnvironment(
-    trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, "jinja2.ext.loopcontrols"]
-)
-_ENVIRONMENT.filters["tojson"] = _to_json
-_ENVIRONMENT.globals |= {
-    "raise_exception": _raise_exception,
-    "strftime_now": lambda form: datetime.now().strftime(form),
-}
+class _Strict(ImmutableSandboxedEnvironment):
+    def __init__(self, undefined: type[jinja2.Undefined] = jinja2.Undefined) -> None:
+        extensions: list[Any] = [_GenerationTag, "jinja2.ext.loopcontrols"]
+        super().__init__(trim_blocks=True, lstrip_blocks=True, extensions=extensions, undefined=undefined)
+        self.filters["tojson"] = _to_json
+        self.globals |= {
+            "raise_exception": _raise_exception,
+            "strftime_now": lambda form: datetime.now().strftime(form),
+        }
+
+
+class _Relaxed(_Strict):
+    """For templates that take it for granted that every tool has a description, or that a default is a string."""
+
+    intercepted_binops = frozenset("+")
+
+    def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
+        if isinstance(left, str) or isinstance(right, str):
+            return _as_text(left) + _as_text(right)
+        return left + right
+
+
+def _as_text(value: Any) -> str:
+    return str(value) if isinstance(value, str | jinja2.Undefined) else _to_json(value)
+
+
+_STRICT, _RELAXED = _Strict(), _Relaxed(jinja2.ChainableUndefined)
 
 
 class ChatTemplate:
     def __init__(self, source: str) -> None:
         self.source = source
         try:
-            self._template = _ENVIRONMENT.from_string(source)
+            tree = _STRICT.parse(source)
+            self.edits = _edits(tree)
+            self._template = _STRICT.from_string(tree)
         except jinja2.TemplateSyntaxError as error:
             raise SetupError(f"the chat template is not valid Jinja, line {error.lineno}: {error.message}") from None
 
-    def render(self, variables: Json) -> str:
+    def render(self, variables: Json, changes: set[str] | None = None) -> str:
+        """With `changes`, a template that trips over a missing or mistyped value gets a second, relaxed try."""
         try:
-            return self._template.render(variables)
+            try:
+                return self._template.render(variables)
+            except (TypeError, jinja2.UndefinedError):
+                if changes is None:
+                    raise
+                changes.add(Change.TEMPLATE_RELAXED)
+                return self._relaxed.render(variables | {"tools": variables.get("tools") or []})
         except Exception as error:  # a template is a program, and fails on odd input in any way
             raise InvalidRequest(
-                f"The model's chat template refused the request: {unshield(str(error))}",
+                f"The model's chat template refused the request: {unshield(str(error))[:1000]}",
                 param="messages",
                 code="template_error",
             ) from None
+
+    @cached_property
+    def _relaxed(self) -> jinja2.Template:
+        return _RELAXED.from_string(self.source)
+
+
+def _edits(tree: nodes.Template) -> Edits:
+    literals, removed, changes_case = set(), set(), False
+    for node in tree.find_all(nodes.Expr):
+        if isinstance(node, nodes.TemplateData):
+            literals.add(node.data)
+        elif isinstance(node, nodes.Const) and isinstance(node.value, str):
+            literals.add(node.value)
+        elif isinstance(node, nodes.Filter | nodes.Call):
+            name = node.name if isinstance(node, nodes.Filter) else getattr(node.node, "attr", None)
+            changes_case |= name in _CASE_CHANGES
+            texts = [argument.value for argument in node.args if isinstance(argument, nodes.Const)]
+            if name == "replace" and texts[1:] == [""]:
+                removed.add(str(texts[0]))
+    return Edits(frozenset(literals), frozenset(filter(None, removed)), changes_case)

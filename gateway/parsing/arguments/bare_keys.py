@@ -4,7 +4,7 @@ import re
 
 from gateway.core.turn import Json
 from gateway.parsing.arguments.base import ArgumentDecoder
-from gateway.parsing.arguments.json_text import escaped, quoted
+from gateway.parsing.arguments.json_text import escaped, quoted, read_value
 from gateway.parsing.cursor import Reader, Sink, first_characters
 from gateway.parsing.syntax import Words
 
@@ -37,9 +37,12 @@ class BareKeyArguments(ArgumentDecoder):
             elif (yield from cursor.literal(self.syntax.quote)):
                 if not (yield from self._string(sink)):
                     return False
+            elif character == '"':  # models fall back into JSON
+                if not (yield from read_value(cursor, self.markers, sink)):
+                    return False
             elif word := (yield from cursor.run(_KEY if wants_key else _VALUE)).strip():
                 value = _PYTHON_KEYWORDS.get(word, word)
-                sink(value if not wants_key and _SCALAR.fullmatch(value) else quoted(word.strip('"')))
+                sink(value if not wants_key and _SCALAR.fullmatch(value) else quoted(word))
             else:
                 return False
 

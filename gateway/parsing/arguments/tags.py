@@ -2,8 +2,10 @@
 
 import ast
 import json
+import math
 import re
 import warnings
+from collections.abc import Callable
 
 from gateway.core.schemas import property_types
 from gateway.core.turn import Json
@@ -13,6 +15,7 @@ from gateway.parsing.cursor import Reader, Sink, first_characters
 from gateway.parsing.syntax import Words
 
 _KEY = re.compile('[^<>"\n\ud800-\udfff]*')
+_LONGEST_SCALAR = 64
 _KEYWORDS = {"true": True, "false": False, "null": None, "none": None}
 _TYPE_NAMES: dict[type, set[str]] = {
     bool: {"boolean"},
@@ -36,7 +39,7 @@ class TagArguments(ArgumentDecoder):
             lead = ", "
             if not (yield from self._value(sink, property_types(parameters, key), closer)):
                 return False
-        if not (yield from self._any_of(closer[:1])):
+        if not (yield from self._any_of(*_each(closer))):
             if cursor.cut:
                 yield from cursor.scan(first_characters([]), lambda _: None)
                 return False
@@ -52,16 +55,9 @@ class TagArguments(ArgumentDecoder):
         return key.strip() if (yield from self.cursor.words(self.syntax.before_value)) else ""
 
     def _value(self, sink: Sink, types: set[str], closer: Words) -> Reader[bool]:
-        spell = self.markers.spell
-        if types == {"string"}:
-            sink('"')
-            if whole := (yield from self._text(lambda text: sink(escaped(spell(text))), closer)):
-                sink('"')
-            return whole
-        pieces: list[str] = []
-        whole = yield from self._text(pieces.append, closer)
-        text = spell("".join(pieces))
-        sink(_typed(text, types) if whole else quoted(text)[:-1])
+        value = _Value(sink, types, self.markers.spell)
+        whole = yield from self._text(value.add, closer)
+        value.end(whole)
         return whole
 
     def _text(self, sink: Sink, closer: Words) -> Reader[bool]:
@@ -83,7 +79,7 @@ class TagArguments(ArgumentDecoder):
         if (yield from cursor.peek()).isspace():
             return False
         if (yield from cursor.attempt(cursor.words(syntax.after_value))):
-            return (yield from self._any_of(syntax.before_key, closer[:1])) or (yield from self._at_end())
+            return (yield from self._any_of(syntax.before_key, *_each(closer))) or (yield from self._at_end())
         return bool(closer) and (yield from cursor.attempt(self._call_ends(closer), consume=False))
 
     def _call_ends(self, closer: Words) -> Reader[bool]:
@@ -101,6 +97,42 @@ class TagArguments(ArgumentDecoder):
     def _at_end(self) -> Reader[bool]:
         yield from self.cursor.blanks()
         return not (yield from self.cursor.peek())
+
+
+class _Value:
+    """Holds a value's text back for only as long as its type is in doubt."""
+
+    def __init__(self, sink: Sink, types: set[str], spell: Callable[[str], str]) -> None:
+        self._sink = sink
+        self._types = types
+        self._spell = spell
+        self._held: list[str] | None = []
+        self._room = math.inf
+        if "string" in types and types.isdisjoint(("array", "object")):
+            self._room = _LONGEST_SCALAR if len(types) > 1 else 0
+
+    def add(self, text: str) -> None:
+        text = self._spell(text)
+        if self._held is None:
+            self._sink(escaped(text))
+            return
+        self._held.append(text)
+        self._room -= len(text)
+        if self._room < 0:
+            self._sink(quoted("".join(self._held))[:-1])
+            self._held = None
+
+    def end(self, whole: bool) -> None:
+        if self._held is None:
+            self._sink('"' if whole else "")
+        else:
+            text = "".join(self._held)
+            self._sink(_typed(text, self._types) if whole else quoted(text)[:-1])
+
+
+def _each(words: Words) -> list[Words]:
+    """Models leave out one or another of the tags that close a call."""
+    return [(word,) for word in words]
 
 
 def _typed(text: str, types: set[str]) -> str:

@@ -9,7 +9,10 @@ sampling: {temperature: 0.6, top_p: 0.9}
 output:
   turn_starts: ["<|start_header_id|>assistant<|end_header_id|>\n\n"]
   states:
-    start: {calls: true}
+    # Fine-tunes think between these tags.
+    start: {markers: {"<think>": reasoning}, calls: true}
+    reasoning: {part: reasoning, markers: {"</think>": after_thought}}
+    after_thought: {calls: true}
     content: {part: content, calls: true}
 calls:
   # With no opener, only a known name at the start of the turn makes a call.

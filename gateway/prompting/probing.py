@@ -1,0 +1,150 @@
+"""Finding out what a chat template can take, by rendering small conversations with it.
+
+Revisions and fine-tunes of one family differ in just these things, so asking the template beats listing them.
+"""
+
+from typing import Any
+
+from gateway.core.errors import InvalidRequest
+from gateway.core.turn import Json
+from gateway.profiles.schema import History, Profile
+from gateway.prompting.template import ChatTemplate
+from gateway.prompting.tool_text import opener_of_all
+
+_PARAMETERS = {"type": "object", "properties": {"key": {"type": "string", "description": "A key."}}}
+_TOOLS = [{"type": "function", "function": {"name": "probed_tool", "description": "A.", "parameters": _PARAMETERS}}]
+_LONGEST_FRAME = 24  # of what a template writes around a part; printing the part's mapping takes more
+
+
+def _say(role: str, word: str, **fields: Any) -> Json:
+    return {"role": role, "content": f"probed{word}", **fields}
+
+
+def _calling(*words: str, text: str = "", as_string: bool = False) -> Json:
+    calls = [
+        {
+            "id": f"probedid{word}",
+            "type": "function",
+            "function": {
+                "name": "probed_tool",
+                "arguments": f'{{"key": "probedvalue{word}"}}' if as_string else {"key": f"probedvalue{word}"},
+            },
+        }
+        for word in words
+    ]
+    return {"role": "assistant", "content": text, "tool_calls": calls}
+
+
+def _result(word: str) -> Json:
+    return _say("tool", f"result{word}", tool_call_id=f"probedid{word}", name="probed_tool")
+
+
+_SYSTEM, _LATE_SYSTEM = _say("system", "rule"), _say("system", "late")
+_USER, _NEXT_USER = _say("user", "ask"), _say("user", "more")
+_ANSWER, _NEXT_ANSWER = _say("assistant", "reply"), _say("assistant", "again")
+
+
+class Probe:
+    def __init__(self, template: ChatTemplate, tool_template: ChatTemplate, variables: Json) -> None:
+        self._template = template
+        self._tool_template = tool_template
+        self._variables = variables
+        self._no_tools: list[Json] | None = None
+        if not self.prompt():
+            self._no_tools = []  # a template made only for tools loops over them unasked
+
+    def prompt(self, **variables: Any) -> str:
+        """The prompt for one user message; empty if the template refuses."""
+        return self._render([_USER], **variables)
+
+    def history(self, profile: Profile) -> History:
+        """The profile's history switches, with those that it leaves out filled in."""
+        if not self._keeps(_USER):
+            return profile.history
+        found = self._roles() | self._contents() | self._tools(profile)
+        stated = profile.history.model_fields_set
+        return profile.history.model_copy(update={key: value for key, value in found.items() if key not in stated})
+
+    def _render(self, messages: list[Json], tools: list[Json] | None = None, **variables: Any) -> str:
+        variables = {"messages": messages, "tools": tools or self._no_tools, "add_generation_prompt": True} | variables
+        try:
+            return (self._tool_template if tools else self._template).render(self._variables | variables)
+        except InvalidRequest:
+            return ""
+
+    def _keeps(self, *messages: Json, tools: list[Json] | None = None) -> bool:
+        text = self._render(list(messages), tools)
+        values = [f"probedvalue{call['id'][-1]}" for message in messages for call in message.get("tool_calls", ())]
+        return bool(text) and all(word in text for word in [*values, *(message["content"] for message in messages)])
+
+    def _roles(self) -> Json:
+        keeps = self._keeps
+        if not keeps(_SYSTEM, _USER):
+            system = "none"
+        elif not keeps(_SYSTEM, _USER, _ANSWER):
+            system = "last_user"
+        else:
+            late = keeps(_SYSTEM, _LATE_SYSTEM, _USER) and keeps(_SYSTEM, _USER, _ANSWER, _LATE_SYSTEM, _NEXT_USER)
+            system = "anywhere" if late else "first"
+        if not keeps(_ANSWER, _USER):
+            user_first = "always"
+        elif (text := self._render([_ANSWER], _TOOLS)) and text == self._render([_ANSWER | {"role": "user"}], _TOOLS):
+            user_first = "with_tools"
+        else:
+            user_first = "no" if keeps(_ANSWER) and (system == "none" or keeps(_SYSTEM)) else "if_none"
+        return {
+            "system": system,
+            "user_first": user_first,
+            "alternate": not (keeps(_USER, _NEXT_USER) and keeps(_USER, _ANSWER, _NEXT_ANSWER, _NEXT_USER)),
+            "empty_turns": keeps(_USER, _ANSWER | {"content": ""}, _NEXT_USER),
+        }
+
+    def _contents(self) -> Json:
+        found: Json = {"text_parts": []}
+        for messages in ([_SYSTEM, _USER], [_USER], [_USER, _ANSWER, _NEXT_USER]):
+            at = len(messages) // 3
+            if self._takes_part(messages, at, "text"):
+                found["text_parts"].append(messages[at]["role"])
+
+        def shows(*fields: str) -> bool:
+            answer = _ANSWER | dict.fromkeys(fields, "probedthought")
+            return "probedthought" in self._render([_USER, answer], add_generation_prompt=False)
+
+        usual = History().reasoning_fields
+        if not shows(*usual):
+            if shows("thinking"):
+                found["reasoning_fields"] = [*usual, "thinking"]
+            else:
+                found["reasoning_part"] = self._takes_part([_USER, _ANSWER], 1, "thinking")
+        return found
+
+    def _takes_part(self, messages: list[Json], at: int, kind: str) -> bool:
+        word = messages[at]["content"]
+        parts = [{"type": kind, kind: "probedpart"}, {"type": "text", "text": word}]
+        text = self._render(
+            [message | {"content": parts} if n == at else message for n, message in enumerate(messages)]
+        )
+        longest = len(self._render(messages)) + len("probedpart") + _LONGEST_FRAME
+        return "probedpart" in text and word in text and len(text) <= longest
+
+    def _tools(self, profile: Profile) -> Json:
+        def keeps(*messages: Json) -> bool:
+            return self._keeps(_USER, *messages, tools=_TOOLS)
+
+        found: Json = {"lists_tools": "probed_tool" in self._render([_USER], _TOOLS)}
+        as_string = not keeps(_calling("a"), _result("a"))
+        if as_string and not keeps(_calling("a", as_string=True), _result("a")):
+            return found | {"writes_calls": False, "writes_results": keeps(_ANSWER, _result("a"))}
+        found["arguments"] = "string" if as_string else "mapping"
+        found["parallel_calls"] = keeps(_calling("a", "b", as_string=as_string), _result("a"), _result("b"))
+        if "probedida" not in self._render([_USER, _calling("a", as_string=as_string)], _TOOLS):
+            found["call_index"] = "message"  # the template makes the ids of calls itself
+        stated = "text_with_calls" in profile.history.model_fields_set
+        if not stated and not keeps(_calling("a", text="probedaside", as_string=as_string), _result("a")):
+            if opener_of_all(profile.calls):
+                found["text_with_calls"] = "before_marker"
+            elif profile.calls and keeps(_ANSWER, _result("a")):
+                found["writes_calls"] = False
+            else:
+                found["text_with_calls"] = "own_message"
+        return found
