@@ -9,7 +9,7 @@ from tests.support.serving import serving
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"standin", "smollm2"} & set(item.fixturenames):
+        if {"standin", "standin_with_reasoning_parser", "smollm2"} & set(item.fixturenames):
             item.add_marker(pytest.mark.vllm)
 
 
@@ -17,6 +17,12 @@ def pytest_collection_modifyitems(items):
 def standin():
     """The URL of real vLLM with scripted output. Its model is named "standin"."""
     with real_vllm.standin_server() as url:
+        yield url
+
+
+@pytest.fixture(scope="module")
+def standin_with_reasoning_parser():
+    with real_vllm.standin_server("--reasoning-parser", "qwen3", reuse="TEST_REASONING_PARSER_URL") as url:
         yield url
 
 

@@ -5,6 +5,8 @@ tokens so far. A grammar comes with such a request too, once the thought is over
 vLLM with --reasoning-parser, which skips grammars until it has seen a thought end, applies it all the same.
 """
 
+import re
+
 from gateway.core.errors import InvalidRequest, UpstreamError
 from gateway.core.events import Logprob
 from gateway.core.record import Record
@@ -19,6 +21,7 @@ from gateway.upstream.pool import Pool
 from gateway.upstream.stream import EventStream
 
 _MOST_THOUGHTS_CLOSED = 3
+_GRAMMAR_REFUSAL = re.compile("structural.tag", re.IGNORECASE)
 
 
 class Generation(Choice):
@@ -162,7 +165,7 @@ class Generation(Choice):
 
 def explained(error: UpstreamError, plan: Plan) -> Exception:
     """vLLM refuses a grammar in terms that the client never used."""
-    if plan.constrained_by and error.status == 400 and "structural tag" in error.message:
+    if plan.constrained_by and error.status == 400 and _GRAMMAR_REFUSAL.search(error.message):
         message = f"vLLM cannot enforce `{plan.constrained_by}`: a schema or pattern is invalid or not supported."
         return InvalidRequest(message, param=plan.constrained_by, code="invalid_schema")
     return error

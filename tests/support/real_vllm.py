@@ -68,8 +68,8 @@ def vllm_server(model, *arguments, env=None, reuse=""):
         yield server.url
 
 
-def standin_server():
-    return vllm_server(standin_folder(), *STANDIN_ARGUMENTS, env=STANDIN_ENVIRONMENT, reuse="TEST_STANDIN_URL")
+def standin_server(*arguments, reuse="TEST_STANDIN_URL"):
+    return vllm_server(standin_folder(), *STANDIN_ARGUMENTS, *arguments, env=STANDIN_ENVIRONMENT, reuse=reuse)
 
 
 def smollm2_server():

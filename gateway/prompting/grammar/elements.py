@@ -20,6 +20,14 @@ def json_value(schema: Json | bool) -> Json:
     return {"type": "json_schema", "json_schema": schema}
 
 
+def token(token_id: int) -> Json:
+    """xgrammar 0.2.8 caches masks by a rule's shape, without its token ids, so the plain `token` element gets
+    another token's mask and vLLM fails the request. A branch that nothing can take puts the id into the shape.
+    """
+    rules = f'root ::= Token({token_id}) | never "{token_id}"\nnever ::= [^\\u0000-\\U0010ffff] never'
+    return {"type": "grammar", "grammar": rules}
+
+
 def sequence(*elements: Json) -> Json:
     kept = [element for element in elements if element != NOTHING]
     return {"type": "sequence", "elements": kept} if len(kept) > 1 else kept[0] if kept else NOTHING
@@ -52,14 +60,12 @@ class Literals:
         elements, done = [], 0
         marked = self._markers.mark(literal)
         for match in STAND_IN.finditer(marked):
-            elements += [text(marked[done : match.start()]), {"type": "token", "token": self._markers.ids[match[0]]}]
+            elements += [text(marked[done : match.start()]), token(self._markers.ids[match[0]])]
             done = match.end()
         return sequence(*elements, text(marked[done:]))
 
     def anything_but(self, *literals: str) -> Json:
         """Free text in which none of the literals begins."""
         marked = [self._markers.mark(literal.strip()) for literal in literals if literal.strip()]
-        if all(STAND_IN.match(literal) for literal in marked):
-            return {"type": "any_tokens", "exclude_tokens": sorted({self._markers.ids[item[0]] for item in marked})}
         starts = {item[0] if STAND_IN.match(item) else STAND_IN.split(item)[0].strip() for item in marked}
         return {"type": "any_text", "excludes": sorted(map(self._markers.spell, starts))}

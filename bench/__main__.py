@@ -1,0 +1,38 @@
+import resource
+from pathlib import Path
+
+import click
+import uvloop
+
+from bench import sections
+from bench.chart import chart
+from bench.real import real_vllm
+
+SECTIONS = {
+    "relay": sections.relay,
+    "shapes": sections.shapes,
+    "long-prompt": sections.long_prompt,
+    "many-streams": sections.many_streams,
+    "workers": sections.workers,
+    "real-vllm": real_vllm,
+}
+
+
+@click.command()
+@click.argument("names", nargs=-1, type=click.Choice(list(SECTIONS)))
+@click.option("--rounds", default=3, show_default=True, help="Each figure is the median of this many.")
+@click.option("--chart", "chart_file", type=click.Path(path_type=Path), help="Write the relay section's chart as SVG.")
+def main(names: tuple[str, ...], rounds: int, chart_file: Path | None) -> None:
+    """Measure the named sections, or all."""
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 16_384), most_files))
+    for name in names or SECTIONS:
+        click.secho(f"\n{name}: {SECTIONS[name].__doc__}", bold=True)
+        figures = uvloop.run(SECTIONS[name](rounds))
+        for label, value in figures.items():
+            click.echo(f"  {label:<55}{value:>10,.{2 if value < 20 else 0}f}")
+        if chart_file and name == "relay":
+            chart_file.write_text(chart(figures))
+
+
+main()

@@ -1,0 +1,161 @@
+"""On real vLLM, for every syntax: grammars bind a model that resists, and let one through that complies."""
+
+import asyncio
+import json
+from dataclasses import replace
+
+import jsonschema
+import pytest
+
+from gateway.core.errors import InvalidRequest
+from gateway.core.record import Record
+from gateway.pipeline.service import open_pipeline
+from gateway.profiles.forms import Slot, split_form
+from gateway.settings import load_settings
+from tests.support import vocabulary
+from tests.support.models import library, model_for, plan_for
+from tests.support.real_vllm import STANDIN
+from tests.support.serving import script, until
+
+SCHEMA = {
+    "type": "object",
+    "properties": {
+        "city": {"type": "string"},
+        "days": {"enum": [2, 7]},
+        "note": {"type": ["string", "null"]},
+        "units": {"$ref": "#/$defs/units"},
+    },
+    "required": ["city", "days", "units"],
+    "additionalProperties": False,
+    "$defs": {"units": {"type": "array", "items": {"enum": ["mm"]}, "minItems": 1, "maxItems": 1}},
+}
+ARGUMENTS = {"city": "São Paulo", "days": 2, "units": ["mm"]}
+FINITE_SCHEMA = SCHEMA | {"properties": SCHEMA["properties"] | {"city": {"enum": ["Lima"]}, "note": {"const": "x"}}}
+CLOCK = {"type": "function", "function": {"name": "clock"}}
+
+
+def forecast(schema=SCHEMA, **fields):
+    return {"type": "function", "function": {"name": "forecast", "parameters": schema, **fields}}
+
+
+def distinct_syntaxes():
+    profiles = {}
+    for profile in library().profiles.values():
+        closing = profile.thinking and (profile.thinking.close, profile.thinking.empty)
+        profiles.setdefault(repr((profile.output.states, profile.calls, closing)), profile.name)
+    return list(profiles.values())
+
+
+class Family:
+    """A profile with a minimal template, and what its model would write."""
+
+    def __init__(self, name, pipeline):
+        self.profile = profile = library().get(name)
+        self.pipeline = pipeline
+        switches = " ".join(profile.thinking.enable) if profile.thinking else ""
+        turn_start = "".join(profile.output.turn_starts[:1])
+        self.model = model_for(f"{{# {switches} #}}<|im_end|>Hello.{{{{ {turn_start!r} }}}}", profile=name)
+        self.states = profile.output.states
+        self.stop = "<|endoftext|>"
+
+    def way_to(self, part):
+        markers = self.states["start"].markers
+        closers = self.states["reasoning"].markers if "reasoning" in self.states else ()
+        return next((m for m, target in markers.items() if self.states[target].part == part and m not in closers), "")
+
+    def thought(self, then):
+        """A thought if the family has any, and the header of what follows."""
+        if not self.model.thinks:
+            return self.way_to("content") if then == "answer" else ""
+        thinking = self.profile.thinking
+        closer = thinking.close_for_calls if then == "call" and thinking.close_for_calls else thinking.close
+        return f"{self.way_to('reasoning')}Prose {{is}} free here.{closer}"
+
+    def call(self):
+        calls = self.profile.calls
+        if calls.arguments == "tags":
+            values = {k: v if isinstance(v, str) else json.dumps(v) for k, v in ARGUMENTS.items()}
+            arguments = "".join(calls.parameter.format(key=key, value=value) for key, value in values.items())
+        elif calls.arguments == "bare_keys":
+            arguments = "{city:'São Paulo',days:2,units:['mm']}".replace("'", calls.quote)
+        else:
+            arguments = json.dumps(ARGUMENTS, ensure_ascii=False)
+        whole = f'{{"name": "forecast", "{calls.arguments_key}": {arguments}}}'
+        slots = {Slot.NAME: "forecast", Slot.ARGUMENTS: arguments, Slot.OBJECT: whole, Slot.OBJECTS: f"[{whole}]"}
+        slots |= {Slot.ID: "a1b2c3d4e", Slot.INDEX: "0"}
+        return calls.begin + "".join(slots.get(step, step) for step in split_form(calls.forms[0])) + calls.end
+
+    async def answer(self, output, **fields):
+        plan = plan_for(self.model, temperature=0, max_tokens=250, return_token_ids=True, **script(output), **fields)
+        plan = replace(plan, target=replace(plan.target, served_name=STANDIN), body=plan.body | {"model": STANDIN})
+        with self.pipeline.reply(plan, Record("test")) as reply:
+            return (await reply.answers())[0]
+
+
+@pytest.fixture
+async def pipeline(standin):
+    async with open_pipeline(load_settings(None, {"upstreams": [standin]})) as pipeline:
+        await until(pipeline.pool.cards)
+        yield pipeline
+
+
+def calls_of(answer):
+    return [(call.name, json.loads(call.text)) for call in answer.calls]
+
+
+@pytest.mark.parametrize("name", [name for name in distinct_syntaxes() if library().get(name).calls])
+async def test_tool_choice(pipeline, name):
+    family = Family(name, pipeline)
+    talk = f"{family.thought('answer')}I would rather talk.{family.stop}"
+    call = family.thought("call") + family.call() + family.stop
+    named = {"type": "function", "function": {"name": "forecast"}}
+    forced, chosen, strict, free, forbidden = await asyncio.gather(
+        family.answer(talk, tools=[CLOCK], tool_choice="required", parallel_tool_calls=False),
+        family.answer("No.", tools=[CLOCK, forecast(FINITE_SCHEMA)], tool_choice=named),
+        family.answer(call, tools=[CLOCK, forecast(strict=True)]),
+        family.answer(talk, tools=[forecast(strict=True)]),
+        family.answer(call, tools=[forecast()], tool_choice="none"),
+    )
+    thought = "Prose {is} free here." if family.model.thinks else ""
+    assert (forced.reasoning, forced.content, calls_of(forced)) == (thought, "", [("clock", {})])
+    assert forced.finish_reason == chosen.finish_reason == strict.finish_reason == "tool_calls"
+    [(chosen_name, arguments)] = calls_of(chosen)
+    assert (chosen_name, chosen.content) == ("forecast", "")
+    jsonschema.validate(arguments, FINITE_SCHEMA)
+    assert (strict.reasoning, calls_of(strict)) == (thought, [("forecast", ARGUMENTS)])
+    assert strict.token_ids == vocabulary.encode(call)
+    assert (free.reasoning, free.content, free.finish_reason) == (thought, "I would rather talk.", "stop")
+    assert not forbidden.calls
+    assert family.call() not in vocabulary.decode(forbidden.token_ids)
+
+
+@pytest.mark.parametrize("name", distinct_syntaxes())
+async def test_response_format(pipeline, name):
+    family = Family(name, pipeline)
+    written = json.dumps(ARGUMENTS, ensure_ascii=False)
+    complying = family.thought("answer") + written + family.stop
+    python_style = FINITE_SCHEMA | {"type": "dict"}
+    described, any_object, resisting = await asyncio.gather(
+        family.answer(complying, response_format={"type": "json_schema", "json_schema": {"schema": SCHEMA}}),
+        family.answer(complying, response_format={"type": "json_object"}),
+        family.answer("No.", response_format={"type": "json_schema", "json_schema": {"schema": python_style}}),
+    )
+    thought = "Prose {is} free here." if family.model.thinks else ""
+    for answer in (described, any_object):
+        assert (answer.reasoning, answer.content, answer.finish_reason) == (thought, written, "stop")
+    jsonschema.validate(json.loads(resisting.content), FINITE_SCHEMA)
+
+
+async def test_an_answer_is_still_owed_when_the_thought_ends_early(pipeline):
+    family = Family("qwen3", pipeline)
+    fields = {"structured_outputs": {"choice": ["yes"]}}
+    given_up = await family.answer("<think>\nToo hard.<|im_end|>", **fields)
+    out_of_budget = await family.answer("<think>\nOne two three four five", thinking_token_budget=3, **fields)
+    assert (given_up.reasoning, given_up.content) == ("Too hard.", "yes")
+    assert (out_of_budget.reasoning, out_of_budget.content) == ("One two", "yes")
+
+
+async def test_a_schema_that_vllm_cannot_compile_is_named(pipeline):
+    response_format = {"type": "json_schema", "json_schema": {"schema": {"type": "string", "pattern": "(("}}}
+    with pytest.raises(InvalidRequest, match="response_format"):
+        await Family("gemma2", pipeline).answer("No.", response_format=response_format)
