@@ -1,0 +1,47 @@
+import itertools
+import random
+import sys
+
+import pytest
+
+from gateway.parsing.loops import LoopGuard
+from tests.guards import corpus
+from tests.guards.measure import caught_at, loop_caught_at
+from tests.support import vocabulary
+
+CHECKED_EVERY = 32
+
+
+def test_every_loop_of_the_corpus_is_caught_soon():
+    for kind, period in corpus.loops():
+        at = loop_caught_at(period, lead=corpus.prose(333, seed=99))
+        most = 2000 + len(period) if kind == "endless data" else 2 * len(period) + 500
+        assert at and at <= most + CHECKED_EVERY, (kind, vocabulary.decode(period[:30]))
+
+
+def test_honest_repetition_is_left_alone():
+    cut = [text[:24] for _, text in corpus.honest() if caught_at(vocabulary.encode(text))]
+    # Its dates wrap around, so it holds the same 28 rows three and a half times.
+    assert cut == ["2024-01-01,sensor,0,0,ok"]
+
+
+@pytest.mark.parametrize("alphabet", [2, 3, 200_000])
+def test_any_period_is_caught_neither_early_nor_late(alphabet):
+    rng = random.Random(alphabet)
+    for length in [2000, *rng.sample(range(40, 2000), 15)]:
+        period = rng.choices(range(alphabet), k=length)
+        guard = LoopGuard()
+        at = next(n for n, token in enumerate(itertools.islice(itertools.cycle(period), 9000), 1) if guard.feed(token))
+        assert 0 <= at - (2 * length + 500) < CHECKED_EVERY
+
+
+@pytest.mark.parametrize("row", ["0, ", "false, ", "0.0\t", "| a | b |\n"])
+def test_data_is_known_wherever_the_period_is_cut(row):
+    for lead in range(6):
+        assert loop_caught_at(vocabulary.encode(row), lead=corpus.prose(lead + 1)) >= 2000
+
+
+def test_memory_is_bounded():
+    guard, rng = LoopGuard(), random.Random(0)
+    assert not any(guard.feed(rng.randrange(200_000)) for _ in range(60_000))
+    assert sum(map(sys.getsizeof, vars(guard).values())) < 40_000

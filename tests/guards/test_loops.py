@@ -1,0 +1,103 @@
+"""What becomes of a reply that loops."""
+
+import asyncio
+
+import httpx
+import pytest
+
+from tests.guards import corpus
+from tests.guards.replies import END, THINK, TOOLS, ask
+from tests.support import vocabulary
+from tests.support.serving import HELLO, script, serving, until
+
+PHRASE = "Let me check that once more. "
+NO_THOUGHT = {"chat_template_kwargs": {"skip_reasoning": True}}
+
+
+@pytest.fixture(autouse=True)
+def large_chunks(fake):
+    fake.tokens_per_chunk = 50
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_loop_in_the_answer_ends_it_and_frees_vllm(gateway, fake, stream):
+    fake.seconds_per_chunk = 0.002
+    reply, usage = await ask(gateway, PHRASE, stream=stream, **NO_THOUGHT)
+    assert (reply.finish_reason, reply.stop_reason) == ("length", "repetition")
+    assert reply.content == vocabulary.decode(reply.ids)
+    assert 500 < usage["completion_tokens"] == len(reply.ids) < 600
+    await until(lambda: not fake.running)
+
+
+async def test_a_whole_answer_that_repeats_is_ended(gateway):
+    reply, _ = await ask(gateway, vocabulary.decode(corpus.prose(1990)) + "\n\n", **NO_THOUGHT)
+    assert reply.stop_reason == "repetition"
+    assert len(reply.ids) < 4600
+
+
+async def test_a_large_matrix_of_zeros_is_written_out(gateway):
+    matrix = corpus.matrix(24, lambda y, x: "0")
+    reply, _ = await ask(gateway, matrix + END, **NO_THOUGHT)
+    assert (reply.content, reply.finish_reason) == (matrix.strip(), "stop")
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_loop_in_reasoning_is_closed_and_the_model_answers(gateway, fake, in_turn, stream):
+    in_turn(PHRASE, "Four." + END)
+    reply, usage = await ask(gateway, stream=stream, **THINK)
+    assert (reply.content, reply.finish_reason) == ("Four.", "stop")
+    assert reply.reasoning.startswith(PHRASE * 50)
+    assert vocabulary.decode(fake.received[1].body["prompt"]).endswith("<|im_end|>\n<|im_start|>assistant\n")
+    assert usage["completion_tokens"] == len(reply.ids)
+
+
+async def test_a_model_that_loops_in_its_answer_too_is_ended(gateway):
+    reply, _ = await ask(gateway, PHRASE, **THINK)
+    assert reply.reasoning and reply.content
+    assert (reply.finish_reason, reply.stop_reason) == ("length", "repetition")
+
+
+async def test_a_loop_in_a_call_ends_the_reply_with_the_call_cut(gateway, fake):
+    call = ' -> tool/function_call\n[{"name": "note", "arguments": {"text": "' + PHRASE * 200
+    reply, _ = await ask(gateway, call, tools=TOOLS)
+    assert (reply.finish_reason, reply.stop_reason, len(fake.received)) == ("length", "repetition", 1)
+    assert reply.calls[0][1].startswith('{"text": "' + PHRASE * 50)
+
+
+async def test_a_loop_is_not_cut_within_a_character(gateway):
+    for lead in ("", "a", "a b"):
+        reply, _ = await ask(gateway, lead + "🙂" * 900, **NO_THOUGHT)
+        assert reply.stop_reason == "repetition"
+        assert "\ufffd" not in reply.content
+
+
+async def test_only_the_choice_that_loops_is_ended(gateway, in_turn):
+    in_turn(PHRASE, "Four." + END)
+    choices = (await gateway.chat(n=2, **NO_THOUGHT)).json()["choices"]
+    assert {choice["finish_reason"] for choice in choices} == {"length", "stop"}
+
+
+@pytest.mark.parametrize(
+    ("model_default", "fields", "is_guarded"),
+    [(None, {"loop_guard": False}, False), (False, {}, False), (False, {"loop_guard": True}, True)],
+)
+async def test_the_guard_is_switched_per_model_and_per_request(fake, model_default, fields, is_guarded):
+    async with serving(fake.url, models={"m": {"defaults": {"loop_guard": model_default}}}) as gateway:
+        reply, _ = await ask(gateway, PHRASE, max_tokens=800, **NO_THOUGHT, **fields)
+    assert (reply.stop_reason == "repetition") == is_guarded == (len(reply.ids) < 800)
+
+
+async def test_real_vllm_stops_generating(standin):
+    async def running():
+        async with httpx.AsyncClient(trust_env=False) as http:
+            lines = (await http.get(f"{standin}/metrics")).text.splitlines()
+        return sum(float(line.split()[-1]) for line in lines if line.startswith("vllm:num_requests_running"))
+
+    async with serving(standin) as gateway:
+        extra = script(PHRASE) | NO_THOUGHT
+        reply = await gateway.openai().chat.completions.create(model="standin", messages=HELLO, extra_body=extra)
+        assert (reply.choices[0].finish_reason, reply.choices[0].stop_reason) == ("length", "repetition")
+        # Left alone, it would go on for 32,000 tokens.
+        async with asyncio.timeout(30):
+            while await running():
+                await asyncio.sleep(0.05)
