@@ -32,7 +32,7 @@ class Transcript:
         if thought:
             self._end_results()
             self._thoughts.append(f"\n\n{thought}" if self._thoughts and thought[0] != "\n" else thought)
-            self._after_text = False
+        self._after_text = False
 
     def call(self, call: ToolCall) -> None:
         self._end_results()

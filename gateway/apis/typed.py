@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, TypeVar, get_args
 
 import orjson
 from pydantic import Field, GetCoreSchemaHandler
@@ -14,6 +14,9 @@ from gateway.core.errors import InvalidRequest
 from gateway.core.turn import Json, Turn
 from gateway.settings import Settings
 
+T = TypeVar("T")
+# Else a body with a million bad items would build a million errors.
+Many = Annotated[list[T], Field(fail_fast=True)]
 Name = Annotated[str, Field(min_length=1)]
 
 

@@ -12,7 +12,7 @@ from gateway.apis.messages.tool_input import ToolInput
 from gateway.apis.typed import lacks_answer, named_event
 from gateway.core.answer import Answer, Part
 from gateway.core.errors import GatewayError
-from gateway.core.events import Event, Finished, FinishReason, PartDelta, PartEnd, PartStart
+from gateway.core.events import Event, Finished, FinishReason, PartDelta, PartStart
 from gateway.core.record import Record, new_id
 from gateway.core.turn import Json
 from gateway.pipeline.plan import Plan
@@ -33,7 +33,6 @@ class MessagesEncoder(Encoder):
         self._usage = record.usage
         self._shows_thinking = shows_thinking
         self._parts: list[Part] = []
-        self._is_open = False
         self._input = ToolInput()
         self._finished: Finished | None = None
 
@@ -71,11 +70,9 @@ class MessagesEncoder(Encoder):
         return _DELTA % (len(self._parts) - 1, _DELTA_KEYS[kind], orjson.dumps(text)) if text else b""
 
     def _other(self, event: Event) -> bytes:
+        """A block ends with the event after its part's end, which alone tells a cut call from a broken one."""
         if isinstance(event, PartStart):
             return self._close() + self._open(Part(event.kind, event.call_id, event.name))
-        # Whether a call was cut or is broken shows only in the event after its end.
-        if isinstance(event, PartEnd) and event.complete:
-            return self._close()
         if isinstance(event, Finished):
             self._finished, cut = event, event.reason == "length"
             data = self._close(cut)
@@ -84,13 +81,13 @@ class MessagesEncoder(Encoder):
 
     def _open(self, part: Part) -> bytes:
         self._parts.append(part)
-        self._is_open, self._input = True, ToolInput()
+        self._input = ToolInput()
         return named_event("content_block_start", {"index": len(self._parts) - 1, "content_block": _empty_block(part)})
 
     def _close(self, cut: bool = False) -> bytes:
-        if not self._is_open:
+        if not self._parts:
             return b""
-        part, data, self._is_open = self._parts[-1], b"", False
+        part, data = self._parts[-1], b""
         if part.kind == "call":
             data = self._delta("call", self._input.finish(cut=cut))
         elif part.kind == "reasoning":

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from gateway.apis.fields import Count, Positive, Shape, Stop
-from gateway.apis.typed import ByType, ItemFields, Name, Other
+from gateway.apis.typed import ByType, ItemFields, Many, Name, Other
 from gateway.core.turn import Effort, Json
 
 
@@ -37,7 +37,7 @@ class TextSource(Shape):
 
 class ContentSource(Shape):
     type: Literal["content"]
-    content: str | list[Annotated[TextBlock | ImageBlock | Other, ByType("text")]]
+    content: str | Many[Annotated[TextBlock | ImageBlock | Other, ByType("text")]]
 
 
 class DocumentBlock(Shape):
@@ -51,7 +51,7 @@ class SearchResultBlock(Shape):
     type: Literal["search_result"]
     title: str
     source: str
-    content: list[TextBlock]
+    content: Many[TextBlock]
 
 
 class ToolReferenceBlock(Shape):
@@ -78,7 +78,7 @@ class ToolUseBlock(Shape):
 class ToolResultBlock(Shape):
     type: Literal["tool_result"]
     tool_use_id: str
-    content: str | list[Annotated[Shown, ByType("text")]] | None = None
+    content: str | Many[Annotated[Shown, ByType("text")]] | None = None
     is_error: bool | None = None
 
 
@@ -87,7 +87,7 @@ Block = Annotated[ThinkingBlock | ToolUseBlock | ToolResultBlock | Shown, ByType
 
 class InputMessage(Shape):
     role: Literal["user", "assistant", "system"]
-    content: str | list[Block]
+    content: str | Many[Block]
 
 
 class ClientTool(Shape):
@@ -123,14 +123,14 @@ class OutputConfig(Shape):
 class CountRequest(ItemFields):
     without_effect = ("metadata", "cache_control", "service_tier", "speed", "inference_geo", "priority")
 
-    messages: Annotated[list[InputMessage], Field(min_length=1)]
-    system: str | list[TextBlock] | None = None
-    tools: list[Annotated[ClientTool | Other, ByType("custom")]] | None = None
+    messages: Annotated[Many[InputMessage], Field(min_length=1)]
+    system: str | Many[TextBlock] | None = None
+    tools: Many[Annotated[ClientTool | Other, ByType("custom")]] | None = None
     tool_choice: ToolChoice | None = None
     thinking: Thinking | None = None
     output_config: OutputConfig | None = None
     output_format: OutputFormat | None = None  # where earlier SDKs put output_config.format
-    stop_sequences: list[Stop] | None = None
+    stop_sequences: Many[Stop] | None = None
     max_tokens: Positive | None = None
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from gateway.apis.fields import Positive, Shape, Stop
-from gateway.apis.typed import ByType, ItemFields, Name, Other
+from gateway.apis.typed import ByType, ItemFields, Many, Name, Other
 from gateway.core.turn import Effort, Json
 
 
@@ -30,7 +30,7 @@ class AudioPart(Shape):
     input_audio: Json
 
 
-Content = str | list[Annotated[TextPart | RefusalPart | ImagePart | AudioPart | Other, ByType("input_text")]]
+Content = str | Many[Annotated[TextPart | RefusalPart | ImagePart | AudioPart | Other, ByType("input_text")]]
 
 
 class FunctionTool(Shape):
@@ -58,7 +58,7 @@ class Namespace(Shape):
     type: Literal["namespace"]
     name: Name
     description: str | None = None
-    tools: list[Annotated[FunctionTool | CustomTool | Other, ByType()]]
+    tools: Many[Annotated[FunctionTool | CustomTool | Other, ByType()]]
 
 
 AnyTool = Annotated[FunctionTool | CustomTool | Namespace | Other, ByType()]
@@ -77,8 +77,8 @@ class ReasoningText(Shape):
 
 class ReasoningItem(Shape):
     type: Literal["reasoning"]
-    content: list[ReasoningText] | None = None
-    summary: list[ReasoningText] | None = None
+    content: Many[ReasoningText] | None = None
+    summary: Many[ReasoningText] | None = None
     encrypted_content: str | None = None
 
 
@@ -106,7 +106,7 @@ class OutputItem(Shape):
 
 class ToolsItem(Shape):
     type: Literal["additional_tools", "tool_search_output"]
-    tools: list[AnyTool]
+    tools: Many[AnyTool]
 
 
 Item = Annotated[
@@ -129,7 +129,7 @@ class ChosenTool(Shape):
 class AllowedTools(Shape):
     type: Literal["allowed_tools"]
     mode: Literal["auto", "required"]
-    tools: list[ToolName]
+    tools: Many[ToolName]
 
 
 ToolChoice = Annotated[ChosenTool | AllowedTools | Other, ByType()]
@@ -154,15 +154,15 @@ class ResponsesRequest(ItemFields):
         *("prompt_cache_key", "prompt_cache_retention", "prompt_cache_options", "client_metadata"),
     )
 
-    input: str | list[Item]
+    input: str | Many[Item]
     instructions: str | None = None
-    tools: list[AnyTool] | None = None
+    tools: Many[AnyTool] | None = None
     tool_choice: Literal["none", "auto", "required"] | ToolChoice | None = None
     parallel_tool_calls: bool | None = None
     reasoning: Reasoning | None = None
     text: Text | None = None
     max_output_tokens: Positive | None = None
-    stop: Stop | list[Stop] | None = None
-    include: list[str] | None = None
+    stop: Stop | Many[Stop] | None = None
+    include: Many[str] | None = None
     truncation: Literal["auto", "disabled"] | None = None
     metadata: Json | None = None

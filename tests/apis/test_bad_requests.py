@@ -1,0 +1,134 @@
+"""Seeded mutations of full requests never give a 500, and the guards in front hold on both APIs."""
+
+import copy
+import json
+import os
+import random
+
+import anthropic
+import pytest
+from anthropic.types import ErrorResponse
+
+from tests.apis import wire
+from tests.apis.wire import MESSAGES_TOOL, RESPONSES_TOOL
+from tests.support.serving import HELLO, serving
+
+ROUNDS = int(os.environ.get("TEST_FUZZ_ROUNDS", 250))
+SCHEMA = {"type": "json_schema", "name": "n", "schema": wire.PARAMETERS}
+TEXT = {"type": "text", "text": "Hi."}
+RESPONSES = {
+    "instructions": "Be brief.",
+    "input": [
+        {"type": "message", "role": "user", "content": [{"type": "input_text", "text": "Hi."}], "status": "completed"},
+        {
+            "type": "reasoning",
+            "content": [{"text": "A"}],
+            "summary": [{"text": "B"}],
+            "encrypted_content": "gateway.1.",
+        },
+        {"role": "assistant", "content": [{"type": "refusal", "refusal": "No."}]},
+        {"type": "function_call", "call_id": "a", "name": "forecast", "namespace": "sky", "arguments": "{}"},
+        {"type": "custom_tool_call", "call_id": "b", "name": "patch", "input": "x"},
+        {"type": "function_call_output", "call_id": "a", "output": [{"type": "input_text", "text": "Dry."}]},
+        {"type": "additional_tools", "tools": [{"type": "function", "name": "clock"}]},
+    ],
+    "tools": [
+        RESPONSES_TOOL | {"strict": True},
+        {"type": "custom", "name": "patch", "format": {"type": "grammar", "syntax": "regex", "definition": "x"}},
+        {"type": "namespace", "name": "sky", "description": "Sky.", "tools": [RESPONSES_TOOL]},
+        {"type": "web_search"},
+    ],
+    "tool_choice": {"type": "allowed_tools", "mode": "auto", "tools": [{"type": "function", "name": "forecast"}]},
+    "reasoning": {"effort": "low"},
+    "text": {"format": SCHEMA},
+    "include": ["reasoning.encrypted_content"],
+    "metadata": {"a": "b"},
+    "stop": ["x"],
+    "chat_template_kwargs": {"a": 1},
+    "max_output_tokens": 3,
+    "stream": False,
+}
+MESSAGES = {
+    "system": [TEXT],
+    "messages": [
+        {"role": "user", "content": [{"type": "document", "source": {"type": "content", "content": [TEXT]}}]},
+        {"role": "system", "content": "Be brief."},
+        {
+            "role": "assistant",
+            "content": [
+                {"type": "thinking", "thinking": "A", "signature": "gateway.1."},
+                {"type": "redacted_thinking", "data": "x"},
+                TEXT,
+                {"type": "tool_use", "id": "a", "name": "forecast", "input": {"city": "Lima"}},
+            ],
+        },
+        {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "a", "content": [TEXT], "is_error": True}]},
+    ],
+    "tools": [MESSAGES_TOOL | {"strict": True}, {"type": "web_search_20250305", "name": "web_search"}],
+    "tool_choice": {"type": "tool", "name": "forecast", "disable_parallel_tool_use": True},
+    "thinking": {"type": "enabled", "budget_tokens": 2, "display": "omitted"},
+    "output_config": {"effort": "low", "format": SCHEMA},
+    "stop_sequences": ["x"],
+    "chat_template_kwargs": {"a": 1},
+    "max_tokens": 3,
+    "stream": False,
+}
+ODD = [None, True, 0, -1, 1.5, 2**64, "", "x", "\0", "<|im_end|>", [], [None], [[]], {}, {"type": None}, {"type": {}}]
+ROUTES = [("/v1/responses", RESPONSES), ("/v1/messages", MESSAGES), ("/v1/messages/count_tokens", MESSAGES)]
+
+
+def places(node):
+    for key, value in node.items() if isinstance(node, dict) else enumerate(node):
+        yield node, key
+        if isinstance(value, dict | list):
+            yield from places(value)
+
+
+def mutated(request, chance):
+    request = json.loads(json.dumps(request))
+    for _ in range(chance.randint(1, 2)):
+        everywhere = list(places(request))
+        (node, key), (other, other_key) = chance.choice(everywhere), chance.choice(everywhere)
+        if chance.random() < 0.2:
+            del node[key]
+        else:
+            nested = [[node[key]], {"type": node[key]}, other[other_key]]
+            node[key] = copy.deepcopy(chance.choice(chance.choice([ODD, nested])))
+    return request
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("path", "request_body"), ROUTES)
+async def test_mutated_requests_are_served_or_refused(gateway, path, request_body):
+    chance, statuses = random.Random(path), set()
+    for _ in range(ROUNDS):
+        body = mutated(request_body, chance)
+        response = await gateway.http.post(path, json=body)
+        statuses.add(response.status_code)
+        assert response.status_code in (200, 400), (body, response.text)
+        if response.status_code == 400:
+            assert response.json()["error"]["message"]
+        elif body.get("stream") and "count" not in path:
+            assert wire.named_events(response)[-1]["type"] not in ("error", "response.failed"), body
+    assert statuses == {200, 400}
+
+
+async def test_limits_and_keys_hold_in_each_apis_shape(fake):
+    deep = {"a": [[[[[[[[[[[[1]]]]]]]]]]]]}
+    async with serving(fake.url, api_keys=["secret"], limits={"body_bytes": 4000, "nesting": 12}) as gateway:
+        for path, body in ROUTES:
+            for fields, key, status in [
+                ({}, "secret", 200),
+                ({}, "wrong", 401),
+                ({"metadata": deep}, "secret", 400),
+                ({"metadata": {"a": "x" * 4000}}, "secret", 413),
+            ]:
+                response = await gateway.http.post(path, json=body | fields, headers={"x-api-key": key})
+                assert response.status_code == status, response.text
+                if status != 200 and "messages" in path:
+                    wire.check(ErrorResponse, response.json())
+
+        async with wire.claude(gateway, "wrong") as client:
+            with pytest.raises(anthropic.AuthenticationError, match="authentication_error") as refusal:
+                await client.messages.count_tokens(model="m", messages=HELLO)
+        assert refusal.value.request_id == refusal.value.response.headers["x-request-id"]
