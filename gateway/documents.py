@@ -21,7 +21,7 @@ _BYTE_ORDER_MARKS = {
 class Section(BaseModel):
     """A mapping in a config or profile file. Unknown keys are errors."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     @model_validator(mode="before")
     @classmethod
@@ -33,6 +33,8 @@ class Section(BaseModel):
                 close = difflib.get_close_matches(str(key).lower().replace("-", "_"), cls.model_fields, n=1)
                 hint = f"did you mean {close[0]!r}?" if close else f"the keys are {', '.join(cls.model_fields)}"
                 raise ValueError(f"unknown key {key!r}; {hint}")
+            if isinstance(values[key], bool) and cls.model_fields[key].annotation in (int, float):
+                raise ValueError(f"{key}: expected a number")  # pydantic would take `yes` for 1
         # A key with nothing after it is one that was left out.
         return {key: value for key, value in values.items() if value is not None}
 

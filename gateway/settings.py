@@ -79,6 +79,8 @@ def _key_entries(value: Any) -> Any:
 def _named_key(entry: str) -> tuple[str | None, str]:
     if not (match := _KEY.fullmatch(entry.strip())) or entry.strip().endswith(":") or not match["key"].strip("\"'"):
         raise ValueError("expected a key or `name: key`, where the key is printable ASCII with no spaces")
+    if "${" in entry:
+        raise ValueError("variables are not expanded here; set GATEWAY_API_KEY")
     return match["name"], match["key"]
 
 

@@ -58,6 +58,18 @@ class _Uvicorn(uvicorn.Server):
         """Signals are the caller's business."""
         yield
 
+    async def hang_up(self) -> None:
+        """uvicorn's own shutdown would wait for ever for a client that neither reads nor finishes sending."""
+        state = self.server_state
+        for server in self.servers:
+            server.close()
+        for connection in list(state.connections):
+            connection.shutdown()
+        await _wait(lambda: not state.connections, _LAST_WORDS_SECONDS)
+        for connection in list(state.connections):
+            connection.transport.abort()
+        await _wait(lambda: not state.tasks, _LAST_WORDS_SECONDS)
+
 
 def serve(settings: Settings, listener: socket.socket) -> None:
     async def until_signalled() -> None:
@@ -87,7 +99,7 @@ async def drain(server: RunningServer, stop: Stop) -> None:
     await _wait(lambda: not front.in_flight or stop.hurried, seconds)
     if front.in_flight:
         log.warning("ending %d unfinished requests with an error", front.in_flight)
-        await server.pipeline.pool.abandon()
+        server.pipeline.pool.abandon()
         await _wait(lambda: not front.in_flight, _LAST_WORDS_SECONDS)
 
 
@@ -113,23 +125,23 @@ async def running_server(settings: Settings, listener: socket.socket | None = No
         )
         server = _Uvicorn(config)
         task = asyncio.create_task(server.serve([listener.dup()]))
+        while not server.started:
+            if task.done():
+                task.result()
+            await asyncio.sleep(0)
         try:
             yield RunningServer(listener.getsockname()[1], pipeline, front)
         finally:
-            await _wait(lambda: server.started or task.done(), _LAST_WORDS_SECONDS)
-            server.should_exit = True
+            task.cancel()
             listener.close()
-            await asyncio.wait([task], timeout=_LAST_WORDS_SECONDS)
-            for connection in list(server.server_state.connections):
-                connection.transport.abort()  # of clients that neither read nor finish sending
-            await task
+            await server.hang_up()
 
 
 async def _wait(condition: Callable[[], bool], seconds: float) -> None:
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             while not condition():
-                await asyncio.sleep(0.02)
+                await asyncio.sleep(0.005)
 
 
 async def _when_ready(pipeline: Pipeline, url: str | None) -> None:

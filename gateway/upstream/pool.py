@@ -55,12 +55,10 @@ class Pool:
         self.draining = True
         self.notify()
 
-    async def abandon(self) -> None:
+    def abandon(self) -> None:
         """End every unfinished request with an error."""
         for server in self.servers:
-            for stream in list(server.streams):
-                stream.fail(errors.shutting_down())
-        await self.close()
+            server.abandon()
 
     def cards(self) -> dict[str, Card]:
         """Every model that an upstream listed when it last answered, with a context that fits all its replicas."""
@@ -126,8 +124,6 @@ class Pool:
         for server in servers:
             # A second try is for a connection that the server closed just as we reused it.
             for _ in range(2):
-                if self._session.closed:
-                    raise errors.shutting_down()
                 record.retries += bool(failures)
                 try:
                     return await send(server, headers)
@@ -138,14 +134,12 @@ class Pool:
                         raise
                     if not isinstance(error, errors.Broken) or (server is not servers[-1] and servers[-1].healthy):
                         break
-        if self._session.closed:
-            raise errors.shutting_down()
         # What a server said tells more than that another one is down.
         raise next((f for f in failures if not isinstance(f, errors.Broken | errors.Unreachable)), failures[-1])
 
     async def _watch(self, server: Server, on_check: Callable[[], None]) -> None:
         reported = None
-        while not self._session.closed:
+        while True:
             try:
                 await server.check()
                 if not reported:

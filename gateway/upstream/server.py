@@ -1,8 +1,10 @@
 """One vLLM server, or a router in front of several."""
 
 import asyncio
+from collections.abc import Awaitable
 from dataclasses import dataclass
 from time import monotonic
+from typing import TypeVar
 
 import aiohttp
 import orjson
@@ -13,6 +15,8 @@ from gateway.core.turn import Json
 from gateway.settings import Timeouts
 from gateway.upstream import errors
 from gateway.upstream.stream import EventStream
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +37,9 @@ class Server:
         self.seen = False
         self.last_healthy = self.last_used = 0.0
         self.in_flight = 0
-        self.streams: set[EventStream] = set()
+        self._streams: set[EventStream] = set()
+        self._deadlines: set[asyncio.Timeout] = set()
+        self._abandoned = False
         self._base = URL(self.url if api_key else url)  # both would need the one Authorization header
         self._session = session
         self._timeouts = timeouts
@@ -46,22 +52,30 @@ class Server:
         """Find out `healthy` and `cards` anew. Raises UpstreamError when the server cannot answer requests."""
         patience = self._timeouts.connect * 2
         try:
-            self.cards = await self._read_cards(patience)
+            self.cards = await self._within(patience, self._read_cards())
         except UpstreamError:
             self.healthy = False
             # After a SIGTERM vLLM stops listening, and leaves its streams open and silent for ever.
             if monotonic() - self.last_healthy > patience:
-                for stream in list(self.streams):
+                for stream in self._streams:
                     if stream.silent_seconds > patience:
                         stream.fail(errors.broken("went down in mid-answer"))
             raise
         self.healthy, self.seen, self.last_healthy = True, True, monotonic()
 
+    def abandon(self) -> None:
+        self._abandoned = True
+        for stream in self._streams:
+            stream.fail(errors.shutting_down())
+        for deadline in self._deadlines:
+            if not deadline.expired():
+                deadline.reschedule(0)
+
     async def fetch(self, path: str, body: Json | None, headers: dict[str, str], patience: float) -> bytes:
         self.in_flight += 1
         self.last_used = monotonic()
         try:
-            return await self._fetch(path, body, headers, patience)
+            return await self._within(patience, self._fetch(path, body, headers))
         finally:
             self.in_flight -= 1
 
@@ -69,15 +83,12 @@ class Server:
         self.in_flight += 1
         self.last_used = monotonic()
         try:
-            async with asyncio.timeout(self._timeouts.first_token):
-                response = await self._send(path, body, headers)
-        except BaseException as error:
+            response = await self._within(self._timeouts.first_token, self._send(path, body, headers))
+        except BaseException:
             self.in_flight -= 1
-            if isinstance(error, TimeoutError):
-                raise errors.timed_out(self._timeouts.first_token) from None
             raise
         stream = EventStream(response, self._timeouts, _choices(body), self._release)
-        self.streams.add(stream)
+        self._streams.add(stream)
         try:
             await stream.begin()
         except BaseException:
@@ -87,31 +98,39 @@ class Server:
 
     def _release(self, stream: EventStream) -> None:
         self.in_flight -= 1
-        self.streams.remove(stream)
+        self._streams.remove(stream)
 
-    async def _read_cards(self, patience: float) -> dict[str, Card]:
+    async def _read_cards(self) -> dict[str, Card]:
         try:
-            await self._fetch("/health", None, {}, patience)
+            await self._fetch("/health", None, {})
         except UpstreamError as error:
             if error.status != 404:  # a proxy may pass /v1 alone
                 raise
         try:
-            cards = map(_card, orjson.loads(await self._fetch("/v1/models", None, {}, patience))["data"])
+            cards = map(_card, orjson.loads(await self._fetch("/v1/models", None, {}))["data"])
             return {card.name: card for card in cards}
         except (ValueError, KeyError, TypeError):
             raise errors.broken("sent a model list that cannot be read") from None
 
-    async def _fetch(self, path: str, body: Json | None, headers: dict[str, str], patience: float) -> bytes:
+    async def _within(self, seconds: float, work: Awaitable[T]) -> T:
+        self._deadlines.add(deadline := asyncio.timeout(seconds))
         try:
-            async with asyncio.timeout(patience), await self._send(path, body, headers) as response:
-                return await response.read()
+            async with deadline:
+                return await work
         except TimeoutError:
-            raise errors.timed_out(patience) from None
+            raise errors.shutting_down() if self._abandoned else errors.timed_out(seconds) from None
+        finally:
+            self._deadlines.remove(deadline)
+
+    async def _fetch(self, path: str, body: Json | None, headers: dict[str, str]) -> bytes:
+        try:
+            async with await self._send(path, body, headers) as response:
+                return await response.read()
         except (aiohttp.ClientError, OSError):
             raise errors.broken("closed the connection in mid-answer") from None
 
     async def _send(self, path: str, body: Json | None, headers: dict[str, str]) -> aiohttp.ClientResponse:
-        if self._session.closed:
+        if self._abandoned:
             raise errors.shutting_down()
         url = self._urls.get(path) or self._urls.setdefault(path, self._base / path.lstrip("/"))
         method, data = ("GET", None) if body is None else ("POST", orjson.dumps(body))

@@ -12,7 +12,7 @@ from tests.support.serving import HELLO, events_of
 
 CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
 BODIES = {CHAT: {"messages": HELLO}, COMPLETIONS: {"prompt": "Hello."}}
-SOME_TEXT = event(chunk(vocabulary.encode("\nSome text")))
+SOME_TEXT = event(chunk(vocabulary.encode("\nSome")))
 DONE = b"data: [DONE]\n\n"
 
 

@@ -39,7 +39,7 @@ async def check_broken(gateway, fake, status):
     for path, body in BODIES.items():
         response = await gateway.http.post(path, json=body | {"stream": True})
         *before, last = events_of(response)
-        assert "Some text" in str(before)
+        assert "Some" in str(before)
         assert not any(choice["finish_reason"] for each in before for choice in each["choices"])
         assert (list(last), last["error"]["type"]) == (["error"], "server_error")
     assert (await gateway.chat()).status_code == status
@@ -105,7 +105,7 @@ async def test_a_choice_that_never_came_is_an_error(gateway, fake):
 
 async def test_a_stream_cut_after_its_finish_is_whole(gateway, fake):
     fake.handlers[COMPLETIONS] = sending(SOME_TEXT, event(chunk([0], "stop")), then="cut")
-    assert text_of(await gateway.chat()) == "Some text"
+    assert text_of(await gateway.chat()) == "Some"
 
 
 async def test_a_connection_closed_as_it_is_reused_costs_no_failure(gateway, fake):
@@ -140,7 +140,7 @@ async def test_quiet_streams_get_comments(fake):
     ):
         assert response.headers["x-accel-buffering"] == "no"
         lines = response.aiter_lines()
-        for awaited in ("Some text", "[DONE]"):
+        for awaited in ("Some", "[DONE]"):
             while await anext(lines) != ": keep-alive":
                 pass
             go_on.put_nowait(None)

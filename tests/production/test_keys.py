@@ -41,7 +41,7 @@ async def test_the_sdks_get_in_with_a_key_and_their_own_error_without(fake):
     async with serving(fake.url, api_keys=KEYS) as gateway:
         assert (await gateway.openai("first-key").chat.completions.create(model="m", messages=HELLO)).choices
         assert (await claude("second-key")).content[0].text == "Hi."
-        with pytest.raises(openai.AuthenticationError, match="invalid_api_key"):
+        with pytest.raises(openai.AuthenticationError, match="missing or wrong"):
             await gateway.openai("wrong").chat.completions.create(model="m", messages=HELLO)
         with pytest.raises(anthropic.AuthenticationError) as refusal:
             await claude("wrong")

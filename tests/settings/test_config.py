@@ -1,0 +1,120 @@
+import re
+from pathlib import Path
+from typing import get_args
+
+import click
+import pytest
+from click.testing import CliRunner
+
+from gateway.cli import serve
+from gateway.cli.main import main
+from gateway.core.errors import SetupError
+from gateway.documents import Section
+from gateway.settings import Limits, Settings, Timeouts, load_settings
+
+MANUAL = (Path(__file__).parents[2] / "docs" / "configuration.md").read_text()
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(text, encoding="utf-8", **overrides):
+        (tmp_path / "config.yaml").write_bytes(text.encode(encoding))
+        return load_settings(tmp_path / "config.yaml", overrides)
+
+    return load
+
+
+def keys_of(annotation):
+    if isinstance(annotation, type) and issubclass(annotation, Section):
+        for name, field in annotation.model_fields.items():
+            yield name
+            yield from keys_of(field.annotation)
+    for inner in get_args(annotation):
+        yield from keys_of(inner)
+
+
+def test_the_manual_has_every_setting_and_flag():
+    flags = [flag for option in serve.command.params if isinstance(option, click.Option) for flag in option.opts]
+    assert [name for name in [*keys_of(Settings), *flags] if not re.search(rf"`(\w+\.)?{name}[` ]", MANUAL)] == []
+
+
+def test_the_manual_has_the_true_defaults():
+    for section, values in [("limits", Limits()), ("timeouts", Timeouts())]:
+        for name, value in values:
+            assert f"| `{section}.{name}` | {value:.0f} |" in MANUAL
+
+
+def test_the_manuals_example_is_valid(load):
+    (example,) = re.findall(r"```yaml\n(.*?)```", MANUAL, re.S)
+    assert load(example).aliases["quick"].defaults.thinking is False
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("limits: {in-flight: 3}", "limits: unknown key 'in-flight'; did you mean 'in_flight'"),
+        ("timeouts: {drain: -1}", "timeouts.drain: "),
+        ("timeouts: {idle: .inf}", "timeouts.idle: "),
+        ("workers: yes", "workers: "),
+        ("port: 1\nport: 2", "line 2: the key 'port' stands twice"),
+        ("upstreams: [localhost:8000]", "upstreams.0.url: 'localhost:8000' is not a URL"),
+        ("cors_origins: [chat.example.com]", "cors_origins.0: "),
+        ("allow_headers: [Authorization]", "allow_headers.0: "),
+        ("api_keys: [0123]", "put it in quotes"),
+        ("api_keys: {ann: }", "api_keys: "),
+        ("api_keys: ['']", "api_keys.0: "),
+        ("api_keys: ['${KEY}']", "GATEWAY_API_KEY"),
+        ('vllm_args: "--a \'b"', "vllm_args: No closing quotation"),
+    ],
+)
+def test_errors_name_the_file_and_the_key(load, text, message):
+    with pytest.raises(SetupError, match=f"config.yaml.*{re.escape(message)}"):
+        load(text)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_saved_on_windows(load, encoding):
+    assert load("port: 1\r\naliases:\r\n  번역: {}\r\n", encoding) == load("port: 1\naliases: {번역: {}}")
+
+
+def test_the_command_line_beats_the_file_and_paths_are_relative_to_the_file(load, tmp_path):
+    (tmp_path / "own.jinja").touch()
+    text = "port: 1\nworkers: 3\nupstreams: http://a:1/v1/\napi_key_file: keys\nmodels: {m: {chat_template: own.jinja}}"
+    settings = load(text, port=0, workers=None, upstreams=())
+    assert (settings.port, settings.workers, settings.upstreams[0].url) == (0, 3, "http://a:1")
+    assert (settings.api_key_file, settings.models["m"].chat_template) == (
+        tmp_path / "keys",
+        str(tmp_path / "own.jinja"),
+    )
+
+
+def test_keys_in_all_their_forms(load, tmp_path):
+    (tmp_path / "keys").write_bytes(b'\xef\xbb\xbf# staff\r\n\r\n a:b#c \r\nweb ui: "k3"  # new\r\n')
+    settings = load("api_keys: [k1, ann: k2]\napi_key_file: keys")
+    assert settings.client_keys() == {"k1": "key-1", "k2": "ann", "a:b#c": "key-3", "k3": "web ui"}
+    assert load("api_keys: {ann: k2}").client_keys() == {"k2": "ann"}
+    assert "k2" not in repr(settings)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"), [("# none\n", "holds no key"), ("k\nsecret words", "line 2"), ("ann:", "line 1")]
+)
+def test_a_bad_key_file_does_not_leave_the_gateway_open(tmp_path, text, message):
+    (tmp_path / "keys").write_text(text)
+    with pytest.raises(SetupError, match=message) as error:
+        Settings(api_key_file=tmp_path / "keys").client_keys()
+    assert "secret words" not in str(error.value)
+
+
+def test_keys_from_the_command_line_and_the_environment(monkeypatch):
+    def run(*arguments, **env):
+        return CliRunner().invoke(
+            main, ["serve", "--upstream", "http://127.0.0.1:1", "--port", "0", *arguments], env=env
+        )
+
+    seen = []
+    monkeypatch.setattr(serve, "serve", lambda settings, _: seen.append(settings.client_keys()))
+    run(GATEWAY_API_KEY="ann: k1, k2,\n")
+    run("--api-key", "k3", "--api-key", "bob: k4", GATEWAY_API_KEY="k1")
+    assert seen == [{"k1": "ann", "k2": "key-2"}, {"k3": "key-1", "k4": "bob"}]
+    assert run("--api-key", "").exit_code == 2
