@@ -55,7 +55,7 @@ class Prometheus:
         return [number for number in numbers if not math.isnan(number)]
 
     async def alerts(self):
-        """The names of those whose condition holds. Each must hold for both jobs, and have a filled-in text."""
+        """How often each alert is pending or firing. Their texts must be filled in."""
         active = (await self.get("alerts"))["alerts"]
         assert not any(re.search("<error|<no value>|{{", alert["annotations"]["summary"]) for alert in active), active
         names = [alert["labels"]["alertname"] for alert in active]
@@ -75,29 +75,31 @@ class Prometheus:
                 await asyncio.sleep(0.2)
 
 
-async def leave_early(gateway, fake, *, then=None):
+async def be_refused_then_leave(gateway, fake):
+    """One client takes the only slot, so that another is refused, and leaves before the end."""
     fake.seconds_per_chunk = 60
     body = {"messages": HELLO, "stream": True} | script(f"\nA long answer.{END}")
     async with gateway.http.stream("POST", "/v1/chat/completions", json=body):
-        if then:
-            assert (await then()).status_code == 429
+        assert (await gateway.chat()).status_code == 429
     await until(lambda: not fake.running)
     fake.seconds_per_chunk = 0
 
 
 async def fail_in_every_way(gateway, fake):
     async def crash(request, body):
-        return web.json_response({"error": {"message": "out of memory"}}, status=500)
+        request.transport.abort()
+        return web.Response()
 
     await gateway.chat("\nI will say this again and again. ", max_tokens=4000)
     await gateway.chat(f"\n{END}")
-    await gateway.chat(f" -> tool/function_call\nnot a call{END}", tools=TOOLS)
-    for _ in range(3):
+    await gateway.chat(f' -> tool/function_call\n[{{"name": "no_such_tool", "arguments": {{}}}}]{END}', tools=TOOLS)
+    for _ in range(6):
         await gateway.chat(f"/think\nOne two three four five six{END}", thinking_token_budget=2, max_tokens=12)
-    for _ in range(5):
-        await leave_early(gateway, fake, then=None if _ else gateway.chat)
+    for _ in range(8):
+        await be_refused_then_leave(gateway, fake)
     fake.handlers["/v1/completions"] = crash
-    await gateway.chat()
+    for _ in range(3):
+        await gateway.chat()
     fake.handlers["/v1/completions"] = fake.complete
 
 
@@ -117,7 +119,9 @@ async def test_every_panel_has_data_and_every_alert_sees_its_failure(fake, tmp_p
         http = httpx.AsyncClient(base_url=server.url, timeout=60, trust_env=False)
         prometheus = Prometheus(await stack.enter_async_context(http))
 
-        for total in (10, 20):
+        # A counter must be scraped at 0 for its rise to show, and those of refusals begin with the first one.
+        assert (await gateway.chat(model="no-such-model")).status_code == 404
+        for total in (11, 21):
             for _ in range(10):
                 await gateway.chat(f"/think\nEasy.<|im_end|>\n<|im_start|>assistant\nAll is well.{END}")
             await prometheus.until_scraped(total)

@@ -23,7 +23,7 @@ VALUES = {
 }
 PARSE_WITH_VLLM = """
 import json, sys
-from vllm.entrypoints.openai.cli_args import make_arg_parser
+from vllm.entrypoints.launchers.cli_args import make_arg_parser
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 parser = make_arg_parser(FlexibleArgumentParser())
 print(json.dumps([parser.parse_args(arguments).tensor_parallel_size for arguments in json.load(sys.stdin)]))
