@@ -60,10 +60,11 @@ class Client:
             self._model = target.name
             return {target.name: pool.cards()[target.served_name].root}
 
-    async def wait_for_upstream(self) -> None:
+    async def wait_for_upstream(self, model: str) -> None:
+        """`model` is vLLM's name for it, or empty for any."""
         patience = self._timeouts.model_wait if "model_wait" in self._timeouts.model_fields_set else _OUTAGE_SECONDS
         deadline = monotonic() + patience
-        while not self._pipeline.catalog.ready:
+        while not (self._pipeline.pool.can_serve(model) if model else self._pipeline.catalog.ready):
             if monotonic() >= deadline:
                 raise UpstreamGone(f"vLLM has not answered for {patience:g} seconds")
             await asyncio.sleep(_POLL_SECONDS)
@@ -82,9 +83,15 @@ class Client:
 
     def _body(self, request: Request) -> Json:
         name = request.body.get("model")
-        is_served = isinstance(name, str) and name in self._pipeline.catalog.targets
-        model = self._model if not name or (self._stands_in and not is_served) else name
+        model = self._model if not name or (self._stands_in and not self._is_served(str(name))) else name
         return request.body | {"model": model, "stream": False, "stream_options": None}
+
+    def _is_served(self, name: str) -> bool:
+        """Also while its tokenizer is loading, when it is no target yet."""
+        pipeline = self._pipeline
+        if name in pipeline.catalog.targets or name in pipeline.settings.aliases:
+            return True
+        return any(name in server.cards or name.rpartition(":")[0] in server.cards for server in pipeline.pool.servers)
 
     async def _send_to_route(self, request: Request, record: Record) -> Json:
         """The other routes are ASGI applications, and are called as such."""

@@ -55,7 +55,7 @@ class Tally:
     def summary(self) -> str:
         failed = self.counts[Status.FAILED]
         text = (
-            f"{self.total} rows: {self.counts.total() - failed} done, {failed} failed, "
+            f"Rows: {self.counts.total() - failed} of {self.total} done, {failed} failed, "
             f"{self.counts[Status.CUT]} cut at the limit, {self.counts[Status.LOOPED]} looped"
             + (f", {self.left} still to do." if self.left else ".")
         )

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from typing import Any
 
 import jinja2
+import orjson
 from jinja2 import meta, nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
@@ -60,8 +61,8 @@ class ColumnPrompt:
 def _listed_in(value: Any, name: str) -> list[Any]:
     """A table's cell holds a list as JSON text."""
     try:
-        value = json.loads(value, strict=False) if isinstance(value, str) else value
-    except (ValueError, RecursionError):
+        value = orjson.loads(value) if isinstance(value, str) else value
+    except ValueError:
         value = None
     if not isinstance(value, list):
         raise InvalidRequest(f"{name!r} must be a JSON list.", code="invalid_row")

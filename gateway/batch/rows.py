@@ -46,7 +46,7 @@ def dumps(value: object) -> bytes:
     """One line of JSON. Raises UnicodeEncodeError for a lone surrogate."""
     try:
         return orjson.dumps(value, default=_as_text)
-    except TypeError:  # integers beyond 64 bits, or deep nesting
+    except TypeError:  # integers beyond 64 bits
         return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=_as_text).encode()
 
 

@@ -28,6 +28,7 @@ _PASSING_FAULTS = (429, 500, 502, 503)
 # In health checks' time, so that a dead upstream is known to be dead before a row's last try.
 _PAUSES = (0.25, 1.25)
 _FAULTS_IN_A_ROW = 50
+_CUT = ("length", "incomplete", "max_tokens")  # in the words of each API
 _TICK_SECONDS = 0.5
 
 
@@ -98,7 +99,7 @@ class Runner:
             if not is_passing or (pause := next(pauses, None)) is None:
                 raise error
             await asyncio.sleep(pause)
-            await client.wait_for_upstream()
+            await client.wait_for_upstream(record.model)
 
     def _fail(self, row: SpooledRow, error: GatewayError) -> None:
         log.warning("%s, %s: %s", self._job.spool.name, row.place, error.message)
@@ -113,8 +114,8 @@ def _status(answer: Json, record: Record) -> Status:
     choices = answer.get("choices") or ()
     if record.loops or any(choice.get("stop_reason") == "repetition" for choice in choices):
         return Status.LOOPED
-    is_cut = answer.get("status") == "incomplete" or any(choice["finish_reason"] == "length" for choice in choices)
-    return Status.CUT if is_cut else Status.DONE
+    endings = [answer.get("status"), answer.get("stop_reason"), *(choice["finish_reason"] for choice in choices)]
+    return Status.CUT if any(ending in _CUT for ending in endings) else Status.DONE
 
 
 @contextmanager

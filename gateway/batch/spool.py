@@ -11,11 +11,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import IO
 
+from gateway.apis.body import is_deeper
 from gateway.batch.rows import Row, dumps
 from gateway.batch.text import NOT_TEXT, UNDECODABLE
 from gateway.core.errors import SetupError
 from gateway.core.turn import Json
 
+_DEEPEST = 200
 _MOST_COLUMNS = 10_000
 _HALF_A_PAIR = "It holds half of a \\u surrogate pair, as when an emoji was cut."
 
@@ -61,12 +63,12 @@ class Spool:
             yield SpooledRow(number, *marshal.loads(self._file.read(size)))
 
     def _add(self, row: Row) -> None:
+        if is_deeper(row.fields, _DEEPEST):
+            row = Row(row.place, problem=f"It is nested more than {_DEEPEST} levels deep.")
         try:
             data = dumps(row.fields)
         except UnicodeEncodeError as error:
             data, row = b"{}", Row(row.place, problem=NOT_TEXT if UNDECODABLE in error.object else _HALF_A_PAIR)
-        except RecursionError:
-            data, row = b"{}", Row(row.place, problem="It is nested too deeply.")
         if row.problem == NOT_TEXT:
             self._undecodable += 1
             self._first_undecodable = self._first_undecodable or row.place

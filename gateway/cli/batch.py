@@ -67,7 +67,10 @@ def command(
             f"unexpected {vllm_args[0]!r}. There is one INPUT, and vLLM's flags go with --model, after a --."
         )
     if dry_run:
-        raise SystemExit(_dry_run(order, settings, vllm_args))
+        try:
+            raise SystemExit(_dry_run(order, settings, vllm_args))
+        except OSError as error:
+            raise click.ClickException(f"cannot write: {error.strerror}") from None
     if not output:
         raise click.UsageError("name the file to write with --output.")
     if not (settings.upstreams or order.model):
@@ -162,5 +165,5 @@ def _dry_run(order: Order, settings: Settings, vllm_args: Sequence[str]) -> int:
         for sample in samples:
             click.echo(preview.shown(sample).encode())  # as bytes, whatever the locale
         bad += sum(isinstance(sample.plan, GatewayError) for sample in samples)
-        click.echo(f"{job.spool.count} rows, of which {bad} would fail. Nothing was generated.", err=True)
+        click.echo(f"Rows: {job.spool.count}, with {bad} found to be faulty. Nothing was generated.", err=True)
     return int(bad > 0)

@@ -31,7 +31,7 @@ def test_options_reach_the_model(batch, echo):
         stdin=rows.encode("utf-16"),
     )
     assert ended.status == 0
-    assert "1 rows: 1 done, 0 failed, 0 cut at the limit, 0 looped." in ended.said
+    assert "Rows: 1 of 1 done, 0 failed, 0 cut at the limit, 0 looped." in ended.said
     [request], [prompt], [row] = echo.received, echo.prompts, batch.rows
     assert request.body.items() >= {"temperature": 0, "top_p": 0.5, "max_tokens": 9, "seed": 3, "top_k": 4}.items()
     assert "Be brief.\n\nSay: row 7 あ<end_of_turn>" in prompt
@@ -45,7 +45,7 @@ def test_bad_rows_are_reported_with_their_lines_and_stop_nothing(batch, echo):
     batch.write([{"input": "row 0"}, '{"input": oops}', "", {"input": "long " * 99}, {"id": 3}, {"input": "row 4"}])
     ended = batch.run("--upstream", echo.url)
     assert ended.status == 1
-    assert "5 rows: 2 done, 3 failed" in ended.said
+    assert "2 of 5 done, 3 failed" in ended.said
     for report in ("line 2: Not valid JSON", "line 4: This model's maximum context length is 50", "line 5: It has no"):
         assert report in ended.said
     assert [row["output"] for row in batch.rows] == ["answer 0", None, None, None, "answer 4"]
@@ -75,18 +75,20 @@ def test_rows_in_openais_format_give_openais_output(batch, echo):
             openai_row("cut", messages=user("row 1"), max_tokens=1),
             openai_row("loop", messages=user("Go."), max_tokens=5000, **script("and so on ")),
             openai_row("text", "/v1/completions", model="m", prompt="row 3"),
+            openai_row("response", "/v1/responses", input="row 4", max_output_tokens=1),
             openai_row("model", model="other", messages=user("row 4")),
             openai_row("url", "/v1/images/generations"),
         ]
     )
     ended = batch.run("--upstream", echo.url, "--max-tokens", 20)
-    assert "6 rows: 4 done, 2 failed, 1 cut at the limit, 1 looped." in ended.said
-    plain, _, _, text, model, url = rows = batch.rows
-    assert [row["custom_id"] for row in rows] == ["plain", "cut", "loop", "text", "model", "url"]
+    assert "5 of 7 done, 2 failed, 2 cut at the limit, 1 looped." in ended.said
+    plain, _, _, text, response, model, url = rows = batch.rows
+    assert [row["custom_id"] for row in rows] == ["plain", "cut", "loop", "text", "response", "model", "url"]
     assert (plain["error"], plain["response"]["status_code"]) == (None, 200)
     choices = ChatCompletion.model_validate(plain["response"]["body"]).choices
     assert [choice.message.content.strip() for choice in choices] == ["answer 0"] * 2
     assert Completion.model_validate(text["response"]["body"]).choices[0].text == " answer 3\n"
+    assert response["response"]["body"]["object"] == "response"
     assert (model["response"], model["error"]["code"]) == (None, "model_not_found")
     assert "/v1/chat/completions" in url["error"]["message"]
 

@@ -146,6 +146,10 @@ def test_json_is_read_alike_wherever_a_chunk_ends(read, monkeypatch, name):
         assert read(TEXTS[name]) == ROWS
 
 
+def test_a_row_that_is_too_deep_to_write_is_a_bad_row(read):
+    assert read('{"a":' * 300 + "1" + "}" * 300) == ["line 1: It is nested more than 200 levels deep."]
+
+
 def test_values_are_kept(read):
     assert read('{"id": 123456789012345678901234567890, "a": "x\u2028y", "b": NaN}') == [
         {"id": 123456789012345678901234567890, "a": "x\u2028y", "b": None}

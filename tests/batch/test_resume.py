@@ -180,7 +180,7 @@ def test_kill_and_resume(batch, echo, number):
     said = process.communicate()[1]
     if number != signal.SIGKILL:
         assert (process.returncode, len(batch.rows)) == (128 + number, 58)
-        assert "58 done, 0 failed, 0 cut at the limit, 0 looped, 2 still to do" in said
+        assert "58 of 60 done, 0 failed, 0 cut at the limit, 0 looped, 2 still to do" in said
         assert "Traceback" not in said
     echo.held.clear()
     echo.asked.clear()
@@ -222,7 +222,7 @@ def test_an_upstream_that_dies_fails_no_row(batch, echo, impatient, comes_back):
         echo.call(echo.start())
         assert process.wait() == 0
     else:
-        assert "10 done, 0 failed" in process.stderr.read()
+        assert "10 of 30 done, 0 failed" in process.stderr.read()
         assert process.wait() == 1
         echo.call(echo.start())
         assert batch.run(*arguments).status == 0
