@@ -2,6 +2,7 @@
 
 import codecs
 import difflib
+import re
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,6 +17,11 @@ _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
+_PASTING_FAULTS = [
+    (r"^ *\t", "is indented with a tab; use spaces"),
+    ("\u00a0", "holds a no-break space; use a plain one"),
+    (r"^```", "is a Markdown fence; remove it"),
+]
 
 
 class Section(BaseModel):
@@ -69,15 +75,20 @@ def read_text(path: Path) -> str:
 
 def read_mapping(path: Path) -> dict[str, Any]:
     try:
-        values = yaml.load(read_text(path), _Loader)
+        values = yaml.load(text := read_text(path), _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise SetupError(f"{path}{line}: {error.problem}") from None
+        raise SetupError(f"{path}{line}: {error.problem}{_unseen_cause(text)}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise SetupError(f"{path}: {error}") from None
     if not isinstance(values, dict | None):
         raise SetupError(f"{path}: expected lines of `key: value`")
     return values or {}
+
+
+def _unseen_cause(text: str) -> str:
+    found = ((advice, match) for pattern, advice in _PASTING_FAULTS if (match := re.search(pattern, text, re.M)))
+    return next((f" (line {text.count(chr(10), 0, match.start()) + 1} {advice})" for advice, match in found), "")
 
 
 def validate(section: type[SectionT], values: dict[str, Any], source: object) -> SectionT:

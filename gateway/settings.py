@@ -125,6 +125,7 @@ class Alias(Section):
 class UpstreamSettings(Section):
     url: Annotated[str, AfterValidator(_base_url)]
     api_key: Secret = ""
+    api_key_file: Path | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -161,7 +162,7 @@ class Timeouts(Section):
 
 
 class Settings(Section):
-    version: Literal[1] = 1
+    version: Annotated[Literal[1], BeforeValidator(lambda value: 1 if value == "1" else value)] = 1
     host: str = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535)] = 9000
     workers: PositiveInt = 1
@@ -219,6 +220,15 @@ def _read_key_file(path: Path) -> list[tuple[str | None, str]]:
     return entries
 
 
+def _with_key_from_file(upstream: UpstreamSettings, folder: Path) -> UpstreamSettings:
+    if not upstream.api_key_file:
+        return upstream
+    path = folder / upstream.api_key_file.expanduser()
+    if upstream.api_key or not (key := read_text(path).strip()):
+        raise SetupError(f"{path}: an upstream's api_key_file must hold a key, and stand in place of api_key")
+    return validate(UpstreamSettings, {"url": upstream.url, "api_key": key}, path)
+
+
 def load_settings(path: Path | None, overrides: Json) -> Settings:
     """The config file's settings, with those of the command line laid over them."""
     values = read_mapping(path) if path else {}
@@ -227,6 +237,7 @@ def load_settings(path: Path | None, overrides: Json) -> Settings:
         alone = validate(Settings, values, path)
         values["profile_dirs"] = [path.parent / folder.expanduser() for folder in alone.profile_dirs]
         values["api_key_file"] = alone.api_key_file and path.parent / alone.api_key_file.expanduser()
+        values["upstreams"] = [_with_key_from_file(upstream, path.parent) for upstream in alone.upstreams]
         for section in [values, *(values.get("models") or {}).values()]:
             for key in ("tokenizer", "chat_template"):
                 if section and section.get(key) and (beside := path.parent / Path(section[key]).expanduser()).exists():

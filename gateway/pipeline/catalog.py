@@ -14,7 +14,7 @@ from gateway.upstream.server import Card
 
 log = logging.getLogger(__name__)
 
-_RETRY_SECONDS = 60
+_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 10, 1800
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,6 +131,7 @@ class Catalog:
     async def _load(self, card: Card) -> None:
         """Keeps trying, since a hub that is down or a missing volume may come back."""
         settings, reported = self._settings.for_model(card.name, card.root), None
+        pause = _FIRST_RETRY_SECONDS
         while True:
             try:
                 model, problem = await load_served_model(card, settings, self._library, self._pool)
@@ -147,7 +148,8 @@ class Catalog:
             self._pool.notify()
             if not (reported := problem):
                 return
-            await asyncio.sleep(_RETRY_SECONDS)
+            await asyncio.sleep(pause)
+            pause = min(pause * 2, _LONGEST_RETRY_SECONDS)  # loading a tokenizer holds up the streams
 
     def _rebuild(self) -> None:
         targets = {}
@@ -165,8 +167,11 @@ class Catalog:
 def _announce(name: str, model: Model, problem: str | None) -> None:
     log.info("%s gets the profile %s, because %s", name, model.profile.name, model.profile_reason)
     if model.takes_chat_route:
-        log.warning(
-            "%s takes the chat route: %s %s.", name, problem or "its profile or the config says so.", CHAT_ROUTE_LIMITS
+        cause = (
+            "it has no chat template; pass --chat-template."
+            if model.lacks_template
+            else "its profile or the config says so."
         )
+        log.warning("%s takes the chat route: %s %s.", name, problem or cause, CHAT_ROUTE_LIMITS)
     elif model.template_name:
         log.info("%s is rendered with the template %s", name, model.template_name)

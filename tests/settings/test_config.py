@@ -55,6 +55,8 @@ def test_the_manuals_example_is_valid(load):
         ("limits: {in-flight: 3}", "limits: unknown key 'in-flight'; did you mean 'in_flight'"),
         ("timeouts: {drain: -1}", "timeouts.drain: "),
         ("timeouts: {idle: .inf}", "timeouts.idle: "),
+        ("limits:\n\tn: 1", "line 2 is indented with a tab"),
+        ("port:\u00a01\nhost: a", "line 1 holds a no-break space"),
         ("workers: yes", "workers: "),
         ("port: 1\nport: 2", "line 2: the key 'port' stands twice"),
         ("upstreams: [localhost:8000]", "upstreams.0.url: 'localhost:8000' is not a URL"),
@@ -86,6 +88,11 @@ def test_the_command_line_beats_the_file_and_paths_are_relative_to_the_file(load
         tmp_path / "keys",
         str(tmp_path / "own.jinja"),
     )
+
+
+def test_an_upstreams_key_from_a_file(load, tmp_path):
+    (tmp_path / "key").write_text("k1\n")
+    assert load("version: '1'\nupstreams: [{url: 'http://a', api_key_file: key}]").upstreams[0].api_key == "k1"
 
 
 def test_keys_in_all_their_forms(load, tmp_path):
