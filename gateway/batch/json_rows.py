@@ -16,6 +16,7 @@ _BETWEEN_ROWS = re.compile(r"[\s,\ufeff\x1a]*")
 REMARKS = ("//", "#", "```")  # what a line that is no row begins with: a comment, or a Markdown fence
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\\n]|\\.)*+"|["{}\[\]]')
 _AFTER_A_STRING = re.compile(r"\s*[:,}\]]")
+_NEXT_ITEM = re.compile(r",\s*\{")
 _AFTER_A_ROW = re.compile(r"[ \t]*(\n|$|,?\s*[{\]])")
 
 
@@ -136,16 +137,25 @@ def _skip_broken_row(window: _Window, in_array: bool) -> None:
         window.grow()
     next_row = rf"\n\ufeff?[ \t]{{0,{min(window.column, 200)}}}\{{"
     following = re.compile(next_row).search(window.text, window.at)
-    depth = 0
-    for token in _STRING_OR_BRACKET.finditer(window.text, window.at, following.start() if following else 2**31):
-        if token[0][0] == '"' and not _AFTER_A_STRING.match(window.text, token.end()):
-            break  # with a quote astray, brackets cannot be told from text
-        depth += (token[0] in "{[") - (token[0] in "}]")
-        if depth == 0 and _AFTER_A_ROW.match(window.text, token.end()):
-            window.move_to(token.end())
-            return
-    # On a line of many rows, there is no indentation to go by.
-    if in_array and not following and "\n" not in window.text[window.at :].rstrip():
-        window.skip_to(r"(?<=\}),\s*\{")
+    if end := _end_by_brackets(window.text, window.at, following.start() if following else len(window.text)):
+        window.move_to(end)
+    elif in_array and not following:  # on a line of many rows, there is no indentation to go by
+        window.skip_to(rf"(?<=\}}),[ \t]*\{{|{next_row}")
     else:
         window.skip_to(next_row)
+
+
+def _end_by_brackets(text: str, start: int, stop: int) -> int | None:
+    opened: list[str] = []
+    for token in _STRING_OR_BRACKET.finditer(text, start, stop):
+        if token[0] in "{[":
+            opened.append(token[0])
+        elif token[0] in "}]":
+            opened.pop()
+            if not opened:
+                return token.end() if _AFTER_A_ROW.match(text, token.end()) else None
+        elif not _AFTER_A_STRING.match(text, token.end()):
+            return None  # with a quote astray, brackets cannot be told from text
+        if opened == ["{"] and _NEXT_ITEM.match(text, token.end()):
+            return token.end()  # its closing brace is missing
+    return None

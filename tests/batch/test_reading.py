@@ -127,7 +127,7 @@ def test_broken_json_costs_one_row(read, monkeypatch, broken, place, chunk):
     assert problem.startswith(f"{place}: Not valid JSON")
 
 
-@pytest.mark.parametrize("broken", ['{"n": oops, "m": {"a": 1}}', '{"n": "cut}', "7", "oops"])
+@pytest.mark.parametrize("broken", ['{"n": oops, "m": {"a": 1}}', '{"n": "cut}', '{"n": "open"', "7", "oops"])
 @pytest.mark.parametrize("gap", ["", "\n  "])
 def test_a_broken_item_of_an_array_costs_one_row(read, broken, gap):
     first, problem, last = read(f'[{gap}{{"n": 1}},{gap}{broken},{gap}{{"n": 2}}]')
