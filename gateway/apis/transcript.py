@@ -12,7 +12,7 @@ class Transcript:
         self._messages: list[Message] = []
         # The assistant's open turn.
         self._thoughts: list[str] = []
-        self._parts: list[str | Media] = []
+        self._parts: list[list[str] | Media] = []  # each text in pieces
         self._calls: list[ToolCall] = []
         self._after_text = False
         # Most templates can show media only in a user message, so that of tool results waits for one.
@@ -54,18 +54,19 @@ class Transcript:
         self._end_results()
         if self._after_text and not self._calls:
             self._end_turn()
-        parts = list(parts) or [""]
-        last, first = self._parts[-1] if self._parts else None, parts[0]
-        # The gateway starts a turn's later text with the gap that it has in chat's one string.
-        if isinstance(last, str) and isinstance(first, str) and first.startswith("\n"):
-            parts[0] = last + first
-            self._parts.pop()
-        self._parts += parts
+        for n, part in enumerate(parts or [""]):
+            last = self._parts[-1] if self._parts else None
+            # The gateway starts a turn's later text with the gap that it has in chat's one string.
+            if n == 0 and isinstance(last, list) and isinstance(part, str) and part.startswith("\n"):
+                last.append(part)
+            else:
+                self._parts.append([part] if isinstance(part, str) else part)
         self._after_text = True
 
     def _end_turn(self) -> None:
         if self._thoughts or self._parts or self._calls:
-            self._messages.append(Message("assistant", tuple(self._parts), "".join(self._thoughts), tuple(self._calls)))
+            parts = tuple("".join(part) if isinstance(part, list) else part for part in self._parts)
+            self._messages.append(Message("assistant", parts, "".join(self._thoughts), tuple(self._calls)))
             self._thoughts, self._parts, self._calls = [], [], []
         self._after_text = False
 

@@ -1,6 +1,6 @@
 """What the APIs of typed items share: their unions, extra fields, refusals and named events."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar, get_args
 
@@ -10,7 +10,7 @@ from pydantic_core import core_schema
 
 from gateway.apis.fields import Shape, TurnFields
 from gateway.core.answer import Part
-from gateway.core.errors import InvalidRequest
+from gateway.core.errors import GatewayError, InvalidRequest
 from gateway.core.turn import Json, Turn
 from gateway.settings import Settings
 
@@ -37,13 +37,13 @@ class ByType:
         # Tags show in an error's location, where a class name cannot be taken for one of the request's keys.
         tags = {name: shape.__name__ for shape in shapes for name in get_args(shape.model_fields["type"].annotation)}
 
-        def tag(item: object) -> str:
-            name = item.get("type", self.default) if isinstance(item, dict) else ""
-            return tags.get(self.default if name is None else str(name), Other.__name__)
+        def tag(item: object) -> str | None:
+            if not isinstance(item, dict):
+                return None
+            return tags.get(str(item.get("type") or self.default), Other.__name__)
 
-        return core_schema.tagged_union_schema(
-            {shape.__name__: handler.generate_schema(shape) for shape in shapes}, tag
-        )
+        choices = {shape.__name__: handler.generate_schema(shape) for shape in shapes}
+        return core_schema.tagged_union_schema(choices, tag, custom_error_type="dict_type")
 
 
 class ItemFields(TurnFields):
@@ -72,6 +72,14 @@ def not_stored(param: str, hint: str = "Send the whole conversation with each re
         param=param,
         code="unsupported_parameter",
     )
+
+
+def in_own_terms(error: GatewayError, names: Mapping[str, str]) -> GatewayError:
+    """The pipeline calls a field by its name in chat. `names` has an API's own."""
+    if not error.param or not (name := names.get(error.param)):
+        return error
+    message = error.message.replace(f"`{error.param}`", f"`{name}`")
+    return GatewayError(error.status, message, code=error.code, param=name)
 
 
 def named_event(name: str, payload: Json) -> bytes:

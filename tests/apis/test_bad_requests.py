@@ -99,6 +99,7 @@ def mutated(request, chance):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("path", "request_body"), ROUTES)
+@pytest.mark.asyncio(loop_scope="module")
 async def test_mutated_requests_are_served_or_refused(gateway, path, request_body):
     chance, statuses = random.Random(path), set()
     for _ in range(ROUNDS):
@@ -113,6 +114,8 @@ async def test_mutated_requests_are_served_or_refused(gateway, path, request_bod
     assert statuses == {200, 400}
 
 
+@pytest.mark.asyncio(loop_scope="module")
+@pytest.mark.slow
 async def test_limits_and_keys_hold_in_each_apis_shape(fake):
     deep = {"a": [[[[[[[[[[[[1]]]]]]]]]]]]}
     async with serving(fake.url, api_keys=["secret"], limits={"body_bytes": 4000, "nesting": 12}) as gateway:

@@ -4,9 +4,21 @@ from aiohttp import web
 from anthropic.types import ErrorResponse, MessageTokensCount
 
 from tests.apis import wire
-from tests.apis.wire import MESSAGES_TOOL, called, changes_of, message, post_messages, said, thought, turn
+from tests.apis.wire import (
+    MESSAGES_TOOL,
+    called,
+    changes_of,
+    fake_and_gateway,
+    message,
+    post_messages,
+    said,
+    thought,
+    turn,
+)
 from tests.support import vocabulary
-from tests.support.serving import HELLO, serving
+from tests.support.serving import HELLO
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
 
 LIMA = '{"city": "Lima"}'
 COUNT = "/v1/messages/count_tokens"
@@ -44,9 +56,9 @@ async def test_stop_reasons(gateway):
         assert (reply["stop_reason"], reply["stop_sequence"], summary(reply)) == (reason, sequence, texts)
 
 
-async def test_a_full_context_has_its_own_stop_reason_and_error(start_fake):
-    fake = await start_fake(context_length=40)
-    async with serving(fake.url) as gateway:
+@pytest.mark.slow
+async def test_a_full_context_has_its_own_stop_reason_and_error(hyperclovax_folder):
+    async with fake_and_gateway(hyperclovax_folder, context_length=40) as (_, gateway):
         reply = await message(gateway, said("a b c d e f g h i j k l m n o p q r s t u v w x y z"))
         assert reply["stop_reason"] == "model_context_window_exceeded"
         long = [{"role": "user", "content": "word " * 50}]
@@ -142,6 +154,7 @@ async def test_what_claude_code_sends(gateway, fake):
     assert len(fake.received) == generated
 
 
+@pytest.mark.slow
 async def test_a_broken_stream_ends_in_an_error(gateway, fake):
     wire.break_after(fake, said("Half an"))
     events = wire.messages_events(await post_messages(gateway, stream=True))

@@ -15,6 +15,7 @@ from tests.apis import wire
 from tests.apis.wire import FUNCTION, MESSAGES_TOOL, RESPONSES_TOOL, called, said, thought, turn
 from tests.support.fake_vllm import event, open_stream
 from tests.support.models import model_for
+from tests.support.serving import script
 
 # Leaves nothing out, so that any difference between the APIs shows.
 SHOWS_ALL = (
@@ -142,6 +143,7 @@ def test_choices_and_formats_are_the_same(fields):
     assert chat[1]
 
 
+@pytest.mark.asyncio(loop_scope="module")
 async def test_a_reply_of_many_parts_that_is_sent_back_is_the_same_message(gateway):
     output = turn(thought("A."), said("B."), thought("C."), called('{"city": "Lima"}'), said("D."))
     reply = (await gateway.chat(output, tools=[{"function": FUNCTION}])).json()["choices"][0]["message"]
@@ -158,6 +160,7 @@ async def test_a_reply_of_many_parts_that_is_sent_back_is_the_same_message(gatew
         assert [call.arguments for call in message.tool_calls] == ['{"city": "Lima"}']
 
 
+@pytest.mark.asyncio(loop_scope="module")
 async def test_images_take_the_chat_route(gateway, fake):
     async def chat_endpoint(request, _):
         response = await open_stream(request)
@@ -185,3 +188,13 @@ async def test_images_take_the_chat_route(gateway, fake):
     assert (reply["usage"]["input_tokens"], reply["usage"]["cache_read_input_tokens"]) == (100, 600)
     count = await wire.post_messages(gateway, path="/v1/messages/count_tokens", messages=messages)
     assert count.json() == {"input_tokens": 700}
+
+
+@pytest.mark.asyncio(loop_scope="module")
+async def test_vllm_receives_the_same_prompt_ids_from_each_route(gateway, fake):
+    paths = ("/v1/chat/completions", "/v1/responses", "/v1/messages")
+    for path, request in zip(paths, conversations(), strict=True):
+        assert (await gateway.http.post(path, json=request | script(turn("Hm.")))).status_code == 200
+    prompts = [request.body["prompt"] for request in fake.received]
+    assert len(prompts) == 3 and prompts[0] == prompts[1] == prompts[2]
+    assert "Dry in 부산." in wire.prompt_of(fake)

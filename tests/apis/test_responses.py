@@ -9,6 +9,8 @@ from tests.apis import wire
 from tests.apis.wire import RESPONSES_TOOL, called, changes_of, post_responses, respond, said, thought, turn
 from tests.support.serving import serving
 
+pytestmark = pytest.mark.asyncio(loop_scope="module")
+
 LIMA = '{"city": "Lima"}'
 PATCH = {"type": "custom", "name": "apply_patch", "format": {"type": "grammar", "syntax": "lark", "definition": "a: B"}}
 
@@ -128,6 +130,7 @@ async def test_a_broken_stream_fails_and_finishes_no_call(gateway, fake):
     assert (await post_responses(gateway)).status_code == 502
 
 
+@pytest.mark.slow
 async def test_a_refusal_after_the_first_keep_alive_reaches_the_stream_helper(fake):
     opened = asyncio.Event()
 
@@ -167,3 +170,4 @@ async def test_requests_that_need_storage_are_refused(gateway, fake):
 async def test_a_prompt_that_is_too_long_has_its_code(gateway, stream):
     response = await post_responses(gateway, input="word " * 9000, stream=stream)
     assert (response.status_code, response.json()["error"]["code"]) == (400, "context_length_exceeded")
+    assert response.json()["error"]["param"] == "input"

@@ -134,3 +134,16 @@ async def test_formats_and_forced_calls_are_enforced_after_the_thought(gateway):
         reply = await client.messages.create(**request, tools=[MESSAGES_TOOL], tool_choice=choice)
         assert (reply.content[0].thinking, reply.stop_reason) == ("Hm.", "tool_use")
         Place.model_validate(reply.content[-1].input)
+
+
+async def test_the_chat_route_gives_the_same_items_and_counts(standin):
+    output = turn(thought("Look."), called('{"city": "Lima"}'))
+    async with serving(standin, models={STANDIN: {"route": "chat"}}) as gateway:
+        response = await wire.post_responses(gateway, output, tools=[RESPONSES_TOOL])
+        reply = (await wire.post_messages(gateway, output, tools=[MESSAGES_TOOL])).json()
+        count = await wire.post_messages(gateway, path="/v1/messages/count_tokens", tools=[MESSAGES_TOOL])
+    assert "chat_route" in wire.changes_of(response) & wire.changes_of(count)
+    assert [item["type"] for item in response.json()["output"]] == ["reasoning", "function_call"]
+    assert reply["content"][-1]["input"] == {"city": "Lima"}
+    read = reply["usage"]["input_tokens"] + reply["usage"]["cache_read_input_tokens"]
+    assert count.json()["input_tokens"] == response.json()["usage"]["input_tokens"] == read

@@ -1,5 +1,6 @@
 """Raw requests, with every body and event held to the SDKs' own types and to the order of their streams."""
 
+import contextlib
 import functools
 import json
 
@@ -10,8 +11,8 @@ from anthropic.types import ErrorResponse, Message, RawMessageStreamEvent
 from openai.types.responses import Response, ResponseStreamEvent
 
 from tests.support import vocabulary
-from tests.support.fake_vllm import chunk, event, open_stream
-from tests.support.serving import HELLO, script
+from tests.support.fake_vllm import FakeVllm, chunk, event, open_stream
+from tests.support.serving import HELLO, script, serving
 
 PARAMETERS = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 FUNCTION = {"name": "forecast", "description": "The weather.", "parameters": PARAMETERS}
@@ -58,6 +59,17 @@ def break_after(fake, output):
         return response
 
     fake.handlers["/v1/completions"] = handler
+
+
+@contextlib.asynccontextmanager
+async def fake_and_gateway(folder, **options):
+    fake = FakeVllm(folder, **options)
+    await fake.start()
+    try:
+        async with serving(fake.url) as gateway:
+            yield fake, gateway
+    finally:
+        await fake.stop()
 
 
 def claude(gateway, api_key="none"):

@@ -1,5 +1,6 @@
 """Errors in Anthropic's shape."""
 
+from gateway.apis.typed import in_own_terms
 from gateway.core.errors import GatewayError
 from gateway.core.turn import Json
 
@@ -14,6 +15,7 @@ _TYPES = {
 
 
 def anthropic_error(error: GatewayError) -> Json:
+    error = in_own_terms(error, {"response_format": "output_config.format"})
     kind = _TYPES.get(error.status) or ("api_error" if error.status >= 500 else "invalid_request_error")
     # This shape has no codes, so clients know by these words that they must shorten the history.
     lead = "prompt is too long: " if error.code == "context_length_exceeded" else ""

@@ -6,12 +6,13 @@ import orjson
 
 from gateway.apis.endpoint import Encoder
 from gateway.apis.responses.output import closed_item, content_part, ending, opened_item
-from gateway.apis.typed import lacks_answer, named_event
+from gateway.apis.typed import in_own_terms, lacks_answer, named_event
 from gateway.core.answer import Answer, Part
 from gateway.core.errors import GatewayError
 from gateway.core.events import Event, Finished, PartDelta, PartEnd, PartStart, Usage
 from gateway.core.turn import Json, Tool
 
+FIELD_NAMES = {"messages": "input", "response_format": "text.format"}
 # By the type of item: the stem of its events' names, and the key of its whole text.
 _STREAMS = {
     "reasoning": ("response.reasoning_text", "text"),
@@ -49,6 +50,7 @@ class ResponsesEncoder(Encoder):
 
     def fail(self, error: GatewayError) -> bytes:
         """The open item gets no `done` events, as some clients run a call on them."""
+        error = in_own_terms(error, FIELD_NAMES)
         if self._item:
             self._output.append(self._closed(self._item, self._parts[-1], cut=True))
         code = "rate_limit_exceeded" if error.status == 429 else "invalid_prompt"

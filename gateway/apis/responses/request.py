@@ -56,7 +56,7 @@ class CustomTool(Shape):
 
 class Namespace(Shape):
     type: Literal["namespace"]
-    name: Name
+    name: Annotated[str, Field(min_length=1, max_length=256)]  # each of its tools repeats it
     description: str | None = None
     tools: Many[Annotated[FunctionTool | CustomTool | Other, ByType()]]
 

@@ -1,7 +1,8 @@
 from gateway.apis.endpoint import Encoder, TurnEndpoint
 from gateway.apis.responses.decode import decode_responses
-from gateway.apis.responses.encode import ResponsesEncoder
+from gateway.apis.responses.encode import FIELD_NAMES, ResponsesEncoder
 from gateway.apis.responses.output import echo, new_response
+from gateway.apis.typed import in_own_terms
 from gateway.core.errors import GatewayError
 from gateway.core.events import Usage
 from gateway.core.record import Record
@@ -20,6 +21,9 @@ class Responses(TurnEndpoint):
         packs_thoughts = "reasoning.encrypted_content" in (body.get("include") or ())
         response = new_response() | echo(body, plan)
         return ResponsesEncoder(response, plan.tools, record.usage, packs_thoughts=packs_thoughts)
+
+    def error_body(self, error: GatewayError) -> Json:
+        return super().error_body(in_own_terms(error, FIELD_NAMES))
 
     def error_event(self, error: GatewayError) -> bytes:
         # Stream helpers refuse any event before response.created, and would hide the cause.

@@ -13,6 +13,7 @@ from gateway.core.errors import InvalidRequest
 from gateway.core.turn import NamedTool, Tool, Turn
 
 SERVED_TYPES = ("function", "custom", "namespace")
+_SHARED_DESCRIPTION = 1024  # characters, as each of a namespace's tools may repeat it
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,7 +72,9 @@ def choose(turn: Turn, choice: ChosenTool | AllowedTools | Other) -> None:
 
 
 def _functions(declared: Sequence[AnyTool], group: Namespace | None, changes: set[str]) -> Iterator[ClientTool]:
-    namespace, general = (group.name, group.description) if group else (None, None)
+    namespace, general = (
+        (group.name, (group.description or "")[:_SHARED_DESCRIPTION] or None) if group else (None, None)
+    )
     for tool in declared:
         if isinstance(tool, FunctionTool):
             name, description = flat_name(tool.name, namespace), tool.description
