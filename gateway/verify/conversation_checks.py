@@ -9,9 +9,11 @@ from gateway.pipeline.defaults import template_arguments
 from gateway.pipeline.plan import TOKEN_ROUTE, Plan, make_plan
 from gateway.verify import departures
 from gateway.verify.clients import Direct, Gateway, Reply, is_refusal
+from gateway.verify.conversations import BUILT_IN, Conversation
 from gateway.verify.findings import Check, ConversationReport
 from gateway.verify.outputs import check_output, check_stream
 from gateway.verify.prompts import check_prompt
+from gateway.verify.vocabulary import check_tokenizer
 
 _PROMPT_FIELDS = (
     "messages",
@@ -23,18 +25,23 @@ _PROMPT_FIELDS = (
     "return_prompt_text",
 )
 _NOT_FOR_COMPLETIONS = (*_PROMPT_FIELDS, "logprobs", "top_logprobs")
-# What vLLM's chat endpoint would be asked without these is the same conversation, but for the gateway's own steering.
+# vLLM ignores the first, and refuses the second unless it has a reasoning parser.
 _GATEWAY_FIELDS = ("loop_guard", "thinking_token_budget")
 
 
 async def check_conversation(
-    name: str, request: Json, target: Target, gateway: Gateway, direct: Direct
+    conversation: Conversation, max_tokens: int, target: Target, gateway: Gateway, direct: Direct
 ) -> ConversationReport:
-    report = ConversationReport(name)
+    report, request = ConversationReport(conversation.name), conversation.greedy(target.name, max_tokens)
     try:
         await _check(report, request, target, gateway, direct)
     except GatewayError as error:
-        report.error = error.message
+        # A template may well rule out a kind of conversation, such as one without thinking.
+        if conversation in BUILT_IN and error.status == 400 and await _is_refused(direct, request):
+            skipped = Check("skipped", message=f"vLLM's chat endpoint refuses this too. {error.message}")
+            report.checks = dict.fromkeys(("prompt", "output", "stream"), skipped)
+        else:
+            report.error = error.message
     return report
 
 
@@ -50,7 +57,11 @@ async def _check(report: ConversationReport, request: Json, target: Target, gate
     as_changed = as_sent
     if as_sent.prompt_ids != ours.prompt_ids:
         as_changed, _ = await _own_chat(direct, _with_changes(plain_request, plan))
-    report.checks["prompt"] = check_prompt(plan, ours.prompt_ids, as_sent.prompt_ids, as_changed.prompt_ids)
+    prompt = report.checks["prompt"] = check_prompt(plan, ours.prompt_ids, as_sent.prompt_ids, as_changed.prompt_ids)
+    if prompt.verdict == "fault" and plan.path == TOKEN_ROUTE:
+        # The tokenizers may differ on just this text.
+        tokenizer = await check_tokenizer(model, direct, plan.prompt.text)
+        report.checks["prompt"] = tokenizer if tokenizer.verdict == "fault" else prompt
     report.departures += [departures.refusal(model, refusal)] if refusal else []
     report.departures += departures.prompt_departures(model, ours, as_sent)
 
@@ -78,6 +89,14 @@ async def _own_chat(direct: Direct, request: Json) -> tuple[Reply, GatewayError 
             reply, _ = await _own_chat(direct, request | {"tool_choice": "none"})  # the tools are still rendered
             return reply, error
         return Reply(), error
+
+
+async def _is_refused(direct: Direct, request: Json) -> bool:
+    try:
+        reply, _ = await _own_chat(direct, request)
+    except GatewayError:
+        return False
+    return not reply.finish_reason
 
 
 def _with_changes(request: Json, plan: Plan) -> Json:

@@ -80,4 +80,4 @@ def _no_parser(model: Model) -> str:
 
 
 def _spell(model: Model, token_id: int) -> str:
-    return spell(model.vocabulary and model.vocabulary.tokenizer, [token_id])
+    return spell(model, [token_id])

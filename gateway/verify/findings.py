@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from gateway.checkpoint.tokenizer import Tokenizer
+from gateway.pipeline.model import Model
 
 Verdict = Literal["ok", "explained", "near_tie", "skipped", "fault"]
 
@@ -79,10 +79,11 @@ def exit_code(reports: Sequence[ModelReport]) -> int:
         return 1
     conversations = [conversation for report in reports for conversation in report.conversations]
     has_error = any(report.error for report in reports) or any(conversation.error for conversation in conversations)
-    return 2 if has_error or not conversations else 0
+    has_run = any(check.verdict != "skipped" for c in conversations for check in c.checks.values())
+    return 0 if has_run and not has_error else 2
 
 
-def first_difference(tokenizer: Tokenizer | None, *named_ids: tuple[str, Sequence[int]]) -> Difference | None:
+def first_difference(model: Model | None, *named_ids: tuple[str, Sequence[int]]) -> Difference | None:
     (left_name, left), (right_name, right) = named_ids
     if list(left) == list(right):
         return None
@@ -90,14 +91,14 @@ def first_difference(tokenizer: Tokenizer | None, *named_ids: tuple[str, Sequenc
     at = next((n for n in range(shared) if left[n] != right[n]), shared)
 
     def side(name: str, ids: Sequence[int]) -> Side:
-        after = spell(tokenizer, ids[at + 1 : at + 1 + _TOKENS_AFTER])
-        return Side(name, ids[at] if at < len(ids) else None, spell(tokenizer, ids[at : at + 1]), after)
+        after = spell(model, ids[at + 1 : at + 1 + _TOKENS_AFTER])
+        return Side(name, ids[at] if at < len(ids) else None, spell(model, ids[at : at + 1]), after)
 
-    before = spell(tokenizer, left[max(0, at - _TOKENS_BEFORE) : at])
+    before = spell(model, left[max(0, at - _TOKENS_BEFORE) : at])
     return Difference(at, before, (side(left_name, left), side(right_name, right)))
 
 
-def spell(tokenizer: Tokenizer | None, ids: Sequence[int]) -> str:
-    if not tokenizer:
+def spell(model: Model | None, ids: Sequence[int]) -> str:
+    if not (model and model.vocabulary):
         return "".join(f"[{token_id}]" for token_id in ids)
-    return b"".join(map(tokenizer.token_bytes, ids)).decode(errors="replace")
+    return b"".join(map(model.vocabulary.tokenizer.token_bytes, ids)).decode(errors="replace")

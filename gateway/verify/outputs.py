@@ -13,6 +13,9 @@ _REPORT_IT = "Run it again while the server is idle. If it stays, report it with
 async def check_output(plan: Plan, ours: Reply, record: Record, theirs: Reply, direct: Direct) -> Check:
     difference = _difference(plan, ("gateway", ours), ("completions", theirs))
     if not difference:
+        if line := _line_not_in(theirs.content, ours, plan):
+            message = f"The tokens agree, but the gateway spelled {line!r}, which is not in vLLM's text."
+            return Check("fault", "other_text", message, "Check that --tokenizer names the files that vLLM uses.")
         return Check("ok", tokens=len(ours.ids))
     if cause := _intervention(plan, ours, record, difference.position):
         return Check("explained", cause, tokens=difference.position, difference=difference)
@@ -36,8 +39,16 @@ async def check_stream(plan: Plan, whole: Reply, streamed: Reply, direct: Direct
 
 
 def _difference(plan: Plan, *named_replies: tuple[str, Reply]) -> Difference | None:
-    vocabulary = plan.target.model.vocabulary
-    return first_difference(vocabulary and vocabulary.tokenizer, *((name, reply.ids) for name, reply in named_replies))
+    return first_difference(plan.target.model, *((name, reply.ids) for name, reply in named_replies))
+
+
+def _line_not_in(text: str, ours: Reply, plan: Plan) -> str | None:
+    """The gateway turns ids into text by itself. vLLM has its own ways with added tokens and broken characters."""
+    vocabulary, written = plan.target.model.vocabulary, f"{ours.reasoning}\n{ours.content}"
+    if not vocabulary or plan.turn.skip_special_tokens or "\ufffd" in written:
+        return None
+    missing = (line for line in map(str.strip, written.split("\n")) if line not in text)
+    return next((line for line in missing if not any(added in line for added in vocabulary.tokenizer.added)), None)
 
 
 def _intervention(plan: Plan, ours: Reply, record: Record, at: int) -> str | None:

@@ -24,11 +24,10 @@ def check_prompt(plan: Plan, ours: list[int], as_sent: list[int], as_changed: li
     at the gateway's prompt: the mere presence of a change would excuse a wrong template too.
     """
     model = plan.target.model
-    tokenizer = model.vocabulary and model.vocabulary.tokenizer
     theirs = as_changed or as_sent
-    difference = first_difference(tokenizer, ("gateway", ours), ("vLLM", theirs)) if theirs else None
+    difference = first_difference(model, ("gateway", ours), ("vLLM", theirs)) if theirs else None
     if begins_twice(model, ours):
-        message = f"The gateway's prompt begins with {spell(tokenizer, ours[:1])} twice."
+        message = f"The gateway's prompt begins with {spell(model, ours[:1])} twice."
         remedy = "Take one of the two out of the chat template."
         return Check("fault", "second_bos", message, remedy, difference=difference)
     if not ours or not theirs:
@@ -37,7 +36,7 @@ def check_prompt(plan: Plan, ours: list[int], as_sent: list[int], as_changed: li
         return Check("ok", tokens=len(ours))
     changes = ", ".join(sorted(plan.turn.changes - _BESIDE_THE_PROMPT))
     if as_changed and _is_same_but_for_own_edits(plan, ours, as_changed):
-        difference = first_difference(tokenizer, ("gateway", ours), ("vLLM", as_sent)) if as_sent else None
+        difference = first_difference(model, ("gateway", ours), ("vLLM", as_sent)) if as_sent else None
         if changes or not difference:
             return Check("explained" if changes else "ok", changes or None, tokens=len(ours), difference=difference)
         message = "The templates agree, but vLLM reads this request otherwise, and no change names that."
@@ -45,7 +44,7 @@ def check_prompt(plan: Plan, ours: list[int], as_sent: list[int], as_changed: li
     if changes and not as_changed:
         return Check("skipped", message="vLLM's chat endpoint refuses the request as the gateway changed it.")
     if begins_twice(model, theirs):
-        message = f"vLLM's chat prompt begins with {spell(tokenizer, theirs[:1])} twice, and the gateway's once."
+        message = f"vLLM's chat prompt begins with {spell(model, theirs[:1])} twice, and the gateway's once."
         remedy = "Have vLLM's template write it once, and leave add_special_tokens off in chat."
         return Check("fault", "second_bos", message, remedy, difference=difference)
     return Check(

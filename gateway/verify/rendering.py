@@ -81,9 +81,9 @@ def _marked_prompt(plan: Plan) -> Text:
     text = Text()
     for is_control, ids in groupby(plan.prompt.token_ids, frozenset(vocabulary.controls.values()).__contains__):
         if is_control:
-            text.append("".join(f"⟦{visible(spell(vocabulary.tokenizer, [n]))}⟧" for n in ids), "cyan")
+            text.append("".join(f"⟦{visible(spell(plan.target.model, [n]))}⟧" for n in ids), "cyan")
         else:
-            text.append(_lines(spell(vocabulary.tokenizer, list(ids))))
+            text.append(_lines(spell(plan.target.model, list(ids))))
     return text
 
 

@@ -46,7 +46,8 @@ def print_result(console: Console, reports: Sequence[ModelReport]) -> None:
     elif exit_code(reports):
         result = Text.assemble(("INCOMPLETE", "bold yellow"), "  No fault was found, but not all could be checked.")
     else:
-        message = f"  Chat through the gateway equals /v1/completions, in {made} checks."
+        skipped = f"; {len(checks) - made} skipped" if made < len(checks) else ""
+        message = f"  Chat through the gateway equals /v1/completions ({made} checks{skipped})."
         result = Text.assemble(("PASS", "bold green"), message)
     console.print(result)
 

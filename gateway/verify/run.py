@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from gateway.core.errors import GatewayError, SetupError
 from gateway.pipeline.catalog import Target
 from gateway.pipeline.loading import load_model
-from gateway.pipeline.model import Model
 from gateway.pipeline.service import open_pipeline
 from gateway.profiles.library import ProfileLibrary
 from gateway.settings import Settings
@@ -73,31 +72,35 @@ async def _verify_model(report: ModelReport, job: _Job, gateway: Gateway, server
     if not await _generates(direct):
         report.skipped = "It has no /v1/completions, so it is no chat model."
         return
+    base = server.cards.get(card.parent or "", card)  # a LoRA adapter has its parent's tokenizer
     # The catalog sets a wrong tokenizer aside, and that is the very fault to be shown.
     try:
         target = await gateway.pipeline.catalog.resolve(card.name, _LOADING_SECONDS)
     except GatewayError:
-        if await _check_own_tokenizer(report, settings, server.cards.get(card.parent or "", card), direct):
+        check = await _check_unused_tokenizer(settings, base, direct)
+        if check.verdict != "fault":
             raise
+        report.checks["tokenizer"] = check
         return
     model = target.model
     report.profile, report.profile_reason = model.profile.name, model.profile_reason
     report.route = "chat" if model.takes_chat_route else "token"
-    if not await _check_own_tokenizer(report, settings, server.cards.get(card.parent or "", card), direct, model):
-        return
-    if model.vocabulary:
+    checking = check_tokenizer(model, direct) if model.vocabulary else _check_unused_tokenizer(settings, base, direct)
+    report.checks["tokenizer"] = await checking
+    if report.checks["tokenizer"].verdict == "fault":
+        return  # nothing else would mean anything
+    if model.vocabulary and not model.lacks_template:
         report.checks["stops"] = check_stops(model)
         report.departures = await text_prompt_departures(model, direct)
 
     slots = asyncio.Semaphore(_AT_ONCE)
 
-    async def check(conversation: Conversation, target: Target) -> ConversationReport:
+    async def run(conversation: Conversation, target: Target) -> ConversationReport:
         async with slots:
-            request = conversation.greedy(target.name, job.max_tokens)
-            return await check_conversation(conversation.name, request, target, gateway, direct)
+            return await check_conversation(conversation, job.max_tokens, target, gateway, direct)
 
     chosen = [(conversation, _target_of(conversation, target, job, gateway)) for conversation in job.conversations]
-    report.conversations = await asyncio.gather(*(check(c, target) for c, target in chosen if target))
+    report.conversations = await asyncio.gather(*(run(c, target) for c, target in chosen if target))
 
 
 async def _generates(direct: Direct) -> bool:
@@ -110,19 +113,13 @@ async def _generates(direct: Direct) -> bool:
     return True
 
 
-async def _check_own_tokenizer(
-    report: ModelReport, settings: Settings, card: Card, direct: Direct, model: Model | None = None
-) -> bool:
-    """False when the tokenizer is another than vLLM's, which leaves nothing else worth checking."""
+async def _check_unused_tokenizer(settings: Settings, card: Card, direct: Direct) -> Check:
+    library, own = ProfileLibrary(settings.profile_dirs), settings.for_model(card.name, card.root)
     try:
-        if not (model and model.vocabulary):
-            library, own = ProfileLibrary(settings.profile_dirs), settings.for_model(card.name, card.root)
-            model = await asyncio.to_thread(load_model, card.root, own, library, card.name)
-        check = await check_tokenizer(model, direct)
+        model = await asyncio.to_thread(load_model, card.root, own, library, card.name)
     except SetupError as error:
-        check = Check("skipped", message=f"The gateway has none: {error}")
-    report.checks["tokenizer"] = check
-    return check.verdict != "fault"
+        return Check("skipped", message=f"The gateway has no tokenizer: {error}")
+    return await check_tokenizer(model, direct)
 
 
 def _target_of(conversation: Conversation, own: Target, job: _Job, gateway: Gateway) -> Target | None:

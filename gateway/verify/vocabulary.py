@@ -1,6 +1,7 @@
 """The checks that are made once for a model: its tokenizer and its stop tokens."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from gateway.core.errors import InvalidRequest
 from gateway.core.turn import Message, Tool, ToolCall, Turn
@@ -17,19 +18,21 @@ _PIECES_A_REQUEST = 50  # few enough for a short context
 _LAST_WORD = "Zyxwv"
 
 
-async def check_tokenizer(model: Model, direct: Direct) -> Check:
+async def check_tokenizer(model: Model, direct: Direct, *texts: str) -> Check:
+    """On these texts, or else on a sample of all that the tokenizer knows."""
     assert model.vocabulary
     tokenizer, count = model.vocabulary.tokenizer, 0
-    for text in _probes(model.vocabulary):
+    for text in texts or _probes(model.vocabulary):
         ours, theirs = tokenizer.encode(text), await direct.tokenize(text)
-        if difference := first_difference(tokenizer, ("gateway", ours), ("vLLM", theirs)):
+        if difference := first_difference(model, ("gateway", ours), ("vLLM", theirs)):
+            # The gateway cannot spell the ids of a vocabulary that it does not have.
+            unspelled = first_difference(None, ("gateway", ours), ("vLLM", theirs)) or difference
             return Check(
                 "fault",
                 "other_tokenizer",
-                f"The tokenizer from {model.checkpoint.source} is not vLLM's: the same text gives other ids. "
-                "Both sides are spelled here as the gateway would read them.",
+                f"The tokenizer from {model.checkpoint.source} is not vLLM's: the same text gives other ids.",
                 "Pass --tokenizer with the hub name or folder that vLLM uses.",
-                difference=difference,
+                difference=replace(difference, sides=(difference.sides[0], unspelled.sides[1])),
             )
         count += len(ours)
     return Check("ok", tokens=count)
