@@ -132,7 +132,7 @@ class ChatGeneration(Choice):
             if not self._had_text and writer.open_kind == "reasoning":
                 writer.boundary()
             self._had_text = True
-            output.machine.feed(content)
+            output.feed(content)
         for call in delta.get("tool_calls") or ():
             function = call.get("function") or {}
             if function.get("name") and call.get("index", 0) != self._call_index:

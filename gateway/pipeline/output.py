@@ -1,5 +1,7 @@
 """What one choice has written so far: parsed, counted and watched for loops."""
 
+from collections.abc import Callable
+
 from gateway.core.events import Event, Finished, FinishReason, Logprob, Tokens
 from gateway.core.record import Record
 from gateway.parsing.detokenize import Detokenizer, Pieces
@@ -13,7 +15,7 @@ _NO_PIECES = Pieces(lambda _: b"", {})
 
 
 class Output:
-    """With `text_syntax`, the caller feeds `machine` the text itself, and tokens are only counted."""
+    """With `text_syntax`, the caller hands `feed` the text itself, and tokens are only counted."""
 
     def __init__(self, plan: Plan, choice: int, start: Start, text_syntax: Syntax | None = None) -> None:
         turn, model = plan.turn, plan.target.model
@@ -34,6 +36,7 @@ class Output:
         )
         self.machine = Machine(syntax, start, self.writer, plan.tools)
         self.detokenizer = Detokenizer(vocabulary.pieces if vocabulary else _NO_PIECES)
+        self.feed: Callable[[str], None] = self._feed_until_answer if plan.has_answer_grammar else self._feed
         self._choice = choice
         self._pieces = model.vocabulary.pieces if model.vocabulary else None
         self._guard = LoopGuard(self._pieces) if turn.loop_guard else None
@@ -51,11 +54,21 @@ class Output:
         self.ids.append(token_id)
         was_thinking = machine.state.part == "reasoning"
         if token_id not in self._skipped:
-            machine.feed(self.detokenizer.step(token_id))
+            self.feed(self.detokenizer.step(token_id))
         if was_thinking and machine.state.part == "reasoning" and self.writer.open_kind != "call":
             self.reasoning_tokens += 1
         if self._guard and self._guard.feed(token_id):
             self.looping = True
+
+    def _feed(self, text: str) -> None:
+        self.machine.feed(text)
+
+    def _feed_until_answer(self, text: str) -> None:
+        """A grammar lets a marker stand in a JSON string, so within such an answer markers are text."""
+        self.machine.feed(text)
+        if self.writer.open_kind == "content":
+            self.machine.finish(cut=False)
+            self.feed = self.writer.content
 
     def count(self, ids: list[int]) -> None:
         """Tokens whose text has been fed already."""
@@ -84,8 +97,9 @@ class Output:
         writer = self.writer
         self.provisional = False
         if not writer.stopped:
-            self.machine.feed(self.detokenizer.flush())
+            self.feed(self.detokenizer.flush())
             self.machine.finish(cut=reason == "length")
+        writer.end_call("cut" if reason == "length" else None)  # one that vLLM's parser split off
         writer.finish()
         if writer.stopped:
             reason, stop_reason = "stop", None if writer.stop_string in self._own_stops else writer.stop_string

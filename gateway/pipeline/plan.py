@@ -17,7 +17,7 @@ from gateway.pipeline.defaults import (
 )
 from gateway.pipeline.model import Model
 from gateway.pipeline.tasks import tame_background_task
-from gateway.prompting.grammar.turn import constrained_field, structured_outputs
+from gateway.prompting.grammar.turn import constrained_field, constrains_answer, structured_outputs
 from gateway.prompting.shield import unshield
 from gateway.settings import Settings
 
@@ -36,6 +36,10 @@ class Plan:
     body: Json  # of the first request of the first choice
     constrained_by: str | None = None  # the request field that a grammar enforces
 
+    @property
+    def has_answer_grammar(self) -> bool:
+        return self.constrained_by is not None and constrains_answer(self.turn)
+
 
 def make_plan(turn: Turn, target: Target, settings: Settings) -> Plan:
     """Changes the turn in place, and names each change in `turn.changes`."""
@@ -47,7 +51,8 @@ def make_plan(turn: Turn, target: Target, settings: Settings) -> Plan:
         tame_background_task(turn)
     apply_request_defaults(turn, target)
     _settle_continuation(turn)
-    if target.model.takes_chat_route or turn.has_media:
+    # A request's own template, where the operator allows one, is vLLM's to render.
+    if target.model.takes_chat_route or turn.has_media or "chat_template" in turn.sampling:
         return _plan_chat_route(turn, target)
     return _plan_token_route(turn, target)
 

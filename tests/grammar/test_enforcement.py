@@ -146,6 +146,13 @@ async def test_response_format(pipeline, name):
     jsonschema.validate(json.loads(resisting.content), FINITE_SCHEMA)
 
 
+async def test_a_marker_within_a_json_answer_is_text(pipeline):
+    family, written = Family("hyperclovax-seed-think-14b", pipeline), '{"marker": "<|im_end|>"}'
+    output = f"\n{written}<|im_end|><|endofturn|>"
+    answer = await family.answer(output, response_format={"type": "json_object"})
+    assert (answer.content, answer.finish_reason) == (written, "stop")
+
+
 async def test_an_answer_is_still_owed_when_the_thought_ends_early(pipeline):
     family = Family("qwen3", pipeline)
     fields = {"structured_outputs": {"choice": ["yes"]}}

@@ -9,6 +9,8 @@ import subprocess
 import uuid
 from pathlib import Path
 
+import httpx
+
 from tests.support import vocabulary
 from tests.support.processes import free_port, running
 
@@ -42,7 +44,10 @@ def standin_folder():
 @contextlib.contextmanager
 def standin_rules(*rules):
     """Have the stand-in answer prompts that hold all of some texts. Each rule is (texts, output)."""
-    file = standin_folder() / "rules" / f"{uuid.uuid4()}.json"
+    folder = standin_folder()
+    if url := os.environ.get("TEST_STANDIN_URL"):
+        folder = Path(httpx.get(f"{url}/v1/models", trust_env=False).json()["data"][0]["root"])
+    file = folder / "rules" / f"{uuid.uuid4()}.json"
     file.parent.mkdir(exist_ok=True)
     draft = file.with_suffix(".draft")
     draft.write_text(

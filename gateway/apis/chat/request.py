@@ -1,12 +1,15 @@
 """The shape of a chat request."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field
 
 from gateway.apis.fields import Positive, Shape, Stop, TurnFields
 from gateway.core.turn import Effort, Json
 
+T = TypeVar("T")
+# Stops at the first bad item, so that refusing a long list is cheap.
+Items = Annotated[list[T], Field(fail_fast=True)]
 Name = Annotated[str, Field(min_length=1)]
 
 
@@ -22,14 +25,14 @@ class ChatToolCall(Shape):
 
 class ChatMessage(Shape):
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
-    content: str | list[Json | str] | None = None
+    content: str | Items[Json | str] | None = None
     name: str | None = None
     refusal: str | None = None
     reasoning: str | None = None
     reasoning_content: str | None = None
     thinking: str | None = None
-    reasoning_details: list[Json] | None = None
-    tool_calls: list[ChatToolCall] | None = None
+    reasoning_details: Items[Json] | None = None
+    tool_calls: Items[ChatToolCall] | None = None
     function_call: CalledFunction | None = None
     tool_call_id: str | None = None
 
@@ -66,15 +69,15 @@ class StreamOptions(Shape):
 class ChatRequest(TurnFields):
     without_effect = ("metadata", "store", "service_tier", "safety_identifier", "prompt_cache_key", "priority")
 
-    messages: Annotated[list[ChatMessage], Field(min_length=1)]
-    tools: list[ChatTool] | None = None
+    messages: Annotated[list[ChatMessage], Field(min_length=1, fail_fast=True)]
+    tools: Items[ChatTool] | None = None
     tool_choice: Literal["none", "auto", "required"] | ChosenTool | None = None
     parallel_tool_calls: bool | None = None
     response_format: ResponseFormat | None = None
     n: Positive | None = None
     max_tokens: Positive | None = None
     max_completion_tokens: Positive | None = None
-    stop: Stop | list[Stop] | None = None
+    stop: Stop | Items[Stop] | None = None
     include_stop_str_in_output: bool | None = None
     skip_special_tokens: bool | None = None
     reasoning_effort: Effort | None = None

@@ -40,6 +40,8 @@ class Completions(Endpoint):
         request = validated(_CompletionRequest, body)
         if (request.n or 1) > limits.n:
             raise InvalidRequest(f"`n` is {request.n}; the limit is {limits.n}.", param="n", code="limit_exceeded")
+        if isinstance(prompts := body.get("prompt"), list) and prompts and not isinstance(prompts[0], int):
+            check_count(prompts, max(1, limits.messages // (request.n or 1)), "prompt")
         refuse_operator_fields(body, self.settings)
         if request.stream:
             exchange.keep_alive()

@@ -20,14 +20,19 @@ _ANSWER_KINDS = ("json", "json_object", "regex", "choice", "grammar")
 _BEYOND_STRUCTURAL_TAGS = ('"multipleOf"', '"uniqueItems"', '"contains"', '"patternProperties"', '"propertyNames"')
 
 
+def constrains_answer(turn: Turn) -> bool:
+    asked = turn.sampling.get("structured_outputs")
+    return turn.answer_schema is not None or bool(asked and any(asked.get(kind) for kind in _ANSWER_KINDS))
+
+
 def constrained_field(turn: Turn) -> str | None:
     """The request field that calls for a grammar, if any does."""
-    if turn.tools and turn.tool_choice != "auto":
+    if turn.must_call:
         return "tool_choice"
-    if turn.answer_schema is not None:
-        return "response_format"
-    if any(turn.sampling.get("structured_outputs", {}).get(kind) for kind in _ANSWER_KINDS):
-        return "structured_outputs"
+    if constrains_answer(turn):
+        return "structured_outputs" if turn.answer_schema is None else "response_format"
+    if turn.tools and turn.tool_choice == "none":
+        return "tool_choice"
     return "tools" if any(tool.strict for tool in turn.tools) else None
 
 
@@ -54,10 +59,10 @@ class _TurnGrammar:
                 return {"json": answer["json_schema"]}
         options = [self._call_section(may_call, state)] if may_call else []
         if not turn.must_call:
-            ending = el.optional(el.either(map(self._literals.exactly, self._states[content].markers or [""])))
             if answer:
-                body = el.sequence(el.NOTHING if way else _BLANK_LINES, answer, ending)
+                body = el.sequence(el.NOTHING if way else _BLANK_LINES, answer)
             else:
+                ending = el.optional(el.either(map(self._literals.exactly, self._states[content].markers or [""])))
                 reaches_calls = self._states[self._way(content, lambda target: target.calls)[1]].calls
                 calls_after = [self._call_section(may_call, content)] if may_call and reaches_calls else []
                 body = el.sequence(self._free_text(content), el.either([*calls_after, ending]))
