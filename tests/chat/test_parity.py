@@ -56,9 +56,9 @@ async def test_seeded_choices_and_logprobs_equal_vllms_own(standin):
             # vLLM puts the sampled token first among the best, and OpenAI does not.
             assert len(a.top_logprobs) == 2
             assert a.top_logprobs[0].logprob == pytest.approx(max(top.logprob for top in b.top_logprobs), abs=1e-3)
-        assert bytes(n for entry in mine.logprobs.content for n in entry.bytes).decode() == vocabulary.decode(
-            mine.token_ids
-        )
+        assert bytes(n for entry in mine.logprobs.content for n in entry.bytes).decode(
+            errors="replace"
+        ) == vocabulary.decode(mine.token_ids)
 
 
 async def test_plain_vllm_loops_on_hyperclovax_and_the_gateway_does_not(standin):

@@ -52,9 +52,10 @@ class Family:
     def __init__(self, name, pipeline):
         self.profile = profile = library().get(name)
         self.pipeline = pipeline
-        switches = " ".join(profile.thinking.enable) if profile.thinking else ""
+        switches = "".join(f"{{{{ {key} }}}}" for key in (profile.thinking.enable if profile.thinking else ()))
         turn_start = "".join(profile.output.turn_starts[:1])
-        self.model = model_for(f"{{# {switches} #}}<|im_end|>Hello.{{{{ {turn_start!r} }}}}", profile=name)
+        self.model = model_for(f"{switches}<|im_end|>{{{{ messages[-1].content ~ {turn_start!r} }}}}", profile=name)
+        assert self.model.thinks or not switches
         self.states = profile.output.states
         self.stop = "<|endoftext|>"
 
