@@ -140,22 +140,28 @@ class TurnEndpoint(Endpoint):
         else:
             with self.pipeline.reply(plan, record) as reply:
                 answers = await reply.answers()
-            await exchange.respond(encoder.whole(answers))
+            began = perf_counter()
+            whole = orjson.dumps(encoder.whole(answers))
+            record.own_seconds += perf_counter() - began
+            await exchange.respond(whole)
 
     async def _stream(self, exchange: Exchange, plan: Plan, encoder: Encoder) -> None:
-        started = False
+        record, started = exchange.record, False
         try:
-            with self.pipeline.reply(plan, exchange.record) as reply:
+            with self.pipeline.reply(plan, record) as reply:
                 # Nothing is sent before vLLM's first event, so that its refusal keeps its status.
                 events = await reply.read()
                 started = True
                 await exchange.write(encoder.start() + encoder.encode(events or ()))
                 while (events := await reply.read()) is not None:
-                    if events and (data := encoder.encode(events)):
+                    began = perf_counter()
+                    data = events and encoder.encode(events)
+                    record.own_seconds += perf_counter() - began
+                    if data:
                         await exchange.write(data)
             ending = encoder.end()
         except Exception as exception:
             if not started:
                 raise
-            ending = encoder.fail(note_failure(exception, exchange.record))
+            ending = encoder.fail(note_failure(exception, record))
         await exchange.write(ending, last=True)

@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Sequence
+from time import perf_counter
 
 import orjson
 from starlette.types import Message, Receive, Scope, Send
@@ -69,7 +70,10 @@ class Exchange:
         task = asyncio.current_task()
         assert task
         self._watcher = asyncio.create_task(self._watch(task))
-        return parse_body(b"".join(pieces), self._settings.limits.nesting)
+        began = perf_counter()
+        body = parse_body(b"".join(pieces), self._settings.limits.nesting)
+        self.record.own_seconds += perf_counter() - began
+        return body
 
     def keep_alive(self) -> None:
         """Send comments whenever the stream is quiet. The first one settles the status as 200."""

@@ -24,13 +24,18 @@ class _Unsplit(click.types.StringParamType):
         return rv.strip().split("\n")
 
 
+def _own_port(_: click.Context, __: click.Parameter, value: str | None) -> str | None:
+    # Kubernetes sets GATEWAY_PORT to a URL in every pod that is near a Service named gateway.
+    return None if value and value.startswith("tcp://") else value
+
+
 @click.command("serve")
 @click.argument("model", required=False)
 @click.argument("vllm_args", nargs=-1, type=click.UNPROCESSED)
 @upstream_options
 @model_options
 @option("--host", help="Address to listen on.  [default: 127.0.0.1]")
-@option("--port", type=int, help="Port to listen on.  [default: 9000]")
+@option("--port", metavar="INTEGER", callback=_own_port, help="Port to listen on.  [default: 9000]")
 @option("--workers", type=int, help="Processes that serve requests.  [default: 1]")
 @option(
     "--api-key",

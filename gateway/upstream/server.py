@@ -53,10 +53,11 @@ class Server:
         patience = self._timeouts.connect * 2
         try:
             self.cards = await self._within(patience, self._read_cards())
-        except UpstreamError:
+        except UpstreamError as error:
             self.healthy = False
             # After a SIGTERM vLLM stops listening, and leaves its streams open and silent for ever.
-            if monotonic() - self.last_healthy > patience:
+            # One that is only slow to answer may be busy, and its streams may be in its queue.
+            if isinstance(error, errors.Unreachable) and monotonic() - self.last_healthy > patience:
                 for stream in self._streams:
                     if stream.silent_seconds > patience:
                         stream.fail(errors.broken("went down in mid-answer"))

@@ -35,17 +35,31 @@ async def test_real_vllm_answers_through_the_router_as_it_does_directly(standin)
         assert (await behind.chat(logit_bias={"9999999": 1})).status_code == 400
 
 
-async def test_a_conversation_stays_on_one_worker(start_fake):
-    workers = [await start_fake(), await start_fake()]
+async def test_a_conversation_stays_on_the_worker_that_began_it(start_fake):
+    def conversation(topic, turns):
+        first = {"role": "user", "content": f"{topic} " * 300}
+        return [first, *[{"role": "assistant", "content": "Hi."}, *HELLO] * turns]
+
+    def topics_by_worker():
+        return [{request.body["user"] for request in worker.received} for worker in workers]
+
+    workers, topics = [await start_fake(), await start_fake()], ["ships", "bread", "chess", "moss", "tides"]
     async with router(*(worker.url for worker in workers)) as routed, serving(routed.url) as gateway:
-        homes = []
-        for topic in ("ships", "bread", "chess", "moss", "tides", "glass"):
-            messages, before = [], [len(worker.received) for worker in workers]
-            for turn in range(4):
-                messages.append({"role": "user", "content": f"Tell me of {topic}. " * (5 if turn else 100)})
-                messages.append({"role": "assistant", "content": text_of(await gateway.chat(messages=messages))})
-            homes.append(tuple(len(worker.received) - n for worker, n in zip(workers, before, strict=True)))
-        assert set(homes) == {(4, 0), (0, 4)}
+        for worker in workers:
+            worker.handlers[COMPLETIONS] = sending(SOME_TEXT, then="stall")
+        async with contextlib.AsyncExitStack() as held:  # open at once, so that load spreads them
+            for n, topic in enumerate(topics, start=1):
+                body = {"messages": conversation(topic, 0), "user": topic}
+                await held.enter_async_context(raw_request(gateway.url, CHAT, body))
+                await until(lambda n=n: sum(worker.running for worker in workers) == n)
+        homes = topics_by_worker()
+        assert all(homes)
+        for worker in workers:
+            worker.handlers[COMPLETIONS] = worker.complete
+        for turns in (1, 2, 3):
+            for topic in sorted(topics):
+                assert text_of(await gateway.chat(messages=conversation(topic, turns), user=topic)) == "Hi."
+        assert topics_by_worker() == homes
 
 
 async def test_leaving_and_breaking_pass_through(fake):

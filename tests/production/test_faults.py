@@ -74,7 +74,9 @@ async def test_a_silent_stream_ends_early_when_its_server_stops_listening(fake):
     async with serving(fake.url, timeouts={"connect": 0.2, "health_check": 0.02}) as gateway:
         request = asyncio.create_task(gateway.chat())
         await until(lambda: fake.running)
-        fake.handlers["/health"] = answering(503, {})
+        fake.handlers["/health"] = sending(then="cut")
+        for site in fake._runner.sites:
+            await site.stop()
         assert "went down" in error_of(await request)["message"]
 
 

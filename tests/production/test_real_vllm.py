@@ -18,7 +18,7 @@ from tests.production.helpers import (
     wait_until_gone,
 )
 from tests.support import real_vllm
-from tests.support.processes import gateway_process
+from tests.support.processes import gateway_process, wait_until
 from tests.support.serving import HELLO, script, serving
 
 ENDLESS = {"ignore_eos": True, "max_tokens": 30_000, **script("\nOn and on")}
@@ -43,6 +43,7 @@ def test_no_orphan_stays_when_vllm_and_then_the_gateway_are_killed(tmp_path):
         gateway_process(*arguments, env=real_vllm.STANDIN_ENVIRONMENT, seconds=500) as gateway,
         httpx.Client(base_url=gateway.url, timeout=500, trust_env=False) as http,
     ):
+        wait_until(lambda: "vLLM has loaded" in gateway.log, "the supervisor's first check")
         first = vllm_processes()
         assert {"qwen3", "hermes"} <= set(first[0].cmdline())
         with http.stream("POST", CHAT, json={"messages": HELLO, "stream": True} | ENDLESS) as response:

@@ -53,6 +53,7 @@ def test_a_whole_life(serve, vllm, http):
         tried = subprocess.run(curl, shell=True, capture_output=True, text=True, env={"KEY": "first-key"}, check=True)
         assert '"content":"Hi."' in tried.stdout
 
+        wait_until(lambda: "vLLM has loaded" in gateway.log, "the supervisor's first check")
         (first,) = vllm.starts
         assert os.getpgid(first["pid"]) == first["pid"]
         assert first["environment"]["VLLM_API_KEY"] == "upstream-key"
@@ -97,10 +98,11 @@ def test_a_vllm_that_cannot_start_ends_the_gateway_and_frees_those_who_wait(serv
         assert len(vllm.starts) == 1
 
 
-def test_restarts_back_off_and_end(serve, vllm):
-    with serve() as gateway:
+def test_a_vllm_that_stops_serving_is_restarted_with_back_off_but_not_for_ever(serve, vllm):
+    with serve(config="timeouts: {health_check: 0.05}") as gateway:
+        wait_until(lambda: "vLLM has loaded" in gateway.log, "the supervisor's first check")
         vllm.behave(fail="the GPU is gone")
-        os.kill(vllm.starts[0]["pid"], signal.SIGTERM)
+        os.kill(vllm.starts[0]["pid"], signal.SIGUSR1)
         assert gateway.process.wait(60) == 2
         assert re.findall(r"restarting it in (\S+) s", gateway.log) == ["0.5", "1", "2"]
         assert vllm.starts[3]["time"] - vllm.starts[2]["time"] >= 2

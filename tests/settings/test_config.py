@@ -113,6 +113,13 @@ def test_a_bad_key_file_does_not_leave_the_gateway_open(tmp_path, text, message)
     assert "secret words" not in str(error.value)
 
 
+def test_the_port_variable_that_kubernetes_injects_is_passed_over(tmp_path, monkeypatch):
+    (config := tmp_path / "config.yaml").write_text("port: 0\nupstreams: http://127.0.0.1:1")
+    monkeypatch.setattr(serve, "serve", lambda settings, _: click.echo(settings.port))
+    result = CliRunner().invoke(main, ["serve", "--config", str(config)], env={"GATEWAY_PORT": "tcp://10.0.0.1:80"})
+    assert result.stdout == "0\n"
+
+
 def test_keys_from_the_command_line_and_the_environment(monkeypatch):
     def run(*arguments, **env):
         return CliRunner().invoke(

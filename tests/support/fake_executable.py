@@ -4,6 +4,7 @@
     gateway_process(hyperclovax_folder, env=vllm.environment)
 
 Like the real one it has an engine process, which ignores SIGTERM and does not notice being orphaned.
+After a SIGUSR1 it lives on without serving.
 """
 
 import asyncio
@@ -76,4 +77,8 @@ async def _serve(arguments, behaviour):
     fake = FakeVllm(arguments[1], value("--served-model-name", arguments[1]), int(value("--max-model-len", 8192)))
     fake.port, fake.script, fake.seconds_per_chunk = int(value("--port")), behaviour["script"], behaviour["pause"]
     await fake.start()
+    deaf = asyncio.Event()
+    asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, deaf.set)
+    await deaf.wait()
+    await fake.stop()
     await asyncio.Event().wait()
