@@ -1,10 +1,9 @@
 """Finding a model's tokenizer files, in a folder or on the Hugging Face Hub."""
 
+import json
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-
-import orjson
 
 from gateway.core.errors import SetupError
 from gateway.core.turn import Json
@@ -42,7 +41,7 @@ def load_checkpoint(source: str, revision: str | None = None) -> Checkpoint:
     return Checkpoint(
         source=source,
         tokenizer_file=next(filter(Path.is_file, [folder / "tokenizer.json"]), None),
-        template=templates.get("default"),
+        template=templates.get("default") or templates.get("tool_use"),
         tool_template=templates.get("tool_use"),
         named_tokens={key: value for key, value in named.items() if key.endswith("_token") and isinstance(value, str)},
         end_token_ids=tuple(n for n in (end_ids if isinstance(end_ids, list) else [end_ids]) if isinstance(n, int)),
@@ -98,7 +97,11 @@ def _cached(name: str, revision: str | None) -> Path | None:
 
 def _templates(folder: Path, config: Json) -> dict[str, str]:
     listed: Any = config.get("chat_template") or _read_json(folder / "chat_template.json").get("chat_template") or []
-    templates = {"default": listed} if isinstance(listed, str) else {item["name"]: item["template"] for item in listed}
+    try:
+        named = {"default": listed} if isinstance(listed, str) else listed
+        templates = dict(named) if isinstance(named, dict) else {item["name"]: item["template"] for item in named}
+    except (KeyError, TypeError):
+        raise SetupError(f"{folder}: chat_template is neither a text nor a list of names and templates") from None
     for name, file in [("default", "chat_template.jinja"), ("tool_use", "additional_chat_templates/tool_use.jinja")]:
         if (folder / file).is_file():
             templates[name] = read_text(folder / file)
@@ -109,7 +112,7 @@ def _read_json(path: Path) -> Json:
     if not path.is_file():
         return {}
     try:
-        values = orjson.loads(read_text(path))
+        values = json.loads(read_text(path))  # transformers writes Infinity, which orjson refuses
     except ValueError as error:
         raise SetupError(f"{path} is not valid JSON: {error}") from None
     return values if isinstance(values, dict) else {}

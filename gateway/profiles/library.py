@@ -60,8 +60,11 @@ class ProfileLibrary:
         dropped = ("version",) if parent_name == path.stem else ("version", *_NOT_INHERITED)
         return {key: value for key, value in parent.items() if key not in dropped} | values
 
+    def file(self, name: str) -> Path:
+        return self._files[name][-1]
+
     def is_built_in(self, name: str) -> bool:
-        return self._files[name][-1].parent == _FAMILIES
+        return self.file(name).parent == _FAMILIES
 
     def get(self, name: str) -> Profile:
         if name not in self.profiles:
@@ -71,20 +74,21 @@ class ProfileLibrary:
     def select(self, wanted: str | None, template: str | None, names: Iterable[str]) -> Selection:
         if wanted:
             return Selection(self.get(wanted), "the operator named it")
+        names = list(names)
+        # A name is all that tells an operator's fine-tune from its base, whose template it shares.
+        own = [p for p in self.profiles.values() if not (self.is_built_in(p.name) or p.match.template)]
+        if named := _by_name(own, names):
+            return named
         if template and (fitting := [p for p in self.profiles.values() if _fits(p, template)]):
-            best = max(fitting, key=lambda p: (len(p.match.template), not self.is_built_in(p.name)))
+            best = max(fitting, key=self._rank)
             return Selection(best, f"its chat template holds {', '.join(map(repr, best.match.template))}")
-        for name in names:
-            globs = [
-                (glob, p)
-                for p in self.profiles.values()
-                for glob in p.match.names
-                if fnmatch(name.lower(), glob.lower()) and not _rules_out(template, p)
-            ]
-            if globs:
-                glob, best = max(globs, key=lambda pair: len(pair[0]))
-                return Selection(best, f"its name {name!r} fits {glob!r}")
+        if named := _by_name([p for p in self.profiles.values() if not _rules_out(template, p)], names):
+            return named
         return Selection(self.profiles[FALLBACK], "no other profile fits its chat template or its name")
+
+    def _rank(self, profile: Profile) -> tuple[bool, int]:
+        """A profile that the operator added beats the built-in ones. Then the most markers win."""
+        return self._files[profile.name][0].parent != _FAMILIES, len(profile.match.template)
 
     def template_path(self, name: str) -> Path:
         """A template by its name, from an operator's profile folder or the package, or by its path."""
@@ -97,6 +101,14 @@ class ProfileLibrary:
 
     def template(self, name: str) -> str:
         return read_text(self.template_path(name))
+
+
+def _by_name(profiles: Sequence[Profile], names: Sequence[str]) -> Selection | None:
+    for name in names:
+        if globs := [(glob, p) for p in profiles for glob in p.match.names if fnmatch(name.lower(), glob.lower())]:
+            glob, best = max(globs, key=lambda pair: len(pair[0]))
+            return Selection(best, f"its name {name!r} fits {glob!r}")
+    return None
 
 
 def _fits(profile: Profile, template: str) -> bool:

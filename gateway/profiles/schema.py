@@ -161,6 +161,8 @@ class Profile(Section):
     def _calls_fit_states(self) -> Self:
         if self.calls and self.calls.then not in self.output.states:
             raise ValueError(f"calls.then names {self.calls.then!r}, which is not in output.states")
+        if self.calls and not any(state.calls for state in self.output.states.values()):
+            raise ValueError("there are `calls`, but no state has `calls: true`")
         return self
 
     def output_texts(self) -> list[str]:

@@ -65,7 +65,7 @@ def _build(turn: Turn, profile: Profile, shield: Shield, rendered_here: bool) ->
             gap = "\n" if message["content"] and not spec.begin else ""
             append_text(message, gap + write_calls(message.pop("tool_calls"), spec))
         elif history.text_with_calls == "before_marker":
-            call_texts.append(text_of(message))
+            call_texts.append(_text_of(message))
             message["content"] = ""
     if any(call_texts):
         changes.add(Change.CALL_TEXT_MOVED if rendered_here else Change.TEXT_LEFT_OUT)
@@ -81,7 +81,7 @@ def _put_description(messages: list[Json], description: str) -> None:
                 return
 
 
-def text_of(message: Json) -> str:
+def _text_of(message: Json) -> str:
     content = message["content"]
     return content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
 

@@ -32,18 +32,21 @@ class PromptEncoder:
         self._controls = controls
         self._control_ids = frozenset(controls.values())
         self._markers = shield.splitter
-        # Unicode normalization can turn look-alike letters into a marker.
-        self._normalizes_markers = tokenizer.normalizes and any(tokenizer.added[text].normalized for text in controls)
+        self._normalizes_markers = any(tokenizer.added[text].normalized for text in controls)
 
     def encode(self, text: str) -> list[int]:
         """Whole markers become their tokens, and shielded ones are spelled in ordinary tokens."""
         if not is_shielded(text):
             ids = self._tokenizer.encode(text)
-            if not self._normalizes_markers or sum(map(self._control_ids.__contains__, ids)) <= len(
-                self._markers.findall(text)
-            ):
+            if not self._gained_markers(text, ids):
                 return ids
         return self._encode_apart(text)
+
+    def _gained_markers(self, text: str, ids: list[int]) -> bool:
+        """A tokenizer's normalizer can turn look-alike letters into a marker."""
+        if not self._tokenizer.normalizes or (text.isascii() and not self._normalizes_markers):
+            return False
+        return sum(map(self._control_ids.__contains__, ids)) > len(self._markers.findall(text))
 
     def _encode_apart(self, text: str) -> list[int]:
         pieces = self._markers.split(text)

@@ -24,8 +24,8 @@ def normalize(turn: Turn, profile: Profile, added_system: str = "") -> list[Mess
         messages = pair_results(messages, history, changes, open_ended=open_ended)
         messages = [_fit_tool_message(message, profile, changes) for message in messages]
     messages = _user_first(_place_system(messages, history, changes), history, bool(turn.tools), changes)
-    if history.alternate:
-        messages = _alternate(messages, history, changes)
+    if history.alternate or (uses_tools and history.text_with_calls == "before_marker"):
+        messages = _merge_runs(messages, history, changes)
     if history.system == "last_user":
         messages = _system_into_last_user(messages, changes)
     if uses_tools and history.writes_calls:
@@ -99,7 +99,7 @@ def _user_first(messages: list[Message], history: History, has_tools: bool, chan
     return [*messages[:first], Message("user"), *messages[first:]]
 
 
-def _alternate(messages: list[Message], history: History, changes: set[str]) -> list[Message]:
+def _merge_runs(messages: list[Message], history: History, changes: set[str]) -> list[Message]:
     runs: list[list[Message]] = []
     for message in messages:
         last = runs[-1][-1] if runs else None
@@ -108,7 +108,7 @@ def _alternate(messages: list[Message], history: History, changes: set[str]) -> 
             runs[-1].append(message)
             continue
         # Templates that check the order pass over calls and results.
-        if last and last.role == "tool" and message.role == "user" and history.writes_calls:
+        if last and (last.role, message.role) == ("tool", "user") and history.alternate and history.writes_calls:
             changes.add(Change.TURN_INSERTED)
             runs.append([_ACKNOWLEDGEMENT])
         runs.append([message])

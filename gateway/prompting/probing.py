@@ -62,6 +62,8 @@ class Probe:
         if not self._keeps(_USER):
             return profile.history
         found = self._roles() | self._contents() | self._tools(profile)
+        if found["system"] == "anywhere" and (found["alternate"] or found.get("text_with_calls") == "before_marker"):
+            found["system"] = "first"  # else it could stand between two messages that must be joined
         stated = profile.history.model_fields_set
         return profile.history.model_copy(update={key: value for key, value in found.items() if key not in stated})
 
@@ -132,7 +134,9 @@ class Probe:
             return self._keeps(_USER, *messages, tools=_TOOLS)
 
         found: Json = {"lists_tools": "probed_tool" in self._render([_USER], _TOOLS)}
-        as_string = not keeps(_calling("a"), _result("a"))
+        # A template that marks a mapping's JSON as safe has Jinja escape the quotes around it as HTML.
+        escapes = "&#34;" in self._render([_USER, _calling("a"), _result("a")], _TOOLS)
+        as_string = escapes or not keeps(_calling("a"), _result("a"))
         if as_string and not keeps(_calling("a", as_string=True), _result("a")):
             return found | {"writes_calls": False, "writes_results": keeps(_ANSWER, _result("a"))}
         found["arguments"] = "string" if as_string else "mapping"

@@ -10,7 +10,7 @@ from gateway.core.errors import InvalidRequest
 from gateway.core.markers import Markers
 from gateway.core.turn import Json, Message, Turn
 from gateway.profiles.schema import Profile
-from gateway.prompting.conversation import Conversation, append_text, build_conversation, text_of
+from gateway.prompting.conversation import Conversation, append_text, build_conversation
 from gateway.prompting.replayed import open_thought
 from gateway.prompting.shield import Shield, is_shielded, unshield
 from gateway.prompting.template import ChatTemplate
@@ -144,11 +144,13 @@ def _holds_all(text: str, messages: list[Json]) -> bool:
     """Whether the template wrote something of every message."""
     at = 0
     for message in messages:
-        if sample := _SAMPLE.search(text_of(message), 0, 400):
-            found = text.find(sample[0], at)
-            if found < 0 and (found := text.find(sample[0])) < 0:
-                return False
-            at = found
+        content = message["content"]
+        for said in [content] if isinstance(content, str) else [part.get("text", "") for part in content]:
+            if sample := _SAMPLE.search(said, 0, 400):
+                found = text.find(sample[0], at)
+                if found < 0 and (found := text.find(sample[0])) < 0:
+                    return False
+                at = found
     return True
 
 

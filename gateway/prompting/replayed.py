@@ -78,7 +78,7 @@ def _without_details(message: Message, blocks: list[tuple[str, str, dict[str, st
     for before, kind, attributes, body in blocks:
         texts.append(before.strip())
         if kind == "reasoning":
-            thoughts.append(html.unescape(_QUOTE_SIGN.sub("", body)))
+            thoughts.append(_QUOTE_SIGN.sub("", html.unescape(body)))
         elif kind == "tool_calls" and attributes.get("name"):
             call = ToolCall(attributes.get("id", ""), attributes["name"], _unquoted(attributes.get("arguments", "")))
             messages.append(Message("assistant", (_paragraphs(texts),), _paragraphs(thoughts), (call,)))

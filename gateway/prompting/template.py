@@ -65,6 +65,12 @@ def _as_text(value: Any) -> str:
     return str(value) if isinstance(value, str | jinja2.Undefined) else _to_json(value)
 
 
+def _complete(tool: Json) -> Json:
+    function = tool["function"]
+    parameters = {"type": "object", "properties": {}} | function.get("parameters", {})
+    return tool | {"function": function | {"description": function.get("description", ""), "parameters": parameters}}
+
+
 _STRICT, _RELAXED = _Strict(), _Relaxed(jinja2.ChainableUndefined)
 
 
@@ -87,7 +93,7 @@ class ChatTemplate:
                 if changes is None:
                     raise
                 changes.add(Change.TEMPLATE_RELAXED)
-                return self._relaxed.render(variables | {"tools": variables.get("tools") or []})
+                return self._relaxed.render(variables | {"tools": [*map(_complete, variables.get("tools") or ())]})
         except Exception as error:  # a template is a program, and fails on odd input in any way
             raise InvalidRequest(
                 f"The model's chat template refused the request: {unshield(str(error))[:1000]}",

@@ -3,7 +3,7 @@ description: Hermes, and any model that writes JSON calls between tool_call tags
 match:
   template: ["<tool_call>", "arguments"]
   template_lacks: ["<function=", "<arg_key>", "<invoke", "<tool_sep>"]
-  names: ["*hermes-[234]*"]
+  names: ["*hermes-[234]*", "*hermes-[234]-llama-3*"]
 output:
   states:
     start: {markers: {"<think>": reasoning, "</think>": content}, calls: true}
