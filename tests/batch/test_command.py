@@ -93,6 +93,7 @@ def test_rows_in_openais_format_give_openais_output(batch, echo):
     assert "/v1/chat/completions" in url["error"]["message"]
 
 
+@pytest.mark.slow
 def test_model_chooses_among_an_upstreams_models(batch, echo):
     echo.cards.append(echo.cards[0] | {"id": "lora", "parent": "m"})
     batch.write(1)
@@ -148,6 +149,7 @@ def test_an_upstream_that_is_not_there_is_named_and_an_old_output_is_kept(batch,
 
 
 @pytest.mark.parametrize("naming", ["none", "upstream", "model"])
+@pytest.mark.slow
 def test_a_dry_run_shows_the_first_prompts(batch, echo, gemma2_folder, naming):
     batch.write([*({"text": f"row {n} あ"} for n in range(5)), {"text": ""}])
     arguments = {"none": [], "upstream": ["--upstream", echo.url], "model": ["--model", gemma2_folder]}[naming]

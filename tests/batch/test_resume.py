@@ -53,6 +53,7 @@ def test_a_state_of_version_1_is_resumed(batch, echo, unfinished):
     assert not batch.state.exists()
 
 
+@pytest.mark.slow
 def test_a_failed_row_may_be_mended_and_is_tried_again(batch, echo):
     batch.write([{"id": 0, "input": "row 0"}, "{oops", {"id": 2, "input": "row 2"}])
     echo.faults[2] = refusal()
@@ -100,6 +101,7 @@ def test_a_resume_onto_something_else_is_refused_and_changes_nothing(batch, echo
     assert (batch.output.read_bytes(), batch.state.read_bytes()) == before
 
 
+@pytest.mark.slow
 def test_overwrite_starts_again_when_the_job_is_another(batch, echo, unfinished):
     assert batch.run(*unfinished, "--seed", 1, "--overwrite").status == 0
     assert sorted(echo.asked) == list(range(5))
@@ -150,6 +152,7 @@ def test_a_job_cut_at_any_byte_keeps_each_whole_entry_once(batch, monkeypatch):
             assert batch.output.read_bytes().splitlines() == results
 
 
+@pytest.mark.slow
 def test_a_passing_fault_is_retried_and_a_lasting_one_fails_its_row(batch, echo, impatient):
     batch.write(3)
     faults = iter([refusal(503)(), refusal(429)()])
