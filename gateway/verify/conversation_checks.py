@@ -13,6 +13,7 @@ from gateway.verify.conversations import BUILT_IN, Conversation
 from gateway.verify.findings import Check, ConversationReport
 from gateway.verify.outputs import check_output, check_stream
 from gateway.verify.prompts import check_prompt
+from gateway.verify.reshaping import reshaping_behind
 from gateway.verify.vocabulary import check_tokenizer
 
 _PROMPT_FIELDS = (
@@ -57,11 +58,17 @@ async def _check(report: ConversationReport, request: Json, target: Target, gate
     as_changed = as_sent
     if as_sent.prompt_ids != ours.prompt_ids:
         as_changed, _ = await _own_chat(direct, _with_changes(plain_request, plan))
-    prompt = report.checks["prompt"] = check_prompt(plan, ours.prompt_ids, as_sent.prompt_ids, as_changed.prompt_ids)
+    prompt = check_prompt(plan, ours.prompt_ids, as_sent.prompt_ids, as_changed.prompt_ids)
     if prompt.verdict == "fault" and plan.path == TOKEN_ROUTE:
-        # The tokenizers may differ on just this text.
-        tokenizer = await check_tokenizer(model, direct, plan.prompt.text)
-        report.checks["prompt"] = tokenizer if tokenizer.verdict == "fault" else prompt
+        # Before the template is blamed: the tokenizers may differ on just this text, or vLLM may feed it otherwise.
+        if (tokenizer := await check_tokenizer(model, direct, plan.prompt.text)).verdict == "fault":
+            prompt = tokenizer
+        elif prompt.cause != "second_bos" and (
+            cause := reshaping_behind(plan, [as_sent.prompt_ids, as_changed.prompt_ids])
+        ):
+            prompt = Check("explained", cause.cause, tokens=len(ours.prompt_ids), difference=prompt.difference)
+            report.departures.append(cause)
+    report.checks["prompt"] = prompt
     report.departures += [departures.refusal(model, refusal)] if refusal else []
     report.departures += departures.prompt_departures(model, ours, as_sent)
 

@@ -1,5 +1,7 @@
 """A fake vLLM that has a chat endpoint too, in which faults can be planted."""
 
+import json
+
 import jinja2
 from aiohttp import web
 
@@ -11,6 +13,7 @@ class Chat:
         self.template = template
         self.added_bos = []  # by the tokenizer, to a text that asks for special tokens
         self.chat_adds_bos = False
+        self.wraps_text = False
         self.end_ids = []  # besides <|endoftext|>
         self._fake = fake
         fake.tokens_per_chunk = 4
@@ -23,6 +26,14 @@ class Chat:
     async def _chat(self, request, body):
         if body.get("tools") and body.get("tool_choice") != "none":
             return refuse('"auto" tool choice requires --enable-auto-tool-choice and --tool-call-parser to be set')
+        for message in body["messages"]:
+            if self.wraps_text and message["role"] != "tool":
+                message["content"] = [{"type": "text", "text": message["content"]}]
+            for call in message.get("tool_calls", ()):
+                call["function"] = {
+                    "arguments": json.loads(call["function"]["arguments"]),
+                    "name": call["function"]["name"],
+                }
         variables = {"add_generation_prompt": True, "bos_token": "<bos>", "raise_exception": _raise}
         try:
             text = jinja2.Template(self.template).render(variables | body | body.get("chat_template_kwargs", {}))

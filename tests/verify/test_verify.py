@@ -8,6 +8,7 @@ import psutil
 import pytest
 from aiohttp import web
 
+from gateway.verify.conversations import BUILT_IN
 from tests.support import vocabulary
 from tests.support.fake_executable import FakeExecutable
 from tests.support.processes import GATEWAY
@@ -76,6 +77,22 @@ async def test_another_tokenizer_is_a_fault_though_the_gateway_would_fall_back(v
     fake.handlers["/tokenize"] = tokenize
     outcome = await verify()
     assert (outcome.code, outcome.faults, outcome.model["route"]) == (1, {"other_tokenizer"}, "chat")
+
+
+@pytest.mark.parametrize(("wraps_text", "cause"), [(False, "calls_reshaped"), (True, "content_as_parts")])
+async def test_what_vllm_makes_of_the_same_template_is_its_own_departure(verify, fake, tmp_path, wraps_text, cause):
+    (tmp_path / "same.jinja").write_text(
+        "{% for m in messages %}{{ m.content }}{% for call in m.tool_calls or [] %}<tool_call>{{ call.function }}"
+        "{% endfor %}<|im_end|>{% endfor %}"
+    )
+    fake.chat.template, fake.chat.wraps_text = (tmp_path / "same.jinja").read_text(), wraps_text
+    options = ["--json", "--profile", "hermes", "--chat-template", tmp_path / "same.jinja"]
+    request = {"messages": BUILT_IN[-1].request["messages"]}
+    outcome = await verify(request, options=options)
+    assert (outcome.code, outcome.checks("prompt")[0]["cause"]) == (0, cause)
+    assert cause in outcome.departures
+    fake.chat.template += "!"
+    assert (await verify(request, options=options)).faults == {"other_template"}
 
 
 async def test_a_second_bos_in_vllms_chat_is_a_fault(verify, fake):
