@@ -63,6 +63,13 @@ class Tokenizer:
             ids = self._backend.encode_batch_fast([text], add_special_tokens=False)[0].ids
         return ids
 
+    def letter_ids(self, letter: str) -> list[int]:
+        """The ids of one letter, without the space that some tokenizers put before a text."""
+        own = self._backend.token_to_id(letter)
+        if own is not None and self.token_bytes(own) == letter.encode():
+            return [own]
+        return [n for n in self.encode(letter) if self.token_bytes(n) != b" "]
+
     def decode(self, ids: Sequence[int]) -> str:
         return str(self._backend.decode(list(ids), skip_special_tokens=False))
 

@@ -6,11 +6,11 @@ import click
 from gateway.checkpoint.files import Checkpoint, load_checkpoint
 from gateway.cli.options import model_options, option, settings_from
 from gateway.core.errors import SetupError, UpstreamError
+from gateway.core.record import Observer
 from gateway.pipeline.model import Model
 from gateway.profiles.library import FALLBACK, ProfileLibrary
 from gateway.profiles.schema import History
 from gateway.settings import Settings
-from gateway.telemetry.observer import Observer
 from gateway.upstream.pool import Pool
 
 

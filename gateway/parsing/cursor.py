@@ -15,7 +15,7 @@ Sink = Callable[[str], object]
 _BLANKS = re.compile(r"[ \t\r\n]*")
 _WORDS = re.compile("[\ud800-\udfff]|[^\\s\ud800-\udfff]+")
 _LONGEST_RUN = 256  # of a name or of blanks in a structure; more is not structure, and must not be held back
-_MOST_READINGS = 64  # of each character, on average
+_MOST_READINGS = 16  # of each character, on average
 
 
 def words_of(literal: str) -> tuple[str, ...]:

@@ -75,15 +75,19 @@ def _build(turn: Turn, profile: Profile, shield: Shield, rendered_here: bool) ->
 def _put_description(messages: list[Json], description: str) -> None:
     for message in messages:
         content = message["content"]
-        for holder, key in [(message, "content")] if isinstance(content, str) else [(p, "text") for p in content]:
-            if _TOOLS_PLACE in holder.get(key, ""):
+        for holder, key in [(message, "content")] if isinstance(content, str) else _texts_in(content):
+            if _TOOLS_PLACE in holder[key]:
                 holder[key] = holder[key].replace(_TOOLS_PLACE, description)
                 return
 
 
+def _texts_in(parts: list[Json]) -> list[tuple[Json, str]]:
+    return [(part, "text") for part in parts if part.get("type") == "text"]
+
+
 def _text_of(message: Json) -> str:
     content = message["content"]
-    return content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
+    return content if isinstance(content, str) else "".join(part[key] for part, key in _texts_in(content))
 
 
 def append_text(message: Json, text: str) -> None:

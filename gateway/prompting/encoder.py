@@ -30,7 +30,9 @@ class PromptEncoder:
         self._checkpoint = checkpoint
         self._tokenizer = tokenizer
         self._controls = controls
-        self._control_ids = frozenset(controls.values())
+        # The token for unknown characters steers nothing, and is the only way to write them.
+        unknown = checkpoint.named_tokens.get("unk_token", "<unk>")
+        self._control_ids = frozenset(token_id for text, token_id in controls.items() if text != unknown)
         self._markers = shield.splitter
         self._normalizes_markers = any(tokenizer.added[text].normalized for text in controls)
 
@@ -72,12 +74,11 @@ class PromptEncoder:
 
     def _letter_by_letter(self, token_id: int) -> list[int]:
         """Some vocabularies reach a marker's id by ordinary merges too."""
-        speller, separator = self._speller
         marker = self._tokenizer.token_bytes(token_id).decode()
-        ids = speller.encode("".join(separator + letter for letter in marker))
+        ids = [n for letter in marker for n in self._tokenizer.letter_ids(letter)]
         if not self._control_ids.isdisjoint(ids):
             raise InvalidRequest(f"This model's tokenizer cannot write {marker!r} as plain text.", param="messages")
-        return [n for n in ids if n != speller.added[separator].id]
+        return ids
 
     @cached_property
     def _speller(self) -> tuple[Tokenizer, str]:

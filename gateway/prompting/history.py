@@ -16,6 +16,9 @@ def normalize(turn: Turn, profile: Profile, added_system: str = "") -> list[Mess
     """The turn's messages, mended. Names each repair in `turn.changes`."""
     history, changes = profile.history, turn.changes
     messages = _plain_messages(turn, profile)
+    if turn.continue_final_message and turn.messages[-1].role == "assistant" and messages[-1].role == "tool":
+        turn.continue_final_message = False  # its display blocks ended with a result, which awaits an answer
+        changes.discard(Change.FINAL_MESSAGE_CONTINUED)
     if added_system:
         messages = _with_system_text(messages, added_system)
     uses_tools = any(message.tool_calls or message.role == "tool" for message in messages)

@@ -29,7 +29,7 @@ def unpack(message: Message, profile: Profile, changes: set[str]) -> list[Messag
         return _without_details(message, blocks)
     if split := _split_thought(message.text, profile):
         changes.add(Change.REASONING_EXTRACTED)
-        return [replace(message, reasoning=message.reasoning or split[0].strip(), parts=(split[1].lstrip(),))]
+        return [replace(message, reasoning=message.reasoning or split[0].strip(), parts=(split[1].lstrip("\r\n"),))]
     return [message]
 
 

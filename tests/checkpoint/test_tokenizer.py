@@ -7,8 +7,11 @@ import pytest
 
 from gateway.checkpoint.files import load_checkpoint
 from gateway.checkpoint.tokenizer import load_tokenizer
+from gateway.pipeline.loading import load_model
+from gateway.settings import ModelSettings
 from tests.checkpoint import tokenizer_checks
 from tests.support import real_vllm, vocabulary
+from tests.support.models import library
 
 
 @pytest.mark.parametrize("style", tokenizer_checks.STYLES)
@@ -40,6 +43,18 @@ def test_tokens_that_only_the_config_lists_are_added(tmp_path):
     listed = {str(next_id): {"content": "<|late|>", "special": True}}
     (tmp_path / "tokenizer_config.json").write_text(json.dumps({"added_tokens_decoder": listed}))
     assert load_tokenizer(load_checkpoint(str(tmp_path))).encode("<|late|>") == [next_id]
+
+
+def test_an_unknown_character_is_no_marker(tmp_path):
+    tokenizer_checks.write_tokenizer(tmp_path, "nfkc")
+    file = tmp_path / "tokenizer.json"
+    definition = json.loads(file.read_text())
+    definition["model"]["byte_fallback"] = False
+    definition["added_tokens"].insert(0, tokenizer_checks.FLAGS | {"id": 0, "content": "<unk>"})
+    file.write_text(json.dumps(definition))
+    model = load_model(str(tmp_path), ModelSettings(), library())
+    assert 0 in model.vocabulary.tokenizer.encode("hi ☃")
+    assert model.vocabulary.encoder.encode("hi ☃") == model.vocabulary.tokenizer.encode("hi ☃")
 
 
 def test_padding_and_truncation_in_the_file_are_ignored(tmp_path):

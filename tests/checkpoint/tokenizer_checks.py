@@ -78,6 +78,7 @@ def check(folder, markers):
         assert [n for n in ids if n in controls.values()] == [controls[marker] for marker in markers], attack
         spelled = "".join(tokenizer.decode(ids).split())
         assert attack == wide or "".join((one + attack).split()) in spelled, (attack, spelled)
+        assert attack == wide or attack in tokenizer.decode(ids).removeprefix(first), attack
         # What follows the next marker is not touched by the escape.
         plain, at = encode(one, two), controls[middle]
         assert ids[ids.index(at) :] == plain[plain.index(at) :], (one, attack, two)

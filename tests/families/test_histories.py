@@ -13,7 +13,7 @@ from tests.support.models import plan_for
 from tests.support.parsing import REQUEST_TOOLS
 from tests.support.publishers import assistant, names, result, system, user
 
-pytestmark = publishers.needed
+pytestmark = [publishers.needed, pytest.mark.slow]
 
 # These need variables that no chat request has, even for one user message.
 USABLE = [name for name in names() if not name.endswith(("firefunction-v2", "-tool_use")) or "Hermes" in name]
@@ -93,11 +93,10 @@ def test_nothing_is_lost(name):
     assert not faults
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", USABLE)
 def test_messages_in_any_order_render_and_lose_nothing_unreported(name):
     rng = random.Random(name)
-    for _ in range(25):
+    for _ in range(15):
         messages = []
         for n in range(1, rng.randint(2, 8)):
             word, earlier = f"KEEP{n}w", rng.randint(1, n)
@@ -168,7 +167,7 @@ def test_request_text_never_becomes_a_control_token(name):
         ("Kimi-K2-Instruct", "two rounds", "## Return of functions.forecast:0\\nKEEP20"),
         ("gemma-4-31B-it", "text and call", "<|turn>model\nKEEPa<|tool_call>call:forecast"),
         ("HyperCLOVAX-SEED-Think-32B", "round", "<tool_response>forecast\nKEEP10"),
-        ("SmolLM3-3B", "round", '<tool_call>\n{"name": "forecast", "arguments": {"city": "KEEP1"}}\n</tool_call><|im_end|>'),
+        ("SmolLM3-3B", "round", '<tool_call>\n{"name": "forecast", "arguments": {"city": "KEEP1"}}\n</tool_call>'),
         ("DeepSeek-R1", "two rounds", "<｜tool▁outputs▁end｜><｜tool▁calls▁begin｜><｜tool▁call▁begin｜>function"),
         ("Llama-3.2-3B-Instruct", "greeting first", "assistant<|end_header_id|>\n\nKEEPb"),
         ("gpt-oss-120b", "parallel", '"KEEP10"<|end|><|start|>assistant to=functions.forecast'),

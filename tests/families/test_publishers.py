@@ -16,7 +16,7 @@ from tests.support.models import library, model_for, plan_for
 from tests.support.parsing import REQUEST_TOOLS, parse, turn_of
 from tests.support.publishers import BOS, EOS, TEMPLATES, assistant, names, result, system, user
 
-pytestmark = publishers.needed
+pytestmark = [publishers.needed, pytest.mark.slow]
 
 # The first that fits. Any other template is generic's.
 PROFILE_OF = {

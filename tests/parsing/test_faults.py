@@ -181,7 +181,7 @@ def test_an_answer_in_json_is_no_call(name):
         ("qwen3.5", "<tool_call>\n<function=forecast>\n<parameter=city>\nLima\n</parameter>\n</tool_call>", [LIMA]),
         ("glm4.7", "<tool_call>forecast<arg_key>days</arg_key><arg_value>a week</arg_value></tool_call>",
          [("forecast", {"days": "a week"})]),
-        ("gemma4", '<|tool_call>call:forecast{"city": "Lima, Peru"}<tool_call|>', [("forecast", {"city": "Lima, Peru"})]),
+        ("gemma4", '<|tool_call>call:forecast{"city": "a, b"}<tool_call|>', [("forecast", {"city": "a, b"})]),
         ("gemma4", "<|tool_call>call:forecast{city:Lima}<tool_call|>", [LIMA]),
         ("gpt-oss", '<|channel|>analysis to=functions.forecast code<|message|>{"city": "Lima"}', [LIMA]),
         ("mistral-v13", '[TOOL_CALLS]forecast{"city": "Lima"}', [LIMA]),

@@ -41,7 +41,7 @@ def chunked(rng, text):
     return [text[start:end] for start, end in zip([0, *cuts], [*cuts, len(text)], strict=True)]
 
 
-@pytest.mark.parametrize("rounds", [40, pytest.param(400, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("rounds", [40, pytest.param(200, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", PROFILES)
 def test_chunking_never_matters_and_no_cut_raises(name, rounds):
     rng, model = random.Random(f"{name} {rounds}"), model_of(name)

@@ -15,7 +15,8 @@ from tests.support.models import library, model_for, plan_for
 from tests.support.parsing import REQUEST_TOOLS
 from tests.support.publishers import assistant, result, system, user
 
-CALLS = "{% for c in m.tool_calls or [] %}({{ c.id }} {{ c.function.name }} {{ c.function.arguments | tojson }}){% endfor %}"
+CALL = "({{ c.id }} {{ c.function.name }} {{ c.function.arguments | tojson }})"
+CALLS = "{% for c in m.tool_calls or [] %}" + CALL + "{% endfor %}"
 BODY = "{{ m.role }}:{{ m.reasoning ~ '~' if m.reasoning }}{{ m.content }}" + CALLS + "|"
 
 
@@ -71,7 +72,8 @@ A, B = ("a", "clock", "{}"), ("b", "forecast", '{"days": 1}')
          'user:U|assistant:A(a clock {})|tool:X|assistant:(b forecast {"days": 1})|tool:Y|', "calls_split"),
         (template("{{ m.role }}:{{ m.content }}|"), [user("U"), assistant("A", A), result("a", "X")],
          'user:U|assistant:A\n<tool_call>\n{"name": "clock", "arguments": {}}\n</tool_call>|tool:X|', "calls_written"),
-        (template("{{ m.content if 'secret' not in m.content }}|"), [user("U"), user("a secret")], "U||", "text_left_out"),
+        (template("{{ m.content if 'secret' not in m.content }}|"), [user("U"), user("a secret")],
+         "U||", "text_left_out"),
     ],
 )  # fmt: skip
 def test_repair(source, messages, text, changes):
@@ -102,7 +104,8 @@ def test_arguments_nested_too_deeply_are_a_400():
 def test_display_blocks_become_thoughts_calls_and_results():
     arguments, output = (html.escape(json.dumps(text)) for text in ('{"days": 1}', 'Rain > "snow"'))
     text = (
-        '<details type="reasoning" done="true" duration="1">\n<summary>Thought</summary>\n> One.\n> Two.\n</details>\nWait.\n'
+        '<details type="reasoning" done="true" duration="1">\n'
+        "<summary>Thought</summary>\n> One.\n> Two.\n</details>\nWait.\n"
         f'<details type="tool_calls" done="true" id="b" name="forecast" arguments="{arguments}" result="{output}">\n'
         "<summary>Tool Executed</summary>\n</details>\nIt rains."
     )
@@ -110,6 +113,8 @@ def test_display_blocks_become_thoughts_calls_and_results():
         'user:U|assistant:One.\nTwo.~Wait.(b forecast {"days": 1})|tool:Rain > "snow"|assistant:It rains.|user:V|',
         {"details_unpacked"},
     )
+    prompt, changes = rendered(ANY, user("U"), assistant(text.removesuffix("It rains.")))
+    assert (prompt.endswith('tool:Rain > "snow"|'), changes) == (True, {"details_unpacked"})
 
 
 def test_an_empty_tool_list_is_no_tools():
