@@ -74,6 +74,11 @@ class Generation(Choice):
         logprobs = choice.get("logprobs")
         ends_with_stop = reason == "stop" and ids and self._is_stop_token(ids[-1], choice)
         for n, token_id in enumerate(ids[:-1] if ends_with_stop else ids):
+            if self._grammar_waits and (closing := self._closing_part_of(token_id)):
+                self._grammar_waits = False
+                self._write(self._tokenizer.encode(closing), None)
+                self.close()
+                return
             if logprobs:
                 output.logprobs.append(self._logprob(token_id, logprobs, n))
             output.add(token_id)
@@ -90,6 +95,16 @@ class Generation(Choice):
                 output.ids.append(ids[-1])
                 output.logprobs += [self._logprob(ids[-1], logprobs, -1)] if logprobs else []
             self._finish_as_told(choice)
+
+    def _closing_part_of(self, token_id: int) -> str:
+        """Where a thought's closer is plain text, one token can end it and begin the answer, ahead of the grammar."""
+        state = self._output.machine.state
+        for closer, _ in state.markers if state.part == "reasoning" else ():
+            if closer.isascii() and closer[-1] in (text := self._tokenizer.decode([token_id])).rstrip()[:-1]:
+                before = self._tokenizer.decode(self._output.ids[-len(closer) :])[1 - len(closer) :]
+                if (at := (before + text).find(closer)) >= 0:
+                    return text[: at + len(closer) - len(before)]
+        return ""
 
     def _intervene(self) -> bool:
         """Whether there was cause to end the upstream request."""

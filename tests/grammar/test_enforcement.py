@@ -9,6 +9,7 @@ import pytest
 
 from gateway.core.errors import InvalidRequest
 from gateway.core.record import Record
+from gateway.parsing.machine import start_after
 from gateway.pipeline.service import open_pipeline
 from gateway.profiles.forms import Slot, split_form
 from gateway.settings import load_settings
@@ -59,8 +60,8 @@ class Family:
         self.states = profile.output.states
         self.stop = "<|endoftext|>"
 
-    def way_to(self, part):
-        markers = self.states["start"].markers
+    def way_to(self, part, state="start"):
+        markers = {} if self.states[state].part else self.states[state].markers
         closers = self.states["reasoning"].markers if "reasoning" in self.states else ()
         return next((m for m, target in markers.items() if self.states[target].part == part and m not in closers), "")
 
@@ -70,7 +71,9 @@ class Family:
             return self.way_to("content") if then == "answer" else ""
         thinking = self.profile.thinking
         closer = thinking.close_for_calls if then == "call" and thinking.close_for_calls else thinking.close
-        return f"{self.way_to('reasoning')}Prose {{is}} free here.{closer}"
+        thought = f"{self.way_to('reasoning')}Prose {{is}} free here.{closer}"
+        after = start_after(self.model.syntax, self.model.syntax.markers.mark(thought)).state
+        return thought + (self.way_to("content", after) if then == "answer" else "")
 
     def call(self):
         calls = self.profile.calls
@@ -108,7 +111,7 @@ def calls_of(answer):
 async def test_tool_choice(pipeline, name):
     family = Family(name, pipeline)
     talk = f"{family.thought('answer')}I would rather talk.{family.stop}"
-    call = family.thought("call") + family.call() + family.stop
+    call = f"{family.thought('call')}⟦⟧{family.call()}{family.stop}"
     named = {"type": "function", "function": {"name": "forecast"}}
     forced, chosen, strict, free, forbidden = await asyncio.gather(
         family.answer(talk, tools=[CLOCK], tool_choice="required", parallel_tool_calls=False),
@@ -152,6 +155,13 @@ async def test_a_marker_within_a_json_answer_is_text(pipeline):
     output = f"\n{written}<|im_end|><|endofturn|>"
     answer = await family.answer(output, response_format={"type": "json_object"})
     assert (answer.content, answer.finish_reason) == (written, "stop")
+
+
+async def test_a_token_that_ends_the_thought_cannot_begin_the_answer(pipeline):
+    output = "<seed:think>Hm.</seed:think><b>"
+    assert "><" in [vocabulary.decode([n]) for n in vocabulary.encode(output)]
+    answer = await Family("seed-oss", pipeline).answer(output, structured_outputs={"choice": ["yes"]})
+    assert (answer.reasoning, answer.content) == ("Hm.", "yes")
 
 
 async def test_an_answer_is_still_owed_when_the_thought_ends_early(pipeline):
