@@ -69,18 +69,20 @@ class Endpoint(ABC):
         except ClientLeft:
             raise
         except Exception as exception:
-            error = note_failure(exception, exchange.record)
-            if exchange.streaming:
-                await exchange.write(self.error_event(error), last=True)
-            else:
-                await exchange.respond(self.error_body(error), error.status, error_headers(error))
+            # In no local of this frame: its traceback would then hold a refused prompt until a full collection.
+            await self._fail(exchange, note_failure(exception, exchange.record))
+
+    async def _fail(self, exchange: Exchange, error: GatewayError) -> None:
+        if exchange.streaming:
+            await exchange.write(self.error_event(error), last=True)
+        else:
+            await exchange.respond(self.error_body(error), error.status, error_headers(error))
 
     async def refuse(self, error: GatewayError, scope: Scope, receive: Receive, send: Send) -> None:
         """Answer without reading the body."""
         exchange = Exchange(self.api, self.settings, scope, receive, send)
-        note_failure(error, exchange.record)
+        await self._fail(exchange, note_failure(error, exchange.record))
         self.pipeline.observer.request_ended(exchange.record)
-        await exchange.respond(self.error_body(error), error.status, error_headers(error))
 
 
 def note_failure(exception: Exception, record: Record) -> GatewayError:

@@ -100,6 +100,8 @@ class Exchange:
         for pending in (self._watcher, self._timer, self._comment):
             if pending:
                 pending.cancel()
+        # They point back here, and such a cycle would keep the request in memory until a full collection.
+        self._watcher = self._timer = self._comment = None
 
     def _headers(self, headers: Sequence[tuple[bytes, bytes]]) -> Headers:
         headers = [*headers, (b"x-request-id", self.record.request_id.encode())]

@@ -148,6 +148,7 @@ async def _when_ready(pipeline: Pipeline, url: str | None) -> None:
     while not pipeline.catalog.ready:
         await asyncio.sleep(0.05)
     gc.freeze()  # the collector would walk all the modules and models again and again, while streams wait
+    gc.collect()  # it paces itself by the size of the heap that it last saw
     if url:
         settings = pipeline.settings
         body = {"model": pipeline.catalog.listed()[0].name, "messages": [{"role": "user", "content": "Hello!"}]}

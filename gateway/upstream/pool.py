@@ -13,7 +13,7 @@ import aiohttp
 from gateway.core.errors import UpstreamError
 from gateway.core.record import Observer, Record
 from gateway.core.turn import Json
-from gateway.settings import Settings
+from gateway.settings import Settings, StartedUpstream
 from gateway.upstream import errors
 from gateway.upstream.server import Card, Server
 from gateway.upstream.stream import EventStream
@@ -35,6 +35,7 @@ class Pool:
         self.draining = False
         self._timeouts = settings.timeouts
         self._observer = observer
+        self._started = {upstream.url for upstream in settings.upstreams if isinstance(upstream, StartedUpstream)}
         self._changed = asyncio.Event()
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS),
@@ -128,9 +129,10 @@ class Pool:
                 try:
                     return await send(server, headers)
                 except UpstreamError as error:
+                    if error.status not in _ANOTHER_MAY_ANSWER:
+                        raise
                     failures.append(error)
-                    failed_tries = sum(isinstance(f, errors.Broken) or f.status == 500 for f in failures)
-                    if error.status not in _ANOTHER_MAY_ANSWER or failed_tries >= _MOST_FAILED_TRIES:
+                    if sum(isinstance(f, errors.Broken) or f.status == 500 for f in failures) >= _MOST_FAILED_TRIES:
                         raise
                     if not isinstance(error, errors.Broken) or (server is not servers[-1] and servers[-1].healthy):
                         break
@@ -138,7 +140,7 @@ class Pool:
         raise next((f for f in failures if not isinstance(f, errors.Broken | errors.Unreachable)), failures[-1])
 
     async def _watch(self, server: Server, on_check: Callable[[], None]) -> None:
-        reported = None
+        reported = False if server.url in self._started else None  # that it is down at first is no news
         while True:
             try:
                 await server.check()

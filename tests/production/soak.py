@@ -148,9 +148,8 @@ async def soak(gateway, upstreams, restart, options):
     async with asyncio.timeout(MOST_SECONDS):
         async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), timeout=timeout) as session:
             run = Soak(gateway.url, session, options.requests)
-            early, late, *_ = await asyncio.gather(
-                run.memory(process, 0.15, 0.3),
-                run.memory(process, 0.85, 1),
+            memory, *_ = await asyncio.gather(
+                asyncio.gather(*(run.memory(process, n / 10, (n + 1) / 10) for n in range(10))),
                 run.disturb(upstreams, restart),
                 *(run.client(n, n < options.streams) for n in range(options.streams * 6 // 5)),
             )
@@ -160,9 +159,12 @@ async def soak(gateway, upstreams, restart, options):
     print(f"{run.begun} requests in {seconds:.0f} s, with up to {run.most_streams} streams open at once")
     for outcome, count in [*run.outcomes.most_common(), ("WRONG", len(run.wrong))]:
         print(f"{count:7} {outcome}")
-    print(f"memory: {early:.1f} MiB early, {late:.1f} MiB late; open files: {files_before} before, {files_after} after")
+    print("resident MiB in each tenth of the run:", *(f"{size:.0f}" for size in memory))
+    print(f"open files: {files_before} before, {files_after} after")
     problems = run.wrong[:20]
-    problems += ["memory grew"] * (late > early * MOST_GROWTH) + ["sockets leaked"] * (files_after > files_before + 4)
+    problems += ["memory grew"] * (memory[-1] > memory[2] * MOST_GROWTH) + ["sockets leaked"] * (
+        files_after > files_before + 4
+    )
     problems += ["too few streams were open at once"] * (run.most_streams < options.streams * 5 // 6)
     return problems + ["the gateway's log holds a traceback"] * ("Traceback" in gateway.log)
 

@@ -1,8 +1,10 @@
 import asyncio
 import copy
+import gc
 import json
 import random
 
+from gateway.apis.exchange import Exchange
 from tests.production.helpers import BODIES, CHAT, COMPLETIONS, error_of, raw_request, sending
 from tests.support.serving import HELLO, events_of, serving, until
 
@@ -68,6 +70,17 @@ async def test_a_prompt_over_the_context_is_told_both_numbers(start_fake):
     assert (response.status_code, error["code"]) == (400, "context_length_exceeded")
     assert " 100 " in error["message"]
     assert f" {base + 200}" in error["message"]
+
+
+async def test_a_request_is_freed_without_waiting_for_the_collector(gateway):
+    gc.collect()
+    gc.disable()
+    try:
+        for fields in ({"stream": True}, {}, {"model": "other"}, {"messages": HELLO * 2000}):
+            await gateway.chat(**fields)
+        await until(lambda: not any(type(each) is Exchange for each in gc.get_objects(0)), seconds=5)
+    finally:
+        gc.enable()
 
 
 async def test_bodies_that_are_no_json_object_are_a_400(gateway):
