@@ -12,6 +12,7 @@ from gateway.apis.chat.decode import decode_chat
 from gateway.apis.chat.routes import ChatCompletions
 from gateway.batch.forms import CHAT, Request
 from gateway.batch.rows import dumps
+from gateway.core.answer import Answer, collect
 from gateway.core.errors import GatewayError, InvalidRequest, SetupError
 from gateway.core.record import Record
 from gateway.core.turn import Json
@@ -31,6 +32,7 @@ class UpstreamGone(Exception):
 class Client:
     def __init__(self, pipeline: Pipeline, model: str | None) -> None:
         """`model` is for rows that name none that is served."""
+        self.tokens_in_flight = 0  # at least: a row's exact count comes with its end
         self._pipeline = pipeline
         self._model = model
         self._stands_in = model is not None
@@ -77,8 +79,15 @@ class Client:
         if request.path != CHAT:
             return await self._send_to_route(request, record)
         plan = await self.plan(request, record)
-        with self._pipeline.reply(plan, record) as reply:
-            answers = await reply.answers()
+        answers, reads = [Answer() for _ in range(plan.turn.n)], 0
+        try:
+            with self._pipeline.reply(plan, record) as reply:
+                while (events := await reply.read()) is not None:
+                    collect(events, answers)
+                    reads += 1
+                    self.tokens_in_flight += 1
+        finally:
+            self.tokens_in_flight -= reads
         return self._chat.encoder(request.body, plan, record).whole(answers)
 
     def _body(self, request: Request) -> Json:

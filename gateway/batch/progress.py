@@ -28,6 +28,7 @@ class Tally:
     answered: int = 0
     prompt_tokens: int = 0
     output_tokens: int = 0
+    tokens_in_flight: int = 0
 
     def start(self) -> None:
         self.started = monotonic()
@@ -49,7 +50,7 @@ class Tally:
         time_left = timedelta(seconds=round(self.left * self.seconds / self.answered)) if self.answered else "-:--:--"
         return (
             f"{self.counts.total()}/{self.total} rows, {self.counts[Status.FAILED]} failed, "
-            f"{self.output_tokens / self.seconds:.0f} tokens/s, {time_left} left"
+            f"{(self.output_tokens + self.tokens_in_flight) / self.seconds:.0f} tokens/s, {time_left} left"
         )
 
     def summary(self) -> str:

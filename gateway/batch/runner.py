@@ -60,16 +60,17 @@ class Runner:
         rows = (row for row in self._job.spool if not self._output.journal.is_settled(row.number))
         try:
             async with asyncio.TaskGroup() as group:
-                ticker = group.create_task(self._tick())
+                ticker = group.create_task(self._tick(client))
                 await asyncio.wait([group.create_task(self._work(client, rows)) for _ in range(self._slots)])
                 ticker.cancel()
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
 
-    async def _tick(self) -> None:
+    async def _tick(self, client: Client) -> None:
         with showing_progress(self._tally) as show:
             while True:
                 await asyncio.sleep(_TICK_SECONDS)
+                self._tally.tokens_in_flight = client.tokens_in_flight
                 show()
                 await asyncio.to_thread(self._output.journal.sync)
 

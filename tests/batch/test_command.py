@@ -1,6 +1,6 @@
-import json
 import os
 import pty
+import re
 
 import pytest
 from openai.types import Completion
@@ -176,16 +176,15 @@ def test_model_starts_vllm_for_the_job_and_stops_it(batch, gemma2_folder, tmp_pa
 
 @pytest.mark.slow
 def test_a_terminal_gets_a_bar_with_the_rate_and_the_time_left(batch, echo):
-    batch.write([{"input": "row 0"}, {"input": "row 1"}, json.dumps({"input": "", "note": "[/bold]"})])
-    echo.held = {1}
+    batch.write([{"input": "Go on."}, {"input": ""}])
+    echo.script, echo.seconds_per_chunk = "and on ", 0.1
     ours, theirs = pty.openpty()
     process = batch.start("--upstream", echo.url, stderr=theirs, env=os.environ | {"TERM": "xterm", "COLUMNS": "100"})
     os.close(theirs)
     screen = bytearray()
-    wait_until(lambda: screen.extend(os.read(ours, 4096)) or b"2/3 rows, 1 failed" in screen, "the bar")
-    echo.held.clear()
-    assert process.wait() == 1
+    moving = re.compile(rb"1/2 rows, 1 failed, [1-9]\d* tokens/s, \S+ left")
+    wait_until(lambda: screen.extend(os.read(ours, 4096)) or moving.search(screen), "a rate before any row is done")
+    process.terminate()
+    assert process.wait() == 143
     os.close(ours)
-    assert b"tokens/s, " in screen
-    assert b" left" in screen
     assert b"'input' is empty" in screen
