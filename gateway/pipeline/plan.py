@@ -23,6 +23,9 @@ from gateway.settings import Settings
 
 TOKEN_ROUTE = "/v1/completions"
 CHAT_ROUTE = "/v1/chat/completions"
+# Tokens per chunk when no client is watching. vLLM and the gateway both pay mostly by the chunk, and a stop string
+# wastes at most this many.
+_UNSTREAMED_INTERVAL = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +81,8 @@ def _plan_token_route(turn: Turn, target: Target) -> Plan:
         body["structured_outputs"] = structured_outputs(turn, model.profile, model.syntax.markers, start.state)
         if _may_think(model, start):
             del body["structured_outputs"]  # it was built to show its faults now, and comes after the thought
+    if not (turn.stream or field or turn.thinking_budget is not None or turn.top_logprobs is not None):
+        body.setdefault("stream_interval", _UNSTREAMED_INTERVAL)
     return Plan(turn, target, prompt, start, tools, TOKEN_ROUTE, body, field)
 
 
