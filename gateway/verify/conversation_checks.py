@@ -1,5 +1,7 @@
 """One conversation: through the gateway, through /v1/completions and through vLLM's own chat endpoint."""
 
+from dataclasses import replace
+
 from gateway.apis.chat.decode import decode_chat
 from gateway.core.errors import GatewayError
 from gateway.core.turn import Json
@@ -58,14 +60,13 @@ async def _check(report: ConversationReport, request: Json, target: Target, gate
     as_changed = as_sent
     if as_sent.prompt_ids != ours.prompt_ids:
         as_changed, _ = await _own_chat(direct, _with_changes(plain_request, plan))
-    prompt = check_prompt(plan, ours.prompt_ids, as_sent.prompt_ids, as_changed.prompt_ids)
+    vllms_prompts = as_sent.prompt_ids, as_changed.prompt_ids
+    prompt = check_prompt(plan, ours.prompt_ids, *vllms_prompts)
     if prompt.verdict == "fault" and plan.path == TOKEN_ROUTE:
         # Before the template is blamed: the tokenizers may differ on just this text, or vLLM may feed it otherwise.
         if (tokenizer := await check_tokenizer(model, direct, plan.prompt.text)).verdict == "fault":
             prompt = tokenizer
-        elif prompt.cause != "second_bos" and (
-            cause := reshaping_behind(plan, [as_sent.prompt_ids, as_changed.prompt_ids])
-        ):
+        elif prompt.cause != "second_bos" and (cause := reshaping_behind(plan, vllms_prompts)):
             prompt = Check("explained", cause.cause, tokens=len(ours.prompt_ids), difference=prompt.difference)
             report.departures.append(cause)
     report.checks["prompt"] = prompt
@@ -110,7 +111,8 @@ def _with_changes(request: Json, plan: Plan) -> Json:
     """The request with the conversation and template arguments that the gateway made of it."""
     changed = plan.body
     if plan.path == TOKEN_ROUTE:
-        changed = chat_body(plan.turn, plan.target, template_arguments(plan.turn, plan.target).values)
+        turn = replace(plan.turn, changes=set())  # what only the chat route would change must not count as a reason
+        changed = chat_body(turn, plan.target, template_arguments(turn, plan.target).values)
     dropped = (*_PROMPT_FIELDS, "reasoning_effort", "documents", "add_special_tokens", "truncate_prompt_tokens")
     kept = {key: value for key, value in request.items() if key not in dropped}
     return kept | {key: changed[key] for key in _PROMPT_FIELDS if key in changed}
