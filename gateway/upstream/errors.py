@@ -13,6 +13,13 @@ class Broken(UpstreamError):
     """vLLM took the request, and gave neither an answer nor a reason."""
 
 
+class Dropped(Broken):
+    """The connection closed before any response: it had been idle too long, or vLLM is dying."""
+
+    def __init__(self) -> None:
+        super().__init__(502, "vLLM closed the connection without an answer.", code="upstream_broken")
+
+
 class Unreachable(UpstreamError):
     """No connection came about, so vLLM never saw the request."""
 

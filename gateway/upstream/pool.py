@@ -108,9 +108,12 @@ class Pool:
     async def _send(self, model: str, record: Record, send: Sender[T]) -> T:
         try:
             return await self._with_failover(model, record, send)
-        except errors.Unreachable:
-            if not await self.wait_for(lambda: self.can_serve(model), self._timeouts.model_wait):
+        except (errors.Unreachable, errors.Dropped) as error:
+            if isinstance(error, errors.Dropped) and self.can_serve(model):
                 raise
+            message, code = error.message, error.code  # its traceback is large, and thousands may be waiting
+        if not await self.wait_for(lambda: self.can_serve(model), self._timeouts.model_wait):
+            raise UpstreamError(502, message, code=code)
         record.retries += 1
         return await self._with_failover(model, record, send)
 
@@ -124,7 +127,7 @@ class Pool:
         failures: list[UpstreamError] = []
         for server in servers:
             # A second try is for a connection that the server closed just as we reused it.
-            for _ in range(2):
+            for is_second in (False, True):
                 record.retries += bool(failures)
                 try:
                     return await send(server, headers)
@@ -132,6 +135,8 @@ class Pool:
                     if error.status not in _ANOTHER_MAY_ANSWER:
                         raise
                     failures.append(error)
+                    if is_second and isinstance(error, errors.Dropped):
+                        server.healthy = False  # a dying process takes connections for a moment longer
                     if sum(isinstance(f, errors.Broken) or f.status == 500 for f in failures) >= _MOST_FAILED_TRIES:
                         raise
                     if not isinstance(error, errors.Broken) or (server is not servers[-1] and servers[-1].healthy):

@@ -147,7 +147,7 @@ class Server:
             self.healthy = False
             raise errors.Unreachable(error) from None
         except (aiohttp.ClientError, OSError):
-            raise errors.broken("closed the connection without an answer") from None
+            raise errors.Dropped() from None
 
     def _clarified(self, error: UpstreamError, body: Json) -> UpstreamError:
         """vLLM blames max_tokens for a prompt that exactly fills the context."""

@@ -121,8 +121,8 @@ class Soak:
             await asyncio.sleep(0.05)
 
     async def disturb(self, upstreams, restart):
-        """First one replica dies, and later both."""
-        for share, victims in [(0.3, [0]), (0.6, [0, 1])]:
+        """The first outage sets the high-water mark of memory, which the later ones must not raise."""
+        for share, victims in [(0.2, [0, 1]), (0.5, [0]), (0.7, [0, 1])]:
             await self.reach(share)
             for n in victims:
                 upstreams[n].process.kill()
@@ -162,7 +162,7 @@ async def soak(gateway, upstreams, restart, options):
     print("resident MiB in each tenth of the run:", *(f"{size:.0f}" for size in memory))
     print(f"open files: {files_before} before, {files_after} after")
     problems = run.wrong[:20]
-    problems += ["memory grew"] * (memory[-1] > memory[2] * MOST_GROWTH) + ["sockets leaked"] * (
+    problems += ["memory grew"] * (memory[-1] > memory[3] * MOST_GROWTH) + ["sockets leaked"] * (
         files_after > files_before + 4
     )
     problems += ["too few streams were open at once"] * (run.most_streams < options.streams * 5 // 6)

@@ -131,6 +131,18 @@ async def test_requests_wait_for_an_upstream_to_come_up_or_back(fake):
             await fake.stop()
 
 
+async def test_a_request_waits_out_an_upstream_that_drops_connections_as_it_dies(fake):
+    async def dying(request, body):
+        if len(fake.received) <= 2:
+            request.transport.abort()
+        return await fake.complete(request, body)
+
+    fake.handlers[COMPLETIONS] = dying
+    async with serving(fake.url, timeouts=QUICK | {"model_wait": 60}) as gateway:
+        assert text_of(await gateway.chat()) == "Hi."
+    assert len(fake.received) == 3
+
+
 async def test_a_model_list_that_cannot_be_read_does_not_end_the_checks(fake):
     fake.handlers["/v1/models"] = answering(200, {"data": [{"id": "m", "max_model_len": "long"}]})
     async with serving(fake.url, wait=False, timeouts=QUICK) as gateway:
