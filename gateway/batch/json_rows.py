@@ -11,8 +11,9 @@ from gateway.batch.text import NOT_TEXT, UNDECODABLE
 from gateway.core.turn import Json
 
 _CHUNK = 64 * 1024
-# Joined files have byte-order marks in the middle, and DOS ends a file with Ctrl-Z.
-_BETWEEN_ROWS = re.compile(r"[\s,\ufeff\x1a]*")
+# Joined files have byte-order marks in the middle, pasted ones zero-width spaces, and DOS ends a file with Ctrl-Z.
+_BETWEEN_ROWS = re.compile(r"[\s,\ufeff\u200b\x1a]*")
+_ARRAY_OF_ROWS = re.compile(r"\[[\s\[]{0,200}\{")
 REMARKS = ("//", "#", "```")  # what a line that is no row begins with: a comment, or a Markdown fence
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\\n]|\\.)*+"|["{}\[\]]')
 _AFTER_A_STRING = re.compile(r"\s*[:,}\]]")
@@ -67,6 +68,11 @@ class _Window:
                 return self.text[self.at : self.at + 1]
             self.skip_to(r"\n")
 
+    def is_at_array_of_rows(self) -> bool:
+        while self.text[self.at] == "[" and len(self.text) - self.at < 256 and self.grow():
+            pass
+        return bool(_ARRAY_OF_ROWS.match(self.text, self.at))
+
     def skip_to(self, pattern: str) -> None:
         while not (found := re.compile(pattern).search(self.text, self.at)):
             self.move_to(max(self.at, len(self.text) - 256))  # a match may lie across the edge
@@ -78,18 +84,25 @@ class _Window:
 
 def json_rows(stream: IO[str]) -> Iterator[Row]:
     window = _Window(stream)
-    holds_arrays, in_array = window.next_character() == "[", False
+    holds_arrays = window.next_character() == "["
+    depth = inner_line = 0
     while character := window.next_character():
-        if holds_arrays and character == ("]" if in_array else "["):
-            in_array = not in_array
+        # An array within the array is opened too: read as one row, a stray [ would swallow all that follow.
+        if holds_arrays and character == "[" and (not depth or window.is_at_array_of_rows()):
+            inner_line = window.line if depth else 0
+            depth += 1
             window.move_to(window.at + 1)
-            continue
-        row = _read_row(window, in_array)
-        yield row
-        if row.problem and not window.next_character():
-            return
-    if in_array:
-        yield Row(f"line {window.line}", problem="The array has no closing ], so the file may have been cut short.")
+        elif depth and character == "]":
+            depth -= 1
+            window.move_to(window.at + 1)
+        else:
+            yield (row := _read_row(window, depth > 0))
+            if row.problem and not window.next_character():
+                return
+    if depth:
+        stray = f", or the [ on line {inner_line} is one too many" if inner_line else ""
+        problem = f"The array has no closing ], so the file may have been cut short{stray}."
+        yield Row(f"line {window.line}", problem=problem)
 
 
 def _read_row(window: _Window, in_array: bool) -> Row:

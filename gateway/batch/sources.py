@@ -2,6 +2,7 @@
 
 import gzip
 import importlib
+import re
 import shutil
 import sys
 import tempfile
@@ -22,7 +23,9 @@ _HUB = "hf://"
 _GZIP = b"\x1f\x8b"
 _PARQUET = b"PAR1"
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_IS_JSON = {".json": True, ".jsonl": True, ".ndjson": True, ".csv": False, ".tsv": False}
+_OTHER_COMPRESSION = re.compile(rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd")  # bzip2, xz, zstd
+_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_JSON_OPENING = re.compile(r'\{|\[\s*([\[{"]|$)')  # unlike a title such as [Draft]
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,13 +62,15 @@ def _file_rows(file: IO[bytes], source: Source, wanted: Collection[str]) -> Iter
         return _parquet_rows(file if file.seekable() else stream, source)
     if head.startswith(_WORKBOOKS):
         raise SetupError(f"{source.name} is a workbook or a zip archive. Save it as CSV, or unpack it.")
+    if _OTHER_COMPRESSION.match(head):
+        raise SetupError(f"{source.name} is compressed, but not with gzip. Unpack it, or pipe it to `gateway batch -`.")
     if head.startswith(_GZIP):
         head, stream = peek(gzip.open(stream))  # type: ignore[arg-type]  # noqa: SIM115
     beginning, text = decoded(head, stream, source.encoding)
     suffix = Path(source.location.lower().removesuffix(".gz")).suffix
     lines = filter(None, map(str.strip, beginning.splitlines()))
     opening = next((line for line in lines if not line.startswith(REMARKS)), "")
-    is_json = _IS_JSON.get(suffix, opening.startswith(("{", "[")))
+    is_json = suffix in _JSON_SUFFIXES or _JSON_OPENING.match(opening)
     return json_rows(text) if is_json else table_rows(text, wanted)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice, pairwise
 
-from gateway.batch.rows import LONGEST_ROW, Row, folded, line_range
+from gateway.batch.rows import LONGEST_ROW, Row, folded, line_range, listed
 from gateway.batch.text import ENCODING_ADVICE, UNDECODABLE
 from gateway.core.errors import SetupError
 
@@ -18,6 +18,7 @@ _DELIMITERS = ",\t;|"
 _NO_DELIMITER = "\x1f"  # with one column, a comma is part of the text
 _HEAD_LINES = 200
 _MOST_TITLE_ROWS = 30
+_LIKE_DATA = re.compile(r"[\d.,:/+ -]*\d|.{80,}|.*\n.*", re.DOTALL)  # a number, a date or a long text
 _DECLARED = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)  # Excel's first line
 
 
@@ -48,7 +49,7 @@ def table_rows(lines: Iterator[str], wanted: Collection[str]) -> Iterator[Row]:
         return
     names = _column_names(header)
     if any(line.strip(_DELIMITERS + ' "\n') for line in head[: header.line - 1]):
-        log.info("the header is on line %d; what stands above it is passed over", header.line)
+        log.info("line %d is taken as the header (%s); what stands above it is passed over", header.line, listed(names))
     padded = len(header.cells) > 1 and all(cell.startswith(" ") for cell in header.cells[1:])
     below = chain(["\n"] * (header.line - 1), head[header.line - 1 :], lines)
     for record in islice(_records(below, header.delimiter, padded), 1, None):
@@ -110,8 +111,11 @@ def _find_header(head: list[str], delimiters: str, wanted: set[str]) -> _Header 
     candidates = []
     for delimiter in delimiters:
         records = [(record.first, record.cells) for record in _records(head, delimiter) if record.cells]
+        table = [cells for _, cells in records]
         for n, (line, cells) in enumerate(records[:_MOST_TITLE_ROWS]):
-            widths = [len(below) for _, below in records[n + 1 :]]
+            if _is_data(cells, table[:n], table[n + 1 :]):
+                continue
+            widths = [len(below) for below in table[n + 1 :]]
             fits = _count_names(cells) > 1 and widths.count(len(cells)) * 2 >= max(len(widths), 1)
             candidates.append(_Header(line, delimiter if len(cells) > 1 else _NO_DELIMITER, cells, fits))
     candidates.sort(key=lambda header: (header.line, not header.fits, -len(header.cells)))
@@ -120,6 +124,16 @@ def _find_header(head: list[str], delimiters: str, wanted: set[str]) -> _Header 
     if named and _count_names(named[0].cells) > 1:
         return named[0]
     return min(named or candidates, key=lambda header: not header.fits, default=None)
+
+
+def _is_data(cells: list[str], above: list[list[str]], below: list[list[str]]) -> bool:
+    """A cell such as "text" must not make a header of a row that already has one above it."""
+    if len(cells) < 2 or not any(len(row) == len(cells) and all(map(str.strip, row[1:])) for row in above):
+        return False
+    others = [row for row in above + below if len(row) == len(cells) and row != cells]
+    names = [(n, cell) for n, cell in enumerate(cells) if cell.strip()]
+    recurs = [any(row[n] == cell for row in others) for n, cell in names]
+    return any(recurs) or any(_LIKE_DATA.fullmatch(cell.strip()) for _, cell in names)
 
 
 def _count_names(cells: list[str]) -> int:

@@ -3,6 +3,7 @@
 import codecs
 import io
 import logging
+import re
 from typing import IO, Any
 
 from gateway.core.errors import SetupError
@@ -15,6 +16,7 @@ ENCODING_ADVICE = "Name its encoding, as in --encoding shift_jis, cp949 or cp125
 NOT_TEXT = f"It holds bytes that are not text. {ENCODING_ADVICE}"
 
 _HEAD_BYTES = 16 * 1024
+_OPENS_AS_UTF_16 = re.compile(rb"\0?([^\0]\0){3}")  # the rest may hold hardly any ASCII
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF8: "utf-8-sig",
     codecs.BOM_UTF32_LE: "utf-32",
@@ -85,4 +87,5 @@ def _encoding_of(head: bytes, named: str | None) -> str:
         return f"{named}-{order}"
     if max(zeros[0], zeros[3]) == len(head) // 4 > 0 and min(zeros[1], zeros[2]) > 0:
         return "utf-32-le" if zeros[3] > zeros[0] else "utf-32-be"
-    return f"utf-16-{order}" if abs(zeros[1] + zeros[3] - zeros[0] - zeros[2]) > len(head) / 50 + 1 else "utf-8"
+    is_lopsided = abs(zeros[1] + zeros[3] - zeros[0] - zeros[2]) > len(head) / 50 + 1
+    return f"utf-16-{order}" if is_lopsided or _OPENS_AS_UTF_16.match(head) else "utf-8"

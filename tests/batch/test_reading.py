@@ -1,9 +1,11 @@
+import bz2
 import csv
 import datetime
 import decimal
 import gzip
 import io
 import json
+import lzma
 import sys
 import tracemalloc
 
@@ -40,7 +42,11 @@ TEXTS = {
     "array.json": json.dumps(ROWS, indent=1, ensure_ascii=False),
     "one-line-array": json.dumps(ROWS, ensure_ascii=False),
     "remarks": "```json\n// exported\n" + json.dumps(ROWS) + "\n```",
+    "pages.json": json.dumps([ROWS[:2], ROWS[2:]], indent=1),
+    "misnamed.csv": LINES,
     "commas.csv": table(),
+    "title-in-brackets": "[Draft] Tasks\n" + table(),
+    "title-as-wide.csv": "Tasks, 2024\nAuthor,me\n" + table(),
     "no-suffix": table(),
     "all-quoted.csv": table(quoting=csv.QUOTE_ALL),
     "semicolons.csv": table(";"),
@@ -135,6 +141,24 @@ def test_a_broken_item_of_an_array_costs_one_row(read, broken, gap):
     assert problem.startswith("line 3: " if gap else "line 1: ")
 
 
+@pytest.mark.parametrize("chunk", [3, 65536])
+@pytest.mark.parametrize("stray", ["[", "[\n  ", "[["])
+def test_a_stray_bracket_in_an_array_swallows_no_row(read, monkeypatch, stray, chunk):
+    monkeypatch.setattr(json_rows, "_CHUNK", chunk)
+    *rows, problem = read('[\n{"n": 1},\n' + stray + '{"n": 2},\n{"n": 3}\n]')
+    assert rows == [{"n": 1}, {"n": 2}, {"n": 3}]
+    assert "the [ on line 3 is one too many" in problem
+
+
+def test_what_cannot_be_seen_between_rows_is_passed_over(read):
+    assert read('{"n": 1}\n\ufeff{"n": 2}\n\u3000\n\u200b{"n": 3}\n\x1a') == [{"n": 1}, {"n": 2}, {"n": 3}]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_with_no_mark_and_little_ascii_is_recognised(read, encoding):
+    assert read(f"input\n{'あ' * 2000}\n".encode(encoding)) == [{"input": "あ" * 2000}]
+
+
 def test_an_array_that_was_cut_short_is_noticed(read):
     assert "no closing ]" in read('[{"n": 1},\n')[1]
 
@@ -163,6 +187,21 @@ def test_with_one_column_a_comma_is_text(read):
     ]
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,question,kind\n1,Why?,image\n2,How?,text\n3,Who?,sound\n",
+        "question,kind\nWhy?,text\nHow?,image\nWho?,text\n",
+        f"question,kind\n{'Why? ' * 20},text\nHow?,image\n",
+        "My tasks\n\nid;kind\n1;Text\n2;Image\n",
+    ],
+)
+def test_a_cell_that_spells_a_prompts_column_is_not_taken_for_the_header(read, text):
+    rows = read(text)
+    assert all("kind" in row for row in rows)
+    assert len(rows) == text.partition("kind\n")[2].count("\n")
+
+
 def test_a_bad_row_of_a_table_costs_one_row(read):
     rows = read('id,input\n1,"never closed\n2,b\n3,too, many\n4,"d"\n')
     assert rows[0].startswith("line 2: A quote is not closed")
@@ -177,6 +216,8 @@ def test_a_bad_row_of_a_table_costs_one_row(read):
         ("id,input\n", {}, "has no rows"),
         ("input,input\na,b\n", {}, "names the column 'input' twice"),
         (b"PK\x03\x04 and so on", {}, "workbook"),
+        (bz2.compress(LINES.encode()), {}, "compressed, but not with gzip"),
+        (lzma.compress(LINES.encode(), preset=0), {}, "compressed, but not with gzip"),
         (gzip.compress(LINES.encode(), mtime=0)[:-12], {}, "ended before"),
         (LINES, {"encoding": "klingon"}, "'klingon' is not known"),
         (LINES, {"split": "train"}, "are for a dataset"),
@@ -189,14 +230,14 @@ def test_a_file_that_cannot_be_used_names_the_cause(read, data, options, cause):
 
 @pytest.mark.parametrize("layout", ["{row}\n", "{row},"])
 def test_memory_does_not_grow_with_the_input(tmp_path, layout):
-    row = json.dumps({"input": "x" * 2000})
-    (tmp_path / "in").write_text("[" + layout.format(row=row) * 4000 + "]")
+    row = json.dumps({"input": "x" * 8000})
+    (tmp_path / "in").write_text("[" + layout.format(row=row) * 1000 + "]")
     tracemalloc.start()
     with (tmp_path / "spool").open("w+b") as file:
         count = sum(1 for _ in Spool(file, "in", read_rows(Source(str(tmp_path / "in")), ())))
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert count == 4000
+    assert count == 1000
     assert peak < 1_000_000  # of 8 MB
 
 
