@@ -32,7 +32,7 @@ class UpstreamGone(Exception):
 class Client:
     def __init__(self, pipeline: Pipeline, model: str | None) -> None:
         """`model` is for rows that name none that is served."""
-        self.tokens_in_flight = 0  # at least: a row's exact count comes with its end
+        self.tokens_in_flight = 0  # an estimate: a row's exact count comes with its end
         self._pipeline = pipeline
         self._model = model
         self._stands_in = model is not None
@@ -79,15 +79,17 @@ class Client:
         if request.path != CHAT:
             return await self._send_to_route(request, record)
         plan = await self.plan(request, record)
-        answers, reads = [Answer() for _ in range(plan.turn.n)], 0
+        answers, tokens = [Answer() for _ in range(plan.turn.n)], 0
+        interval = plan.body.get("stream_interval", 1)
         try:
             with self._pipeline.reply(plan, record) as reply:
                 while (events := await reply.read()) is not None:
                     collect(events, answers)
-                    reads += 1
-                    self.tokens_in_flight += 1
+                    step = interval if tokens else 1  # vLLM sends the first token alone
+                    tokens += step
+                    self.tokens_in_flight += step
         finally:
-            self.tokens_in_flight -= reads
+            self.tokens_in_flight -= tokens
         return self._chat.encoder(request.body, plan, record).whole(answers)
 
     def _body(self, request: Request) -> Json:

@@ -1,6 +1,7 @@
 """The two forms of row: one with fields of its own, and a request in OpenAI's batch format."""
 
 import logging
+from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -14,6 +15,8 @@ from gateway.core.turn import Json
 log = logging.getLogger(__name__)
 
 CHAT = "/v1/chat/completions"
+_RESPONSES = "/v1/responses"
+_TOKEN_LIMITS = ("max_completion_tokens", "max_tokens", "max_output_tokens")  # one thing, in each API's words
 _DETAILS = ("finish_reason", "stop_reason", "usage")
 
 
@@ -89,9 +92,11 @@ def _free_names(output_field: str, added: Sequence[str], columns: dict[str, str]
 
 
 class OpenAIForm:
-    def __init__(self, body: Json) -> None:
+    def __init__(self, spool: Spool, body: Json) -> None:
+        _warn_of_repeated_ids(spool)
         self.names: dict[str, str] = {}
-        self._body = body
+        self._body = {name: value for name, value in body.items() if name not in _TOKEN_LIMITS}
+        self._token_limit = next(filter(None, map(body.get, _TOKEN_LIMITS)), None)
 
     @staticmethod
     def fits(spool: Spool) -> bool:
@@ -107,7 +112,10 @@ class OpenAIForm:
         if str(fields.get("method") or "POST").upper() != "POST":
             raise InvalidRequest("Its `method` must be POST.", code="invalid_row")
         own = {name: value for name, value in body.items() if value is not None}
-        return Request(str(fields.get("url") or CHAT), self._body | own)
+        path = str(fields.get("url") or CHAT)
+        if self._token_limit and own.keys().isdisjoint(_TOKEN_LIMITS):
+            own["max_output_tokens" if path == _RESPONSES else "max_tokens"] = self._token_limit
+        return Request(path, self._body | own)
 
     def success(self, row: SpooledRow, completion: Json, record: Record) -> Json:
         response = {"status_code": 200, "request_id": record.request_id, "body": completion}
@@ -118,6 +126,26 @@ class OpenAIForm:
 
     def _line(self, row: SpooledRow) -> Json:
         return {"id": f"batch_req_{new_id()}", "custom_id": row.fields.get("custom_id")}
+
+
+def _warn_of_repeated_ids(spool: Spool) -> None:
+    """Each row is answered all the same, but whoever looks the answers up by id would lose some."""
+    hashes = array("q", [0]) * (2 * spool.count)  # a table with linear probing; a set takes four times the memory
+    repeats, first = 0, ""
+    for row in spool:
+        if (name := row.fields.get("custom_id")) is None:
+            continue
+        slot = (key := hash(str(name)) or 1) % len(hashes)
+        while hashes[slot] not in (0, key):
+            slot -= 1
+        if hashes[slot]:
+            repeats, first = repeats + 1, first or f"{row.place} ({str(name)[:60]!r})"
+        hashes[slot] = key
+    if repeats:
+        log.warning(
+            "%s: %d rows repeat an earlier custom_id, the first on %s. Tell their answers apart by their order",
+            *(spool.name, repeats, first),
+        )
 
 
 Form = PlainForm | OpenAIForm

@@ -1,5 +1,6 @@
 """What a job is, and all that can be checked before a model loads."""
 
+import logging
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -17,8 +18,10 @@ from gateway.batch.rows import listed
 from gateway.batch.sources import Source, read_rows
 from gateway.batch.spool import Spool
 from gateway.core.errors import GatewayError, SetupError
-from gateway.core.turn import Json
+from gateway.core.turn import Json, Turn
 from gateway.settings import Settings
+
+log = logging.getLogger(__name__)
 
 # The config's keys that bear on what the model writes.
 _SHAPING_SETTINGS = {"profile", "tokenizer", "chat_template", "defaults", "models", "aliases"}
@@ -80,7 +83,7 @@ def _form(order: Order, spool: Spool, prompter: Prompter) -> Form:
         return PlainForm(spool, prompter, order.system, order.body, order.output_field, order.details)
     if order.system or order.output_field != "output":
         raise SetupError("--system and --output-field do not apply to rows in OpenAI's batch format.")
-    return OpenAIForm(order.body)
+    return OpenAIForm(spool, order.body)
 
 
 def _check_some_row_can_run(spool: Spool, form: Form, settings: Settings) -> None:
@@ -88,11 +91,17 @@ def _check_some_row_can_run(spool: Spool, form: Form, settings: Settings) -> Non
     for row in spool:
         try:
             if (request := form.request(row)).path == CHAT:
-                decode_chat(request.body, settings)
+                _warn_of_continuing(decode_chat(request.body, settings), row.place)
             return
         except GatewayError as error:
             first_problem = first_problem or f"{row.place}: {error.message}"
     raise SetupError(f"no row of {spool.name} can be used. The first is {first_problem}")
+
+
+def _warn_of_continuing(turn: Turn, place: str) -> None:
+    """Training data holds its answers, to which a model has mostly nothing to add."""
+    if turn.continue_final_message is None and turn.messages[-1].role == "assistant":
+        log.warning("%s ends with an assistant message, which the model continues and does not answer anew", place)
 
 
 def _identity(order: Order, form: Form, settings: Settings) -> Json:

@@ -1,6 +1,7 @@
 """Keeping the upstream full. Each slot takes the next row as soon as its last is in the journal."""
 
 import asyncio
+import gc
 import logging
 import resource
 import signal
@@ -51,6 +52,7 @@ class Runner:
                     client = Client(pipeline, model)
                     models = await client.connect(rows_name_models=isinstance(self._job.form, OpenAIForm))
                     self._output.begin(self._job.spool, self._job.identity, models)
+                    gc.freeze()  # or the collector walks all the modules and the model again and again, and at exit
                     self._tally.start()
                     await self._run_slots(client)
         except UpstreamGone as error:

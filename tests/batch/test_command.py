@@ -1,3 +1,4 @@
+import asyncio
 import os
 import pty
 import re
@@ -6,9 +7,14 @@ import pytest
 from openai.types import Completion
 from openai.types.chat import ChatCompletion
 
+from gateway.batch.client import Client
+from gateway.batch.forms import CHAT, Request
+from gateway.core.record import Record
+from tests.support import vocabulary
 from tests.support.fake_executable import FakeExecutable
+from tests.support.fake_vllm import chunk, event, open_stream
 from tests.support.processes import free_port, wait_until
-from tests.support.serving import script
+from tests.support.serving import script, until
 
 TOOL = {"type": "function", "function": {"name": "get_time", "parameters": {"type": "object", "properties": {}}}}
 
@@ -91,6 +97,55 @@ def test_rows_in_openais_format_give_openais_output(batch, echo):
     assert response["response"]["body"]["object"] == "response"
     assert (model["response"], model["error"]["code"]) == (None, "model_not_found")
     assert "/v1/chat/completions" in url["error"]["message"]
+
+
+def test_the_commands_token_limit_holds_on_each_route_unless_a_row_has_its_own(batch, echo):
+    batch.write(
+        [
+            openai_row("own", messages=user("Go."), max_tokens=7),
+            openai_row("response", "/v1/responses", input="Go."),
+            openai_row("message", "/v1/messages", messages=user("Go.")),
+            openai_row("text", "/v1/completions", prompt="Go."),
+        ]
+    )
+    batch.run("--upstream", echo.url, "--concurrency", 1, "--extra-body", '{"max_completion_tokens": 5}')
+    assert [request.body["max_tokens"] for request in echo.received] == [7, 5, 5, 5]
+
+
+def test_repeated_custom_ids_are_named(batch):
+    rows = [openai_row(f"id-{n}", messages=user("Hi.")) for n in range(100)]
+    batch.write(rows)
+    assert "custom_id" not in batch.run("--dry-run").said
+    batch.write([*rows, rows[7], rows[8]])
+    assert "2 rows repeat an earlier custom_id, the first on line 101 ('id-7')" in batch.run("--dry-run").said
+
+
+def test_rows_that_hold_their_answers_get_a_warning(batch):
+    batch.write([{"messages": [*user("Hi."), {"role": "assistant", "content": "Hello."}]}])
+    assert "line 1 ends with an assistant message" in batch.run("--dry-run").said
+
+
+async def test_tokens_in_flight_are_counted_though_they_come_in_chunks(gateway, fake):
+    more = asyncio.Event()
+
+    async def answer(request, body):
+        response = await open_stream(request)
+        for size in (1, body["stream_interval"]):
+            await response.write(event(chunk(vocabulary.encode(" and") * size)))
+            await more.wait()
+            more.clear()
+        return response
+
+    fake.handlers["/v1/completions"] = answer
+    client = Client(gateway.pipeline, "m")
+    sending = asyncio.create_task(client.send(Request(CHAT, {"messages": user("Go.")}), Record("batch")))
+    await until(lambda: client.tokens_in_flight == 1, 10)
+    more.set()
+    await until(lambda: client.tokens_in_flight > 1, 10)
+    assert client.tokens_in_flight == 1 + fake.received[0].body["stream_interval"]
+    sending.cancel()
+    await asyncio.wait([sending])
+    assert client.tokens_in_flight == 0
 
 
 @pytest.mark.slow
