@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar, get_args
 
 import orjson
-from pydantic import Field, GetCoreSchemaHandler
-from pydantic_core import core_schema
+from pydantic import Field, GetCoreSchemaHandler, field_validator
+from pydantic_core import PydanticCustomError, core_schema
 
 from gateway.apis.fields import Shape, TurnFields
 from gateway.core.answer import Part
+from gateway.core.changes import Change
 from gateway.core.errors import GatewayError, InvalidRequest
-from gateway.core.turn import Json, Turn
+from gateway.core.turn import Json, NamedTool, Turn
 from gateway.settings import Settings
 
 T = TypeVar("T")
@@ -26,6 +27,18 @@ class Other(Shape):
     type: str
 
 
+class OwnMessage(Shape):
+    """Passing over a chat message's calls would change the history, and nobody would know."""
+
+    tool_calls: None = None
+
+    @field_validator("tool_calls", mode="before")
+    @classmethod
+    def _refuse_calls(cls, calls: object) -> None:
+        if calls:
+            raise PydanticCustomError("chat_field", "Only chat has this field; here each call is an item or a block")
+
+
 @dataclass(frozen=True)
 class ByType:
     """Annotates a union of shapes that ends with Other, so that `type` alone picks the shape."""
@@ -35,7 +48,9 @@ class ByType:
     def __get_pydantic_core_schema__(self, union: Any, handler: GetCoreSchemaHandler) -> core_schema.CoreSchema:
         shapes = get_args(union)
         # Tags show in an error's location, where a class name cannot be taken for one of the request's keys.
-        tags = {name: shape.__name__ for shape in shapes for name in get_args(shape.model_fields["type"].annotation)}
+        tags: dict[str, str] = {
+            name: shape.__name__ for shape in shapes for name in get_args(shape.model_fields["type"].annotation)
+        }
 
         def tag(item: object) -> str | None:
             if not isinstance(item, dict):
@@ -60,6 +75,18 @@ class ItemFields(TurnFields):
         turn.continue_final_message = self.continue_final_message
         turn.add_generation_prompt = self.add_generation_prompt
         return super().fill(turn, settings)
+
+
+def check_choice_was_kept(turn: Turn) -> None:
+    """The pipeline would say that the tool is missing, though the client sent it."""
+    if turn.must_call and Change.TOOL_TYPES_LEFT_OUT in turn.changes:
+        choice = turn.tool_choice
+        if not any(not isinstance(choice, NamedTool) or tool.name == choice.name for tool in turn.tools):
+            raise InvalidRequest(
+                "`tool_choice` fits none of the tools that are served, which are those that the client runs itself "
+                "and describes in the request.",
+                param="tool_choice",
+            )
 
 
 def not_served(what: str, kind: str, param: str, hint: str) -> InvalidRequest:

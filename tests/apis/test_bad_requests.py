@@ -114,6 +114,29 @@ async def test_mutated_requests_are_served_or_refused(gateway, path, request_bod
     assert statuses == {200, 400}
 
 
+CHAT_CALL = [*HELLO, {"role": "assistant", "content": "", "tool_calls": [{"id": "a", "function": {"name": "f"}}]}]
+SEARCH = [{"type": "web_search", "name": "web_search"}]
+
+
+@pytest.mark.parametrize(
+    ("post", "fields", "cause"),
+    [
+        (wire.post_responses, {"input": CHAT_CALL}, "`input[1].tool_calls`: Only chat has"),
+        (wire.post_messages, {"messages": CHAT_CALL}, "`messages[1].tool_calls`: Only chat has"),
+        (wire.post_messages, {"tools": [wire.FUNCTION]}, "`tools[0].input_schema`: Field required"),
+        (wire.post_responses, {"input": [{"id": "msg_1"}]}, "`input[0]` is not served, because the gateway stores"),
+        (wire.post_responses, {"metadata": {"a": 1}}, "`metadata.a`"),
+        (wire.post_responses, {"tools": SEARCH, "tool_choice": "required"}, "none of the tools that are served"),
+        (wire.post_messages, {"tools": SEARCH, "tool_choice": {"type": "any"}}, "none of the tools that are served"),
+    ],
+)
+@pytest.mark.asyncio(loop_scope="module")
+async def test_what_would_be_lost_is_refused_with_its_cause(gateway, post, fields, cause):
+    response = await post(gateway, **fields)
+    assert response.status_code == 400
+    assert cause in response.json()["error"]["message"]
+
+
 @pytest.mark.asyncio(loop_scope="module")
 @pytest.mark.slow
 async def test_limits_and_keys_hold_in_each_apis_shape(fake):

@@ -7,7 +7,7 @@ from gateway.apis import thoughts
 from gateway.apis.body import check_count, validated
 from gateway.apis.messages import request as shapes
 from gateway.apis.transcript import Parts, Transcript
-from gateway.apis.typed import Other, not_served, not_stored
+from gateway.apis.typed import Other, check_choice_was_kept, not_served, not_stored
 from gateway.core.changes import Change
 from gateway.core.errors import InvalidRequest
 from gateway.core.turn import Json, Media, Message, NamedTool, Tool, ToolCall, ToolChoice, Turn
@@ -45,20 +45,16 @@ def decode_messages(body: Json, settings: Settings, shape: type[shapes.CountRequ
         else:
             turn.tools.append(Tool(tool.name, tool.description, tool.input_schema, tool.strict))
     if choice:
-        turn.tool_choice = _tool_choice(choice, turn)
+        turn.tool_choice = _tool_choice(choice)
+    check_choice_was_kept(turn)
     return turn
 
 
-def _tool_choice(choice: shapes.ToolChoice, turn: Turn) -> ToolChoice:
+def _tool_choice(choice: shapes.ToolChoice) -> ToolChoice:
     if choice.type != "tool":
         return "required" if choice.type == "any" else choice.type
     if not choice.name:
         raise InvalidRequest("A `tool_choice` of type tool needs a `name`.", param="tool_choice.name")
-    if Change.TOOL_TYPES_LEFT_OUT in turn.changes and all(tool.name != choice.name for tool in turn.tools):
-        raise InvalidRequest(
-            f"`tool_choice` names {choice.name[:100]!r}, but only tools with an `input_schema` are served.",
-            param="tool_choice",
-        )
     return NamedTool(choice.name)
 
 

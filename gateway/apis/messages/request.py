@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from gateway.apis.fields import Count, Positive, Shape, Stop
-from gateway.apis.typed import ByType, ItemFields, Many, Name, Other
+from gateway.apis.typed import ByType, ItemFields, Many, Name, Other, OwnMessage
 from gateway.core.turn import Effort, Json
 
 
@@ -85,7 +85,7 @@ class ToolResultBlock(Shape):
 Block = Annotated[ThinkingBlock | ToolUseBlock | ToolResultBlock | Shown, ByType("text")]
 
 
-class InputMessage(Shape):
+class InputMessage(OwnMessage):
     role: Literal["user", "assistant", "system"]
     content: str | Many[Block]
 
@@ -94,7 +94,7 @@ class ClientTool(Shape):
     type: Literal["custom", None] = None
     name: Name
     description: str | None = None
-    input_schema: Json | None = None
+    input_schema: Json
     strict: bool | None = None
 
 

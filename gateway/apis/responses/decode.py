@@ -7,7 +7,7 @@ from gateway.apis.body import check_count, validated
 from gateway.apis.responses import request as shapes
 from gateway.apis.responses.tools import choose, custom_arguments, flat_name, flatten
 from gateway.apis.transcript import Parts, Transcript
-from gateway.apis.typed import Other, not_served, not_stored
+from gateway.apis.typed import Other, check_choice_was_kept, not_served, not_stored
 from gateway.core.changes import Change
 from gateway.core.errors import InvalidRequest
 from gateway.core.turn import Json, Media, Message, ToolCall, Turn
@@ -18,9 +18,9 @@ _HOSTED_ITEM_ENDINGS = ("_call", "_output", "_list_tools", "_approval_request", 
 
 def decode_responses(body: Json, settings: Settings) -> Turn:
     limits = settings.limits
-    _refuse_state(body)
     for param, most in [("input", limits.messages), ("tools", limits.tools), ("stop", limits.stops)]:
         check_count(body.get(param), most, param)
+    _refuse_state(body)
     request = validated(shapes.ResponsesRequest, body)
     stop, items = request.stop, [] if isinstance(request.input, str) else request.input
     turn = Turn(
@@ -41,6 +41,7 @@ def decode_responses(body: Json, settings: Settings) -> Turn:
         turn.tool_choice = request.tool_choice
     elif request.tool_choice:
         choose(turn, request.tool_choice)
+    check_choice_was_kept(turn)
 
     # An answer that the client sends back as finished is history, not a beginning to carry on from.
     is_finished = items and isinstance(items[-1], shapes.MessageItem) and items[-1].status == "completed"
@@ -59,6 +60,16 @@ def _refuse_state(body: Json) -> None:
         raise not_stored("background", "Use `stream` for a long reply.")
     if body.get("prompt"):
         raise not_stored("prompt", "Send the text in `instructions` or `input`.")
+    items = body.get("input")
+    for n, item in enumerate(items if isinstance(items, list) else ()):
+        if isinstance(item, dict) and _is_reference(item):
+            hint = "Send the item itself instead of an item_reference; `store: false` may do that."
+            raise not_stored(f"input[{n}]", hint)
+
+
+def _is_reference(item: Json) -> bool:
+    """The API lets it leave its type out."""
+    return item["type"] == "item_reference" if item.get("type") else item.keys() - {"type"} == {"id"}
 
 
 def _answer_schema(text_format: shapes.TextFormat | None) -> Json | None:
@@ -95,8 +106,6 @@ def _add(transcript: Transcript, item: shapes.Item, param: str, changes: set[str
     elif isinstance(item, shapes.OutputItem):
         transcript.result(item.call_id, _parts(item.output, f"{param}.output"))
     elif isinstance(item, Other):
-        if item.type == "item_reference":
-            raise not_stored(param, "Send the item itself instead of an item_reference; `store: false` may do that.")
         if not item.type.endswith(_HOSTED_ITEM_ENDINGS):
             hint = "Send messages, reasoning, and the calls and outputs of function and custom tools."
             raise not_served("An item", item.type, f"{param}.type", hint)

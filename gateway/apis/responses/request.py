@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from gateway.apis.fields import Positive, Shape, Stop
-from gateway.apis.typed import ByType, ItemFields, Many, Name, Other
+from gateway.apis.typed import ByType, ItemFields, Many, Name, Other, OwnMessage
 from gateway.core.turn import Effort, Json
 
 
@@ -64,7 +64,7 @@ class Namespace(Shape):
 AnyTool = Annotated[FunctionTool | CustomTool | Namespace | Other, ByType()]
 
 
-class MessageItem(Shape):
+class MessageItem(OwnMessage):
     type: Literal["message", None] = None
     role: Literal["system", "developer", "user", "assistant"]
     content: Content
@@ -165,4 +165,4 @@ class ResponsesRequest(ItemFields):
     stop: Stop | Many[Stop] | None = None
     include: Many[str] | None = None
     truncation: Literal["auto", "disabled"] | None = None
-    metadata: Json | None = None
+    metadata: dict[str, str] | None = None  # the response repeats it
