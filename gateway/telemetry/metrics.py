@@ -131,7 +131,8 @@ class ModelSeries(UnroutedSeries):
             if amount > 0:
                 counter.inc(amount)
         self._duration.observe(duration)
-        self._overhead.observe(record.own_seconds)
+        if record.own_seconds:
+            self._overhead.observe(record.own_seconds)
         if record.first_token:
             self._first_token.observe(record.first_token - record.started)
         if record.finish_reasons and record.last_token > record.first_token:
