@@ -1,5 +1,6 @@
 """Reading the JSON Schemas that clients really send."""
 
+from collections.abc import Callable
 from typing import Any
 
 from gateway.core.turn import Json
@@ -27,22 +28,37 @@ def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
+def map_subschemas(schema: Json, change: Callable[[Any], Any]) -> Json:
+    """A copy in which each schema directly within this one is changed."""
+    result = dict(schema)
+    for key, value in schema.items():
+        if key in _SCHEMA_MAPS and isinstance(value, dict):
+            result[key] = {name: change(item) for name, item in value.items()}
+        elif key in _SUBSCHEMAS:
+            result[key] = [change(item) for item in value] if isinstance(value, list) else change(value)
+    return result
+
+
+def resolve(reference: str, root: Json) -> Any:
+    target: Any = root
+    for step in reference.split("/")[1:]:
+        target = target.get(step) if isinstance(target, dict) else None
+    return target
+
+
 def standardize(schema: Any) -> Any:
     """The schema with Python-style type names as JSON Schema's. A type with no counterpart allows anything."""
-    if isinstance(schema, list):
-        return [standardize(item) for item in schema]
     if not isinstance(schema, dict):
         return schema
-    result: Json = {}
-    for key, value in schema.items():
-        if key == "type":
-            names = [_json_type(name) for name in _as_list(value)]
-            if names and all(names):
-                result[key] = names if isinstance(value, list) else names[0]
-        elif key in _SCHEMA_MAPS and isinstance(value, dict):
-            result[key] = {name: standardize(item) for name, item in value.items()}
-        else:
-            result[key] = standardize(value) if key in _SUBSCHEMAS else value
+    # Typed languages write a keyword that is not set as null.
+    result = map_subschemas({k: v for k, v in schema.items() if v is not None or k == "const"}, standardize)
+    names = [_json_type(name) for name in _as_list(result.get("type", []))]
+    if names and all(names):
+        result["type"] = names if isinstance(result["type"], list) else names[0]
+    else:
+        result.pop("type", None)
+    if not (isinstance(required := result.get("required"), list) and all(isinstance(key, str) for key in required)):
+        result.pop("required", None)
     return result
 
 
@@ -58,10 +74,7 @@ def _alternatives(schema: Any, root: Json) -> list[Json]:
         for key in ("anyOf", "oneOf", "allOf"):
             waiting += _as_list(current.get(key))
         if isinstance(reference := current.get("$ref"), str) and (references := references + 1) < _MOST_REFERENCES:
-            target: Any = root
-            for step in reference.split("/")[1:]:
-                target = target.get(step) if isinstance(target, dict) else None
-            waiting.append(target)
+            waiting.append(resolve(reference, root))
     return found
 
 

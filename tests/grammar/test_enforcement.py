@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from dataclasses import replace
 
 import jsonschema
@@ -12,6 +13,7 @@ from gateway.core.record import Record
 from gateway.parsing.machine import start_after
 from gateway.pipeline.service import open_pipeline
 from gateway.profiles.forms import Slot, split_form
+from gateway.prompting.grammar.combining import enforceable
 from gateway.settings import load_settings
 from tests.support import vocabulary
 from tests.support.models import library, model_for, plan_for
@@ -75,15 +77,16 @@ class Family:
         after = start_after(self.model.syntax, self.model.syntax.markers.mark(thought)).state
         return thought + (self.way_to("content", after) if then == "answer" else "")
 
-    def call(self):
+    def call(self, given=ARGUMENTS):
         calls = self.profile.calls
         if calls.arguments == "tags":
-            values = {k: v if isinstance(v, str) else json.dumps(v) for k, v in ARGUMENTS.items()}
+            values = {k: v if isinstance(v, str) else json.dumps(v) for k, v in given.items()}
             arguments = "".join(calls.parameter.format(key=key, value=value) for key, value in values.items())
         elif calls.arguments == "bare_keys":
-            arguments = "{city:'São Paulo',days:2,units:['mm']}".replace("'", calls.quote)
+            arguments = re.sub(r'"(\w+)":', r"\1:", json.dumps(given, ensure_ascii=False, separators=",:"))
+            arguments = arguments.replace('"', calls.quote)
         else:
-            arguments = json.dumps(ARGUMENTS, ensure_ascii=False)
+            arguments = json.dumps(given, ensure_ascii=False)
         whole = f'{{"name": "forecast", "{calls.arguments_key}": {arguments}}}'
         slots = {Slot.NAME: "forecast", Slot.ARGUMENTS: arguments, Slot.OBJECT: whole, Slot.OBJECTS: f"[{whole}]"}
         slots |= {Slot.ID: "a1b2c3d4e", Slot.INDEX: "0"}
@@ -148,6 +151,67 @@ async def test_response_format(pipeline, name):
     for answer in (described, any_object):
         assert (answer.reasoning, answer.content, answer.finish_reason) == (thought, written, "stop")
     jsonschema.validate(json.loads(resisting.content), FINITE_SCHEMA)
+
+
+async def strict_call(family, schema, given, others=()):
+    tools = [forecast(schema, strict=not others), *others]
+    answer = await family.answer(f"{family.thought('call')}⟦⟧{family.call(given)}{family.stop}", tools=tools)
+    return json.loads(answer.calls[0].text)
+
+
+@pytest.mark.parametrize("name", ["qwen3-coder", "glm4.7", "gemma4"])
+async def test_a_string_of_bounded_length_may_hold_tags(pipeline, name):
+    family = Family(name, pipeline)
+    schema = {"properties": {"page": {"type": "string", "minLength": 1, "maxLength": 16}}, "required": ["page"]}
+    pages = ["<b>a < b</b> c", "a<b", "one two three four five"]
+    *fitting, long = await asyncio.gather(*(strict_call(family, schema, {"page": page}) for page in pages))
+    assert fitting == [{"page": page} for page in pages[:2]]
+    assert long["page"].startswith("one two three")
+    assert len(long["page"]) <= 16
+
+
+@pytest.mark.parametrize("name", ["qwen2.5", "qwen3-coder", "gemma4"])
+async def test_combined_and_loosely_written_schemas(pipeline, name):
+    family = Family(name, pipeline)
+    city, days = ({"properties": {key: {"const": ARGUMENTS[key]}}, "required": [key]} for key in ("city", "days"))
+    both, only_days = {"city": "São Paulo", "days": 2}, {"days": 2}
+    all_of = {"allOf": [{"$ref": "#/$defs/city"}, days], "$defs": {"city": city}}
+    either = {"properties": both.fromkeys(both, days["properties"]["days"]), "anyOf": [city, {"required": ["days"]}]}
+    cases = [
+        (all_of, both, both),
+        (all_of, both | {"days": 7}, both),
+        (either, only_days, only_days),
+        (either, {"days": 7}, only_days),
+        ({"properties": days["properties"], "required": None, "items": None}, only_days, only_days),
+        ({"type": "object", "properties": {}, "additionalProperties": True}, {"도시": "x"}, {"도시": "x"}),
+    ]
+    found = await asyncio.gather(*(strict_call(family, schema, given) for schema, given, _ in cases))
+    assert found == [wanted for *_, wanted in cases]
+
+
+async def test_a_strict_tool_leaves_the_others_free(pipeline):
+    deep = {"a": [{"b": [{"c": [1]}]}]}
+    strict_clock = {"type": "function", "function": {"name": "clock", "strict": True}}
+    assert await strict_call(Family("gemma4", pipeline), {}, deep, [strict_clock]) == deep
+
+
+async def test_an_unmarked_call_is_strict_however_it_begins(pipeline):
+    family, schema = Family("llama3", pipeline), {"properties": {"days": {"const": 2}}, "required": ["days"]}
+    for opening in ['{"type": "function", "name": ', '{"name":']:
+        output = f'{opening}"forecast", "parameters": {{"days": 7}}}}{family.stop}'
+        answer = await family.answer(output, tools=[forecast(schema, strict=True)])
+        assert calls_of(answer) == [("forecast", {"days": 2})]
+
+
+async def test_vllms_own_constraints_hold_for_the_whole_answer(pipeline):
+    family = Family("gemma2", pipeline)
+    for asked in [{"choice": ["yes"]}, {"grammar": 'start: "yes"'}]:
+        assert (await family.answer("\nyes", structured_outputs=asked)).content == "yes"
+
+
+def test_a_schema_that_combines_itself_is_left_finite():
+    node = {"allOf": [{"$ref": "#/$defs/node"}] * 2}
+    assert len(json.dumps(enforceable(node | {"$defs": {"node": node}}))) < 10_000
 
 
 async def test_a_marker_within_a_json_answer_is_text(pipeline):

@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from gateway.core.schemas import resolve
 from gateway.core.turn import Json
 from gateway.profiles.schema import Calls
 from gateway.prompting.grammar.elements import (
@@ -18,7 +19,7 @@ from gateway.prompting.grammar.elements import (
     text,
 )
 
-_KEY = regex(r"[A-Za-z_][A-Za-z0-9_.-]{0,63}")
+_KEY = regex(r'[^\u0000- <>"{}\[\],:]{1,64}')
 _SCALARS = ("integer", "number", "boolean", "null")
 # Structural tags cannot recurse, so bare-key values are unrolled: this deep where a schema describes them,
 _DEEPEST = 8
@@ -44,10 +45,7 @@ class _SchemaWalker:
         if not isinstance(schema, dict) or depth > _DEEPEST // 2:
             return [{}]
         if isinstance(reference := schema.get("$ref"), str):
-            target: Any = self.root
-            for step in reference.split("/")[1:]:
-                target = target.get(step) if isinstance(target, dict) else None
-            return self.options(target, depth + 1)
+            return self.options(resolve(reference, self.root), depth + 1)
         if "const" in schema:
             return [schema]
         if (values := schema.get("enum")) and isinstance(values, list):
@@ -66,21 +64,37 @@ class _SchemaWalker:
         return [(key, value, isinstance(required, list) and key in required) for key, value in items]
 
     def is_open(self, schema: Json) -> bool:
-        return "properties" not in schema and schema.get("additionalProperties") is not False
+        others = schema.get("additionalProperties", "properties" not in schema)
+        return not schema.get("properties") and others is not False
 
     def string(self, schema: Json, closer: str) -> Json:
         if isinstance(pattern := schema.get("pattern"), str):
             return regex(pattern.removeprefix("^").removesuffix("$"))
-        if "minLength" in schema or "maxLength" in schema:
-            # A regular expression cannot leave out a whole closer, so it leaves out its first letter.
-            first = f"\\u{ord(closer.strip()[0]):04x}"
-            return regex(f"[^{first}]{{{schema.get('minLength', 0)},{schema.get('maxLength', '')}}}")
-        return self.literals.anything_but(closer)
+        least, most = (n if isinstance(n := schema.get(key), int) else None for key in ("minLength", "maxLength"))
+
+        def rest(written: int) -> Json:
+            free = self.literals.anything_but(closer)
+            return free if most is None else free | {"max_chars": max(most - written, 0)}
+
+        if not least:
+            return rest(0)
+        # Free text has no least length, and a regular expression cannot leave out a whole closer. So the letters
+        # that must be there leave out its first one, unless the value begins with that and goes on otherwise.
+        first, *second = (f"\\u{ord(letter):04x}" for letter in closer.strip()[:2])
+        options = [sequence(regex(f"[^{first}]{{{least}}}"), rest(least))]
+        if second and (most is None or most > 1):
+            others = f"[^{first}]{{{least - 2}}}" if least > 2 else ""
+            options.append(sequence(regex(f"{first}[^{first}{second[0]}]{others}"), rest(max(least, 2))))
+        return either(options)
 
 
 class _Tags(_SchemaWalker):
     def arguments(self) -> Json:
-        schema = self.options(self.root)[0]
+        options = [self._parameters(schema) for schema in self.options(self.root)]
+        some = [option for option in options if option != NOTHING]
+        return either(some) if len(some) == len(options) else optional(either(some)) if some else NOTHING
+
+    def _parameters(self, schema: Json) -> Json:
         if self.is_open(schema):
             return any_number(self._parameter(_KEY, {}))
         parameters = [(self._parameter(text(key), value), needed) for key, value, needed in self.properties(schema)]
@@ -108,7 +122,7 @@ class _BareKeys(_SchemaWalker):
     _values_left = _MOST_VALUES
 
     def arguments(self) -> Json:
-        return self._object(self.options(self.root)[0], _DEEPEST)
+        return either(self._object(schema, _DEEPEST) for schema in self.options(self.root))
 
     def _value(self, schema: Any, depth: int) -> Json:
         self._values_left -= 1

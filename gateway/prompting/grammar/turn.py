@@ -5,14 +5,16 @@ from collections.abc import Callable, Iterable
 
 from gateway.core.errors import InvalidRequest
 from gateway.core.markers import Markers
-from gateway.core.schemas import standardize
 from gateway.core.turn import Json, NamedTool, Tool, Turn
 from gateway.profiles.forms import Slot, split_form
 from gateway.profiles.schema import Calls, Profile, State
 from gateway.prompting.grammar import elements as el
 from gateway.prompting.grammar.arguments import arguments_grammar
+from gateway.prompting.grammar.combining import enforceable
 
 _BLANK_LINES = el.regex(r"\n{0,2}")
+# With no opener to mark a call, the grammar must know each way in which the parser lets one begin.
+_BEFORE_NAME = el.regex(r'\{(\n {0,4})?("type": ?"function",\n? {0,4})?"name": ?')
 _NO_ARGUMENTS: Json = {"type": "object", "properties": {}, "additionalProperties": False}
 _ANY_ARGUMENTS: Json = {"type": "object"}
 _ANSWER_KINDS = ("json", "json_object", "regex", "choice", "grammar")
@@ -38,7 +40,10 @@ def constrained_field(turn: Turn) -> str | None:
 
 def structured_outputs(turn: Turn, profile: Profile, markers: Markers, state: str) -> Json:
     """vLLM's `structured_outputs` for a model that stands in this state of its profile."""
-    return _TurnGrammar(turn, profile, markers).request_from(state)
+    try:
+        return _TurnGrammar(turn, profile, markers).request_from(state)
+    except RecursionError:
+        raise InvalidRequest("A schema is nested too deeply.", param=constrained_field(turn)) from None
 
 
 class _TurnGrammar:
@@ -57,10 +62,14 @@ class _TurnGrammar:
             written = json.dumps(answer)
             if any(keyword in written for keyword in _BEYOND_STRUCTURAL_TAGS):
                 return {"json": answer["json_schema"]}
+        if answer and answer["type"] == "grammar" and "::=" not in str(answer["grammar"]) and not (way or may_call):
+            return {"grammar": answer["grammar"]}  # Lark, which vLLM converts only when it stands alone
         options = [self._call_section(may_call, state)] if may_call else []
         if not turn.must_call:
             if answer:
-                body = el.sequence(el.NOTHING if way else _BLANK_LINES, answer)
+                # Blank lines are layout only right after a marker. Elsewhere they would be part of the answer.
+                after_marker = not way and state != "start" and not turn.continue_final_message
+                body = el.sequence(_BLANK_LINES if after_marker else el.NOTHING, answer)
             else:
                 ending = el.optional(el.either(map(self._literals.exactly, self._states[content].markers or [""])))
                 reaches_calls = self._states[self._way(content, lambda target: target.calls)[1]].calls
@@ -71,11 +80,11 @@ class _TurnGrammar:
 
     def _answer(self) -> Json | None:
         if self._turn.answer_schema is not None:
-            return el.json_value(standardize(self._turn.answer_schema))
+            return el.json_value(enforceable(self._turn.answer_schema))
         asked = self._turn.sampling.get("structured_outputs", {})
         try:
             if schema := asked.get("json"):
-                return el.json_value(standardize(json.loads(schema) if isinstance(schema, str) else schema))
+                return el.json_value(enforceable(json.loads(schema) if isinstance(schema, str) else schema))
             if choices := asked.get("choice"):
                 return el.either(el.text(choice) for choice in choices)
         except (ValueError, TypeError, RecursionError) as error:
@@ -113,7 +122,7 @@ class _TurnGrammar:
         firsts = [calls.begin] if calls.begin else [split_form(form)[0] for form in calls.forms]
         # With no opener, a call is known by its beginning.
         bare = any(isinstance(first, Slot) for first in firsts)
-        unmarked = [f'{{"name": "{tool.name}"' for tool in self._turn.tools] if bare else []
+        unmarked = [f'"name":{gap}"{tool.name}"' for tool in self._turn.tools for gap in ("", " ")] if bare else []
         return [
             *unmarked,
             *(first for first in firsts if isinstance(first, str) and (self._states[state].calls or unmarked)),
@@ -144,6 +153,10 @@ class _TurnGrammar:
                 return self._literals.exactly(step)
             case Slot.NAME:
                 return el.text(tool.name)
+            case Slot.ARGUMENTS if calls.arguments == "bare_keys" and self._schema(tool) is _ANY_ARGUMENTS:
+                # Unrolled, such arguments could only nest a little.
+                closer = calls.forms[0].partition("{arguments}")[2] or calls.end
+                return el.sequence(el.text("{"), self._literals.anything_but(closer))
             case Slot.ARGUMENTS:
                 return arguments_grammar(calls, self._literals, self._schema(tool))
             case Slot.ID:
@@ -154,10 +167,12 @@ class _TurnGrammar:
                 return self._object(calls, tool)
 
     def _object(self, calls: Calls, tool: Tool) -> Json:
-        opening = f'{{"name": {json.dumps(tool.name, ensure_ascii=False)}, "{calls.arguments_key}": '
-        return el.sequence(el.text(opening), el.json_value(self._schema(tool)), el.text("}"))
+        is_unmarked = not calls.begin and calls.forms[0].startswith("{object}")
+        before_name = _BEFORE_NAME if is_unmarked else el.text('{"name": ')
+        name = el.text(f'{json.dumps(tool.name, ensure_ascii=False)}, "{calls.arguments_key}": ')
+        return el.sequence(before_name, name, el.json_value(self._schema(tool)), el.text("}"))
 
     def _schema(self, tool: Tool) -> Json:
         if not (tool.strict or self._turn.must_call):
             return _ANY_ARGUMENTS
-        return {"type": "object"} | standardize(tool.parameters) if tool.parameters else _NO_ARGUMENTS
+        return {"type": "object"} | enforceable(tool.parameters) if tool.parameters else _NO_ARGUMENTS

@@ -1,0 +1,63 @@
+"""Schemas in a form that a grammar can follow. It reads a combinator alone, and an `allOf` of several not at all."""
+
+from typing import Any
+
+from gateway.core.schemas import map_subschemas, resolve, standardize
+from gateway.core.turn import Json
+
+_DEFINITIONS = ("$defs", "definitions")
+_SHAPING = ("properties", "required")
+# Each copies a part of the schema, and references may go round in circles.
+_MOST_COPIES = 64
+
+
+def enforceable(schema: Any) -> Any:
+    root = standardize(schema)
+    return _Combiner(root).at_root() if isinstance(root, dict) else root
+
+
+class _Combiner:
+    def __init__(self, root: Json) -> None:
+        self._root = root
+        self._copies = 0
+
+    def at_root(self) -> Json:
+        """What stands beside the root's alternatives holds for each of them."""
+        root: Json = self._merged(self._root)
+        key = "anyOf" if "anyOf" in root else "oneOf"
+        branches = root.get(key)
+        if not (isinstance(branches, list) and 0 < len(branches) <= _MOST_COPIES and "properties" in root):
+            return root
+        shared = {name: value for name, value in root.items() if name not in (key, *_DEFINITIONS)}
+        definitions = {name: root[name] for name in _DEFINITIONS if name in root}
+        return definitions | {"anyOf": [_both(shared, self._inlined(branch)) for branch in branches]}
+
+    def _merged(self, schema: Any) -> Any:
+        if not isinstance(schema, dict):
+            return schema
+        result = map_subschemas(schema, self._merged)
+        branches = result.get("allOf")
+        if isinstance(branches, list) and (len(branches) > 1 or any(key in result for key in _SHAPING)):
+            del result["allOf"]
+            for branch in branches:
+                result = _both(result, self._inlined(branch))
+        return result
+
+    def _inlined(self, schema: Any) -> Any:
+        if not (isinstance(schema, dict) and isinstance(schema.get("$ref"), str)) or self._copies >= _MOST_COPIES:
+            return schema
+        self._copies += 1
+        own = {key: value for key, value in schema.items() if key != "$ref"}
+        return _both(own, self._inlined(self._merged(resolve(schema["$ref"], self._root))))
+
+
+def _both(first: Any, second: Any) -> Any:
+    """Properties add up. Of any other keyword that both have, the second's holds."""
+    if not (isinstance(first, dict) and isinstance(second, dict)):
+        return first if isinstance(first, dict) else second
+    result = first | second
+    if isinstance(ours := first.get("properties"), dict) and isinstance(theirs := second.get("properties"), dict):
+        result["properties"] = ours | {key: _both(ours.get(key), value) for key, value in theirs.items()}
+    if "required" in first and "required" in second:
+        result["required"] = list(dict.fromkeys(first["required"] + second["required"]))
+    return result
