@@ -5,6 +5,7 @@ import pytest
 from tests.support import real_vllm, vocabulary
 from tests.support.fake_vllm import FakeVllm
 from tests.support.serving import serving
+from tests.support.shared_tokenizers import shared_tokenizers  # noqa: F401
 
 
 def pytest_collection_modifyitems(items):

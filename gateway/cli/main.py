@@ -1,5 +1,6 @@
 """The `gateway` command. Subcommands are imported on use, so that none pays for another's libraries."""
 
+import gc
 import importlib
 from typing import Any
 
@@ -20,7 +21,14 @@ class _Commands(click.Group):
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return importlib.import_module(f"gateway.cli.{cmd_name}").command if cmd_name in _COMMANDS else None
+        if cmd_name not in _COMMANDS:
+            return None
+        gc.disable()  # importing makes many objects and no garbage, and looking for some slows the start
+        try:
+            command: click.Command = importlib.import_module(f"gateway.cli.{cmd_name}").command
+        finally:
+            gc.enable()
+        return command
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -1,7 +1,5 @@
 import pytest
 
-from tests.support.shared_tokenizers import shared_tokenizers  # noqa: F401
-
 
 @pytest.fixture
 def in_turn(fake):

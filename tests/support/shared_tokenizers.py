@@ -1,4 +1,4 @@
-"""Loading a tokenizer is most of what a gateway costs to start. Import the fixture in a conftest.py to do it once."""
+"""Loading a tokenizer is most of what a gateway costs to start. This fixture does it once."""
 
 import pytest
 

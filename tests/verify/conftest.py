@@ -5,7 +5,6 @@ import pytest
 from click.testing import CliRunner
 
 from gateway.cli.main import main
-from tests.support.shared_tokenizers import shared_tokenizers  # noqa: F401
 
 
 class Outcome:

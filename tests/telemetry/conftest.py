@@ -1,1 +1,0 @@
-from tests.support.shared_tokenizers import shared_tokenizers  # noqa: F401
