@@ -44,6 +44,12 @@ class CallSyntax:
         self.form_openers = [form[0] for form in self.forms if not isinstance(form[0], Slot)]
         # A call with no opener can only be told from prose at the start, so it adds nothing here.
         self.openers = [self.begin] if self.begin else self.form_openers
+        # Empty unless every call begins with a control token.
+        is_marked = bool(self.begin) or len(self.form_openers) == len(self.forms)
+        firsts = {words[0] for words in self.openers}
+        self.opener_ids = (
+            {markers.ids[word] for word in firsts} if is_marked and firsts <= markers.ids.keys() else set()
+        )
 
 
 class Syntax:

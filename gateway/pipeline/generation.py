@@ -3,9 +3,11 @@
 It usually takes one upstream request. When the gateway closes a thought, a further request carries on from the
 tokens so far. A grammar comes with such a request too, once the thought is over: so reasoning stays free, and a
 vLLM with --reasoning-parser, which skips grammars until it has seen a thought end, applies it all the same.
+A grammar that only governs calls waits longer, where it can: until a call begins.
 """
 
 import re
+from collections.abc import Set
 
 from gateway.core.errors import InvalidRequest, UpstreamError
 from gateway.core.events import Logprob
@@ -32,6 +34,8 @@ class Generation(Choice):
         self._budget = plan.turn.thinking_budget if self._model.profile.thinking else None
         self._thoughts_closed = 0
         self._grammar_waits = bool(plan.constrained_by) and "structured_outputs" not in plan.body
+        self._awaited_openers: Set[int] = frozenset()
+        self._calling = False
         if self._grammar_waits:
             self._output.machine.calls_in_thought = False
             # Until the model begins a thought, what it writes may have to be written again under the grammar.
@@ -42,6 +46,7 @@ class Generation(Choice):
             self._spend_budget()
         if self._finished:
             return None
+        self._awaited_openers = frozenset()
         body, written = self._own_body(), self._output.ids
         if written:
             if body["max_tokens"] and len(written) >= body["max_tokens"]:
@@ -53,7 +58,10 @@ class Generation(Choice):
                 body["min_tokens"] = max(0, body["min_tokens"] - len(written))
         if self._plan.constrained_by and not self._grammar_waits and "structured_outputs" not in body:
             model, state = self._model, self._output.machine.state.name
-            body["structured_outputs"] = structured_outputs(self._plan.turn, model.profile, model.syntax.markers, state)
+            body["structured_outputs"] = structured_outputs(
+                self._plan.turn, model.profile, model.syntax.markers, state, calling=self._calling
+            )
+            self._calling = False
         try:
             return await self._pool.stream(self._plan.target.served_name, self._plan.path, body, self._record)
         except UpstreamError as error:
@@ -77,6 +85,11 @@ class Generation(Choice):
             if self._grammar_waits and (closing := self._closing_part_of(token_id)):
                 self._grammar_waits = False
                 self._write(self._tokenizer.encode(closing), None)
+                self.close()
+                return
+            if token_id in self._awaited_openers:
+                # The grammar writes this token again. A second free choice would make calls rarer than they are.
+                self._calling = True
                 self.close()
                 return
             if logprobs:
@@ -119,6 +132,14 @@ class Generation(Choice):
             self._finish("stop", None)
         elif self._grammar_waits and part != "reasoning":
             self._grammar_waits = False
+            calls = self._model.syntax.calls
+            if (
+                calls
+                and output.machine.state.calls
+                and not (self._plan.turn.must_call or self._plan.has_answer_grammar)
+            ):
+                self._awaited_openers = calls.opener_ids
+            return not self._awaited_openers
         elif output.detokenizer.mid_character:
             return False
         elif output.looping:

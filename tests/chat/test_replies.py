@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support import vocabulary
-from tests.support.serving import HELLO, events_of, script
+from tests.support.serving import HELLO, events_of, script, serving
 
 END = "<|im_end|><|endofturn|>"
 THINK_THEN_ANSWER = f"/think\nAdd them.<|im_end|>\n<|im_start|>assistant\nFour.{END}"
@@ -136,3 +136,20 @@ async def test_errors_name_their_field(gateway):
         error = response.json()["error"]
         assert (response.status_code, error["param"]) == (status, param)
         assert error.keys() == {"message", "type", "param", "code"}
+
+
+@pytest.mark.parametrize("fields", [{"tool_choice": "none"}, {}])
+async def test_a_grammar_for_calls_costs_a_request_only_when_a_call_begins(start_fake, tmp_path, fields):
+    template = vocabulary.shipped_template("chatml") + "<think>"
+    fake = await start_fake(vocabulary.write_checkpoint(tmp_path / "model", template))
+    tools = [{"type": "function", "function": {"name": "clock", "strict": True}}]
+    said = "Ask the clock.</think>One moment."
+    async with serving(fake.url, profile="qwen3") as gateway:
+        reply = await gateway.chat(f"{said}<|im_end|>", tools=tools, **fields)
+        assert (reply.json()["choices"][0]["message"]["content"], len(fake.received)) == ("One moment.", 1)
+        await gateway.chat(f'{said}<tool_call>{{"name": "clock"}}</tool_call><|im_end|>', tools=tools, **fields)
+    _, free, bound = (request.body for request in fake.received)
+    assert ("structured_outputs" in free, "structured_outputs" in bound) == (False, True)
+    assert bound["prompt"] == free["prompt"] + vocabulary.encode(said)
+    allows_text = "any_text" in bound["structured_outputs"]["structural_tag"]
+    assert allows_text == (fields.get("tool_choice") == "none")

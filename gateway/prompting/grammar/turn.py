@@ -38,10 +38,10 @@ def constrained_field(turn: Turn) -> str | None:
     return "tools" if any(tool.strict for tool in turn.tools) else None
 
 
-def structured_outputs(turn: Turn, profile: Profile, markers: Markers, state: str) -> Json:
-    """vLLM's `structured_outputs` for a model that stands in this state of its profile."""
+def structured_outputs(turn: Turn, profile: Profile, markers: Markers, state: str, *, calling: bool = False) -> Json:
+    """vLLM's `structured_outputs` for a model in this state of its profile. `calling` says that it chose to call."""
     try:
-        return _TurnGrammar(turn, profile, markers).request_from(state)
+        return _TurnGrammar(turn, profile, markers).request_from(state, calling)
     except RecursionError:
         raise InvalidRequest("A schema is nested too deeply.", param=constrained_field(turn)) from None
 
@@ -54,7 +54,7 @@ class _TurnGrammar:
         self._literals = el.Literals(markers)
         self._thought_ends = {m for state in self._states.values() if state.part == "reasoning" for m in state.markers}
 
-    def request_from(self, state: str) -> Json:
+    def request_from(self, state: str, calling: bool) -> Json:
         turn, answer = self._turn, self._answer()
         may_call = self._calls if turn.tool_choice != "none" else None
         way, content = self._way(state, lambda target: target.part == "content")
@@ -65,7 +65,7 @@ class _TurnGrammar:
         if answer and answer["type"] == "grammar" and "::=" not in str(answer["grammar"]) and not (way or may_call):
             return {"grammar": answer["grammar"]}  # Lark, which vLLM converts only when it stands alone
         options = [self._call_section(may_call, state)] if may_call else []
-        if not turn.must_call:
+        if not (turn.must_call or (calling and may_call)):
             if answer:
                 # Blank lines are layout only right after a marker. Elsewhere they would be part of the answer.
                 after_marker = not way and state != "start" and not turn.continue_final_message
