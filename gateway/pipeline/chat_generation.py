@@ -11,7 +11,6 @@ from gateway.core.turn import Json
 from gateway.parsing.machine import Machine, Start, start_after
 from gateway.parsing.syntax import Syntax
 from gateway.pipeline.choice import Choice
-from gateway.pipeline.generation import explained
 from gateway.pipeline.model import Model
 from gateway.pipeline.output import Output
 from gateway.pipeline.plan import Plan
@@ -56,12 +55,6 @@ class ChatGeneration(Choice):
             body = {key: value for key, value in body.items() if key not in ("tools", "tool_choice")}
             self._record.changes.add(Change.TOOLS_LEFT_OUT)
         return await self._request(body)
-
-    async def _request(self, body: Json) -> EventStream:
-        try:
-            return await self._pool.stream(self._plan.target.served_name, self._plan.path, body, self._record)
-        except UpstreamError as error:
-            raise explained(error, self._plan) from None
 
     def _take_usage(self, usage: Json) -> None:
         self._note_cached_tokens(usage)

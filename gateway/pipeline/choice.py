@@ -1,8 +1,10 @@
 """One choice of a reply, on either route: reads vLLM's chunks and gives events."""
 
+import re
 from abc import ABC, abstractmethod
 from time import perf_counter
 
+from gateway.core.errors import InvalidRequest, UpstreamError
 from gateway.core.events import Event, FinishReason
 from gateway.core.record import Record
 from gateway.core.turn import Json
@@ -10,6 +12,8 @@ from gateway.pipeline.output import Output
 from gateway.pipeline.plan import Plan
 from gateway.upstream.pool import Pool
 from gateway.upstream.stream import EventStream
+
+_GRAMMAR_REFUSAL = re.compile("structural.tag", re.IGNORECASE)
 
 
 class Choice(ABC):
@@ -57,6 +61,17 @@ class Choice(ABC):
     def count_usage(self) -> None:
         self._record.usage.completion_tokens += self._output.token_count
         self._record.usage.reasoning_tokens += self._output.reasoning_tokens
+
+    async def _request(self, body: Json) -> EventStream:
+        plan = self._plan
+        try:
+            return await self._pool.stream(plan.target.served_name, plan.path, body, self._record)
+        except UpstreamError as error:
+            if not (plan.constrained_by and error.status == 400 and _GRAMMAR_REFUSAL.search(error.message)):
+                raise
+        # vLLM refuses a grammar in terms that the client never used.
+        message = f"vLLM cannot enforce `{plan.constrained_by}`: a schema or pattern is invalid or not supported."
+        raise InvalidRequest(message, param=plan.constrained_by, code="invalid_schema")
 
     def _take(self, chunks: list[Json]) -> None:
         record = self._record

@@ -6,10 +6,8 @@ vLLM with --reasoning-parser, which skips grammars until it has seen a thought e
 A grammar that only governs calls waits longer, where it can: until a call begins.
 """
 
-import re
 from collections.abc import Set
 
-from gateway.core.errors import InvalidRequest, UpstreamError
 from gateway.core.events import Logprob
 from gateway.core.record import Record
 from gateway.core.turn import Json
@@ -23,7 +21,6 @@ from gateway.upstream.pool import Pool
 from gateway.upstream.stream import EventStream
 
 _MOST_THOUGHTS_CLOSED = 3
-_GRAMMAR_REFUSAL = re.compile("structural.tag", re.IGNORECASE)
 
 
 class Generation(Choice):
@@ -62,10 +59,7 @@ class Generation(Choice):
                 self._plan.turn, model.profile, model.syntax.markers, state, calling=self._calling
             )
             self._calling = False
-        try:
-            return await self._pool.stream(self._plan.target.served_name, self._plan.path, body, self._record)
-        except UpstreamError as error:
-            raise explained(error, self._plan) from None
+        return await self._request(body)
 
     def _take_usage(self, usage: Json) -> None:
         # A later request also finds this reply's own tokens in the cache.
@@ -197,11 +191,3 @@ class Generation(Choice):
         best = ranked[: self._plan.turn.top_logprobs]
         top = tuple(Logprob(token_bytes(int(name.removeprefix("token_id:"))), value) for name, value in best)
         return Logprob(token_bytes(token_id), logprobs["token_logprobs"][n], top)
-
-
-def explained(error: UpstreamError, plan: Plan) -> Exception:
-    """vLLM refuses a grammar in terms that the client never used."""
-    if plan.constrained_by and error.status == 400 and _GRAMMAR_REFUSAL.search(error.message):
-        message = f"vLLM cannot enforce `{plan.constrained_by}`: a schema or pattern is invalid or not supported."
-        return InvalidRequest(message, param=plan.constrained_by, code="invalid_schema")
-    return error

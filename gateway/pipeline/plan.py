@@ -50,6 +50,8 @@ def make_plan(turn: Turn, target: Target, settings: Settings) -> Plan:
         raise InvalidRequest("At least one message is needed.", param="messages")
     if turn.answer_schema is not None and turn.sampling.get("structured_outputs"):
         raise InvalidRequest("response_format and structured_outputs cannot both be set.", param="structured_outputs")
+    if turn.sampling.get("structured_outputs", {}).get("structural_tag") and (field := constrained_field(turn)):
+        raise InvalidRequest(f"A structural_tag leaves no way to enforce `{field}`.", param="structured_outputs")
     if settings.background_tasks:
         tame_background_task(turn)
     apply_request_defaults(turn, target)

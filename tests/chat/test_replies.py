@@ -130,6 +130,11 @@ async def test_errors_name_their_field(gateway):
         ({"response_format": {"type": "json_schema"}}, 400, "response_format.json_schema"),
         ({"chat_template_kwargs": {"messages": []}}, 400, "chat_template_kwargs"),
         ({"structured_outputs": {"json": "{"}}, 400, "structured_outputs"),
+        (
+            {"structured_outputs": {"structural_tag": "{}"}, "tools": TOOLS, "tool_choice": "required"},
+            400,
+            "structured_outputs",
+        ),
         ({"model": "other"}, 404, "model"),
     ]:
         response = await gateway.chat(**fields, stream=True)
