@@ -60,7 +60,7 @@ class ChatGeneration(Choice):
         self._note_cached_tokens(usage)
         self._record.usage.prompt_tokens = usage.get("prompt_tokens") or self._record.usage.prompt_tokens
         if written := usage.get("completion_tokens"):
-            self._output.unseen_tokens = written - len(self._output.ids)
+            self._output.usage_correction = written - len(self._output.ids)
 
     def _take_chunk(self, chunk: Json) -> None:
         choice = chunk["choices"][0]

@@ -153,6 +153,7 @@ class Generation(Choice):
         self._output = Output(self._plan, self._index, self._plan.start)
         self._grammar_waits = False
         self._write(self._tokenizer.encode(skipped_thought(self._model, self._plan.start.state)), None)
+        self._output.usage_correction = -len(self._output.ids)  # like a template's empty thought, it is no output
 
     def _spend_budget(self) -> None:
         self._record.budgets_spent += 1

@@ -22,7 +22,7 @@ class Output:
         syntax, vocabulary = text_syntax or model.syntax, None if text_syntax else model.vocabulary
         self.ids: list[int] = []
         self.logprobs: list[Logprob] = []
-        self.unseen_tokens = 0  # whose ids vLLM did not send
+        self.usage_correction = 0  # where the ids are not what the model is said to have written
         self.reasoning_tokens = 0
         self.looping = False
         self.provisional = False  # holds all events back
@@ -47,7 +47,7 @@ class Output:
 
     @property
     def token_count(self) -> int:
-        return len(self.ids) + self.unseen_tokens
+        return len(self.ids) + self.usage_correction
 
     def add(self, token_id: int) -> None:
         machine = self.machine
@@ -73,7 +73,7 @@ class Output:
     def count(self, ids: list[int]) -> None:
         """Tokens whose text has been fed already."""
         self.ids += ids
-        self.unseen_tokens += not ids
+        self.usage_correction += not ids
         if self.writer.open_kind == "reasoning":
             self.reasoning_tokens += len(ids) or 1
         self.looping = bool(self._guard and any(map(self._guard.feed, ids)))

@@ -158,3 +158,12 @@ async def test_a_grammar_for_calls_costs_a_request_only_when_a_call_begins(start
     assert bound["prompt"] == free["prompt"] + vocabulary.encode(said)
     allows_text = "any_text" in bound["structured_outputs"]["structural_tag"]
     assert allows_text == (fields.get("tool_choice") == "none")
+
+
+async def test_a_thought_that_the_model_skipped_is_not_charged(start_fake, tmp_path):
+    template = vocabulary.shipped_template("chatml") + "{{ '<think></think>' if enable_thinking is false else '' }}"
+    fake = await start_fake(vocabulary.write_checkpoint(tmp_path / "model", template))
+    async with serving(fake.url, profile="qwen3") as gateway:
+        reply = await both_ways(gateway, "{}<|im_end|>", response_format={"type": "json_object"})
+    assert vocabulary.decode(fake.received[-1].body["prompt"]).endswith("<think>\n\n</think>\n\n")
+    assert reply.usage.completion_tokens == len(vocabulary.encode("{}<|im_end|>"))
