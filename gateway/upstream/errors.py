@@ -24,7 +24,10 @@ class Unreachable(UpstreamError):
     """No connection came about, so vLLM never saw the request."""
 
     def __init__(self, cause: Exception) -> None:
-        reason = "connection refused" if getattr(cause, "errno", 0) == errno.ECONNREFUSED else type(cause).__name__
+        number = getattr(cause, "errno", 0)
+        # A name that does not resolve, or a lack of files here, says nothing about the requests that vLLM has.
+        self.is_down = number in (errno.ECONNREFUSED, errno.EHOSTUNREACH) or isinstance(cause, TimeoutError)
+        reason = "connection refused" if number == errno.ECONNREFUSED else type(cause).__name__
         super().__init__(502, f"vLLM cannot be reached ({reason}).", code="upstream_unreachable")
 
 

@@ -8,22 +8,19 @@ from dataclasses import replace
 from time import monotonic
 from typing import TypeVar
 
-import aiohttp
-
 from gateway.core.errors import UpstreamError
 from gateway.core.record import Observer, Record
 from gateway.core.turn import Json
 from gateway.settings import Settings, StartedUpstream
 from gateway.upstream import errors
+from gateway.upstream.connections import Connections
 from gateway.upstream.server import Card, Server
 from gateway.upstream.stream import EventStream
 
 T = TypeVar("T")
-Sender = Callable[[Server, dict[str, str]], Awaitable[T]]
+Sender = Callable[[Server, dict[str, str], bool], Awaitable[T]]  # with headers, and on a new connection or not
 log = logging.getLogger(__name__)
 
-# vLLM closes idle connections after 5 s without saying so.
-_KEEP_ALIVE_SECONDS = 4
 _RECHECK_SECONDS = 0.5
 _ANOTHER_MAY_ANSWER = (404, 429, 500, 502, 503)
 # A request that crashes the engine must not go on to crash every replica.
@@ -37,19 +34,14 @@ class Pool:
         self._observer = observer
         self._started = {upstream.url for upstream in settings.upstreams if isinstance(upstream, StartedUpstream)}
         self._changed = asyncio.Event()
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS),
-            timeout=aiohttp.ClientTimeout(total=None, sock_connect=settings.timeouts.connect),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            skip_auto_headers=("Accept-Encoding",),
-        )
+        self._connections = Connections(settings.timeouts.connect)
         self.servers = [
-            Server(self._session, upstream.url, upstream.api_key or settings.upstream_api_key, settings.timeouts)
+            Server(self._connections, upstream.url, upstream.api_key or settings.upstream_api_key, settings.timeouts)
             for upstream in settings.upstreams
         ]
 
     async def close(self) -> None:
-        await self._session.close()
+        await self._connections.close()
 
     def drain(self) -> None:
         """From now on nothing waits for an upstream to come up."""
@@ -99,11 +91,15 @@ class Pool:
 
     async def stream(self, model: str, path: str, body: Json, record: Record) -> EventStream:
         """A stream whose first chunk has arrived."""
-        return await self._send(model, record, lambda server, headers: server.stream(path, body, headers))
+        return await self._send(
+            model, record, lambda server, headers, fresh: server.stream(path, body, headers, fresh=fresh)
+        )
 
     async def post(self, model: str, path: str, body: Json, record: Record, patience: float | None = None) -> bytes:
         patience = patience or self._timeouts.first_token
-        return await self._send(model, record, lambda server, headers: server.fetch(path, body, headers, patience))
+        return await self._send(
+            model, record, lambda server, headers, fresh: server.fetch(path, body, headers, patience, fresh=fresh)
+        )
 
     async def _send(self, model: str, record: Record, send: Sender[T]) -> T:
         try:
@@ -130,7 +126,7 @@ class Pool:
             for is_second in (False, True):
                 record.retries += bool(failures)
                 try:
-                    return await send(server, headers)
+                    return await send(server, headers, is_second)
                 except UpstreamError as error:
                     if error.status not in _ANOTHER_MAY_ANSWER:
                         raise

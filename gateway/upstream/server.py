@@ -14,6 +14,7 @@ from gateway.core.errors import UpstreamError
 from gateway.core.turn import Json
 from gateway.settings import Timeouts
 from gateway.upstream import errors
+from gateway.upstream.connections import Connections
 from gateway.upstream.stream import EventStream
 
 T = TypeVar("T")
@@ -29,8 +30,26 @@ class Card:
     context_length: int | None
 
 
+@dataclass(eq=False, slots=True)
+class _Wait:
+    """For a whole answer, or for a stream's headers."""
+
+    deadline: asyncio.Timeout
+    since: float
+    imposed: UpstreamError | None = None
+
+    @property
+    def silent_seconds(self) -> float:
+        return monotonic() - self.since
+
+    def fail(self, error: UpstreamError) -> None:
+        if not self.deadline.expired():
+            self.imposed = error
+            self.deadline.reschedule(0)
+
+
 class Server:
-    def __init__(self, session: aiohttp.ClientSession, url: str, api_key: str | None, timeouts: Timeouts) -> None:
+    def __init__(self, connections: Connections, url: str, api_key: str | None, timeouts: Timeouts) -> None:
         self.url = str(URL(url).with_user(None)).rstrip("/")  # fit for logs and labels
         self.cards: dict[str, Card] = {}
         self.healthy: bool | None = None  # None before the first check
@@ -38,10 +57,10 @@ class Server:
         self.last_healthy = self.last_used = 0.0
         self.in_flight = 0
         self._streams: set[EventStream] = set()
-        self._deadlines: set[asyncio.Timeout] = set()
+        self._waits: set[_Wait] = set()
         self._abandoned = False
         self._base = URL(self.url if api_key else url)  # both would need the one Authorization header
-        self._session = session
+        self._connections = connections
         self._timeouts = timeouts
         self._urls: dict[str, URL] = {}
         self._headers = {"content-type": "application/json"} | (
@@ -55,36 +74,35 @@ class Server:
             self.cards = await self._within(patience, self._read_cards())
         except UpstreamError as error:
             self.healthy = False
-            # After a SIGTERM vLLM stops listening, and leaves its streams open and silent for ever.
-            # One that is only slow to answer may be busy, and its streams may be in its queue.
-            if isinstance(error, errors.Unreachable) and monotonic() - self.last_healthy > patience:
-                for stream in self._streams:
-                    if stream.silent_seconds > patience:
-                        stream.fail(errors.broken("went down in mid-answer"))
+            # After a SIGTERM vLLM stops listening, and leaves its requests open and silent for ever.
+            # One that is only slow to answer may be busy, and its requests may be in its queue.
+            if isinstance(error, errors.Unreachable) and error.is_down and monotonic() - self.last_healthy > patience:
+                for request in self._unfinished():
+                    if request.silent_seconds > patience:
+                        request.fail(errors.broken("went down in mid-answer"))
             raise
         self.healthy, self.seen, self.last_healthy = True, True, monotonic()
 
     def abandon(self) -> None:
         self._abandoned = True
-        for stream in self._streams:
-            stream.fail(errors.shutting_down())
-        for deadline in self._deadlines:
-            if not deadline.expired():
-                deadline.reschedule(0)
+        for request in self._unfinished():
+            request.fail(errors.shutting_down())
 
-    async def fetch(self, path: str, body: Json | None, headers: dict[str, str], patience: float) -> bytes:
+    async def fetch(
+        self, path: str, body: Json | None, headers: dict[str, str], patience: float, *, fresh: bool = False
+    ) -> bytes:
         self.in_flight += 1
         self.last_used = monotonic()
         try:
-            return await self._within(patience, self._fetch(path, body, headers))
+            return await self._within(patience, self._fetch(path, body, headers, fresh))
         finally:
             self.in_flight -= 1
 
-    async def stream(self, path: str, body: Json, headers: dict[str, str]) -> EventStream:
+    async def stream(self, path: str, body: Json, headers: dict[str, str], *, fresh: bool = False) -> EventStream:
         self.in_flight += 1
         self.last_used = monotonic()
         try:
-            response = await self._within(self._timeouts.first_token, self._send(path, body, headers))
+            response = await self._within(self._timeouts.first_token, self._send(path, body, headers, fresh))
         except BaseException:
             self.in_flight -= 1
             raise
@@ -97,46 +115,50 @@ class Server:
             raise
         return stream
 
+    def _unfinished(self) -> list[EventStream | _Wait]:
+        return [*self._streams, *self._waits]
+
     def _release(self, stream: EventStream) -> None:
         self.in_flight -= 1
         self._streams.remove(stream)
 
     async def _read_cards(self) -> dict[str, Card]:
         try:
-            await self._fetch("/health", None, {})
+            await self._fetch("/health", None, {}, fresh=True)
         except UpstreamError as error:
             if error.status != 404:  # a proxy may pass /v1 alone
                 raise
         try:
-            cards = map(_card, orjson.loads(await self._fetch("/v1/models", None, {}))["data"])
+            cards = map(_card, orjson.loads(await self._fetch("/v1/models", None, {}, fresh=True))["data"])
             return {card.name: card for card in cards}
         except (ValueError, KeyError, TypeError):
             raise errors.broken("sent a model list that cannot be read") from None
 
     async def _within(self, seconds: float, work: Awaitable[T]) -> T:
-        self._deadlines.add(deadline := asyncio.timeout(seconds))
+        self._waits.add(wait := _Wait(asyncio.timeout(seconds), monotonic()))
         try:
-            async with deadline:
+            async with wait.deadline:
                 return await work
         except TimeoutError:
-            raise errors.shutting_down() if self._abandoned else errors.timed_out(seconds) from None
+            raise wait.imposed or errors.timed_out(seconds) from None
         finally:
-            self._deadlines.remove(deadline)
+            self._waits.remove(wait)
 
-    async def _fetch(self, path: str, body: Json | None, headers: dict[str, str]) -> bytes:
+    async def _fetch(self, path: str, body: Json | None, headers: dict[str, str], fresh: bool) -> bytes:
         try:
-            async with await self._send(path, body, headers) as response:
+            async with await self._send(path, body, headers, fresh) as response:
                 return await response.read()
         except (aiohttp.ClientError, OSError):
             raise errors.broken("closed the connection in mid-answer") from None
 
-    async def _send(self, path: str, body: Json | None, headers: dict[str, str]) -> aiohttp.ClientResponse:
+    async def _send(self, path: str, body: Json | None, headers: dict[str, str], fresh: bool) -> aiohttp.ClientResponse:
         if self._abandoned:
             raise errors.shutting_down()
         url = self._urls.get(path) or self._urls.setdefault(path, self._base / path.lstrip("/"))
         method, data = ("GET", None) if body is None else ("POST", orjson.dumps(body))
+        session = self._connections.fresh if fresh else self._connections.kept
         try:
-            response = await self._session.request(
+            response = await session.request(
                 method, url, data=data, headers=headers | self._headers, allow_redirects=False
             )
             if response.status == 200:

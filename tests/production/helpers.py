@@ -24,7 +24,8 @@ def sending(*pieces, then="end"):
         for piece in pieces:
             await response.write(piece)
         if then == "cut":
-            await asyncio.sleep(0.05)
+            for _ in range(20):  # turns of the loop, in which the gateway reads the pieces however busy the machine is
+                await asyncio.sleep(0.001)
             request.transport.abort()
         if then != "end":
             await asyncio.Event().wait()

@@ -1,10 +1,13 @@
 """The ways in which vLLM fails, and clients that leave or read slowly."""
 
 import asyncio
+import errno
 import json
 
 import pytest
+from aiohttp import ClientConnectorError
 
+from gateway.settings import Timeouts
 from gateway.upstream.sse import EventSplitter
 from tests.production.helpers import (
     BODIES,
@@ -57,7 +60,9 @@ async def test_a_broken_stream_ends_in_an_error(gateway, fake, subtests):
 
 async def test_a_stalled_stream_ends_in_an_error(fake):
     fake.handlers[COMPLETIONS] = sending(SOME_TEXT, b": keep-alive\n\n", then="stall")
-    async with serving(fake.url, timeouts={"idle": 0.1}) as gateway:
+    async with serving(fake.url) as gateway:
+        # Not in the settings, where it would also bound the wait for the request's body.
+        gateway.pipeline.pool.servers[0]._timeouts = Timeouts(idle=0.1)
         await check_broken(gateway, fake, 504)
 
 
@@ -69,15 +74,36 @@ async def test_no_first_token_is_a_504(fake):
                 assert (await gateway.http.post(path, json=body | {"stream": stream})).status_code == 504
 
 
-async def test_a_silent_stream_ends_early_when_its_server_stops_listening(fake):
-    fake.handlers[COMPLETIONS] = sending(SOME_TEXT, then="stall")
-    async with serving(fake.url, timeouts={"connect": 0.2, "health_check": 0.02}) as gateway:
-        request = asyncio.create_task(gateway.chat())
-        await until(lambda: fake.running)
-        fake.handlers["/health"] = sending(then="cut")
+async def test_silent_requests_end_early_when_their_server_stops_listening(fake):
+    async def no_headers(request, body):
+        await asyncio.Event().wait()
+
+    fake.handlers |= {COMPLETIONS: sending(SOME_TEXT, then="stall"), "/v1/embeddings": no_headers}
+    async with serving(fake.url, timeouts={"connect": 0.2, "health_check": 0.02, "model_wait": 0.3}) as gateway:
+        bodies = BODIES | {"/v1/embeddings": {"input": "Hello."}}
+        requests = asyncio.gather(*(gateway.http.post(path, json=body) for path, body in bodies.items()))
+        await until(lambda: fake.running == 3)
         for site in fake._runner.sites:
             await site.stop()
-        assert "went down" in error_of(await request)["message"]
+        assert [response.status_code for response in await requests] == [502] * 3
+        await until(lambda: not fake.running)
+
+
+async def test_a_request_outlives_checks_that_fail_on_the_gateways_side(fake, monkeypatch):
+    async def no_files(*_, **__):
+        raise ClientConnectorError(None, OSError(errno.EMFILE, "Too many open files"))
+
+    async def late(request, body):
+        monkeypatch.setattr(server._connections.fresh, "_request", no_files)
+        await asyncio.sleep(0.15)
+        return await fake.complete(request, body)
+
+    fake.handlers[COMPLETIONS] = late
+    async with serving(fake.url, timeouts={"health_check": 0.01}) as gateway:
+        (server,) = gateway.pipeline.pool.servers
+        server._timeouts = Timeouts(connect=0.02)
+        assert text_of(await gateway.chat()) == "Hi."
+    assert len(fake.received) == 1
 
 
 async def test_refusals_before_the_first_token_keep_their_status(gateway, fake):
@@ -119,10 +145,16 @@ async def test_a_connection_closed_as_it_is_reused_costs_no_failure(gateway, fak
         used.add(request.transport)
         return await fake.complete(request, body)
 
+    async def all_at_once(request, body):
+        await until(lambda: len(fake.received) == 8)
+        return await one_answer_a_connection(request, body)
+
+    fake.handlers[COMPLETIONS] = all_at_once
+    await asyncio.gather(*(gateway.http.post(COMPLETIONS, json=BODIES[COMPLETIONS]) for _ in range(8)))
     fake.handlers[COMPLETIONS] = one_answer_a_connection
     for path, body in [*BODIES.items()] * 3:
         assert (await gateway.http.post(path, json=body)).status_code == 200
-    assert len(fake.received) > 6
+    assert 8 + 6 < len(fake.received) <= 8 + 12
 
 
 async def test_quiet_streams_get_comments(fake):

@@ -20,12 +20,13 @@ async def test_a_large_body_is_refused_declared_or_chunked(fake):
         for _ in range(50):
             yield b" " * 100
 
-    async with serving(fake.url, limits={"body_bytes": 1000}, timeouts={"idle": 0.1}) as gateway:
+    async with serving(fake.url, limits={"body_bytes": 1000}) as gateway:
         body = json.dumps(BODIES[CHAT]).encode()
         assert (await gateway.http.post(CHAT, content=body.ljust(1000))).status_code == 200
         for content in (body.ljust(1001), chunks()):
             response = await gateway.http.post(CHAT, content=content)
             assert (response.status_code, error_of(response)["code"]) == (413, "request_too_large")
+    async with serving(fake.url, wait=False, timeouts={"idle": 0.05}) as gateway:
         for declared, status in [(10**12, b" 413 "), (900, b" 408 ")]:  # neither body is ever sent
             async with raw_request(gateway.url, CHAT, {}, length=declared) as reader:
                 assert status in await reader.readline()
