@@ -53,7 +53,7 @@ def _command(name: str, upstream: str, port: int, folder: Path) -> list[object]:
     listen = ["--host", "127.0.0.1", "--port", port]
     if name == "vllm-router":
         metrics = ["--prometheus-host", "127.0.0.1", "--prometheus-port", free_port()]
-        return [_ROUTER, "--worker-urls", upstream, "--log-level", "warn", *listen, *metrics]
+        return [_ROUTER, "--worker-urls", upstream, "--log-level", "warning", *listen, *metrics]
     if name == "LiteLLM":
         parameters = f"{{model: hosted_vllm/{MODEL}, api_base: '{upstream}/v1'}}"
         (folder / "litellm.yaml").write_text(f"model_list: [{{model_name: {MODEL}, litellm_params: {parameters}}}]")

@@ -39,17 +39,25 @@ class Cursor:
         self._commits = 0
         self._dropped = 0
         self._reread = 0
+        self._scanning: tuple[re.Pattern[str], Sink] | None = None
 
-    def feed(self, text: str) -> None:
+    def feed(self, text: str) -> bool:
+        """Whether the reader needs to go on. Most text only carries a scan on, and is spared the way there."""
         if self._attempts:
             # With no other reference to it, a string grows in place.
             held, self.text = self.text, ""
             held += text
             self.text = held
+        elif (scanning := self._scanning) and not scanning[0].search(text):
+            if text:
+                self._dropped += len(text)
+                scanning[1](text)
+            return False
         else:
             self._dropped += self.position
             self.text = self.text[self.position :] + text
             self.position = 0
+        return True
 
     @property
     def rest(self) -> str:
@@ -145,4 +153,6 @@ class Cursor:
                 return True
             if self.ended:
                 return False
+            self._scanning = stops, sink
             yield
+            self._scanning = None

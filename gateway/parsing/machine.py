@@ -44,8 +44,8 @@ class Machine:
         return self.state.part == "reasoning" and self._cursor.settled and self._writer.open_kind != "call"
 
     def feed(self, text: str) -> None:
-        self._cursor.feed(text)
-        next(self._reader)
+        if self._cursor.feed(text):
+            next(self._reader)
 
     def finish(self, cut: bool) -> None:
         """Give up waiting for the rest of any marker. `cut` says that a limit ended the output."""

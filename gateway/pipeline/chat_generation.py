@@ -8,7 +8,7 @@ from gateway.core.events import Logprob
 from gateway.core.markers import Markers
 from gateway.core.record import Record
 from gateway.core.turn import Json
-from gateway.parsing.machine import Machine, Start, start_after
+from gateway.parsing.machine import Start, start_after
 from gateway.parsing.syntax import Syntax
 from gateway.pipeline.choice import Choice
 from gateway.pipeline.model import Model
@@ -119,7 +119,7 @@ class ChatGeneration(Choice):
         output, writer = self._output, self._output.writer
         if reasoning := delta.get("reasoning") or delta.get("reasoning_content"):
             if not self._had_text and "reasoning" not in writer.written:
-                output.machine = Machine(_text_syntax(self._model), Start("content"), writer, self._plan.tools)
+                output.skip_thought(_text_syntax(self._model), self._plan.tools)
             writer.reasoning(reasoning)
         if content := delta.get("content"):
             if not self._had_text and writer.open_kind == "reasoning":

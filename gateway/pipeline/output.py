@@ -1,9 +1,10 @@
 """What one choice has written so far: parsed, counted and watched for loops."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from gateway.core.events import Event, Finished, FinishReason, Logprob, Tokens
 from gateway.core.record import Record
+from gateway.core.turn import Tool
 from gateway.parsing.detokenize import Detokenizer, Pieces
 from gateway.parsing.loops import LoopGuard
 from gateway.parsing.machine import Machine, Start
@@ -36,7 +37,7 @@ class Output:
         )
         self.machine = Machine(syntax, start, self.writer, plan.tools)
         self.detokenizer = Detokenizer(vocabulary.pieces if vocabulary else _NO_PIECES)
-        self.feed: Callable[[str], None] = self._feed_until_answer if plan.has_answer_grammar else self._feed
+        self.feed: Callable[[str], None] = self._feed_until_answer if plan.has_answer_grammar else self.machine.feed
         self._choice = choice
         self._pieces = model.vocabulary.pieces if model.vocabulary else None
         self._guard = LoopGuard(self._pieces) if turn.loop_guard else None
@@ -60,8 +61,11 @@ class Output:
         if self._guard and self._guard.feed(token_id):
             self.looping = True
 
-    def _feed(self, text: str) -> None:
-        self.machine.feed(text)
+    def skip_thought(self, syntax: Syntax, tools: Mapping[str, Tool]) -> None:
+        """vLLM has split the thought off, so the text that follows begins with the answer."""
+        self.machine = Machine(syntax, Start("content"), self.writer, tools)
+        if self.feed != self._feed_until_answer:
+            self.feed = self.machine.feed
 
     def _feed_until_answer(self, text: str) -> None:
         """A grammar lets a marker stand in a JSON string, so within such an answer markers are text."""

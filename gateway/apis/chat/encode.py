@@ -45,6 +45,8 @@ class ChatEncoder(Encoder):
         return b"".join(sse(self._chunk(choice, opening) | extra) for choice in range(self._plan.turn.n))
 
     def encode(self, events: Sequence[Event]) -> bytes:
+        if len(events) == 1 and type(event := events[0]) is PartDelta:
+            return self._delta(event)
         return b"".join([self._delta(event) if type(event) is PartDelta else self._other(event) for event in events])
 
     def end(self) -> bytes:
