@@ -88,7 +88,8 @@ class TurnFields(SamplingFields):
 
 
 def refuse_operator_fields(body: Json, settings: Settings) -> None:
-    given = [name for name in OPERATOR_FIELDS if body.get(name)]
+    """Those that are empty or zero, as some clients always send them, are only taken out of the body."""
+    given = [name for name in OPERATOR_FIELDS if name not in settings.allow_fields and body.pop(name, None)]
     for holder, names in _SMUGGLED.items():
         if isinstance(nested := body.get(holder), dict):
             given += [name for name in names if nested.get(name)]

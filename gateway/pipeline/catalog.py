@@ -88,6 +88,9 @@ class Catalog:
         seconds = self._settings.timeouts.model_wait if patience is None else patience
         if target := await self._pool.wait_for(lambda: self._find(name), seconds):
             return target
+        # One upstream that never came up must not make every mistyped name worth retrying.
+        if name and self.ready and not self._is_expected(name):
+            raise self._not_found(name, " More may come when all upstreams are up.")
         raise GatewayError(
             503, "The model is not available yet: vLLM is still loading, or cannot be reached.", code="model_loading"
         )
@@ -103,14 +106,17 @@ class Catalog:
         if problem := self.problems.get(name or ""):
             raise GatewayError(503, f"The gateway cannot serve {name}: {problem}", code="model_unavailable")
         if name and all_seen and all(served in self.targets or served in self.problems for served in self._cards):
-            known = ", ".join(self.targets) or "none"
-            raise GatewayError(
-                404,
-                f"There is no model {name[:200]!r}. The models are: {known}.",
-                code="model_not_found",
-                param="model",
-            )
+            raise self._not_found(name)
         return None
+
+    def _is_expected(self, name: str) -> bool:
+        """Whether the config names it, or an upstream lists it and its tokenizer is still loading."""
+        expected = {*self._cards, *self._settings.models, *self._settings.aliases} - self.targets.keys()
+        return name in expected or name.rpartition(":")[0] in expected
+
+    def _not_found(self, name: str, note: str = "") -> GatewayError:
+        message = f"There is no model {name[:200]!r}. The models are: {', '.join(self.targets) or 'none'}.{note}"
+        return GatewayError(404, message, code="model_not_found", param="model")
 
     def _refresh(self) -> None:
         if (cards := self._pool.cards()) != self._cards:
@@ -125,7 +131,10 @@ class Catalog:
             self._rebuild()
 
     def _base(self, card: Card) -> Card:
-        """A LoRA adapter is served with its parent's profile and tokenizer."""
+        """What is loaded for the card. A LoRA adapter has its parent's, and another context needs no new load."""
+        return replace(self._parent(card), context_length=None)
+
+    def _parent(self, card: Card) -> Card:
         return self._cards.get(card.parent or "", card)
 
     async def _load(self, card: Card) -> None:
@@ -157,7 +166,8 @@ class Catalog:
             base = self._base(card)
             if model := self._models.get(base):
                 defaults = (self._settings.defaults, self._settings.for_model(name, base.name, base.root).defaults)
-                targets[name] = Target(name, name, model, card.context_length or base.context_length, defaults)
+                context_length = card.context_length or self._parent(card).context_length
+                targets[name] = Target(name, name, model, context_length, defaults)
         self.targets = with_aliases(targets, self._settings)
         if targets and len(targets) == len(self._cards):
             for name in self._settings.aliases.keys() - self.targets.keys():

@@ -79,10 +79,11 @@ async def test_silent_requests_end_early_when_their_server_stops_listening(fake)
         await asyncio.Event().wait()
 
     fake.handlers |= {COMPLETIONS: sending(SOME_TEXT, then="stall"), "/v1/embeddings": no_headers}
-    async with serving(fake.url, timeouts={"connect": 0.2, "health_check": 0.02, "model_wait": 0.3}) as gateway:
+    async with serving(fake.url, timeouts={"health_check": 0.02, "model_wait": 0}) as gateway:
         bodies = BODIES | {"/v1/embeddings": {"input": "Hello."}}
         requests = asyncio.gather(*(gateway.http.post(path, json=body) for path, body in bodies.items()))
         await until(lambda: fake.running == 3)
+        gateway.pipeline.pool.servers[0]._timeouts = Timeouts(connect=0.05)  # only now, or the requests might miss it
         for site in fake._runner.sites:
             await site.stop()
         assert [response.status_code for response in await requests] == [502] * 3
@@ -208,14 +209,17 @@ async def test_a_slow_reader_holds_vllm_back_and_is_not_taken_for_a_stall(fake):
 
     fake.handlers[COMPLETIONS] = flood
     async with (
-        serving(fake.url, timeouts={"idle": 0.4}) as gateway,
+        serving(fake.url) as gateway,
         raw_request(gateway.url, COMPLETIONS, {"prompt": "a", "stream": True}) as reader,
     ):
         before = 0
         while sent != before or not sent:
             before = sent
-            await asyncio.sleep(0.5)
+            for _ in range(20):
+                await asyncio.sleep(0.01)
         assert sent < 500, "no more than the sockets' buffers hold"
+        (stream,) = gateway.pipeline.pool.servers[0]._streams
+        await until(lambda: stream.silent_seconds == 0)
         tail = b""
         while b"[DONE]" not in tail:
             tail = tail[-500:] + await reader.read(2**20)

@@ -7,7 +7,7 @@ import pytest
 from gateway.apis.registry import ENDPOINTS
 from gateway.app.listening import listening
 from gateway.settings import Settings
-from tests.production.helpers import BODIES, CHAT, error_of
+from tests.production.helpers import BODIES, CHAT, COMPLETIONS, error_of
 from tests.support.serving import HELLO, serving
 
 KEYS = ["ann: first-key", "second-key"]
@@ -109,6 +109,8 @@ async def test_operator_level_input_is_refused_or_dropped(gateway, fake):
     assert not fake.received
     await gateway.chat(headers=routing, priority=0)
     assert not routing.keys() & fake.received[0].headers.keys()
+    await gateway.http.post(COMPLETIONS, json={"prompt": "a", "priority": 0, "kv_transfer_params": {}})
+    assert not fields.keys() & fake.received.pop().body.keys()
 
     async with serving(fake.url, allow_fields=["priority"], allow_headers=["X-Vllm-Priority"]) as allowing:
         await allowing.chat(headers=routing, priority=-5)

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import secrets
 
 import httpx
 import psutil
@@ -64,22 +65,40 @@ def test_no_orphan_stays_when_vllm_and_then_the_gateway_are_killed(tmp_path):
             wait_until_gone(second)
 
 
+async def wait_until_running(gateway, count):
+    (server,) = gateway.pipeline.pool.servers
+    async with asyncio.timeout(20):  # far less than the answer would take
+        while True:
+            metrics = (await gateway.http.get(f"{server.url}/metrics")).text
+            if float(re.search(r"^vllm:num_requests_running\S* (\S+)", metrics, re.M)[1]) == count:
+                return
+            await asyncio.sleep(0.02)
+
+
 @pytest.mark.parametrize("path", BODIES)
 @pytest.mark.parametrize("stream", [True, False])
 async def test_a_client_that_leaves_stops_the_generation(standin, path, stream):
-    async def wait_until_running(count):
-        async with asyncio.timeout(20):  # far less than the answer would take
-            while True:
-                metrics = (await gateway.http.get(f"{standin}/metrics")).text
-                if float(re.search(r"^vllm:num_requests_running\S* (\S+)", metrics, re.M)[1]) == count:
-                    return
-                await asyncio.sleep(0.02)
-
     async with serving(standin) as gateway:
-        await wait_until_running(0)
+        await wait_until_running(gateway, 0)
         async with raw_request(gateway.url, path, BODIES[path] | ENDLESS | {"stream": stream}):
-            await wait_until_running(1)
-        await wait_until_running(0)
+            await wait_until_running(gateway, 1)
+        await wait_until_running(gateway, 0)
+
+
+async def test_a_client_that_leaves_before_the_first_token_stops_the_prefill(standin):
+    body = ENDLESS | {"messages": [{"role": "user", "content": " a" * 30_000}], "stream": True}
+    for _ in range(5):  # on a busy machine the first token may win the race
+        async with serving(standin) as gateway:
+            await wait_until_running(gateway, 0)
+            # vLLM reads a long prompt in several steps, and the salt keeps it out of the prefix cache.
+            async with raw_request(gateway.url, CHAT, body | {"cache_salt": secrets.token_hex()}):
+                await wait_until_running(gateway, 1)
+            await wait_until_running(gateway, 0)
+            metrics = (await gateway.http.get("/metrics")).text
+        assert 'gateway_client_disconnects_total{api="chat",model="standin"} 1' in metrics
+        if 'gateway_time_to_first_token_seconds_count{api="chat",model="standin"} 0' in metrics:
+            return
+    pytest.fail("the first token always came before the client could leave")
 
 
 async def test_refusals_keep_their_status(standin):

@@ -58,6 +58,23 @@ async def test_models_are_routed_by_name_and_the_list_follows(start_fake, gemma2
         assert list(await listed(gateway)) == ["m", "g"]
 
 
+async def test_an_upstream_that_never_answered_keeps_only_configured_names_pending(start_fake):
+    up, down = await start_fake(), await start_fake()
+    down.handlers["/health"] = answering(503, {})
+    async with serving(up.url, down.url, timeouts=QUICK, models={"late": {}}) as gateway:
+        for name, status in {"m": 200, "typo": 404, "m:typo": 404, "late": 503, "late:think": 503}.items():
+            assert (await gateway.chat(model=name)).status_code == status, name
+
+
+async def test_a_new_context_length_leaves_the_model_loaded(fake):
+    async with serving(fake.url, timeouts=QUICK) as gateway:
+        catalog = gateway.pipeline.catalog
+        model = catalog.targets["m"].model
+        fake.cards[0]["max_model_len"] = 4096
+        await until(lambda: catalog.targets["m"].context_length == 4096)
+        assert catalog.targets["m"].model is model
+
+
 async def test_replicas_take_turns_and_the_least_busy_goes_first(start_fake):
     replicas = [await start_fake(), await start_fake(context_length=4096)]
     async with serving(*(replica.url for replica in replicas)) as gateway:
