@@ -56,6 +56,10 @@ class Flags:
     def value(self, name: str) -> str | None:
         return next(iter(self.values(name)), None)
 
+    def fields(self, name: str) -> list[str]:
+        """Those that are given in the dotted form."""
+        return [flag.field[1:].replace("-", "_") for flag in self._flags if flag.name == name and flag.field]
+
     def words(self) -> list[str]:
         return [word for flag in self._flags for word in flag.words]
 

@@ -1,5 +1,6 @@
 """The `vllm serve` command for a model, and the settings with which the gateway then agrees with it."""
 
+import json
 import logging
 import os
 import shlex
@@ -21,6 +22,7 @@ log = logging.getLogger(__name__)
 
 _LOOPBACK = "127.0.0.1"
 _MODEL_WAIT_SECONDS = 600
+_GRAMMAR_CONFIG = "structured-outputs-config"
 # Usage tells of cached tokens, and the gateway's health checks stay out of the log.
 _ALWAYS = ("--enable-prompt-tokens-details", "--disable-uvicorn-access-log")
 
@@ -47,12 +49,14 @@ def plan_launch(settings: Settings, model: str, vllm_args: Sequence[str]) -> Lau
 
     executable = find_vllm()
     profile, template = _profile_and_template(model, names, own, ProfileLibrary(settings.profile_dirs))
-    offered = [[flag] for flag in _ALWAYS] + _parser_flags(profile, in_force, executable)
+    offered = [[flag] for flag in _ALWAYS] + _parser_flags(profile, executable)
     if template:
         offered.append(["--chat-template", str(template)])
     defaults = [word for words in offered if words[0][2:] not in in_force for word in words]
     port = _port(in_force.value("port"))
     flags = Flags(["--host", _LOOPBACK, "--port", port], defaults, given.words())
+    if flags.value("reasoning-parser") or in_force.value("reasoning-parser"):
+        flags = Flags(flags.words(), _grammars_in_reasoning(in_force))
 
     environment = {name: value for name, value in os.environ.items() if not name.startswith("GATEWAY_")}
     if key := in_force.value("api-key") or settings.upstream_api_key or environment.get("VLLM_API_KEY", ""):
@@ -80,6 +84,7 @@ def _environment_args() -> list[str]:
 def _config_file_args(path: str | None) -> list[object]:
     """What vLLM's own --config file says. vLLM reads the file itself."""
     values = read_mapping(Path(path)) if path else {}
+    values = {key: json.dumps(value, default=str) if type(value) is dict else value for key, value in values.items()}
     return [
         word for key, value in values.items() for word in (f"--{key}", *(value if type(value) is list else [value]))
     ]
@@ -134,7 +139,18 @@ def _profile_and_template(
     return profile, library.template_path(name).absolute() if name else None
 
 
-def _parser_flags(profile: Profile, given: Flags, executable: str | None) -> list[list[str]]:
+def _grammars_in_reasoning(given: Flags) -> list[str]:
+    """Otherwise vLLM silently skips a grammar until its parser has seen a thought end. The operator's keys stay."""
+    if fields := given.fields(_GRAMMAR_CONFIG):
+        return [] if "enable_in_reasoning" in fields else [f"--{_GRAMMAR_CONFIG}.enable_in_reasoning", "true"]
+    try:
+        config = {"enable_in_reasoning": True} | json.loads(given.value(_GRAMMAR_CONFIG) or "{}")
+    except (ValueError, TypeError):
+        raise SetupError(f"vLLM's --{_GRAMMAR_CONFIG} must be a JSON object") from None
+    return [f"--{_GRAMMAR_CONFIG}", json.dumps(config)]
+
+
+def _parser_flags(profile: Profile, executable: str | None) -> list[list[str]]:
     reasoning, tool_call = profile.vllm.reasoning_parser, profile.vllm.tool_call_parser
     if executable and (reasoning or tool_call):
         installed = installed_parsers(executable)
@@ -147,9 +163,6 @@ def _parser_flags(profile: Profile, given: Flags, executable: str | None) -> lis
     flags = []
     if reasoning:
         flags.append(["--reasoning-parser", reasoning])
-    if reasoning or given.value("reasoning-parser"):
-        # Otherwise vLLM silently skips a grammar until its parser has seen a thought end.
-        flags.append(["--structured-outputs-config", '{"enable_in_reasoning": true}'])
     if tool_call:
         flags += [["--enable-auto-tool-choice"], ["--tool-call-parser", tool_call]]
     return flags

@@ -136,3 +136,17 @@ def test_mistakes_get_advice(hyperclovax_folder, arguments, advice):
         result = CliRunner().invoke(main, ["serve", "--port", "0", *(values.get(w, w) for w in arguments.split())])
     assert result.exit_code == 2
     assert advice in result.output
+
+
+def test_grammars_stay_on_under_the_operators_own_grammar_config(printed, tmp_path):
+    flag = "--structured-outputs-config"
+    (file := tmp_path / "vllm.yaml").write_text("structured-outputs-config: {backend: xgrammar}")
+    merged = [flag, '{"enable_in_reasoning": true, "backend": "xgrammar"}']
+    for given, ending in [
+        ([flag, '{"backend": "xgrammar"}'], merged),
+        (["--config", file], merged),
+        ([f"{flag}.backend=xgrammar"], [f"{flag}.backend=xgrammar", f"{flag}.enable_in_reasoning", "true"]),
+        ([f"{flag}.enable_in_reasoning=false"], [f"{flag}.enable_in_reasoning=false"]),
+        ([flag, '{"enable_in_reasoning": false}'], [flag, '{"enable_in_reasoning": false}']),
+    ]:
+        assert printed("--", "--reasoning-parser", "qwen3", *given).words()[-len(ending) :] == ending
