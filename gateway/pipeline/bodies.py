@@ -8,10 +8,11 @@ from gateway.core.turn import Json, NamedTool, Turn
 from gateway.pipeline.catalog import Target
 from gateway.profiles.schema import Calls
 from gateway.prompting.conversation import build_conversation
-from gateway.prompting.shield import Shield
+from gateway.prompting.shield import Shield, unshield
 
 _NO_SHIELD = Shield(())
 _MOST_STOP_STRINGS = 4  # vLLM's limit
+_LEAST_PROBE = 1_000_000  # characters
 # Keeps calls in the history as calls, for a model whose call syntax only vLLM knows.
 _SOME_CALL_SYNTAX = Calls(forms=["{object}"])
 
@@ -79,12 +80,26 @@ def _token_limit(turn: Turn, target: Target, prompt_tokens: int) -> int | None:
         return turn.max_tokens
     room = target.context_length - prompt_tokens
     if room < 1:
-        raise InvalidRequest(
-            f"This model's maximum context length is {target.context_length} tokens, "
-            f"and the prompt has {prompt_tokens}, which leaves no room for an answer. Shorten the messages.",
-            param="messages",
-            code="context_length_exceeded",
-        )
+        raise _over_the_context(target, str(prompt_tokens))
     if turn.max_tokens and turn.max_tokens > room:
         turn.changes.add(Change.MAX_TOKENS_CLAMPED)
     return min(turn.max_tokens or room, room)
+
+
+def refuse_far_too_long(text: str, target: Target) -> None:
+    """Tokenizing megabytes only to refuse them would take seconds and gigabytes, so their start is tried first."""
+    if not (context := target.context_length) or len(text) < 2 * (size := max(16 * context, _LEAST_PROBE)):
+        return
+    assert target.model.vocabulary
+    # What follows a text changes only its last few tokens, so the whole has far more than half of these.
+    if (least := len(target.model.vocabulary.tokenizer.encode(unshield(text[:size]))) // 2) > context:
+        raise _over_the_context(target, f"more than {least}")
+
+
+def _over_the_context(target: Target, tokens: str) -> InvalidRequest:
+    return InvalidRequest(
+        f"This model's maximum context length is {target.context_length} tokens, "
+        f"and the prompt has {tokens}, which leaves no room for an answer. Shorten the messages.",
+        param="messages",
+        code="context_length_exceeded",
+    )

@@ -7,7 +7,7 @@ from gateway.core.errors import InvalidRequest
 from gateway.core.prompt import Prompt
 from gateway.core.turn import Json, NamedTool, Tool, Turn
 from gateway.parsing.machine import Start, start_after
-from gateway.pipeline.bodies import chat_body, completion_body
+from gateway.pipeline.bodies import chat_body, completion_body, refuse_far_too_long
 from gateway.pipeline.catalog import Target
 from gateway.pipeline.defaults import (
     apply_request_defaults,
@@ -75,6 +75,7 @@ def _plan_token_route(turn: Turn, target: Target) -> Plan:
         start = start_after(model.syntax, tail)
     apply_sampling_defaults(turn.sampling, target, start.state, turn.changes)
 
+    refuse_far_too_long(text, target)
     prompt = Prompt(unshield(text), model.vocabulary.encoder.encode(text), tail)
     if not prompt.token_ids:
         raise InvalidRequest("The model's chat template made an empty prompt of these messages.", param="messages")

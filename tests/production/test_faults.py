@@ -132,6 +132,12 @@ async def test_a_choice_that_never_came_is_an_error(gateway, fake):
         )
 
 
+async def test_an_unstreamed_completion_without_a_finished_choice_is_an_error(gateway, fake):
+    for answer in ({}, {"choices": []}, {"choices": None}, {"choices": ["a"]}, chunk([5]), chunk([5], "abort")):
+        fake.handlers[COMPLETIONS] = answering(200, answer)
+        assert (await gateway.http.post(COMPLETIONS, json=BODIES[COMPLETIONS])).status_code == 502
+
+
 async def test_a_stream_cut_after_its_finish_is_whole(gateway, fake):
     fake.handlers[COMPLETIONS] = sending(SOME_TEXT, event(chunk([0], "stop")), then="cut")
     assert text_of(await gateway.chat()) == "Some"

@@ -3,6 +3,7 @@ import copy
 import gc
 import json
 import random
+import re
 
 from gateway.apis.exchange import Exchange
 from tests.production.helpers import BODIES, CHAT, COMPLETIONS, error_of, raw_request, sending
@@ -71,6 +72,13 @@ async def test_a_prompt_over_the_context_is_told_both_numbers(start_fake):
     assert (response.status_code, error["code"]) == (400, "context_length_exceeded")
     assert " 100 " in error["message"]
     assert f" {base + 200}" in error["message"]
+
+
+async def test_a_prompt_of_megabytes_is_refused_by_its_start(gateway):
+    error = error_of(await gateway.chat(messages=[{"role": "user", "content": " a" * 1_100_000}]))
+    context, least = map(int, re.search(r"is (\d+) tokens.* more than (\d+)", error["message"]).groups())
+    assert (error["code"], context) == ("context_length_exceeded", 8192)
+    assert context < least < 1_100_000
 
 
 async def test_a_request_is_freed_without_waiting_for_the_collector(gateway):

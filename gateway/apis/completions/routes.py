@@ -52,6 +52,7 @@ class Completions(Endpoint):
             await self._relay(exchange, target, body, request.stream_options or {})
         else:
             answer = _read(await self.pipeline.pool.post(target.served_name, self.path, body, record))
+            _check_finished(answer.get("choices"))
             _note(answer, record)
             await exchange.respond(answer | {"model": target.name})
 
@@ -99,9 +100,14 @@ def _read(data: bytes) -> Json:
         raise errors.broken("sent an answer that is not a JSON object")
     if answer.get("error"):
         raise errors.from_payload(answer)
-    if any(choice.get("finish_reason") not in _FINISH_REASONS for choice in answer.get("choices", ())):
-        raise errors.broken("gave the answer up before it was finished")
     return answer
+
+
+def _check_finished(choices: object) -> None:
+    if not (choices and isinstance(choices, list) and all(isinstance(choice, dict) for choice in choices)):
+        raise errors.broken("sent an answer with no choices")
+    if any(choice.get("finish_reason") not in _FINISH_REASONS for choice in choices):
+        raise errors.broken("gave the answer up before it was finished")
 
 
 def _note(answer: Json, record: Record) -> None:
