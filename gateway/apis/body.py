@@ -18,7 +18,7 @@ def parse_body(data: bytes, deepest: int) -> Json:
         raise InvalidRequest(f"The body is not valid JSON: {error}", code="invalid_json") from None
     if not isinstance(body, dict):
         raise InvalidRequest("The body must be a JSON object.", code="invalid_json")
-    if data.count(b"{") + data.count(b"[") > deepest and is_deeper(body, deepest):
+    if is_deeper(body, deepest):
         raise InvalidRequest(f"The body is nested more than {deepest} levels deep.", code="limit_exceeded")
     return body
 

@@ -82,7 +82,7 @@ class Choice(ABC):
             if not self._stream:
                 break
             if not chunk["choices"]:
-                self._take_usage(chunk.get("usage") or {})
+                self._take_usage(usage if isinstance(usage := chunk.get("usage"), dict) else {})
             elif not self._finished:
                 self._take_chunk(chunk)
         record.own_seconds += perf_counter() - began

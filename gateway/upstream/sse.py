@@ -21,4 +21,8 @@ class EventSplitter:
         lines = data.split(b"\n")
         if rest := lines.pop():
             self._partial.append(rest)
-        return [line[5:] for line in lines if line.startswith(b"data:")]
+        payloads = []
+        for line in lines:  # a comprehension would cost a call for each token
+            if line and line.startswith(b"data:"):
+                payloads.append(line[5:])
+        return payloads
