@@ -138,7 +138,8 @@ class TurnEndpoint(Endpoint):
         plan = await self.pipeline.plan(turn, record)
         encoder = self.encoder(body, plan, record)
         if turn.stream:
-            await self._stream(exchange, plan, encoder)
+            # In a task of its own, since each token resumes every coroutine between the task and its read.
+            await asyncio.create_task(self._stream(exchange, plan, encoder))
         else:
             with self.pipeline.reply(plan, record) as reply:
                 answers = await reply.answers()

@@ -58,7 +58,7 @@ class Machine:
 
     def _collect(self) -> Reader[str | None]:
         cursor, state = self._cursor, self.state
-        write = self._writer.reasoning if state.part == "reasoning" else self._writer.content
+        write = self._writer.reasoning if state.part == "reasoning" else self._writer.text
         starts = state.marker_or_call_starts if self._calls else state.marker_starts
         while (yield from cursor.scan(starts, write)):
             if target := (yield from self._call_section()) or (yield from self._marker()):

@@ -37,11 +37,8 @@ class PartWriter:
         self._blanks: list[str] | None = None  # since the last marker, while nothing else has come
         self._markers_after_answer: str | None = None
 
-    def content(self, text: str) -> None:
-        self._text("content", text)
-
     def reasoning(self, text: str) -> None:
-        self._text("reasoning", text)
+        self.text(text, "reasoning")
 
     def boundary(self, marker: str = "") -> None:
         """A marker ended a block of text, or began one."""
@@ -77,7 +74,7 @@ class PartWriter:
             self._newlines = 0
         self._end()
 
-    def _text(self, kind: PartKind, text: str) -> None:
+    def text(self, text: str, kind: PartKind = "content") -> None:
         if self.stopped:
             return
         if not text.isascii():

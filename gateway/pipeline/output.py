@@ -72,7 +72,7 @@ class Output:
         self.machine.feed(text)
         if self.writer.open_kind == "content":
             self.machine.finish(cut=False)
-            self.feed = self.writer.content
+            self.feed = self.writer.text
 
     def count(self, ids: list[int]) -> None:
         """Tokens whose text has been fed already."""

@@ -14,10 +14,9 @@ from gateway.core.record import Record, new_id
 from gateway.core.turn import Json
 from gateway.pipeline.plan import Plan
 
-_CONTENT = b'{"content":%b}'
 _ARGUMENTS = b'{"tool_calls":[{"index":%d,"function":{"arguments":%b}}]}'
 _REASONING = b'{"reasoning":%b,"reasoning_content":%b}'
-_CHUNK = b'%b{"index":%d,"delta":%b,"logprobs":null,"finish_reason":null}]}\n\n'
+_AFTER_DELTA = b',"logprobs":null,"finish_reason":null}]}\n\n'
 
 
 class ChatEncoder(Encoder):
@@ -35,7 +34,8 @@ class ChatEncoder(Encoder):
             "model": plan.target.name,
         }
         # Deltas are written by hand after this, as there is one per token.
-        self._prefix = b'data: %b,"choices":[' % orjson.dumps(self._head)[:-1]
+        head = orjson.dumps(self._head)[:-1]
+        self._before_delta = [b'data: %b,"choices":[{"index":%d,"delta":' % (head, n) for n in range(plan.turn.n)]
         self._call_index = [-1] * plan.turn.n
         self._thoughts: list[list[str]] = [[] for _ in range(plan.turn.n)]
 
@@ -67,7 +67,7 @@ class ChatEncoder(Encoder):
     def _delta(self, event: PartDelta) -> bytes:
         text = orjson.dumps(event.text)
         if event.kind == "content":
-            delta = _CONTENT % text
+            delta = b'{"content":' + text + b"}"
         elif event.kind == "call":
             delta = _ARGUMENTS % (self._call_index[event.choice], text)
         elif self._include_reasoning:
@@ -76,7 +76,7 @@ class ChatEncoder(Encoder):
                 self._thoughts[event.choice].append(event.text)
         else:
             return b""
-        return _CHUNK % (self._prefix, event.choice, delta)
+        return self._before_delta[event.choice] + delta + _AFTER_DELTA
 
     def _other(self, event: Event) -> bytes:
         if isinstance(event, PartStart) and event.kind == "call":
