@@ -13,7 +13,6 @@ from gateway.core.record import Observer, Record
 from gateway.core.turn import Json
 from gateway.settings import Settings, StartedUpstream
 from gateway.upstream import errors
-from gateway.upstream.connections import Connections
 from gateway.upstream.server import Card, Server
 from gateway.upstream.stream import EventStream
 
@@ -34,14 +33,14 @@ class Pool:
         self._observer = observer
         self._started = {upstream.url for upstream in settings.upstreams if isinstance(upstream, StartedUpstream)}
         self._changed = asyncio.Event()
-        self._connections = Connections(settings.timeouts.connect)
         self.servers = [
-            Server(self._connections, upstream.url, upstream.api_key or settings.upstream_api_key, settings.timeouts)
+            Server(upstream.url, upstream.api_key or settings.upstream_api_key, settings.timeouts)
             for upstream in settings.upstreams
         ]
 
     async def close(self) -> None:
-        await self._connections.close()
+        for server in self.servers:
+            server.close()
 
     def drain(self) -> None:
         """From now on nothing waits for an upstream to come up."""

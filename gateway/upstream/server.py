@@ -6,15 +6,14 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import TypeVar
 
-import aiohttp
 import orjson
-from yarl import URL
 
 from gateway.core.errors import UpstreamError
 from gateway.core.turn import Json
 from gateway.settings import Timeouts
 from gateway.upstream import errors
 from gateway.upstream.connections import Connections
+from gateway.upstream.http import Connection
 from gateway.upstream.stream import EventStream
 
 T = TypeVar("T")
@@ -49,8 +48,9 @@ class _Wait:
 
 
 class Server:
-    def __init__(self, connections: Connections, url: str, api_key: str | None, timeouts: Timeouts) -> None:
-        self.url = str(URL(url).with_user(None)).rstrip("/")  # fit for logs and labels
+    def __init__(self, url: str, api_key: str | None, timeouts: Timeouts) -> None:
+        self._connections = Connections(url, api_key, timeouts.connect)
+        self.url = self._connections.url
         self.cards: dict[str, Card] = {}
         self.healthy: bool | None = None  # None before the first check
         self.seen = False
@@ -59,13 +59,10 @@ class Server:
         self._streams: set[EventStream] = set()
         self._waits: set[_Wait] = set()
         self._abandoned = False
-        self._base = URL(self.url if api_key else url)  # both would need the one Authorization header
-        self._connections = connections
         self._timeouts = timeouts
-        self._urls: dict[str, URL] = {}
-        self._headers = {"content-type": "application/json"} | (
-            {"authorization": f"Bearer {api_key}"} if api_key else {}
-        )
+
+    def close(self) -> None:
+        self._connections.close()
 
     async def check(self) -> None:
         """Find out `healthy` and `cards` anew. Raises UpstreamError when the server cannot answer requests."""
@@ -102,11 +99,11 @@ class Server:
         self.in_flight += 1
         self.last_used = monotonic()
         try:
-            response = await self._within(self._timeouts.first_token, self._send(path, body, headers, fresh))
+            connection = await self._within(self._timeouts.first_token, self._send(path, body, headers, fresh))
         except BaseException:
             self.in_flight -= 1
             raise
-        stream = EventStream(response, self._timeouts, _choices(body), self._release)
+        stream = EventStream(connection, self._timeouts, _choices(body), self._release)
         self._streams.add(stream)
         try:
             await stream.begin()
@@ -121,6 +118,7 @@ class Server:
     def _release(self, stream: EventStream) -> None:
         self.in_flight -= 1
         self._streams.remove(stream)
+        self._connections.release(stream.connection)
 
     async def _read_cards(self) -> dict[str, Card]:
         try:
@@ -145,31 +143,34 @@ class Server:
             self._waits.remove(wait)
 
     async def _fetch(self, path: str, body: Json | None, headers: dict[str, str], fresh: bool) -> bytes:
+        connection = await self._send(path, body, headers, fresh)
         try:
-            async with await self._send(path, body, headers, fresh) as response:
-                return await response.read()
-        except (aiohttp.ClientError, OSError):
+            return await connection.read_all()
+        except ConnectionError:
             raise errors.broken("closed the connection in mid-answer") from None
+        finally:
+            self._connections.release(connection, keep=not fresh)
 
-    async def _send(self, path: str, body: Json | None, headers: dict[str, str], fresh: bool) -> aiohttp.ClientResponse:
+    async def _send(self, path: str, body: Json | None, headers: dict[str, str], fresh: bool) -> Connection:
+        """A connection on which a 200 has begun. The caller releases it."""
         if self._abandoned:
             raise errors.shutting_down()
-        url = self._urls.get(path) or self._urls.setdefault(path, self._base / path.lstrip("/"))
-        method, data = ("GET", None) if body is None else ("POST", orjson.dumps(body))
-        session = self._connections.fresh if fresh else self._connections.kept
+        message = self._connections.message(path, None if body is None else orjson.dumps(body), headers)
         try:
-            response = await session.request(
-                method, url, data=data, headers=headers | self._headers, allow_redirects=False
-            )
-            if response.status == 200:
-                return response
-            async with response:
-                raise self._clarified(errors.from_response(response.status, await response.read()), body or {})
-        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+            connection = await self._connections.acquire(fresh)
+        except OSError as error:
             self.healthy = False
             raise errors.Unreachable(error) from None
-        except (aiohttp.ClientError, OSError):
-            raise errors.Dropped() from None
+        try:
+            await connection.request(message)
+            if connection.status == 200:
+                return connection
+            raise self._clarified(errors.from_response(connection.status, await connection.read_all()), body or {})
+        except BaseException as error:
+            self._connections.release(connection)
+            if isinstance(error, ConnectionError):
+                raise errors.Dropped() from None
+            raise
 
     def _clarified(self, error: UpstreamError, body: Json) -> UpstreamError:
         """vLLM blames max_tokens for a prompt that exactly fills the context."""

@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import Callable
 from time import monotonic
 
-import aiohttp
 import orjson
 
 from gateway.core.errors import UpstreamError
 from gateway.core.turn import Json
 from gateway.settings import Timeouts
 from gateway.upstream import errors
+from gateway.upstream.http import Connection
 from gateway.upstream.sse import EventSplitter
 
 
@@ -19,12 +19,12 @@ class EventStream:
 
     def __init__(
         self,
-        response: aiohttp.ClientResponse,
+        connection: Connection,
         timeouts: Timeouts,
         choices: int,
         on_close: Callable[["EventStream"], None],
     ) -> None:
-        self._response = response
+        self.connection = connection
         self._timeouts = timeouts
         self._choices = choices
         self._on_close: Callable[[EventStream], None] | None = on_close
@@ -46,7 +46,7 @@ class EventStream:
         return monotonic() - self._waiting_since if self._waiting_since else 0
 
     def fail(self, error: UpstreamError) -> None:
-        self._response.content.set_exception(error)
+        self.connection.close()
         self._imposed = self._imposed or error
 
     async def begin(self) -> None:
@@ -62,8 +62,8 @@ class EventStream:
             if self._failure:
                 raise self._failure
             try:
-                data = await self._response.content.readany()
-            except (aiohttp.ClientError, OSError, UpstreamError):
+                data = await self.connection.read()
+            except ConnectionError:
                 if not self._is_whole():
                     raise self._imposed or errors.broken("closed the connection in mid-answer") from None
                 break
@@ -82,7 +82,6 @@ class EventStream:
         """Closing an unfinished answer's connection is what makes vLLM stop generating."""
         if self._on_close:
             self._timer.cancel()
-            self._response.release()
             self._on_close(self)
             self._on_close = None
 

@@ -5,7 +5,6 @@ import errno
 import json
 
 import pytest
-from aiohttp import ClientConnectorError
 
 from gateway.settings import Timeouts
 from gateway.upstream.sse import EventSplitter
@@ -92,10 +91,10 @@ async def test_silent_requests_end_early_when_their_server_stops_listening(fake)
 
 async def test_a_request_outlives_checks_that_fail_on_the_gateways_side(fake, monkeypatch):
     async def no_files(*_, **__):
-        raise ClientConnectorError(None, OSError(errno.EMFILE, "Too many open files"))
+        raise OSError(errno.EMFILE, "Too many open files")
 
     async def late(request, body):
-        monkeypatch.setattr(server._connections.fresh, "_request", no_files)
+        monkeypatch.setattr(server._connections, "_connect_to", no_files)
         await asyncio.sleep(0.15)
         return await fake.complete(request, body)
 
