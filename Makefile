@@ -36,6 +36,7 @@ $(ENVIRONMENT): pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet 'pip>=25.1'
 	$(BIN)/python -m pip install --quiet --editable . --group dev
+	$(BIN)/python -m compileall -q gateway
 	touch $@
 
 -include make/*.mk

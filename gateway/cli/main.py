@@ -27,6 +27,7 @@ class _Commands(click.Group):
         try:
             command: click.Command = importlib.import_module(f"gateway.cli.{cmd_name}").command
         finally:
+            gc.freeze()
             gc.enable()
         return command
 
