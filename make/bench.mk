@@ -8,7 +8,7 @@ bench: $(ENVIRONMENT)
 bench-peers: .venv-bench-router/installed .venv-bench-litellm/installed
 
 .venv-bench-router/installed: PEER := vllm-router==0.1.17
-.venv-bench-litellm/installed: PEER := litellm[proxy]
+.venv-bench-litellm/installed: PEER := litellm[proxy]==1.108.22
 .venv-bench-%/installed:
 	$(PYTHON) -m venv --clear $(@D)
 	$(@D)/bin/pip install --quiet '$(PEER)'

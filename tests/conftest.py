@@ -1,4 +1,5 @@
 import contextlib
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -7,31 +8,56 @@ from tests.support.fake_vllm import FakeVllm
 from tests.support.serving import serving
 from tests.support.shared_tokenizers import shared_tokenizers  # noqa: F401
 
+SERVERS = {
+    "standin": real_vllm.standin_server,
+    "smollm2": real_vllm.smollm2_server,
+    "standin_with_reasoning_parser": lambda: real_vllm.standin_server(
+        "--reasoning-parser", "qwen3", reuse="TEST_REASONING_PARSER_URL"
+    ),
+}
+
 
 def pytest_collection_modifyitems(items):
+    """Tests run in the order in which their servers come up, and one that starts its own runs last."""
+
+    def turn(item):
+        needed = [n for n, name in enumerate(SERVERS, start=1) if name in item.fixturenames]
+        return max(needed, default=len(SERVERS) + 1 if item.get_closest_marker("vllm") else 0)
+
+    items.sort(key=turn)
     for item in items:
-        if {"standin", "standin_with_reasoning_parser", "smollm2"} & set(item.fixturenames):
+        if turn(item):
             item.add_marker(pytest.mark.vllm)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def starting_servers(request):
+    """vLLM takes a minute to start, so those that the chosen tests need start one by one while other tests run."""
+    needed = [name for name in SERVERS if any(name in item.fixturenames for item in request.session.items)]
+    with contextlib.ExitStack() as servers:
+        starter = ThreadPoolExecutor(1)
+        servers_by_name = {
+            name: starter.submit(lambda name=name: servers.enter_context(SERVERS[name]())) for name in needed
+        }
+        yield servers_by_name
+        starter.shutdown(cancel_futures=True)
+
+
 @pytest.fixture(scope="session")
-def standin():
+def standin(starting_servers):
     """The URL of real vLLM with scripted output. Its model is named "standin"."""
-    with real_vllm.standin_server() as url:
-        yield url
-
-
-@pytest.fixture(scope="module")
-def standin_with_reasoning_parser():
-    with real_vllm.standin_server("--reasoning-parser", "qwen3", reuse="TEST_REASONING_PARSER_URL") as url:
-        yield url
+    return starting_servers["standin"].result()
 
 
 @pytest.fixture(scope="session")
-def smollm2():
+def standin_with_reasoning_parser(starting_servers):
+    return starting_servers["standin_with_reasoning_parser"].result()
+
+
+@pytest.fixture(scope="session")
+def smollm2(starting_servers):
     """The URL of real vLLM with a real model."""
-    with real_vllm.smollm2_server() as url:
-        yield url
+    return starting_servers["smollm2"].result()
 
 
 @pytest.fixture(scope="session")

@@ -98,6 +98,7 @@ class Catalog:
     def _find(self, name: str | None) -> Target | None:
         if name and (target := self.targets.get(name)):
             return target
+        self._refresh()  # a command may have checked an upstream before the watch did
         all_seen = all(server.seen for server in self._pool.servers)
         if not name and len(self._cards) > 1:
             raise InvalidRequest(f"`model` is needed, as there are several: {', '.join(self._cards)}.", param="model")

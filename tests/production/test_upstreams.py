@@ -5,6 +5,8 @@ import asyncio
 import httpx
 
 from gateway.app.server import Stop, drain, running_server
+from gateway.core.record import Observer
+from gateway.pipeline.service import Pipeline
 from gateway.settings import load_settings
 from tests.production.helpers import (
     BODIES,
@@ -185,3 +187,10 @@ async def test_a_drain_refuses_new_requests_and_ends_the_rest_with_an_error(fake
         stop.hurry()
         await draining
         assert [error_of(response)["code"] for response in await requests] == ["shutting_down"] * 4
+
+
+async def test_a_model_is_found_when_a_command_checked_its_upstream_before_the_watch(fake):
+    pipeline = Pipeline(load_settings(None, {"upstreams": [fake.url]}), Observer())
+    await pipeline.pool.servers[0].check()
+    assert (await pipeline.catalog.resolve("m", 30)).name == "m"
+    await pipeline.pool.close()

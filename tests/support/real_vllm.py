@@ -22,10 +22,12 @@ STANDIN_ARGUMENTS = [
     *["--enable-prompt-tokens-details", *ON_A_SMALL_CPU],
 ]
 STANDIN_ENVIRONMENT = {"PYTHONPATH": str(SUPPORT), "VLLM_CPU_KVCACHE_SPACE": "1"}
+# Servers start in the background, while some test may have changed the environment.
+_ENVIRONMENT = dict(os.environ)
 
 
 def vllm_python():
-    command = shutil.which("vllm")
+    command = shutil.which("vllm", path=_ENVIRONMENT["PATH"])
     assert command, "no vllm on PATH: run these tests with `make test`, or under `scripts/with-vllm --pinned`"
     return Path(command).with_name("python")
 
@@ -68,7 +70,8 @@ def vllm_server(model, *arguments, env=None, reuse=""):
         return
     vllm_python()
     port = free_port()
-    with running(["vllm", "serve", model, "--host", "127.0.0.1", "--port", port, *arguments], port, env=env) as server:
+    command = ["vllm", "serve", model, "--host", "127.0.0.1", "--port", port, *arguments]
+    with running(command, port, env=_ENVIRONMENT | (env or {}), cwd=vocabulary.ROOT) as server:
         server.wait_for("/health", seconds=500)
         yield server.url
 
