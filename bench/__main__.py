@@ -20,7 +20,7 @@ SECTIONS = {
 
 @click.command()
 @click.argument("names", nargs=-1, type=click.Choice(list(SECTIONS)))
-@click.option("--rounds", default=3, show_default=True, help="Each figure is the median of this many.")
+@click.option("--rounds", default=3, show_default=True, help="How often each measurement is repeated.")
 @click.option("--chart", "chart_file", type=click.Path(path_type=Path), help="Write the relay section's chart as SVG.")
 def main(names: tuple[str, ...], rounds: int, chart_file: Path | None) -> None:
     """Measure the named sections, or all."""
