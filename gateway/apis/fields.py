@@ -89,12 +89,11 @@ class TurnFields(SamplingFields):
 
 def refuse_operator_fields(body: Json, settings: Settings) -> None:
     """Those that are empty or zero, as some clients always send them, are only taken out of the body."""
-    given = [name for name in OPERATOR_FIELDS if name not in settings.allow_fields and body.pop(name, None)]
+    forbidden = [name for name in OPERATOR_FIELDS if name not in settings.allow_fields]
+    given = [name for name in forbidden if body.pop(name, None)]
     for holder, names in _SMUGGLED.items():
         if isinstance(nested := body.get(holder), dict):
-            given += [name for name in names if nested.get(name)]
-    for name in given:
-        if name not in settings.allow_fields:
-            raise InvalidRequest(
-                f"`{name}` is not allowed here. The operator can list it under allow_fields.", param=name
-            )
+            given += [name for name in names if name in forbidden and nested.get(name)]
+    if given:
+        name = given[0]
+        raise InvalidRequest(f"`{name}` is not allowed here. The operator can list it under allow_fields.", param=name)
