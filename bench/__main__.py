@@ -5,6 +5,7 @@ import click
 import uvloop
 
 from bench import sections
+from bench.affinity import affinity
 from bench.chart import chart
 from bench.real import real_vllm
 
@@ -14,6 +15,7 @@ SECTIONS = {
     "long-prompt": sections.long_prompt,
     "many-streams": sections.many_streams,
     "workers": sections.workers,
+    "affinity": affinity,
     "real-vllm": real_vllm,
 }
 

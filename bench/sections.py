@@ -15,9 +15,10 @@ from bench.load import client_of, cpu_microseconds, repeated
 from bench.proxies import PEERS, fake_upstream, started
 from gateway.apis.body import parse_body
 from gateway.apis.chat.decode import decode_chat
-from gateway.pipeline.catalog import Target
-from gateway.pipeline.loading import load_model
-from gateway.pipeline.plan import make_plan
+from gateway.generation.routes import planned_body
+from gateway.models.loading import load_model
+from gateway.models.served import ServedModel
+from gateway.planning.planner import make_plan
 from gateway.profiles.library import ProfileLibrary
 from gateway.settings import ModelSettings, Settings
 from tests.support import vocabulary
@@ -77,13 +78,13 @@ async def long_prompt(rounds: int) -> Figures:
     """A prompt of 100,000 tokens: the time to prepare it, and what it does to other streams."""
     settings, model = Settings(), load_model(SMOLLM2, ModelSettings(), ProfileLibrary())
     assert model.vocabulary
-    tokenizer, target = model.vocabulary.tokenizer, Target("bench", "bench", model, 131_072, ())
+    tokenizer, served = model.vocabulary.tokenizer, ServedModel("bench", "bench", model, 131_072, ())
     words = [word for n in range(1000, 20_000) if (word := tokenizer.decode([n]))[0] == " " and word[1:].isalpha()]
     text = "".join(random.Random(0).choices(words, k=100_000))
     data = orjson.dumps({"messages": [{"role": "user", "content": text}]})
 
     def prepare() -> bytes:
-        return orjson.dumps(make_plan(decode_chat(parse_body(data, 128), settings), target, settings).body)
+        return orjson.dumps(planned_body(make_plan(decode_chat(parse_body(data, 128), settings), served, settings)))
 
     times = [(_seconds(prepare), _seconds(lambda: tokenizer.encode(text))) for _ in range(5 * rounds)]
     whole, tokenizing = map(statistics.median, zip(*times, strict=True))

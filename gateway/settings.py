@@ -3,7 +3,7 @@
 import re
 import shlex
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -31,6 +31,15 @@ def _base_url(url: str) -> str:
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or parts.query or " " in url:
         raise ValueError(f"{url!r} is not a URL like http://127.0.0.1:8000")
     return url.rstrip("/").removesuffix("/v1").rstrip("/")
+
+
+def _proxy_url(url: str | None) -> str | None:
+    if url is None:
+        return None
+    parts = urlsplit(url := url.strip())
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or " " in url:
+        raise ValueError("a proxy is a URL like http://proxy.example.com:3128")
+    return url
 
 
 def _origin(origin: str) -> str:
@@ -126,6 +135,20 @@ class UpstreamSettings(Section):
     url: Annotated[str, AfterValidator(_base_url)]
     api_key: Secret = ""
     api_key_file: Path | None = None
+    proxy: Annotated[str | None, AfterValidator(_proxy_url), Field(repr=False)] = None
+    unix_socket: Path | None = None
+    client_certificate: Path | None = None
+    client_key: Path | None = None  # unless the certificate's file holds it
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        if self.proxy and self.unix_socket:
+            raise ValueError("an upstream has a proxy or a unix_socket, not both")
+        if self.client_key and not self.client_certificate:
+            raise ValueError("client_key needs a client_certificate")
+        if self.client_certificate and urlsplit(self.url).scheme != "https":
+            raise ValueError("client_certificate needs a URL that begins with https://")
+        return self
 
     @model_validator(mode="before")
     @classmethod
@@ -147,6 +170,7 @@ class Limits(Section):
     stops: PositiveInt = 64
     n: PositiveInt = 128
     in_flight: PositiveInt = 4096
+    resumes: NonNegativeInt = 3  # of one choice, after its replica broke off
 
 
 class Timeouts(Section):
@@ -220,13 +244,16 @@ def _read_key_file(path: Path) -> list[tuple[str | None, str]]:
     return entries
 
 
-def _with_key_from_file(upstream: UpstreamSettings, folder: Path) -> UpstreamSettings:
+def _with_files(upstream: UpstreamSettings, folder: Path) -> UpstreamSettings:
+    """With its paths taken from the config file's folder, and its key file read."""
+    paths = {name: (folder / value.expanduser()).absolute() for name, value in upstream if isinstance(value, Path)}
+    upstream = upstream.model_copy(update=paths)
     if not upstream.api_key_file:
         return upstream
-    path = folder / upstream.api_key_file.expanduser()
+    path = upstream.api_key_file
     if upstream.api_key or not (key := read_text(path).strip()):
         raise SetupError(f"{path}: an upstream's api_key_file must hold a key, and stand in place of api_key")
-    return validate(UpstreamSettings, {"url": upstream.url, "api_key": key}, path)
+    return validate(UpstreamSettings, dict(upstream) | {"api_key": key, "api_key_file": None}, path)
 
 
 def load_settings(path: Path | None, overrides: Json) -> Settings:
@@ -237,7 +264,7 @@ def load_settings(path: Path | None, overrides: Json) -> Settings:
         alone = validate(Settings, values, path)
         values["profile_dirs"] = [path.parent / folder.expanduser() for folder in alone.profile_dirs]
         values["api_key_file"] = alone.api_key_file and path.parent / alone.api_key_file.expanduser()
-        values["upstreams"] = [_with_key_from_file(upstream, path.parent) for upstream in alone.upstreams]
+        values["upstreams"] = [_with_files(upstream, path.parent) for upstream in alone.upstreams]
         for section in [values, *(values.get("models") or {}).values()]:
             for key in ("tokenizer", "chat_template"):
                 if section and section.get(key) and (beside := path.parent / Path(section[key]).expanduser()).exists():

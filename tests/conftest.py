@@ -22,7 +22,7 @@ def pytest_collection_modifyitems(items):
 
     def turn(item):
         needed = [n for n, name in enumerate(SERVERS, start=1) if name in item.fixturenames]
-        return max(needed, default=len(SERVERS) + 1 if item.get_closest_marker("vllm") else 0)
+        return len(SERVERS) + 1 if item.get_closest_marker("vllm") else max(needed, default=0)
 
     items.sort(key=turn)
     for item in items:

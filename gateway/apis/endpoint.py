@@ -16,8 +16,8 @@ from gateway.core.errors import GatewayError
 from gateway.core.events import Event
 from gateway.core.record import CLIENT_LEFT, Record
 from gateway.core.turn import Json, Turn
-from gateway.pipeline.plan import Plan
-from gateway.pipeline.service import Pipeline
+from gateway.pipeline import Pipeline
+from gateway.planning.plan import Plan
 
 log = logging.getLogger(__name__)
 
@@ -124,8 +124,7 @@ class TurnEndpoint(Endpoint):
     def decode(self, body: Json) -> Turn: ...
 
     @abstractmethod
-    def encoder(self, body: Json, plan: Plan, record: Record) -> Encoder:
-        """`body` has passed `decode`."""
+    def encoder(self, plan: Plan, record: Record) -> Encoder: ...
 
     async def answer(self, exchange: Exchange) -> None:
         record = exchange.record
@@ -136,7 +135,7 @@ class TurnEndpoint(Endpoint):
         if turn.stream:
             exchange.keep_alive()
         plan = await self.pipeline.plan(turn, record)
-        encoder = self.encoder(body, plan, record)
+        encoder = self.encoder(plan, record)
         if turn.stream:
             # In a task of its own, since each token resumes every coroutine between the task and its read.
             await asyncio.create_task(self._stream(exchange, plan, encoder))

@@ -18,6 +18,8 @@ def error_headers(error: GatewayError) -> list[tuple[bytes, bytes]]:
         return [(b"allow", error.allowed.encode())]
     # Closing sends the client's next request to another instance, or ends an upload that has stalled.
     closing = [(b"connection", b"close")] if error.code in ("shutting_down", "request_timeout") else []
+    if error.retry_after:
+        return [(b"retry-after", error.retry_after.encode()), *closing]
     return [*_HEADERS.get(error.status, ()), *closing]
 
 

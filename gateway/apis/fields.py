@@ -21,13 +21,13 @@ OPERATOR_FIELDS = ("chat_template", "kv_transfer_params", "ec_transfer_params", 
 _SMUGGLED = {"vllm_xargs": OPERATOR_FIELDS, "chat_template_kwargs": ("chat_template",)}
 
 
-class Shape(BaseModel):
+class RequestPart(BaseModel):
     """A part of a request. Keys that it does not know are passed over."""
 
     model_config = ConfigDict(allow_inf_nan=False, defer_build=True)
 
 
-class SamplingFields(Shape):
+class SamplingFields(RequestPart):
     """These go to vLLM as they are, which also checks their finer limits."""
 
     temperature: Annotated[float, Field(ge=0)] | None = None

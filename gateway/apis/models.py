@@ -2,25 +2,26 @@
 
 import time
 
+from gateway import open_webui
 from gateway.core.turn import Json
-from gateway.pipeline.catalog import Target
+from gateway.models.served import ServedModel
 
-# open-webui's built-in tools take about 7,000 tokens of every request.
-_LEAST_CONTEXT_FOR_BUILTIN_TOOLS = 16_384
 _STARTED = int(time.time())
 
 
-def model_entry(target: Target) -> Json:
-    roomy = (target.context_length or _LEAST_CONTEXT_FOR_BUILTIN_TOOLS) >= _LEAST_CONTEXT_FOR_BUILTIN_TOOLS
+def model_entry(served: ServedModel) -> Json:
     return {
-        "id": target.name,
+        "id": served.name,
         "object": "model",
         "created": _STARTED,
         "owned_by": "vllm",
-        "parent": target.served_name if target.name != target.served_name else None,
-        "max_model_len": target.context_length,
-        # open-webui takes these as the model's settings.
-        "info": {
-            "meta": {"capabilities": {"builtin_tools": bool(target.model.profile.calls) and roomy, "usage": True}}
-        },
+        "parent": served.upstream_name if served.name != served.upstream_name else None,
+        "max_model_len": served.context_length,
+        "info": open_webui.model_info(bool(served.model.profile.calls), served.context_length),
     }
+
+
+def loading_entry(name: str) -> Json:
+    """Lets a client pick the model, and wait for it in its request. Whether tools fit is not known yet."""
+    info = open_webui.model_info(calls_tools=False, context_length=None)
+    return {"id": name, "object": "model", "created": 0, "owned_by": "vllm", "info": info}

@@ -8,7 +8,7 @@ import orjson
 from pydantic import Field, GetCoreSchemaHandler, field_validator
 from pydantic_core import PydanticCustomError, core_schema
 
-from gateway.apis.fields import Shape, TurnFields
+from gateway.apis.fields import RequestPart, TurnFields
 from gateway.core.answer import Part
 from gateway.core.changes import Change
 from gateway.core.errors import GatewayError, InvalidRequest
@@ -21,13 +21,13 @@ Many = Annotated[list[T], Field(fail_fast=True)]
 Name = Annotated[str, Field(min_length=1)]
 
 
-class Other(Shape):
+class Other(RequestPart):
     """An item of a type that its union does not list. The decoder leaves it out, or refuses it."""
 
     type: str
 
 
-class OwnMessage(Shape):
+class OwnMessage(RequestPart):
     """Passing over a chat message's calls would change the history, and nobody would know."""
 
     tool_calls: None = None

@@ -6,28 +6,27 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp
 
 from gateway.apis.errors import openai_error
-from gateway.apis.models import model_entry
-from gateway.app.front import Front
+from gateway.apis.models import loading_entry, model_entry
+from gateway.app.dispatcher import Dispatcher
 from gateway.core.errors import GatewayError
-from gateway.core.turn import Json
-from gateway.pipeline.service import Pipeline
+from gateway.pipeline import Pipeline
 from gateway.telemetry.observer import Telemetry
 
 _READ = ["GET", "HEAD"]
 
 
-def create_front(pipeline: Pipeline, telemetry: Telemetry) -> Front:
+def create_dispatcher(pipeline: Pipeline, telemetry: Telemetry) -> Dispatcher:
     app, catalog = FastAPI(openapi_url=None), pipeline.catalog
 
     @app.api_route("/v1/models", methods=_READ)
     async def models() -> Response:
-        entries = [*map(model_entry, catalog.listed()), *map(_loading_entry, catalog.loading())]
+        entries = [*map(model_entry, catalog.listed()), *map(loading_entry, catalog.loading())]
         return JSONResponse({"object": "list", "data": entries})
 
     @app.api_route("/v1/models/{name:path}", methods=_READ)
     async def model(name: str) -> Response:
         if name in catalog.loading():
-            return JSONResponse(_loading_entry(name))
+            return JSONResponse(loading_entry(name))
         return JSONResponse(model_entry(await catalog.resolve(name, patience=0)))
 
     @app.api_route("/health", methods=_READ)
@@ -47,7 +46,7 @@ def create_front(pipeline: Pipeline, telemetry: Telemetry) -> Front:
     async def refused(_: Request, error: GatewayError) -> Response:
         return JSONResponse(openai_error(error), error.status)
 
-    return Front(pipeline, app, frozenset(["/v1/models", "/health", "/ready", "/metrics"]))
+    return Dispatcher(pipeline, app, frozenset(["/v1/models", "/health", "/ready", "/metrics"]))
 
 
 def with_cors(app: ASGIApp, origins: list[str]) -> ASGIApp:
@@ -60,15 +59,3 @@ def with_cors(app: ASGIApp, origins: list[str]) -> ASGIApp:
         allow_headers=["*"],
         expose_headers=["x-request-id", "x-gateway-changes", "retry-after"],
     )
-
-
-def _loading_entry(name: str) -> Json:
-    """Lets a client pick the model, and wait for it in its request. Whether tools fit is not known yet."""
-    capabilities = {"builtin_tools": False, "usage": True}
-    return {
-        "id": name,
-        "object": "model",
-        "created": 0,
-        "owned_by": "vllm",
-        "info": {"meta": {"capabilities": capabilities}},
-    }

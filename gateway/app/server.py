@@ -15,10 +15,10 @@ from dataclasses import dataclass
 import uvicorn
 import uvloop
 
-from gateway.app.factory import create_front, with_cors
-from gateway.app.front import Front
+from gateway.app.dispatcher import Dispatcher
+from gateway.app.factory import create_dispatcher, with_cors
 from gateway.app.listening import BACKLOG, listening, url_of
-from gateway.pipeline.service import Pipeline, open_pipeline
+from gateway.pipeline import Pipeline, open_pipeline
 from gateway.settings import Settings
 from gateway.telemetry.observer import Telemetry
 
@@ -33,7 +33,7 @@ _LAST_WORDS_SECONDS = 1
 class RunningServer:
     port: int
     pipeline: Pipeline
-    front: Front
+    dispatcher: Dispatcher
 
 
 class Stop:
@@ -93,14 +93,14 @@ async def serve_until(stop: Stop, settings: Settings, listener: socket.socket, *
 
 async def drain(server: RunningServer, stop: Stop) -> None:
     """The listener stays open meanwhile, so that probes and late clients get an answer."""
-    front, seconds = server.front, server.pipeline.settings.timeouts.drain
+    dispatcher, seconds = server.dispatcher, server.pipeline.settings.timeouts.drain
     server.pipeline.drain()
-    log.info("stopping: %d requests in flight have %g s to finish", front.in_flight, seconds)
-    await _wait(lambda: not front.in_flight or stop.hurried, seconds)
-    if front.in_flight:
-        log.warning("ending %d unfinished requests with an error", front.in_flight)
+    log.info("stopping: %d requests in flight have %g s to finish", dispatcher.in_flight, seconds)
+    await _wait(lambda: not dispatcher.in_flight or stop.hurried, seconds)
+    if dispatcher.in_flight:
+        log.warning("ending %d unfinished requests with an error", dispatcher.in_flight)
         server.pipeline.pool.abandon()
-        await _wait(lambda: not front.in_flight, _LAST_WORDS_SECONDS)
+        await _wait(lambda: not dispatcher.in_flight, _LAST_WORDS_SECONDS)
 
 
 @contextlib.asynccontextmanager
@@ -109,9 +109,9 @@ async def running_server(settings: Settings, listener: socket.socket | None = No
         listener = listener or stack.enter_context(listening(settings.model_copy(update={"workers": 1})))[0]
         telemetry = Telemetry()
         pipeline = await stack.enter_async_context(open_pipeline(settings, telemetry))
-        front = create_front(pipeline, telemetry)
+        dispatcher = create_dispatcher(pipeline, telemetry)
         config = uvicorn.Config(
-            with_cors(front, settings.cors_origins),
+            with_cors(dispatcher, settings.cors_origins),
             interface="asgi3",
             lifespan="off",
             log_config=None,
@@ -130,7 +130,7 @@ async def running_server(settings: Settings, listener: socket.socket | None = No
                 task.result()
             await asyncio.sleep(0)
         try:
-            yield RunningServer(listener.getsockname()[1], pipeline, front)
+            yield RunningServer(listener.getsockname()[1], pipeline, dispatcher)
         finally:
             task.cancel()
             listener.close()

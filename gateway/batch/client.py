@@ -2,12 +2,11 @@
 
 import asyncio
 import logging
-from collections.abc import MutableMapping
 from time import monotonic
-from typing import Any
 
 import orjson
 
+from gateway.apis import in_process
 from gateway.apis.chat.decode import decode_chat
 from gateway.apis.chat.routes import ChatCompletions
 from gateway.batch.forms import CHAT, Request
@@ -16,8 +15,9 @@ from gateway.core.answer import Answer, collect
 from gateway.core.errors import GatewayError, InvalidRequest, SetupError
 from gateway.core.record import Record
 from gateway.core.turn import Json
-from gateway.pipeline.plan import Plan
-from gateway.pipeline.service import Pipeline
+from gateway.generation.backends.completions import tokens_per_chunk
+from gateway.pipeline import Pipeline
+from gateway.planning.plan import Plan
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ class Client:
         self.tokens_in_flight = 0  # an estimate: a row's exact count comes with its end
         self._pipeline = pipeline
         self._model = model
-        self._stands_in = model is not None
+        self._replaces_unknown_names = model is not None
         self._chat = ChatCompletions(pipeline)
         self._timeouts = pipeline.settings.timeouts
 
@@ -45,22 +45,22 @@ class Client:
         deadline = monotonic() + self._timeouts.model_wait
         while True:
             try:
-                target = await self._pipeline.catalog.resolve(self._model, _POLL_SECONDS)
+                served = await self._pipeline.catalog.resolve(self._model, _POLL_SECONDS)
             except GatewayError as error:
                 if error.code == "model_loading":
                     # While vLLM lists the model, it is the gateway that is fetching the tokenizer.
-                    names = [name for name in pool.cards() if pool.can_serve(name)]
+                    names = [name for name in pool.listed_models() if pool.can_serve(name)]
                     on_its_way = names and (not self._model or self._model.partition(":")[0] in names)
-                    if on_its_way or monotonic() < deadline or any(s.healthy is None for s in pool.servers):
+                    if on_its_way or monotonic() < deadline or any(s.healthy is None for s in pool.replicas):
                         continue
-                    urls = ", ".join(server.url for server in pool.servers)
+                    urls = ", ".join(replica.url for replica in pool.replicas)
                     raise SetupError(f"no vLLM that serves {self._model or 'a model'} answers at {urls}.") from None
                 if isinstance(error, InvalidRequest) and rows_name_models:
-                    return {name: card.root for name, card in pool.cards().items()}
+                    return {name: listed.root for name, listed in pool.listed_models().items()}
                 advice = " Choose one with --model." if error.param == "model" else ""
                 raise SetupError(error.message + advice) from None
-            self._model = target.name
-            return {target.name: pool.cards()[target.served_name].root}
+            self._model = served.name
+            return {served.name: pool.listed_models()[served.upstream_name].root}
 
     async def wait_for_upstream(self, model: str) -> None:
         """`model` is vLLM's name for it, or empty for any."""
@@ -80,7 +80,7 @@ class Client:
             return await self._send_to_route(request, record)
         plan = await self.plan(request, record)
         answers, tokens = [Answer() for _ in range(plan.turn.n)], 0
-        interval = plan.body.get("stream_interval", 1)
+        interval = tokens_per_chunk(plan)
         try:
             with self._pipeline.reply(plan, record) as reply:
                 while (events := await reply.read()) is not None:
@@ -90,41 +90,33 @@ class Client:
                     self.tokens_in_flight += step
         finally:
             self.tokens_in_flight -= tokens
-        return self._chat.encoder(request.body, plan, record).whole(answers)
+        return self._chat.encoder(plan, record).whole(answers)
 
     def _body(self, request: Request) -> Json:
         name = request.body.get("model")
-        model = self._model if not name or (self._stands_in and not self._is_served(str(name))) else name
+        model = self._model if not name or (self._replaces_unknown_names and not self._is_served(str(name))) else name
         return request.body | {"model": model, "stream": False, "stream_options": None}
 
     def _is_served(self, name: str) -> bool:
-        """Also while its tokenizer is loading, when it is no target yet."""
+        """Also while its tokenizer is loading, when the catalog lacks it."""
         pipeline = self._pipeline
-        if name in pipeline.catalog.targets or name in pipeline.settings.aliases:
+        if name in pipeline.catalog.models or name in pipeline.settings.aliases:
             return True
-        return any(name in server.cards or name.rpartition(":")[0] in server.cards for server in pipeline.pool.servers)
+        return any(
+            name in replica.models or name.rpartition(":")[0] in replica.models for replica in pipeline.pool.replicas
+        )
 
     async def _send_to_route(self, request: Request, record: Record) -> Json:
-        """The other routes are ASGI applications, and are called as such."""
         from gateway.apis.registry import ENDPOINTS  # most jobs need none of them, and start sooner without
 
         routes = {endpoint.path: endpoint for endpoint in ENDPOINTS}
         if request.path not in routes:
             raise InvalidRequest(f"Its `url` must be one of {', '.join(routes)}.", code="invalid_row")
         body = {name: value for name, value in self._body(request).items() if value is not None and name != "stream"}
-        inbox: asyncio.Queue[MutableMapping[str, Any]] = asyncio.Queue()
-        inbox.put_nowait({"type": "http.request", "body": dumps(body)})
-        sent: list[MutableMapping[str, Any]] = []
-
-        async def keep(message: MutableMapping[str, Any]) -> None:
-            sent.append(message)
-
-        headers = [(b"x-request-id", record.request_id.encode())]
-        scope = {"type": "http", "method": "POST", "path": request.path, "headers": headers, "state": {}}
-        await routes[request.path](self._pipeline)(scope, inbox.get, keep)
-        answer: Json = orjson.loads(b"".join(message["body"] for message in sent[1:]))
-        if (status := sent[0]["status"]) != 200:
-            raise GatewayError(status, answer["error"]["message"], code=answer["error"].get("code"))
+        response = await in_process.post(routes[request.path](self._pipeline), dumps(body), record.request_id)
+        answer: Json = orjson.loads(response.content)
+        if response.status_code != 200:
+            raise GatewayError(response.status_code, answer["error"]["message"], code=answer["error"].get("code"))
         usage = answer.get("usage") or {}
         record.usage.prompt_tokens = usage.get("prompt_tokens") or usage.get("input_tokens") or 0
         record.usage.completion_tokens = usage.get("completion_tokens") or usage.get("output_tokens") or 0

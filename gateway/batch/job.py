@@ -28,7 +28,7 @@ _SHAPING_SETTINGS = {"profile", "tokenizer", "chat_template", "defaults", "model
 
 
 @dataclass(frozen=True, slots=True)
-class Order:
+class JobOptions:
     """What the command line asks for."""
 
     source: Source
@@ -44,23 +44,23 @@ class Order:
 
 @dataclass(frozen=True, slots=True)
 class Job:
-    order: Order
+    options: JobOptions
     spool: Spool
     form: Form
     identity: Json  # what must be the same for a resume
 
 
 @contextmanager
-def open_job(order: Order, settings: Settings, scratch: Path | None) -> Iterator[Job]:
+def open_job(options: JobOptions, settings: Settings, scratch: Path | None) -> Iterator[Job]:
     """`scratch` is the folder for a copy of the input."""
-    _check_body(order.body, settings)
-    prompter = ColumnPrompt(order.column) if order.prompt is None else TemplatePrompt(order.prompt)
+    _check_body(options.body, settings)
+    prompter = ColumnPrompt(options.column) if options.prompt is None else TemplatePrompt(options.prompt)
     with tempfile.TemporaryFile(dir=scratch) as file:
-        with closing(read_rows(order.source, prompter.wanted)) as rows:
-            spool = Spool(file, order.source.name, islice(rows, order.limit))
-        form = _form(order, spool, prompter)
+        with closing(read_rows(options.source, prompter.wanted)) as rows:
+            spool = Spool(file, options.source.name, islice(rows, options.limit))
+        form = _form(options, spool, prompter)
         _check_some_row_can_run(spool, form, settings)
-        yield Job(order, spool, form, _identity(order, form, settings))
+        yield Job(options, spool, form, _identity(options, form, settings))
 
 
 def _check_body(body: Json, settings: Settings) -> None:
@@ -78,12 +78,12 @@ def _check_body(body: Json, settings: Settings) -> None:
         )
 
 
-def _form(order: Order, spool: Spool, prompter: Prompter) -> Form:
-    if order.column or order.prompt is not None or not OpenAIForm.fits(spool):
-        return PlainForm(spool, prompter, order.system, order.body, order.output_field, order.details)
-    if order.system or order.output_field != "output":
+def _form(options: JobOptions, spool: Spool, prompter: Prompter) -> Form:
+    if options.column or options.prompt is not None or not OpenAIForm.fits(spool):
+        return PlainForm(spool, prompter, options.system, options.body, options.output_field, options.details)
+    if options.system or options.output_field != "output":
         raise SetupError("--system and --output-field do not apply to rows in OpenAI's batch format.")
-    return OpenAIForm(spool, order.body)
+    return OpenAIForm(spool, options.body)
 
 
 def _check_some_row_can_run(spool: Spool, form: Form, settings: Settings) -> None:
@@ -104,7 +104,7 @@ def _warn_of_continuing(turn: Turn, place: str) -> None:
         log.warning("%s ends with an assistant message, which the model continues and does not answer anew", place)
 
 
-def _identity(order: Order, form: Form, settings: Settings) -> Json:
+def _identity(options: JobOptions, form: Form, settings: Settings) -> Json:
     """Only what is set, so that a later version's new options do not keep it from resuming."""
     config = settings.model_dump(
         mode="json", include=_SHAPING_SETTINGS, exclude={"models": {"__all__": {"vllm_args"}}}, exclude_defaults=True
@@ -112,15 +112,15 @@ def _identity(order: Order, form: Form, settings: Settings) -> Json:
     if "models" in config:
         config["models"] = {name: values for name, values in config["models"].items() if values}
     identity = {
-        "--model": order.model,
-        "--column": order.column,
-        "--prompt": order.prompt,
-        "--system": order.system,
-        "--output-field": order.output_field,
-        "--details": order.details or None,
+        "--model": options.model,
+        "--column": options.column,
+        "--prompt": options.prompt,
+        "--system": options.system,
+        "--output-field": options.output_field,
+        "--details": options.details or None,
         "renamed": {name: new for name, new in form.names.items() if name not in (new, "output")} or None,
         **{f"config.{name}": value or None for name, value in config.items()},
-        **order.body,
+        **options.body,
     }
     stored: Json = orjson.loads(orjson.dumps({name: value for name, value in identity.items() if value is not None}))
     return stored

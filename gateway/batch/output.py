@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 _OTHER_FORMATS = (".csv", ".tsv", ".parquet", ".xlsx", ".gz")
 
 
-class Output:
+class OutputFile:
     def __init__(self, path: Path, journal: Journal, overwrite: bool) -> None:
         self.path = path
         self.journal = journal
@@ -109,7 +109,7 @@ class Output:
 
 
 @contextmanager
-def open_output(path: Path, source: str, overwrite: bool) -> Iterator[Output]:
+def open_output(path: Path, source: str, overwrite: bool) -> Iterator[OutputFile]:
     if str(path) == "-" or path.is_relative_to("/dev/fd") or (path.exists() and not path.is_file()):
         raise SetupError(f"--output must be a file, so that the job can be resumed; {path} is none.")
     if path.suffix.lower() in _OTHER_FORMATS:
@@ -120,7 +120,7 @@ def open_output(path: Path, source: str, overwrite: bool) -> Iterator[Output]:
     path.parent.mkdir(parents=True, exist_ok=True)
     with (
         closing(Journal(path.with_name(path.name + ".resume"))) as journal,
-        closing(Output(path, journal, overwrite)) as output,
+        closing(OutputFile(path, journal, overwrite)) as output,
     ):
         yield output
 

@@ -11,10 +11,11 @@ from gateway.batch.forms import CHAT, OpenAIForm, Request
 from gateway.batch.job import Job
 from gateway.core.errors import GatewayError
 from gateway.core.record import Record
-from gateway.pipeline.catalog import Target
-from gateway.pipeline.loading import load_model
-from gateway.pipeline.plan import TOKEN_ROUTE, Plan, make_plan
-from gateway.pipeline.service import open_pipeline
+from gateway.models.loading import load_model
+from gateway.models.served import ServedModel
+from gateway.pipeline import open_pipeline
+from gateway.planning.plan import Plan, TokenPlan
+from gateway.planning.planner import make_plan
 from gateway.profiles.library import ProfileLibrary
 from gateway.settings import Settings
 
@@ -42,24 +43,25 @@ def survey(job: Job, settings: Settings) -> tuple[list[Sample], int]:
             log.warning("%s, %s: %s", job.spool.name, row.place, error.message)
             bad += 1
         else:
-            samples += [Sample(row.place, request)] * (len(samples) < _SHOWN)
+            if len(samples) < _SHOWN:
+                samples.append(Sample(row.place, request))
     return samples, bad
 
 
 def plan_locally(samples: Sequence[Sample], settings: Settings, source: str) -> None:
     own = settings.for_model(source)
     model = load_model(source, own, ProfileLibrary(settings.profile_dirs))
-    target = Target(source, source, model, None, (settings.defaults, own.defaults))
+    served = ServedModel(source, source, model, None, (settings.defaults, own.defaults))
     for sample in _chats(samples):
         try:
-            sample.plan = make_plan(decode_chat(sample.request.body, settings), target, settings)
+            sample.plan = make_plan(decode_chat(sample.request.body, settings), served, settings)
         except GatewayError as error:
             sample.plan = error
 
 
 async def plan_with_upstream(samples: Sequence[Sample], settings: Settings, job: Job) -> None:
     async with open_pipeline(settings) as pipeline:
-        client = Client(pipeline, job.order.model)
+        client = Client(pipeline, job.options.model)
         await client.connect(rows_name_models=isinstance(job.form, OpenAIForm))
         for sample in _chats(samples):
             try:
@@ -76,7 +78,7 @@ def shown(sample: Sample) -> str:
     plan, body = sample.plan, sample.request.body
     if isinstance(plan, GatewayError):
         return f"--- {sample.place} would fail: {plan.message}"
-    if plan and plan.path == TOKEN_ROUTE:
+    if isinstance(plan, TokenPlan):
         return f"--- {sample.place}, {len(plan.prompt.token_ids)} tokens\n{plan.prompt.text}"
     if sample.request.path != CHAT:
         return f"--- {sample.place}\n{_as_text(body)}"

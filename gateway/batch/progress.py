@@ -97,7 +97,7 @@ def _bar(tally: Tally) -> Iterator[Callable[[], None]]:
     with Progress(*columns, console=Console(stderr=True), auto_refresh=False, transient=True) as progress:
         task = progress.add_task(tally.state(), total=tally.total, completed=tally.counts.total())
         for handler in handlers:
-            handler.setStream(sys.stderr)  # rich's stand-in, which prints above the bar
+            handler.setStream(sys.stderr)  # rich's proxy, which prints above the bar
         try:
             yield lambda: progress.update(task, completed=tally.counts.total(), description=tally.state(), refresh=True)
         finally:

@@ -13,14 +13,14 @@ from gateway.batch.client import Client, UpstreamGone
 from gateway.batch.forms import OpenAIForm
 from gateway.batch.job import Job
 from gateway.batch.journal import Status
-from gateway.batch.output import Output
+from gateway.batch.output import OutputFile
 from gateway.batch.progress import Tally, showing_progress
 from gateway.batch.rows import dumps
 from gateway.batch.spool import SpooledRow
 from gateway.core.errors import GatewayError
 from gateway.core.record import Record
 from gateway.core.turn import Json
-from gateway.pipeline.service import open_pipeline
+from gateway.pipeline import open_pipeline
 from gateway.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ _TICK_SECONDS = 0.5
 
 
 class Runner:
-    def __init__(self, job: Job, output: Output, tally: Tally, concurrency: int) -> None:
+    def __init__(self, job: Job, output: OutputFile, tally: Tally, concurrency: int) -> None:
         self._job = job
         self._output = output
         self._tally = tally

@@ -36,6 +36,8 @@ class AddedToken:
 class Tokenizer:
     def __init__(self, definition: str, *, spells_special_tokens: bool = False) -> None:
         loaded = _Library.from_str(definition)
+        # Kept for the spelling tokenizer, since the file may be gone or changed by then.
+        self.definition = b"" if spells_special_tokens else definition.encode()
         self.normalizes = loaded.normalizer is not None
         self._spells = spells_special_tokens
         if _COMPILES:
@@ -50,6 +52,8 @@ class Tokenizer:
             added = loaded.get_added_tokens_decoder()
         self.added = {t.content: AddedToken(n, t.special, t.lstrip, t.rstrip, t.normalized) for n, t in added.items()}
         self._added_texts: dict[int, str] = {token.id: text for text, token in self.added.items()}
+        # A model's vocabulary may be padded past its tokenizer's, but not by this much. The loop guard needs the cap.
+        self.id_limit = min(2 * max(self._backend.get_vocab_size(), *self._added_texts, 256), 0x110000)
         self._anchor = self.encode("a")
 
     def encode(self, text: str) -> list[int]:
@@ -97,26 +101,25 @@ def load_tokenizer(checkpoint: Checkpoint) -> Tokenizer:
     try:
         tokenizer = Tokenizer(checkpoint.tokenizer_file.read_text("utf-8"))
         if any(token["content"] not in tokenizer.added for token in checkpoint.added_tokens.values()):
-            tokenizer = Tokenizer(orjson.dumps(_definition(checkpoint)).decode())
+            tokenizer = Tokenizer(orjson.dumps(_definition(tokenizer, checkpoint)).decode())
     except Exception as error:  # the library raises bare Exception
         raise SetupError(f"could not read {checkpoint.tokenizer_file}: {error}") from None
     return tokenizer
 
 
-def load_spelling_tokenizer(checkpoint: Checkpoint, spelled: Collection[str], next_id: int) -> tuple[Tokenizer, str]:
+def spelling_tokenizer(tokenizer: Tokenizer, checkpoint: Checkpoint, spelled: Collection[str]) -> tuple[Tokenizer, str]:
     """A tokenizer that writes the `spelled` tokens in ordinary ones, and a secret token that splits as they did."""
-    definition = _definition(checkpoint)
+    definition = _definition(tokenizer, checkpoint)
     separator = f"\uf8ff{secrets.token_hex(12)}\uf8ff"
     added = [token | {"special": token["content"] in spelled} for token in definition["added_tokens"]]
-    next_id = max(next_id, len(definition["model"]["vocab"]))
+    next_id = max([len(definition["model"]["vocab"]), *(token.id + 1 for token in tokenizer.added.values())])
     definition["added_tokens"] = [*added, _FLAGS | {"id": next_id, "content": separator}]
     return Tokenizer(orjson.dumps(definition).decode(), spells_special_tokens=True), separator
 
 
-def _definition(checkpoint: Checkpoint) -> Json:
+def _definition(tokenizer: Tokenizer, checkpoint: Checkpoint) -> Json:
     """tokenizer.json, with the tokens that only tokenizer_config.json lists, as transformers adds them."""
-    assert checkpoint.tokenizer_file
-    definition: Json = orjson.loads(checkpoint.tokenizer_file.read_bytes())
+    definition: Json = orjson.loads(tokenizer.definition)
     listed = {int(n): _FLAGS | token | {"id": int(n)} for n, token in checkpoint.added_tokens.items()}
     listed |= {token["id"]: token for token in definition.get("added_tokens", [])}
     definition["added_tokens"] = [listed[n] for n in sorted(listed)]

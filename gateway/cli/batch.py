@@ -9,14 +9,14 @@ import orjson
 import uvloop
 
 from gateway.batch import preview
-from gateway.batch.job import Job, Order, open_job
+from gateway.batch.job import Job, JobOptions, open_job
 from gateway.batch.journal import Status
-from gateway.batch.output import Output, open_output
+from gateway.batch.output import OutputFile, open_output
 from gateway.batch.progress import Tally
 from gateway.batch.runner import Runner
 from gateway.batch.sources import Source
-from gateway.cli.backend import backend, launch_for
 from gateway.cli.options import model_options, settings_from, upstream_options
+from gateway.cli.vllm import launch_for, running_vllm
 from gateway.core.errors import GatewayError, SetupError
 from gateway.core.turn import Json
 from gateway.documents import read_text
@@ -88,7 +88,7 @@ def command(
         raise SystemExit(128 + signal.SIGINT) from None
 
 
-def _take_order(options: dict[str, Any]) -> Order:
+def _take_order(options: dict[str, Any]) -> JobOptions:
     """Takes the job's own options out, and leaves those that name a model."""
 
     def take(*names: str) -> Json:
@@ -109,7 +109,9 @@ def _take_order(options: dict[str, Any]) -> Order:
         body.pop("max_completion_tokens", None)
     body |= {name: value for name, value in sampling.items() if value is not None}
     source = Source(**take("location", "encoding", "split", "subset"))
-    return Order(source, body=body, **take("model", "column", "prompt", "system", "output_field", "details", "limit"))
+    return JobOptions(
+        source, body=body, **take("model", "column", "prompt", "system", "output_field", "details", "limit")
+    )
 
 
 def _extra_body(text: str | None) -> Json:
@@ -122,22 +124,22 @@ def _extra_body(text: str | None) -> Json:
     return body
 
 
-def _run(job: Job, output: Output, settings: Settings, vllm_args: Sequence[str], concurrency: int) -> int:
+def _run(job: Job, output: OutputFile, settings: Settings, vllm_args: Sequence[str], concurrency: int) -> int:
     output.check_job(job.spool, job.identity)
     tally = Tally(job.spool.count, output.journal.counts)
     if output.resumes and not tally.left:
         output.begin(job.spool, job.identity, None)
         return _conclude(tally, output)
-    with backend(settings, None if settings.upstreams else job.order.model, vllm_args) as running:
+    with running_vllm(settings, None if settings.upstreams else job.options.model, vllm_args) as running:
         upstream = running.upstreams[0]
-        model = upstream.models[0] if isinstance(upstream, StartedUpstream) else job.order.model
+        model = upstream.models[0] if isinstance(upstream, StartedUpstream) else job.options.model
         uvloop.run(Runner(job, output, tally, concurrency).run(running, model))
         if tally.signal and not tally.started:
             raise KeyboardInterrupt
         return _conclude(tally, output)
 
 
-def _conclude(tally: Tally, output: Output) -> int:
+def _conclude(tally: Tally, output: OutputFile) -> int:
     output.end()
     click.echo(tally.summary(), err=True)
     if tally.left:
@@ -150,7 +152,7 @@ def _conclude(tally: Tally, output: Output) -> int:
     return 0
 
 
-def _dry_run(order: Order, settings: Settings, vllm_args: Sequence[str]) -> int:
+def _dry_run(order: JobOptions, settings: Settings, vllm_args: Sequence[str]) -> int:
     with open_job(order, settings, None) as job:
         samples, bad = preview.survey(job, settings)
         try:

@@ -7,7 +7,7 @@ from gateway.checkpoint.files import Checkpoint, load_checkpoint
 from gateway.cli.options import model_options, option, settings_from
 from gateway.core.errors import SetupError, UpstreamError
 from gateway.core.record import Observer
-from gateway.pipeline.model import Model
+from gateway.models.model import LoadedModel
 from gateway.profiles.library import FALLBACK, ProfileLibrary
 from gateway.profiles.schema import History
 from gateway.settings import Settings
@@ -46,13 +46,13 @@ async def _served(settings: Settings) -> dict[str, str]:
     """Each served name with its checkpoint; a LoRA adapter has its parent's."""
     pool = Pool(settings, Observer())
     try:
-        for server in pool.servers:
+        for replica in pool.replicas:
             try:
-                await server.check()
+                await pool.check(replica)
             except UpstreamError as error:
-                raise SetupError(f"could not list the models of {server.url}: {error.message}") from None
-        cards = pool.cards()
-        return {name: cards.get(card.parent or "", card).root for name, card in cards.items()}
+                raise SetupError(f"could not list the models of {replica.url}: {error.message}") from None
+        models = pool.listed_models()
+        return {name: models.get(listed.parent or "", listed).root for name, listed in models.items()}
     finally:
         await pool.close()
 
@@ -67,7 +67,7 @@ def _explain(name: str, root: str, settings: Settings, library: ProfileLibrary) 
         if own.tokenizer or library.select(own.profile, None, [root, name]).profile.name == FALLBACK:
             raise
     # Nothing shown here needs the tokenizer, which takes seconds to load.
-    model = Model([root, name, checkpoint.source], checkpoint, None, own, library)
+    model = LoadedModel([root, name, checkpoint.source], checkpoint, None, own, library)
     profile = model.profile
     if model.lacks_template:
         problem = problem or "it has no chat template"

@@ -6,8 +6,8 @@ from rich.console import Console
 
 from gateway.apis.body import parse_body
 from gateway.cli.options import model_options, settings_from
+from gateway.cli.plan_display import plan_as_json, plan_request, print_plan
 from gateway.core.errors import GatewayError, SetupError
-from gateway.verify.rendering import plan_as_json, plan_request, print_plan
 
 
 @click.command("render")

@@ -7,9 +7,9 @@ import click
 from gateway.app.listening import listening
 from gateway.app.server import serve
 from gateway.app.workers import serve_with_workers
-from gateway.cli.backend import backend, launch_for
 from gateway.cli.logs import set_up_logging
 from gateway.cli.options import model_options, option, settings_from, upstream_options
+from gateway.cli.vllm import launch_for, running_vllm
 
 
 def _split_at_commas(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> list[str]:
@@ -64,7 +64,7 @@ def command(model: str | None, vllm_args: tuple[str, ...], print_command: bool, 
         click.echo(shlex.join(["vllm", *launch_for(settings, model, vllm_args).arguments]))
         return
     settings.client_keys()  # a bad key file, like a port that is taken, is found before vLLM starts
-    with listening(settings) as listeners, backend(settings, model, vllm_args, wait=False) as settings:
+    with listening(settings) as listeners, running_vllm(settings, model, vllm_args, wait=False) as settings:
         if settings.workers == 1:
             serve(settings, listeners[0])
         else:

@@ -9,8 +9,8 @@ import click
 import orjson
 from rich.console import Console
 
-from gateway.cli.backend import backend
 from gateway.cli.options import model_options, settings_from, upstream_options
+from gateway.cli.vllm import running_vllm
 from gateway.core.errors import SetupError
 from gateway.verify.conversations import BUILT_IN, read_conversations
 from gateway.verify.findings import ModelReport, exit_code
@@ -55,10 +55,10 @@ def command(
 
     # The report says all that these would.
     for name in ("catalog", "loading"):
-        logging.getLogger(f"gateway.pipeline.{name}").setLevel(logging.CRITICAL)
+        logging.getLogger(f"gateway.models.{name}").setLevel(logging.CRITICAL)
     logging.getLogger("gateway.upstream.pool").setLevel(logging.CRITICAL)
     with (
-        backend(settings_from(**options), model, vllm_args) as settings,
+        running_vllm(settings_from(**options), model, vllm_args) as settings,
         contextlib.nullcontext() if wants_json else console.status("Verifying"),
     ):
         try:

@@ -10,6 +10,7 @@ class GatewayError(Exception):
         self.message = message
         self.code = code
         self.param = param
+        self.retry_after: str | None = None  # an upstream's own Retry-After
 
 
 class InvalidRequest(GatewayError):
@@ -23,3 +24,7 @@ class UpstreamError(GatewayError):
 
 class SetupError(Exception):
     """Something that the operator must mend. The message says what to do."""
+
+
+class WouldBlock(Exception):
+    """Slow work is needed, which must be done in a thread."""

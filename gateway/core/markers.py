@@ -1,13 +1,13 @@
 """Text in which control tokens stay apart from the same letters in ordinary tokens.
 
-Each control token that matters to parsing gets a lone surrogate as its stand-in. Decoded UTF-8 never holds
-one, so plain string matching on such text matches markers by token id.
+Each control token that matters to parsing gets a lone surrogate as its marker character. Decoded UTF-8 never
+holds one, so plain string matching on such text matches markers by token id.
 """
 
 import re
 from collections.abc import Iterable, Mapping
 
-STAND_IN = re.compile("[\ud800-\udfff]")
+MARKER_CHARACTER = re.compile("[\ud800-\udfff]")
 
 
 def any_of(literals: Iterable[str]) -> str:
@@ -30,15 +30,15 @@ def any_of(literals: Iterable[str]) -> str:
 
 class Markers:
     def __init__(self, token_ids: Mapping[str, int]) -> None:
-        self._stand_ins = {text: chr(0xD800 + n) for n, text in enumerate(token_ids)}
-        self._texts = {ord(stand_in): text for text, stand_in in self._stand_ins.items()}
+        self._characters = {text: chr(0xD800 + n) for n, text in enumerate(token_ids)}
+        self._texts = {ord(character): text for text, character in self._characters.items()}
         self._pattern = re.compile(any_of(token_ids))
-        self.by_id = {token_ids[text]: stand_in for text, stand_in in self._stand_ins.items()}
-        self.ids = {stand_in: token_id for token_id, stand_in in self.by_id.items()}
+        self.by_id = {token_ids[text]: character for text, character in self._characters.items()}
+        self.ids = {character: token_id for token_id, character in self.by_id.items()}
 
     def mark(self, trusted: str) -> str:
-        """Replace markers by their stand-ins, in text from a profile or a template."""
-        return self._pattern.sub(lambda match: self._stand_ins[match[0]], trusted)
+        """Replace markers by their characters, in text from a profile or a template."""
+        return self._pattern.sub(lambda match: self._characters[match[0]], trusted)
 
     def spell(self, marked: str) -> str:
         return marked if marked.isascii() else marked.translate(self._texts)

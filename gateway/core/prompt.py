@@ -7,6 +7,6 @@ from dataclasses import dataclass
 class Prompt:
     text: str
     token_ids: list[int]
-    # The model's own turn so far, with control tokens as stand-ins (see core.markers).
+    # The model's own turn so far, with control tokens as marker characters (see core.markers).
     # The parser's first state comes from it.
     tail: str

@@ -23,9 +23,11 @@ class Record:
     status: int = 200  # of the failure, even when it came after a stream's 200; or CLIENT_LEFT
     error_code: str | None = None
     changes: set[str] = field(default_factory=set)
+    prompt_ids: list[int] = field(default_factory=list)  # on the chat route they come with vLLM's first chunk
     usage: Usage = field(default_factory=Usage)
     finish_reasons: list[str] = field(default_factory=list)
-    retries: int = 0
+    retries: int = 0  # of upstream requests, before their first token
+    resumes: int = 0  # of choices whose replica broke off
     loops: list[str] = field(default_factory=list)  # the kind of part that looped
     budgets_spent: int = 0
     malformed_calls: list[str] = field(default_factory=list)  # causes

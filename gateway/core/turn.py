@@ -58,6 +58,16 @@ ToolChoice = Literal["none", "auto", "required"] | NamedTool
 
 
 @dataclass(slots=True)
+class Presentation:
+    """How the client wants the reply shown. Only its API's encoder reads this."""
+
+    shows_reasoning: bool = True
+    packs_reasoning: bool = False  # into an opaque field, for the client to send back
+    streams_usage: bool = False
+    echoed: Json = field(default_factory=dict)  # request fields that the reply repeats
+
+
+@dataclass(slots=True)
 class Turn:
     """None means that the request left a value out, so that a default may fill it."""
 
@@ -83,6 +93,7 @@ class Turn:
     top_logprobs: int | None = None  # 0 asks for the sampled token's alone
     return_token_ids: bool = False
     sampling: Json = field(default_factory=dict)  # fields that go to vLLM as they are
+    presentation: Presentation = field(default_factory=Presentation)
     changes: set[str] = field(default_factory=set)  # names from core.changes
 
     @property

@@ -3,22 +3,15 @@
 import re
 from collections.abc import Mapping
 
-from gateway.core.markers import Markers
+from gateway.core.markers import MARKER_CHARACTER, Markers
 from gateway.core.turn import Tool
-from gateway.parsing.arguments.bare_keys import BareKeyArguments
-from gateway.parsing.arguments.base import ArgumentDecoder
-from gateway.parsing.arguments.json_text import JsonArguments, loads, quoted, read_value
-from gateway.parsing.arguments.tags import TagArguments
+from gateway.parsing.arguments.json_text import loads, quoted, read_value
+from gateway.parsing.arguments.registry import SYNTAXES
 from gateway.parsing.cursor import Cursor, Reader
 from gateway.parsing.syntax import CallSyntax, Form, Words
 from gateway.parsing.writer import PartWriter
 from gateway.profiles.forms import Slot
 
-_DECODERS: dict[str, type[ArgumentDecoder]] = {
-    "json": JsonArguments,
-    "tags": TagArguments,
-    "bare_keys": BareKeyArguments,
-}
 _NAME = re.compile(r"[\w./:-]*")
 _NAME_BEFORE_COLON = re.compile(r"[\w./-]*")
 _PRINTABLE_NAME = re.compile("[^\x00-\x1f\ud800-\udfff]+")
@@ -36,7 +29,7 @@ class CallReader:
         self._markers = markers
         self._writer = writer
         self._tools = tools
-        self._decoder = _DECODERS[syntax.spec.arguments](cursor, syntax, markers)
+        self._argument_reader = SYNTAXES[syntax.spec.arguments].reader(cursor, syntax, markers)
         self._argument_keys = {syntax.spec.arguments_key, *_ARGUMENT_KEYS}
         self._arguments: list[str] = []
 
@@ -70,24 +63,18 @@ class CallReader:
 
     def _form(self, form: Form) -> Reader[bool]:
         cursor, name = self._cursor, ""
-        cursor.starved = False
+        cursor.ended_in_literal = False
         for n, step in enumerate(form):
-            following = form[n + 1] if n + 1 < len(form) else ()
-            closer = () if isinstance(following, Slot) else following
+            closer = _literal_after(form, n)
             if not isinstance(step, Slot):
                 found = yield from cursor.words(step)
-            elif step in (Slot.NAME, Slot.ID, Slot.INDEX):
-                yield from cursor.blanks()
-                word = yield from cursor.run(_NAME_BEFORE_COLON if closer and closer[0][0] == ":" else _NAME)
-                name, found = word if step is Slot.NAME else name, bool(word)
+            elif step is Slot.NAME:
+                name = yield from self._word(closer)
+                found = bool(name)
+            elif step in (Slot.ID, Slot.INDEX):
+                found = bool((yield from self._word(closer)))
             else:
-                opened = n > 0 or bool(self._syntax.begin)
-                if step is not Slot.ARGUMENTS:
-                    found = yield from self._objects(opened)
-                else:
-                    # Any word between an opener and its closer would do as a bare name with no arguments.
-                    is_sure = name in self._tools or form[n - 1] is not Slot.NAME
-                    found = yield from self._named(name, closer, is_sure)
+                found = yield from self._body(form, n, name)
                 if found:
                     yield from cursor.closing_words(closer)
                     return True
@@ -95,10 +82,23 @@ class CallReader:
                 return self._cut_after(name)
         return False
 
+    def _word(self, closer: Words) -> Reader[str]:
+        yield from self._cursor.blanks()
+        ends_at_colon = bool(closer) and closer[0].startswith(":")
+        return (yield from self._cursor.run(_NAME_BEFORE_COLON if ends_at_colon else _NAME))
+
+    def _body(self, form: Form, n: int, name: str) -> Reader[bool]:
+        """The form's slot that holds the arguments."""
+        if form[n] is not Slot.ARGUMENTS:
+            return self._objects(opened=n > 0 or bool(self._syntax.begin))
+        # Any word between an opener and its closer would do as a bare name with no arguments.
+        is_sure = name in self._tools or form[n - 1] is not Slot.NAME
+        return self._named(name, _literal_after(form, n), is_sure)
+
     def _cut_after(self, name: str) -> bool:
         """A known name, and then a limit before the arguments could begin."""
         cursor = self._cursor
-        if not (cursor.cut and name in self._tools and (cursor.starved or not cursor.rest)):
+        if not (cursor.cut and name in self._tools and (cursor.ended_in_literal or not cursor.rest)):
             return False
         cursor.position = len(cursor.text)
         self._start(name)
@@ -106,11 +106,13 @@ class CallReader:
         return True
 
     def _named(self, name: str, closer: Words, is_sure: bool) -> Reader[bool]:
-        if not (yield from self._cursor.attempt(self._decoder.begins(closer if is_sure else ()), consume=False)):
+        beginning = self._argument_reader.begins(closer if is_sure else ())
+        if not (yield from self._cursor.attempt(beginning, consume=False)):
             return False
         self._start(name)
         tool = self._tools.get(name)
-        self._end((yield from self._decoder.read(self._write, tool.parameters if tool else None, closer)))
+        whole = yield from self._argument_reader.read(self._write, tool.parameters if tool else None, closer)
+        self._end(whole)
         return True
 
     def _objects(self, opened: bool) -> Reader[bool]:
@@ -152,9 +154,16 @@ class CallReader:
                 members[key] = value
             if not (yield from cursor.words([","])):
                 break
-        cursor.starved = False
+        return (yield from self._close_object(name, members, opened))
+
+    def _close_object(self, name: str, members: dict[str, str], opened: bool) -> Reader[bool]:
+        """The end of an object whose arguments could not be streamed."""
+        cursor = self._cursor
+        cursor.ended_in_literal = False
         closed = yield from cursor.words(["}"])
-        if not name or not (opened or members) or not (closed or (opened and cursor.cut and cursor.starved)):
+        is_call = bool(name) and (opened or bool(members))
+        was_cut = opened and cursor.cut and cursor.ended_in_literal
+        if not (is_call and (closed or was_cut)):
             return False
         self._start(name)
         if closed:
@@ -183,29 +192,26 @@ class CallReader:
         """Arguments that came before the name, as a JSON string, beside the name, or not at all."""
         if len(members) == 1 and (key := next(iter(members))) in self._argument_keys:
             value = loads(members[key])
-            if isinstance(value, str) and not re.search("[\ud800-\udfff]", value):
+            if isinstance(value, str) and not MARKER_CHARACTER.search(value):
                 return value or "{}"
             return "{}" if members[key] == "null" else members[key]
         return "{" + ", ".join(f"{quoted(key)}: {value}" for key, value in members.items()) + "}"
 
     def _name(self, value: str, opened: bool) -> str:
         name = loads(value)
-        return (
-            name
-            if isinstance(name, str) and _PRINTABLE_NAME.fullmatch(name) and (opened or name in self._tools)
-            else ""
-        )
+        if not (isinstance(name, str) and _PRINTABLE_NAME.fullmatch(name)):
+            return ""
+        return name if opened or name in self._tools else ""
 
     def _key(self) -> Reader[str | None]:
+        """A member's key, and the colon after it."""
         yield from self._cursor.blanks()
         if (yield from self._cursor.peek()) != '"':
             return None
         key = loads((yield from self._json()) or "")
-        return (
-            key
-            if isinstance(key, str) and _PRINTABLE_NAME.fullmatch(key) and (yield from self._cursor.words([":"]))
-            else None
-        )
+        if not (isinstance(key, str) and _PRINTABLE_NAME.fullmatch(key)):
+            return None
+        return key if (yield from self._cursor.words([":"])) else None
 
     def _json(self) -> Reader[str | None]:
         pieces: list[str] = []
@@ -228,3 +234,8 @@ class CallReader:
             self._writer.end_call("cut" if self._cursor.cut else "unclosed")
         else:
             self._writer.end_call(None if isinstance(loads("".join(self._arguments)), dict) else "invalid_json")
+
+
+def _literal_after(form: Form, n: int) -> Words:
+    following = form[n + 1] if n + 1 < len(form) else ()
+    return () if isinstance(following, Slot) else following

@@ -34,7 +34,7 @@ class Cursor:
         self.position = 0
         self.ended = False
         self.cut = False  # ended by a limit, not by the model
-        self.starved = False  # the output ended within a literal
+        self.ended_in_literal = False  # the output ended within a literal
         self._attempts = 0
         self._commits = 0
         self._dropped = 0
@@ -107,7 +107,7 @@ class Cursor:
             if not wanted.startswith(self.text[self.position : self.position + len(wanted)]):
                 return False
             if self.ended:
-                self.starved = True
+                self.ended_in_literal = True
                 return False
             yield
         self.position += len(wanted)
@@ -137,8 +137,8 @@ class Cursor:
     def closing_words(self, wanted: Sequence[str]) -> Reader[None]:
         """Read those of the words that are there, and a last one that the end of the output cut short."""
         for word in wanted:
-            self.starved = False
-            if not (yield from self.attempt(self.words([word]))) and self.starved:
+            self.ended_in_literal = False
+            if not (yield from self.attempt(self.words([word]))) and self.ended_in_literal:
                 self.position = len(self.text)
 
     def scan(self, stops: re.Pattern[str], sink: Sink) -> Reader[bool]:

@@ -7,10 +7,10 @@ _Utf8Decoder = codecs.getincrementaldecoder("utf-8")
 
 
 class Pieces(dict[int, str | bytes]):
-    """What each token stands for: text, a marker's stand-in, or bytes that are not whole characters."""
+    """What each token stands for: text, a marker character, or bytes that are not whole characters."""
 
-    def __init__(self, token_bytes: Callable[[int], bytes], stand_ins: Mapping[int, str]) -> None:
-        super().__init__(stand_ins)
+    def __init__(self, token_bytes: Callable[[int], bytes], marker_characters: Mapping[int, str]) -> None:
+        super().__init__(marker_characters)
         self._token_bytes = token_bytes
 
     def __missing__(self, token_id: int) -> str | bytes:

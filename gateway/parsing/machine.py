@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
-from gateway.core.markers import STAND_IN
+from gateway.core.markers import MARKER_CHARACTER
 from gateway.core.turn import Tool
 from gateway.parsing.calls import CallReader
 from gateway.parsing.cursor import Cursor, Reader
@@ -23,7 +23,7 @@ class Start:
 
 
 class Machine:
-    """Takes text in which control tokens are stand-ins, in pieces of any size."""
+    """Takes text in which control tokens are marker characters, in pieces of any size."""
 
     def __init__(self, syntax: Syntax, start: Start, writer: PartWriter, tools: Mapping[str, Tool]) -> None:
         self.state = syntax.states[start.state]
@@ -42,6 +42,11 @@ class Machine:
     def mid_thought(self) -> bool:
         """Whether the model is thinking, and is within neither a marker nor a call."""
         return self.state.part == "reasoning" and self._cursor.settled and self._writer.open_kind != "call"
+
+    @property
+    def settled(self) -> bool:
+        """Whether no text is held back as the possible start of a marker or a call."""
+        return self._cursor.settled
 
     def feed(self, text: str) -> None:
         if self._cursor.feed(text):
@@ -72,7 +77,9 @@ class Machine:
             return target
         if cursor.ended:
             rest = cursor.rest.lstrip()
-            if not cursor.rest or (STAND_IN.match(rest) and any(m.startswith(rest) for m, _ in self.state.markers)):
+            if not cursor.rest or (
+                MARKER_CHARACTER.match(rest) and any(m.startswith(rest) for m, _ in self.state.markers)
+            ):
                 return None  # nothing, or the start of a header: no text of the model's
         return self.state.otherwise
 

@@ -27,7 +27,7 @@ class Match(Section):
     names: list[str] = []  # globs over the model's name, for a checkpoint with no template
 
 
-class State(Section):
+class StateSpec(Section):
     """A state with a `part` collects text until a marker. One without only looks at what comes next."""
 
     part: Literal["reasoning", "content"] | None = None
@@ -36,9 +36,9 @@ class State(Section):
     otherwise: str = "content"  # where a state with no part goes when nothing fits
 
 
-class Output(Section):
+class OutputSpec(Section):
     turn_starts: list[str] = []  # the model's turn begins after the last of these in the prompt
-    states: dict[str, State] = {"start": State(part="content"), "content": State(part="content")}
+    states: dict[str, StateSpec] = {"start": StateSpec(part="content"), "content": StateSpec(part="content")}
 
     @model_validator(mode="after")
     def _states_exist(self) -> Self:
@@ -150,7 +150,7 @@ class Profile(Section):
     control_tokens: list[str] = []  # besides those that are special or stand in the template or this profile
     sampling: Sampling = Sampling()
     chat_template_kwargs: Json = {}
-    output: Output = Output()
+    output: OutputSpec = OutputSpec()
     calls: Calls | None = None
     thinking: Thinking | None = None
     history: History = History()

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterable
-from functools import cached_property
+from threading import Lock
 
 from gateway.checkpoint.files import Checkpoint
-from gateway.checkpoint.tokenizer import Tokenizer, load_spelling_tokenizer
-from gateway.core.errors import InvalidRequest
+from gateway.checkpoint.tokenizer import Tokenizer, spelling_tokenizer
+from gateway.core.errors import InvalidRequest, WouldBlock
 from gateway.prompting.shield import Shield, is_shielded, unshield
 
 _LOOKS_LIKE_CONTROL = re.compile(r"[<\[][|｜].*|.*[|｜][>\]]")
@@ -35,13 +35,17 @@ class PromptEncoder:
         self._control_ids = frozenset(token_id for text, token_id in controls.items() if text != unknown)
         self._markers = shield.splitter
         self._normalizes_markers = any(tokenizer.added[text].normalized for text in controls)
+        self._speller: tuple[Tokenizer, str] | None = None
+        self._speller_lock = Lock()
 
-    def encode(self, text: str) -> list[int]:
+    def encode(self, text: str, *, may_block: bool = True) -> list[int]:
         """Whole markers become their tokens, and shielded ones are spelled in ordinary tokens."""
         if not is_shielded(text):
             ids = self._tokenizer.encode(text)
             if not self._gained_markers(text, ids):
                 return ids
+        if not (self._speller or may_block):
+            raise WouldBlock
         return self._encode_apart(text)
 
     def _gained_markers(self, text: str, ids: list[int]) -> bool:
@@ -52,15 +56,15 @@ class PromptEncoder:
 
     def _encode_apart(self, text: str) -> list[int]:
         pieces = self._markers.split(text)
-        texts, markers = (
-            [unshield(piece) for piece in pieces[::2]],
-            [self._tokenizer.added[piece] for piece in pieces[1::2]],
-        )
+        texts = [unshield(piece) for piece in pieces[::2]]
+        markers = [self._tokenizer.added[piece] for piece in pieces[1::2]]
         for n, marker in enumerate(markers):
-            texts[n] = texts[n].rstrip() if marker.lstrip else texts[n]
-            texts[n + 1] = texts[n + 1].lstrip() if marker.rstrip else texts[n + 1]
+            if marker.lstrip:
+                texts[n] = texts[n].rstrip()
+            if marker.rstrip:
+                texts[n + 1] = texts[n + 1].lstrip()
         # One call, so that each stretch is tokenized as it would be after its marker, not as the start of a text.
-        speller, separator = self._speller
+        speller, separator = self._loaded_speller()
         separator_id, marker_ids = speller.added[separator].id, (marker.id for marker in markers)
         ids = []
         for token_id in speller.encode(separator.join(texts)):
@@ -80,8 +84,9 @@ class PromptEncoder:
             raise InvalidRequest(f"This model's tokenizer cannot write {marker!r} as plain text.", param="messages")
         return ids
 
-    @cached_property
-    def _speller(self) -> tuple[Tokenizer, str]:
+    def _loaded_speller(self) -> tuple[Tokenizer, str]:
         """Loaded on first use: it doubles the tokenizer's memory, and most servers never see a marker in a request."""
-        next_id = max((token.id for token in self._tokenizer.added.values()), default=0) + 1
-        return load_spelling_tokenizer(self._checkpoint, self._controls, next_id)
+        with self._speller_lock:
+            if not self._speller:
+                self._speller = spelling_tokenizer(self._tokenizer, self._checkpoint, self._controls)
+            return self._speller

@@ -63,7 +63,7 @@ class Renderer:
         return text
 
     def tail(self, text: str) -> str:
-        """The model's own turn at the end of a prompt, with stand-ins for control tokens."""
+        """The model's own turn at the end of a prompt, with marker characters for control tokens."""
         if (start := self._turn_start(text)) is not None:
             return unshield(self._markers.mark(text[start:]))
         # With no known start, only a marker at the very end of the prompt tells anything.

@@ -48,33 +48,21 @@ class Shield:
         self._longest = max(map(len, markers), default=0)
         self._removed = {text for edit in edits for text in edit.removed}.difference(markers)
         # A template that writes "<", a key and ">" makes a marker of the right key.
-        endings = {text[-n:] for edit in edits for text in edit.literals for n in range(1, self._longest)}
-        heads = endings & self._prefixes
-        rests = {marker[len(head) :] for head in heads for marker in markers if marker.startswith(head)} - {""}
+        rests = self._rests_after_literals(markers, edits)
         self._rest = re.compile(rf"\s*+{any_of(rests)}") if rests else None
-        self._cores = {
-            rest[:n]
-            for rest in rests
-            if (signs := _CLOSING_SIGNS.search(rest))
-            for n in range(signs.start(), len(rest))
-        } - {""}
+        self._rests_without_closing_signs = _without_closing_signs(rests)
 
     def text(self, text: str) -> str:
         if not self._longest:
             return text
-        starts = []
-        match = self._finder.search(text)
-        while match:
-            starts.append(match.start())
-            match = self._finder.search(text, match.start() + 1)
-        # Half a marker at the end could be completed by the text that the template puts next.
+        starts = self._whole_markers(text)
         body = text.rstrip()
         if body[-1:] in self._last_characters:
-            candidates = self._first_characters.finditer(body, max(0, len(body) - self._longest))
-            starts += [found.start() for found in candidates if body[found.start() :] in self._prefixes]
-        if self._rest and (self._rest.match(text) or body.lstrip() in self._cores):
+            starts += self._unfinished_markers(body)
+        if self._rest and (self._rest.match(text) or body.lstrip() in self._rests_without_closing_signs):
             starts.append(len(text) - len(text.lstrip()))
         if self._removed and any(removed in text for removed in self._removed):
+            # Once the template has taken that out, any opening character may begin a marker.
             starts += [found.start() for found in self._first_characters.finditer(text)]
         return _swap(text, starts) if starts else text
 
@@ -92,6 +80,38 @@ class Shield:
         """Whether the text would hold other markers without its shielding."""
         pieces = [unshield(piece) for piece in self.splitter.split(rendered)]
         return pieces != self.splitter.split("".join(pieces))
+
+    def _whole_markers(self, text: str) -> list[int]:
+        """Where they start, overlapping ones too."""
+        starts = []
+        match = self._finder.search(text)
+        while match:
+            starts.append(match.start())
+            match = self._finder.search(text, match.start() + 1)
+        return starts
+
+    def _unfinished_markers(self, text: str) -> list[int]:
+        """Half a marker at the end could be completed by the text that the template puts next."""
+        candidates = self._first_characters.finditer(text, max(0, len(text) - self._longest))
+        return [found.start() for found in candidates if text[found.start() :] in self._prefixes]
+
+    def _rests_after_literals(self, markers: Collection[str], edits: Sequence[Edits]) -> set[str]:
+        """What would complete a marker that one of the template's own literals begins."""
+        literals = {literal for edit in edits for literal in edit.literals}
+        endings = {literal[-n:] for literal in literals for n in range(1, self._longest)}
+        rests = set()
+        for head in endings & self._prefixes:
+            rests |= {marker.removeprefix(head) for marker in markers if marker.startswith(head)}
+        return rests - {""}
+
+
+def _without_closing_signs(rests: Collection[str]) -> set[str]:
+    """The template may write some or all of a marker's closing signs too."""
+    shortened = set()
+    for rest in rests:
+        if signs := _CLOSING_SIGNS.search(rest):
+            shortened |= {rest[:end] for end in range(signs.start(), len(rest))}
+    return shortened - {""}
 
 
 def _swap(text: str, starts: list[int]) -> str:

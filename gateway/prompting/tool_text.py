@@ -6,9 +6,9 @@ What goes in has been shielded already, so the profile's markers are the only wh
 import json
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
 
 from gateway.core.turn import Json
+from gateway.parsing.arguments.registry import SYNTAXES
 from gateway.profiles.forms import Slot, split_form
 from gateway.profiles.schema import Calls
 from gateway.prompting.template import ChatTemplate
@@ -77,20 +77,4 @@ def _fill(slot: Slot, calls: Sequence[Json], index: int, spec: Calls) -> str:
 def _arguments(arguments: Json | str, spec: Calls) -> str:
     if isinstance(arguments, str):
         return arguments
-    if spec.arguments == "json":
-        return _dumps(arguments)
-    if spec.arguments == "bare_keys":
-        return _bare(arguments, spec.quote)
-    before, _, after = spec.parameter.partition("{value}")
-    return "".join(
-        before.replace("{key}", key) + (value if isinstance(value, str) else _dumps(value)) + after
-        for key, value in arguments.items()
-    )
-
-
-def _bare(value: Any, quote: str) -> str:
-    if isinstance(value, dict):
-        return "{" + ",".join(f"{key}:{_bare(item, quote)}" for key, item in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ",".join(_bare(item, quote) for item in value) + "]"
-    return quote + value + quote if isinstance(value, str) else _dumps(value)
+    return SYNTAXES[spec.arguments].write(arguments, spec)

@@ -32,6 +32,7 @@ class Metrics:
         self.finishes = counter("finishes", "Choices that have finished.", "reason")
         self.tokens = counter("tokens", "Tokens. The cached ones are a part of the prompt's.", "kind")
         self.retries = counter("upstream_retries", "Requests sent to vLLM again.")
+        self.resumes = counter("resumes", "Choices that were carried on after their replica broke off.")
         self.changes = counter("request_changes", "Changes that the gateway made to requests.", "change")
         self.loops = counter("loops", "Loops that the guard ended.", "part")
         self.budgets = counter("thinking_budgets_spent", "Thoughts that were closed at their budget.")
@@ -98,6 +99,7 @@ class ModelSeries(UnroutedSeries):
             metrics.tokens.labels(model, api, kind) for kind in _KINDS
         )
         self._retries = metrics.retries.labels(model, api)
+        self._resumes = metrics.resumes.labels(model, api)
         self._budgets = metrics.budgets.labels(model, api)
         self._empty = metrics.empty.labels(model, api)
         self._first_token = metrics.first_token.labels(model, api)
@@ -125,6 +127,7 @@ class ModelSeries(UnroutedSeries):
             (self._reasoning, usage.reasoning_tokens),
             (self._answer, record.answer_tokens),
             (self._retries, record.retries),
+            (self._resumes, record.resumes),
             (self._budgets, record.budgets_spent),
             (self._empty, record.empty_answers),
         ):

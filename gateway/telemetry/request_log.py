@@ -38,6 +38,7 @@ def log_request(record: Record, duration: float) -> None:
         ("traceparent", record.upstream_headers.get("traceparent")),
         ("changes", sorted(record.changes)),
         ("retries", record.retries),
+        ("resumes", record.resumes),
         ("loops", record.loops),
         ("thinking_budgets_spent", record.budgets_spent),
         ("malformed_calls", record.malformed_calls),

@@ -1,1 +1,1 @@
-"""Talking to vLLM, and running it."""
+"""Talking to vLLM: its replicas, the choice among them, and the HTTP clients."""

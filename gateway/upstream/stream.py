@@ -10,43 +10,33 @@ from gateway.core.errors import UpstreamError
 from gateway.core.turn import Json
 from gateway.settings import Timeouts
 from gateway.upstream import errors
-from gateway.upstream.http import Connection
 from gateway.upstream.sse import EventSplitter
+from gateway.upstream.transport import Response
 
 
 class EventStream:
     """Yields chunks until every choice has finished. Any other ending raises UpstreamError."""
 
     def __init__(
-        self,
-        connection: Connection,
-        timeouts: Timeouts,
-        choices: int,
-        on_close: Callable[["EventStream"], None],
+        self, response: Response, timeouts: Timeouts, choices: int, on_close: Callable[["EventStream"], None]
     ) -> None:
-        self.connection = connection
+        self.since = monotonic()  # when the last read began: for a reader that keeps up, when vLLM last sent
+        self.waiting = False  # time that a slow reader takes is not vLLM's silence
+        self._response = response
         self._timeouts = timeouts
         self._choices = choices
         self._on_close: Callable[[EventStream], None] | None = on_close
         self._splitter = EventSplitter()
         self._unread: list[Json] = []
-        self._failure: UpstreamError | None = None
-        self._imposed: UpstreamError | None = None
+        self._failure: UpstreamError | None = None  # that vLLM sent, raised after the chunks before it
+        self._imposed: UpstreamError | None = None  # by `fail`
         self._finished: dict[int, bool] = {}
-        self._waiting_since: float | None = None
         self._patience = timeouts.first_token
         # One timer that re-arms itself costs less than a timeout around every read.
-        self._timer = asyncio.get_running_loop().call_later(
-            min(timeouts.first_token, timeouts.idle), self._check_progress
-        )
-
-    @property
-    def silent_seconds(self) -> float:
-        """Time that a slow reader takes does not count."""
-        return monotonic() - self._waiting_since if self._waiting_since else 0
+        self._timer = self._check_progress_in(timeouts.first_token)
 
     def fail(self, error: UpstreamError) -> None:
-        self.connection.close()
+        self._response.abort()
         self._imposed = self._imposed or error
 
     async def begin(self) -> None:
@@ -57,12 +47,12 @@ class EventStream:
     async def read(self) -> list[Json]:
         """All the chunks that one read brought; none at the end."""
         chunks, self._unread = self._unread, []
-        self._waiting_since = monotonic()
+        self.since, self.waiting = monotonic(), True
         while not chunks:
             if self._failure:
                 raise self._failure
             try:
-                data = await self.connection.read()
+                data = await self._response.read()
             except ConnectionError:
                 if not self._is_whole():
                     raise self._imposed or errors.broken("closed the connection in mid-answer") from None
@@ -75,15 +65,17 @@ class EventStream:
                 self._accept(payload, chunks)
                 if self._failure:
                     break
-        self._waiting_since = None
+        self.waiting = False
         return chunks
 
     def close(self) -> None:
         """Closing an unfinished answer's connection is what makes vLLM stop generating."""
         if self._on_close:
             self._timer.cancel()
+            self._response.release()
             self._on_close(self)
             self._on_close = None
+            self._failure = self._imposed = None  # their tracebacks refer back to this object
 
     def _accept(self, payload: bytes, chunks: list[Json]) -> None:
         try:
@@ -110,14 +102,15 @@ class EventStream:
 
     def _early_end(self) -> UpstreamError:
         if self._splitter.rest.startswith(b'{"error"'):  # a plain body in place of a stream
-            return errors.from_response(None, self._splitter.rest)
+            return errors.from_response(None, self._splitter.rest, {})
         return errors.broken("ended the stream before the answer was finished")
 
+    def _check_progress_in(self, seconds: float) -> asyncio.TimerHandle:
+        return asyncio.get_running_loop().call_later(min(seconds, self._timeouts.idle), self._check_progress)
+
     def _check_progress(self) -> None:
-        waited = self.silent_seconds
+        waited = monotonic() - self.since if self.waiting else 0
         if waited >= self._patience:
-            self.fail(errors.timed_out(self._patience))
+            self.fail(errors.TimedOut(self._patience))
         else:
-            self._timer = asyncio.get_running_loop().call_later(
-                min(self._patience - waited, self._timeouts.idle), self._check_progress
-            )
+            self._timer = self._check_progress_in(self._patience - waited)

@@ -1,25 +1,24 @@
 """The two parties that are compared: one vLLM server asked directly, and the gateway in this process."""
 
-import asyncio
 from dataclasses import dataclass, field
 
 import orjson
-from starlette.types import Message
 
+from gateway.apis import in_process
 from gateway.apis.chat.routes import ChatCompletions
 from gateway.core.errors import GatewayError, UpstreamError
 from gateway.core.record import Observer, Record, new_id
 from gateway.core.turn import Json
-from gateway.pipeline.service import Pipeline
+from gateway.pipeline import Pipeline
 from gateway.upstream import errors
-from gateway.upstream.server import Server
+from gateway.upstream.replica import Replica
 from gateway.upstream.sse import EventSplitter
 
 _BEST_TOKENS = 10
 
 
 @dataclass(slots=True)
-class Reply:
+class Observed:
     prompt_ids: list[int] = field(default_factory=list)
     ids: list[int] = field(default_factory=list)
     reasoning: str = ""
@@ -52,18 +51,18 @@ def is_refusal(error: GatewayError) -> bool:
 
 
 class Direct:
-    def __init__(self, server: Server, model: str, patience: float) -> None:
-        self._server = server
+    def __init__(self, replica: Replica, model: str, patience: float) -> None:
+        self._replica = replica
         self._model = model
         self._patience = patience
 
-    async def complete(self, body: Json) -> Reply:
+    async def complete(self, body: Json) -> Observed:
         reply = await self._generate("/v1/completions", body)
         if not reply.ids:
-            raise errors.broken("sent no token ids; the gateway needs a vLLM that knows return_token_ids")
+            raise errors.no_token_ids()
         return reply
 
-    async def chat(self, body: Json) -> Reply:
+    async def chat(self, body: Json) -> Observed:
         return await self._generate("/v1/chat/completions", body)
 
     async def tokenize(self, text: str, *, add_special_tokens: bool = False) -> list[int]:
@@ -84,9 +83,9 @@ class Direct:
         except (UpstreamError, LookupError, TypeError, ValueError):
             return {}
 
-    async def _generate(self, path: str, body: Json) -> Reply:
+    async def _generate(self, path: str, body: Json) -> Observed:
         whole = {key: value for key, value in body.items() if key not in ("stream", "stream_options")}
-        answer, reply = await self._post(path, whole | {"return_token_ids": True}), Reply()
+        answer, reply = await self._post(path, whole | {"return_token_ids": True}), Observed()
         try:
             reply.add(answer)
         except (LookupError, TypeError, AttributeError):
@@ -96,7 +95,7 @@ class Direct:
         return reply
 
     async def _post(self, path: str, body: Json) -> Json:
-        data = await self._server.fetch(path, body | {"model": self._model}, {}, self._patience)
+        data = await self._replica.fetch(path, body | {"model": self._model}, {}, self._patience)
         try:
             return dict(orjson.loads(data))
         except (ValueError, TypeError):
@@ -121,27 +120,15 @@ class Gateway:
         self._records = records
         self._endpoint = ChatCompletions(pipeline)
 
-    async def chat(self, body: Json, *, stream: bool) -> tuple[Reply, Record]:
+    async def chat(self, body: Json, *, stream: bool) -> tuple[Observed, Record]:
         request_id = f"verify-{new_id()}"
         options = {"stream": True, "stream_options": {"include_usage": True}} if stream else {}
-        status, data = await self._call(orjson.dumps(body | options), request_id)
-        payloads = EventSplitter().feed(data) if stream and status == 200 else [data]
-        reply, record = Reply(), self._records.by_id.pop(request_id)
+        response = await in_process.post(self._endpoint, orjson.dumps(body | options), request_id)
+        is_stream = stream and response.status_code == 200
+        payloads = EventSplitter().feed(response.content) if is_stream else [response.content]
+        reply, record = Observed(), self._records.by_id.pop(request_id)
         for answer in (orjson.loads(payload) for payload in payloads if payload.strip() != b"[DONE]"):
             if "error" in answer:
                 raise GatewayError(record.status, answer["error"]["message"])
             reply.add(answer)
         return reply, record
-
-    async def _call(self, body: bytes, request_id: str) -> tuple[int, bytes]:
-        incoming: asyncio.Queue[Message] = asyncio.Queue()
-        incoming.put_nowait({"type": "http.request", "body": body})
-        sent: list[Message] = []
-
-        async def send(message: Message) -> None:
-            sent.append(message)
-
-        headers = [(b"content-type", b"application/json"), (b"x-request-id", request_id.encode())]
-        scope = {"type": "http", "method": "POST", "path": self._endpoint.path, "headers": headers}
-        await self._endpoint(scope, incoming.get, send)
-        return sent[0]["status"], b"".join(message["body"] for message in sent[1:])

@@ -5,13 +5,16 @@ from dataclasses import replace
 from gateway.apis.chat.decode import decode_chat
 from gateway.core.errors import GatewayError
 from gateway.core.turn import Json
-from gateway.pipeline.bodies import chat_body
-from gateway.pipeline.catalog import Target
-from gateway.pipeline.defaults import template_arguments
-from gateway.pipeline.plan import TOKEN_ROUTE, Plan, make_plan
+from gateway.generation.backends.chat import prompt_fields
+from gateway.generation.routes import planned_body
+from gateway.models.served import ServedModel
+from gateway.planning.chat_route import conversation_for_vllm
+from gateway.planning.defaults import template_arguments
+from gateway.planning.plan import Plan, TokenPlan
+from gateway.planning.planner import make_plan
 from gateway.verify import departures
-from gateway.verify.clients import Direct, Gateway, Reply, is_refusal
-from gateway.verify.conversations import BUILT_IN, Conversation
+from gateway.verify.clients import Direct, Gateway, Observed, is_refusal
+from gateway.verify.conversations import BUILT_IN, SampleConversation
 from gateway.verify.findings import Check, ConversationReport
 from gateway.verify.outputs import check_output, check_stream
 from gateway.verify.prompts import check_prompt
@@ -33,11 +36,11 @@ _GATEWAY_FIELDS = ("loop_guard", "thinking_token_budget")
 
 
 async def check_conversation(
-    conversation: Conversation, max_tokens: int, target: Target, gateway: Gateway, direct: Direct
+    conversation: SampleConversation, max_tokens: int, served: ServedModel, gateway: Gateway, direct: Direct
 ) -> ConversationReport:
-    report, request = ConversationReport(conversation.name), conversation.greedy(target.name, max_tokens)
+    report, request = ConversationReport(conversation.name), conversation.greedy(served.name, max_tokens)
     try:
-        await _check(report, request, target, gateway, direct)
+        await _check(report, request, served, gateway, direct)
     except GatewayError as error:
         # A template may well rule out a kind of conversation, such as one without thinking.
         if conversation in BUILT_IN and error.status == 400 and await _is_refused(direct, request):
@@ -48,9 +51,11 @@ async def check_conversation(
     return report
 
 
-async def _check(report: ConversationReport, request: Json, target: Target, gateway: Gateway, direct: Direct) -> None:
-    settings, model = gateway.pipeline.settings, target.model
-    plan = make_plan(decode_chat(request, settings), target, settings)
+async def _check(
+    report: ConversationReport, request: Json, served: ServedModel, gateway: Gateway, direct: Direct
+) -> None:
+    settings, model = gateway.pipeline.settings, served.model
+    plan = make_plan(decode_chat(request, settings), served, settings)
     ours, record = await gateway.chat(request, stream=False)
     plan.turn.changes |= record.changes
     report.changes = sorted(plan.turn.changes)
@@ -62,9 +67,10 @@ async def _check(report: ConversationReport, request: Json, target: Target, gate
         as_changed, _ = await _own_chat(direct, _with_changes(plain_request, plan))
     vllms_prompts = as_sent.prompt_ids, as_changed.prompt_ids
     prompt = check_prompt(plan, ours.prompt_ids, *vllms_prompts)
-    if prompt.verdict == "fault" and plan.path == TOKEN_ROUTE:
+    if prompt.verdict == "fault" and isinstance(plan, TokenPlan):
         # Before the template is blamed: the tokenizers may differ on just this text, or vLLM may feed it otherwise.
-        if (tokenizer := await check_tokenizer(model, direct, plan.prompt.text)).verdict == "fault":
+        tokenizer = await check_tokenizer(model, plan.vocabulary, direct, plan.prompt.text)
+        if tokenizer.verdict == "fault":
             prompt = tokenizer
         elif prompt.cause != "second_bos" and (cause := reshaping_behind(plan, vllms_prompts)):
             prompt = Check("explained", cause.cause, tokens=len(ours.prompt_ids), difference=prompt.difference)
@@ -86,7 +92,7 @@ async def _check(report: ConversationReport, request: Json, target: Target, gate
     report.checks["stream"] = await check_stream(plan, ours, streamed, direct)
 
 
-async def _own_chat(direct: Direct, request: Json) -> tuple[Reply, GatewayError | None]:
+async def _own_chat(direct: Direct, request: Json) -> tuple[Observed, GatewayError | None]:
     """vLLM's reply, which is empty if it gives none, and its refusal of the request as it stands."""
     try:
         return await direct.chat(request), None
@@ -96,7 +102,7 @@ async def _own_chat(direct: Direct, request: Json) -> tuple[Reply, GatewayError 
         if departures.lacks_tool_parser(error) and request.get("tool_choice") != "none":
             reply, _ = await _own_chat(direct, request | {"tool_choice": "none"})  # the tools are still rendered
             return reply, error
-        return Reply(), error
+        return Observed(), error
 
 
 async def _is_refused(direct: Direct, request: Json) -> bool:
@@ -109,15 +115,19 @@ async def _is_refused(direct: Direct, request: Json) -> bool:
 
 def _with_changes(request: Json, plan: Plan) -> Json:
     """The request with the conversation and template arguments that the gateway made of it."""
-    changed = plan.body
-    if plan.path == TOKEN_ROUTE:
+    changed = planned_body(plan)
+    if isinstance(plan, TokenPlan):
         turn = replace(plan.turn, changes=set())  # what only the chat route would change must not count as a reason
-        changed = chat_body(turn, plan.target, template_arguments(turn, plan.target).values)
+        conversation = conversation_for_vllm(turn, plan.served.model.profile)
+        arguments = template_arguments(turn, plan.served).values | turn.template_kwargs
+        changed = prompt_fields(turn, conversation, arguments) | {"return_prompt_text": True}
+        if conversation.tools:
+            changed["tool_choice"] = "auto" if turn.tool_choice == "auto" else "none"
     dropped = (*_PROMPT_FIELDS, "reasoning_effort", "documents", "add_special_tokens", "truncate_prompt_tokens")
     kept = {key: value for key, value in request.items() if key not in dropped}
     return kept | {key: changed[key] for key in _PROMPT_FIELDS if key in changed}
 
 
-def _completion_body(plan: Plan, ours: Reply) -> Json:
-    body = {key: value for key, value in plan.body.items() if key not in _NOT_FOR_COMPLETIONS}
+def _completion_body(plan: Plan, ours: Observed) -> Json:
+    body = {key: value for key, value in planned_body(plan).items() if key not in _NOT_FOR_COMPLETIONS}
     return body | {"prompt": ours.prompt_ids}

@@ -14,7 +14,7 @@ _SET_HERE = ("stream", "stream_options", "n", "max_completion_tokens")
 
 
 @dataclass(frozen=True, slots=True)
-class Conversation:
+class SampleConversation:
     name: str
     request: Json
 
@@ -53,18 +53,18 @@ _SUM = _said("What is 17 + 25?")
 
 # The answers are short, so that most reach their stop token.
 BUILT_IN = [
-    Conversation("plain", {"messages": _said("What is the capital of France?")}),
-    Conversation("system", {"messages": [_SYSTEM, *_said("What colour is grass?")]}),
-    Conversation("several turns", {"messages": _said("My name is Ada.", "Hello, Ada!", "What is my name?")}),
-    Conversation("CJK and emoji", {"messages": _said("Repeat this: 안녕하세요 こんにちは 你好 🙂👩‍🚀")}),
-    Conversation("thinking on", {"messages": _SUM, "chat_template_kwargs": {"enable_thinking": True}}),
-    Conversation("thinking off", {"messages": _SUM, "chat_template_kwargs": {"enable_thinking": False}}),
-    Conversation("tools", {"messages": _ASK_WEATHER, "tools": _TOOLS}),
-    Conversation("tool result", {"messages": _ASK_WEATHER + _CALLED, "tools": _TOOLS}),
+    SampleConversation("plain", {"messages": _said("What is the capital of France?")}),
+    SampleConversation("system", {"messages": [_SYSTEM, *_said("What colour is grass?")]}),
+    SampleConversation("several turns", {"messages": _said("My name is Ada.", "Hello, Ada!", "What is my name?")}),
+    SampleConversation("CJK and emoji", {"messages": _said("Repeat this: 안녕하세요 こんにちは 你好 🙂👩‍🚀")}),
+    SampleConversation("thinking on", {"messages": _SUM, "chat_template_kwargs": {"enable_thinking": True}}),
+    SampleConversation("thinking off", {"messages": _SUM, "chat_template_kwargs": {"enable_thinking": False}}),
+    SampleConversation("tools", {"messages": _ASK_WEATHER, "tools": _TOOLS}),
+    SampleConversation("tool result", {"messages": _ASK_WEATHER + _CALLED, "tools": _TOOLS}),
 ]
 
 
-def read_conversations(path: Path) -> list[Conversation]:
+def read_conversations(path: Path) -> list[SampleConversation]:
     """From one JSON request, a list of them, or one a line. A line may be in the batch format."""
     text = read_text(path).removeprefix("\ufeff")
     try:
@@ -88,7 +88,7 @@ def _parse(line: str, place: str) -> object:
         raise SetupError(f"{place} is not valid JSON: {error}") from None
 
 
-def _conversation(path: Path, place: str, entry: object) -> Conversation:
+def _conversation(path: Path, place: str, entry: object) -> SampleConversation:
     if isinstance(entry, dict) and isinstance(request := entry.get("body", entry), dict) and "messages" in request:
-        return Conversation(str(entry.get("custom_id") or place), request)
+        return SampleConversation(str(entry.get("custom_id") or place), request)
     raise SetupError(f"{path}, {place} is not a chat request: it needs `messages`")

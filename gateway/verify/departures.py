@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from gateway.core.errors import GatewayError
-from gateway.pipeline.model import Model
-from gateway.verify.clients import Reply
+from gateway.models.model import LoadedModel
+from gateway.verify.clients import Observed
 from gateway.verify.findings import Departure, spell
 from gateway.verify.prompts import begins_twice
 
@@ -13,7 +13,7 @@ def lacks_tool_parser(error: GatewayError) -> bool:
     return "--tool-call-parser" in error.message
 
 
-def refusal(model: Model, error: GatewayError) -> Departure:
+def refusal(model: LoadedModel, error: GatewayError) -> Departure:
     if lacks_tool_parser(error):
         return Departure("missing_parser", "It refuses requests with tools.", _tool_parser_flags(model))
     if "chat template" in error.message and "must provide" in error.message:
@@ -22,13 +22,13 @@ def refusal(model: Model, error: GatewayError) -> Departure:
     return Departure("refused", f"It refuses the request: {error.message[:300]}", remedy)
 
 
-def prompt_departures(model: Model, ours: Reply, chat: Reply) -> Iterator[Departure]:
+def prompt_departures(model: LoadedModel, ours: Observed, chat: Observed) -> Iterator[Departure]:
     if begins_twice(model, chat.prompt_ids) and not begins_twice(model, ours.prompt_ids):
         message = f"Its prompt begins with {_spell(model, chat.prompt_ids[0])} twice."
         yield Departure("second_bos", message, 'Send "add_special_tokens": false, and write it once in the template.')
 
 
-def output_departures(model: Model, ours: Reply, completion: Reply, chat: Reply) -> Iterator[Departure]:
+def output_departures(model: LoadedModel, ours: Observed, completion: Observed, chat: Observed) -> Iterator[Departure]:
     """All three had the same prompt."""
     if not (chat.ids and completion.ids):
         return
@@ -56,7 +56,7 @@ def output_departures(model: Model, ours: Reply, completion: Reply, chat: Reply)
         yield Departure("missing_parser", "It leaves tool calls in the answer as text.", _tool_parser_flags(model))
 
 
-def _stripped(model: Model, chat: Reply) -> str:
+def _stripped(model: LoadedModel, chat: Observed) -> str:
     """The markers that the model wrote and that neither a parser took nor the text shows."""
     if not model.vocabulary or chat.reasoning or chat.calls:
         return ""
@@ -69,15 +69,15 @@ def _stripped(model: Model, chat: Reply) -> str:
     return " and ".join(text for text in written if text not in chat.content)
 
 
-def _tool_parser_flags(model: Model) -> str:
+def _tool_parser_flags(model: LoadedModel) -> str:
     if parser := model.profile.vllm.tool_call_parser:
         return f"Start vLLM with --enable-auto-tool-choice --tool-call-parser {parser}."
     return _no_parser(model) if model.profile.calls else "Leave `tools` out: no call syntax is known for this model."
 
 
-def _no_parser(model: Model) -> str:
+def _no_parser(model: LoadedModel) -> str:
     return f"The profile {model.profile.name} knows of no vLLM parser for this: use the gateway, or a parser plugin."
 
 
-def _spell(model: Model, token_id: int) -> str:
+def _spell(model: LoadedModel, token_id: int) -> str:
     return spell(model, [token_id])

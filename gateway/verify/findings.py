@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from gateway.pipeline.model import Model
+from gateway.models.model import LoadedModel
 
 Verdict = Literal["ok", "explained", "near_tie", "skipped", "fault"]
 
@@ -83,7 +83,7 @@ def exit_code(reports: Sequence[ModelReport]) -> int:
     return 0 if has_run and not has_error else 2
 
 
-def first_difference(model: Model | None, *named_ids: tuple[str, Sequence[int]]) -> Difference | None:
+def first_difference(model: LoadedModel | None, *named_ids: tuple[str, Sequence[int]]) -> Difference | None:
     (left_name, left), (right_name, right) = named_ids
     if list(left) == list(right):
         return None
@@ -98,7 +98,7 @@ def first_difference(model: Model | None, *named_ids: tuple[str, Sequence[int]])
     return Difference(at, before, (side(left_name, left), side(right_name, right)))
 
 
-def spell(model: Model | None, ids: Sequence[int]) -> str:
+def spell(model: LoadedModel | None, ids: Sequence[int]) -> str:
     if not (model and model.vocabulary):
         return "".join(f"[{token_id}]" for token_id in ids)
     return b"".join(map(model.vocabulary.tokenizer.token_bytes, ids)).decode(errors="replace")

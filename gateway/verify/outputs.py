@@ -1,8 +1,9 @@
 """Whether the model writes the same through the gateway as through /v1/completions, streamed or not."""
 
 from gateway.core.record import Record
-from gateway.pipeline.plan import Plan
-from gateway.verify.clients import Direct, Reply
+from gateway.planning.grammar import Timing
+from gateway.planning.plan import Plan
+from gateway.verify.clients import Direct, Observed
 from gateway.verify.findings import Check, Difference, first_difference
 
 # Batching changes the order of a GPU's sums. This is two steps of a bfloat16 logit between 16 and 32.
@@ -10,7 +11,7 @@ _NEAR_TIE = 0.25
 _REPORT_IT = "Run it again while the server is idle. If it stays, report it with the output of --json."
 
 
-async def check_output(plan: Plan, ours: Reply, record: Record, theirs: Reply, direct: Direct) -> Check:
+async def check_output(plan: Plan, ours: Observed, record: Record, theirs: Observed, direct: Direct) -> Check:
     difference = _difference(plan, ("gateway", ours), ("completions", theirs))
     if not difference:
         if line := _line_not_in(theirs.content, ours, plan):
@@ -25,7 +26,7 @@ async def check_output(plan: Plan, ours: Reply, record: Record, theirs: Reply, d
     return Check("fault", "other_output", message, _REPORT_IT, difference=difference)
 
 
-async def check_stream(plan: Plan, whole: Reply, streamed: Reply, direct: Direct) -> Check:
+async def check_stream(plan: Plan, whole: Observed, streamed: Observed, direct: Direct) -> Check:
     if difference := _difference(plan, ("unstreamed", whole), ("streamed", streamed)):
         if tie := await _near_tie(whole, difference, direct):
             return tie
@@ -38,25 +39,25 @@ async def check_stream(plan: Plan, whole: Reply, streamed: Reply, direct: Direct
     return Check("ok", tokens=len(whole.ids))
 
 
-def _difference(plan: Plan, *named_replies: tuple[str, Reply]) -> Difference | None:
-    return first_difference(plan.target.model, *((name, reply.ids) for name, reply in named_replies))
+def _difference(plan: Plan, *named_replies: tuple[str, Observed]) -> Difference | None:
+    return first_difference(plan.served.model, *((name, reply.ids) for name, reply in named_replies))
 
 
-def _line_not_in(text: str, ours: Reply, plan: Plan) -> str | None:
+def _line_not_in(text: str, ours: Observed, plan: Plan) -> str | None:
     """The gateway turns ids into text by itself. vLLM has its own ways with added tokens and broken characters."""
-    vocabulary, written = plan.target.model.vocabulary, f"{ours.reasoning}\n{ours.content}"
+    vocabulary, written = plan.served.model.vocabulary, f"{ours.reasoning}\n{ours.content}"
     if not vocabulary or plan.turn.skip_special_tokens or "\ufffd" in written:
         return None
     missing = (line for line in map(str.strip, written.split("\n")) if line not in text)
     return next((line for line in missing if not any(added in line for added in vocabulary.tokenizer.added)), None)
 
 
-def _intervention(plan: Plan, ours: Reply, record: Record, at: int) -> str | None:
+def _intervention(plan: Plan, ours: Observed, record: Record, at: int) -> str | None:
     """What made the gateway end or steer the output, if it did so no later than this position."""
     if at == len(ours.ids):
         if ours.stop_reason == "repetition":
             return "loop_guard"
-        if ours.finish_reason != "length" and (plan.turn.stop or plan.target.model.stop_texts):
+        if ours.finish_reason != "length" and (plan.turn.stop or plan.served.model.stop_texts):
             return "stop_string"
         if ours.calls and not plan.turn.parallel_tool_calls:
             return "parallel_tool_calls"
@@ -65,12 +66,12 @@ def _intervention(plan: Plan, ours: Reply, record: Record, at: int) -> str | Non
             return "thinking_budget"
         if record.loops:
             return "loop_guard"
-        if plan.constrained_by and "structured_outputs" not in plan.body:
+        if plan.grammar and plan.grammar.timing is Timing.AFTER_REASONING:
             return "grammar_after_thought"
     return None
 
 
-async def _near_tie(reply: Reply, difference: Difference, direct: Direct) -> Check | None:
+async def _near_tie(reply: Observed, difference: Difference, direct: Direct) -> Check | None:
     left, right = (side.token_id for side in difference.sides)
     logprobs = await direct.next_logprobs(reply.prompt_ids + reply.ids[: difference.position])
     if left is None or right is None or not {left, right} <= logprobs.keys():

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from gateway.core.changes import Change
-from gateway.pipeline.defaults import skipped_thought
-from gateway.pipeline.model import Model
-from gateway.pipeline.plan import Plan
+from gateway.models.model import LoadedModel
+from gateway.planning.defaults import skipped_thought
+from gateway.planning.plan import Plan
 from gateway.verify.findings import Check, first_difference, spell
 
 # These cannot alter a prompt, so they are never offered as the reason for a difference.
@@ -23,7 +23,7 @@ def check_prompt(plan: Plan, ours: list[int], as_sent: list[int], as_changed: li
     Either is empty when vLLM refused. A change explains a difference only if vLLM, given the changed request, arrives
     at the gateway's prompt: the mere presence of a change would excuse a wrong template too.
     """
-    model = plan.target.model
+    model = plan.served.model
     theirs = as_changed or as_sent
     difference = first_difference(model, ("gateway", ours), ("vLLM", theirs)) if theirs else None
     if begins_twice(model, ours):
@@ -57,13 +57,13 @@ def check_prompt(plan: Plan, ours: list[int], as_sent: list[int], as_changed: li
     )
 
 
-def begins_twice(model: Model, ids: Sequence[int]) -> bool:
+def begins_twice(model: LoadedModel, ids: Sequence[int]) -> bool:
     return len(ids) > 1 and ids[0] == ids[1] and (not model.vocabulary or ids[0] in model.vocabulary.controls.values())
 
 
 def _is_same_but_for_own_edits(plan: Plan, ours: list[int], theirs: list[int]) -> bool:
     """No request can make vLLM spell a marker out, or close a thought that its template opens."""
-    model, changes = plan.target.model, plan.turn.changes
+    model, changes = plan.served.model, plan.turn.changes
     if ours == theirs or not model.vocabulary:
         return ours == theirs
     encode, texts = model.vocabulary.tokenizer.encode, [plan.prompt.text]
@@ -73,5 +73,5 @@ def _is_same_but_for_own_edits(plan: Plan, ours: list[int], theirs: list[int]) -
     return (is_spelled_as_usual or Change.MARKERS_ESCAPED in changes) and theirs in map(encode, texts)
 
 
-def _template_origin(model: Model) -> str:
+def _template_origin(model: LoadedModel) -> str:
     return f"the template {model.template_name or f'from {model.checkpoint.source}'}"

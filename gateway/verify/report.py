@@ -10,8 +10,8 @@ from rich.table import Table
 from rich.text import Text
 
 from gateway.core.turn import Json
+from gateway.terminal import print_trimmed, visible
 from gateway.verify.findings import Check, ConversationReport, Departure, Difference, ModelReport, exit_code
-from gateway.verify.terminal import print_trimmed, visible
 
 _MARKS = {
     "ok": ("✓", "green"),

@@ -5,8 +5,8 @@ from collections.abc import Collection
 
 from gateway.core.errors import InvalidRequest
 from gateway.core.turn import Json
-from gateway.pipeline.defaults import template_arguments
-from gateway.pipeline.plan import TOKEN_ROUTE, Plan
+from gateway.planning.defaults import template_arguments
+from gateway.planning.plan import TokenPlan
 from gateway.prompting.conversation import build_conversation
 from gateway.prompting.shield import Shield
 from gateway.verify.findings import Departure
@@ -23,15 +23,13 @@ _PARTS = Departure(
 )
 
 
-def reshaping_behind(plan: Plan, prompts: Collection[list[int]]) -> Departure | None:
+def reshaping_behind(plan: TokenPlan, prompts: Collection[list[int]]) -> Departure | None:
     """The reshaping, if any, with which the gateway's own template gives one of vLLM's prompts."""
-    turn, model = plan.turn, plan.target.model
-    if plan.path != TOKEN_ROUTE or not model.vocabulary:
-        return None
+    turn, model = plan.turn, plan.served.model
     conversation = build_conversation(turn, model.profile, Shield(()), rendered_here=True)
     variables = {
         **model.checkpoint.named_tokens,
-        **template_arguments(turn, plan.target).values,
+        **template_arguments(turn, plan.served).values,
         **turn.template_kwargs,
         "tools": conversation.tools,
         "add_generation_prompt": turn.add_generation_prompt is not False,
@@ -43,7 +41,7 @@ def reshaping_behind(plan: Plan, prompts: Collection[list[int]]) -> Departure | 
     try:
         unreshaped, with_calls = render(conversation.messages), [*map(_reshape_calls, conversation.messages)]
         for departure, messages in [(_CALLS, with_calls), (_PARTS, [*map(_as_parts, with_calls)])]:
-            if (text := render(messages)) != unreshaped and model.vocabulary.tokenizer.encode(text) in prompts:
+            if (text := render(messages)) != unreshaped and plan.vocabulary.tokenizer.encode(text) in prompts:
                 return departure
     except (InvalidRequest, ValueError):
         pass

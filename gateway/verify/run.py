@@ -6,15 +6,16 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass
 
 from gateway.core.errors import GatewayError, SetupError
-from gateway.pipeline.catalog import Target
-from gateway.pipeline.loading import load_model
-from gateway.pipeline.service import open_pipeline
+from gateway.models.loading import load_model
+from gateway.models.served import ServedModel
+from gateway.pipeline import open_pipeline
 from gateway.profiles.library import ProfileLibrary
 from gateway.settings import Settings
-from gateway.upstream.server import Card, Server
+from gateway.upstream.listing import ListedModel
+from gateway.upstream.replica import Replica
 from gateway.verify.clients import Direct, Gateway, Records, is_refusal
 from gateway.verify.conversation_checks import check_conversation
-from gateway.verify.conversations import Conversation
+from gateway.verify.conversations import SampleConversation
 from gateway.verify.findings import Check, ConversationReport, ModelReport
 from gateway.verify.vocabulary import check_stops, check_tokenizer, text_prompt_departures
 
@@ -24,14 +25,14 @@ _LOADING_SECONDS = 600
 
 @dataclass(frozen=True, slots=True)
 class _Job:
-    conversations: Sequence[Conversation]
+    conversations: Sequence[SampleConversation]
     max_tokens: int
     served_names: set[str]  # on all upstreams
 
 
 async def verify(
     settings: Settings,
-    conversations: Sequence[Conversation],
+    conversations: Sequence[SampleConversation],
     max_tokens: int,
     on_report: Callable[[ModelReport], None] = lambda _: None,
 ) -> list[ModelReport]:
@@ -42,65 +43,69 @@ async def verify(
         on_report(report)
 
     async with AsyncExitStack() as stack:
-        reached: list[tuple[Gateway, Server]] = []
+        reached: list[tuple[Gateway, Replica]] = []
         for upstream in settings.upstreams:
             records, alone = Records(), settings.model_copy(update={"upstreams": [upstream]})
             pipeline = await stack.enter_async_context(open_pipeline(alone, records))
-            [server] = pipeline.pool.servers
+            [replica] = pipeline.pool.replicas
             try:
-                await server.check()
-                reached.append((Gateway(pipeline, records), server))
+                await pipeline.pool.check(replica)
+                reached.append((Gateway(pipeline, records), replica))
             except GatewayError as error:
-                add(ModelReport(server.url, None, error=error.message))
-        job = _Job(conversations, max_tokens, {name for _, server in reached for name in server.cards})
-        for gateway, server in reached:
-            if not server.cards:
-                add(ModelReport(server.url, None, error="vLLM lists no model."))
-            for card in server.cards.values():
-                report = ModelReport(server.url, card.name)
+                add(ModelReport(replica.url, None, error=error.message))
+        job = _Job(conversations, max_tokens, {name for _, replica in reached for name in replica.models})
+        for gateway, replica in reached:
+            if not replica.models:
+                add(ModelReport(replica.url, None, error="vLLM lists no model."))
+            for listed in replica.models.values():
+                report = ModelReport(replica.url, listed.name)
                 try:
-                    await _verify_model(report, job, gateway, server, card)
+                    await _verify_model(report, job, gateway, replica, listed)
                 except GatewayError as error:
                     report.error = error.message
                 add(report)
     return reports
 
 
-async def _verify_model(report: ModelReport, job: _Job, gateway: Gateway, server: Server, card: Card) -> None:
+async def _verify_model(
+    report: ModelReport, job: _Job, gateway: Gateway, replica: Replica, listed: ListedModel
+) -> None:
     settings = gateway.pipeline.settings
-    direct = Direct(server, card.name, settings.timeouts.first_token)
+    direct = Direct(replica, listed.name, settings.timeouts.first_token)
     if not await _generates(direct):
         report.skipped = "It has no /v1/completions, so it is no chat model."
         return
-    base = server.cards.get(card.parent or "", card)  # a LoRA adapter has its parent's tokenizer
+    base = replica.models.get(listed.parent or "", listed)  # a LoRA adapter has its parent's tokenizer
     # The catalog sets a wrong tokenizer aside, and that is the very fault to be shown.
     try:
-        target = await gateway.pipeline.catalog.resolve(card.name, _LOADING_SECONDS)
+        served = await gateway.pipeline.catalog.resolve(listed.name, _LOADING_SECONDS)
     except GatewayError:
         check = await _check_unused_tokenizer(settings, base, direct)
         if check.verdict != "fault":
             raise
         report.checks["tokenizer"] = check
         return
-    model = target.model
+    model = served.model
     report.profile, report.profile_reason = model.profile.name, model.profile_reason
     report.route = "chat" if model.takes_chat_route else "token"
-    checking = check_tokenizer(model, direct) if model.vocabulary else _check_unused_tokenizer(settings, base, direct)
-    report.checks["tokenizer"] = await checking
+    if model.vocabulary:
+        report.checks["tokenizer"] = await check_tokenizer(model, model.vocabulary, direct)
+    else:
+        report.checks["tokenizer"] = await _check_unused_tokenizer(settings, base, direct)
     if report.checks["tokenizer"].verdict == "fault":
         return  # nothing else would mean anything
     if model.vocabulary and not model.lacks_template:
-        report.checks["stops"] = check_stops(model)
+        report.checks["stops"] = check_stops(model, model.vocabulary)
         report.departures = await text_prompt_departures(model, direct)
 
     slots = asyncio.Semaphore(_AT_ONCE)
 
-    async def run(conversation: Conversation, target: Target) -> ConversationReport:
+    async def run(conversation: SampleConversation, served: ServedModel) -> ConversationReport:
         async with slots:
-            return await check_conversation(conversation, job.max_tokens, target, gateway, direct)
+            return await check_conversation(conversation, job.max_tokens, served, gateway, direct)
 
-    chosen = [(conversation, _target_of(conversation, target, job, gateway)) for conversation in job.conversations]
-    report.conversations = await asyncio.gather(*(run(c, target) for c, target in chosen if target))
+    chosen = [(conversation, _model_for(conversation, served, job, gateway)) for conversation in job.conversations]
+    report.conversations = await asyncio.gather(*(run(c, served) for c, served in chosen if served))
 
 
 async def _generates(direct: Direct) -> bool:
@@ -113,19 +118,19 @@ async def _generates(direct: Direct) -> bool:
     return True
 
 
-async def _check_unused_tokenizer(settings: Settings, card: Card, direct: Direct) -> Check:
-    library, own = ProfileLibrary(settings.profile_dirs), settings.for_model(card.name, card.root)
+async def _check_unused_tokenizer(settings: Settings, listed: ListedModel, direct: Direct) -> Check:
+    library, own = ProfileLibrary(settings.profile_dirs), settings.for_model(listed.name, listed.root)
     try:
-        model = await asyncio.to_thread(load_model, card.root, own, library, card.name)
+        model = await asyncio.to_thread(load_model, listed.root, own, library, listed.name)
     except SetupError as error:
         return Check("skipped", message=f"The gateway has no tokenizer: {error}")
-    return await check_tokenizer(model, direct)
+    return await check_tokenizer(model, model.vocabulary, direct) if model.vocabulary else Check("skipped")
 
 
-def _target_of(conversation: Conversation, own: Target, job: _Job, gateway: Gateway) -> Target | None:
+def _model_for(conversation: SampleConversation, own: ServedModel, job: _Job, gateway: Gateway) -> ServedModel | None:
     """A request that names a served model or an alias is for that model alone. Any other is for all."""
     name = str(conversation.request.get("model"))
-    if named := gateway.pipeline.catalog.targets.get(name):
-        return named if named.served_name == own.served_name else None
+    if named := gateway.pipeline.catalog.models.get(name):
+        return named if named.upstream_name == own.upstream_name else None
     is_known = name in gateway.pipeline.settings.aliases or {name, name.rpartition(":")[0]} & job.served_names
     return None if is_known else own

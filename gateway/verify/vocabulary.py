@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from gateway.core.errors import InvalidRequest
 from gateway.core.turn import Message, Tool, ToolCall, Turn
-from gateway.pipeline.model import Model, Vocabulary
+from gateway.models.model import LoadedModel, Vocabulary
 from gateway.verify.clients import Direct
 from gateway.verify.findings import Check, Departure, first_difference
 
@@ -18,11 +18,10 @@ _PIECES_A_REQUEST = 50  # few enough for a short context
 _LAST_WORD = "Zyxwv"
 
 
-async def check_tokenizer(model: Model, direct: Direct, *texts: str) -> Check:
+async def check_tokenizer(model: LoadedModel, vocabulary: Vocabulary, direct: Direct, *texts: str) -> Check:
     """On these texts, or else on a sample of all that the tokenizer knows."""
-    assert model.vocabulary
-    tokenizer, count = model.vocabulary.tokenizer, 0
-    for text in texts or _probes(model.vocabulary):
+    tokenizer, count = vocabulary.tokenizer, 0
+    for text in texts or _probes(vocabulary):
         ours, theirs = tokenizer.encode(text), await direct.tokenize(text)
         if difference := first_difference(model, ("gateway", ours), ("vLLM", theirs)):
             # The gateway cannot spell the ids of a vocabulary that it does not have.
@@ -48,10 +47,8 @@ def _probes(vocabulary: Vocabulary) -> Iterator[str]:
         yield "".join(pieces[start : start + _PIECES_A_REQUEST])
 
 
-def check_stops(model: Model) -> Check:
+def check_stops(model: LoadedModel, vocabulary: Vocabulary) -> Check:
     """The gateway must stop at one of the tokens with which the chat template ends the model's turn."""
-    assert model.vocabulary
-    vocabulary = model.vocabulary
     for what, ending in _turn_endings(model):
         ids = vocabulary.tokenizer.encode(ending)
         if any(n in vocabulary.stop_ids for n in ids) or any(text in ending for text in model.stop_texts):
@@ -71,7 +68,7 @@ def check_stops(model: Model) -> Check:
     return Check("ok", message=" ".join([*stops, *model.stop_texts]))
 
 
-def _turn_endings(model: Model) -> Iterator[tuple[str, str]]:
+def _turn_endings(model: LoadedModel) -> Iterator[tuple[str, str]]:
     """What the template writes after the last word of an answer, and after that of a call."""
     question = Message("user", ("?",))
     turns = {"an answer": Turn([question, Message("assistant", (_LAST_WORD,))])}
@@ -89,7 +86,7 @@ def _turn_endings(model: Model) -> Iterator[tuple[str, str]]:
             yield what, ending
 
 
-async def text_prompt_departures(model: Model, direct: Direct) -> list[Departure]:
+async def text_prompt_departures(model: LoadedModel, direct: Direct) -> list[Departure]:
     """The trap for whoever renders the template and sends the text to /v1/completions."""
     bos = model.checkpoint.named_tokens.get("bos_token")
     try:

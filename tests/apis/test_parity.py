@@ -8,8 +8,9 @@ from aiohttp import web
 from gateway.apis.chat.decode import decode_chat
 from gateway.apis.messages.decode import decode_messages
 from gateway.apis.responses.decode import decode_responses
-from gateway.pipeline.catalog import Target
-from gateway.pipeline.plan import make_plan
+from gateway.generation.routes import planned_body
+from gateway.models.served import ServedModel
+from gateway.planning.planner import make_plan
 from gateway.settings import Settings
 from tests.apis import wire
 from tests.apis.wire import FUNCTION, MESSAGES_TOOL, RESPONSES_TOOL, called, said, thought, turn
@@ -98,7 +99,7 @@ def conversations(**strict):
 
 
 def plans(model, requests):
-    target, settings = Target("test", "test", model, 8192, ()), Settings()
+    target, settings = ServedModel("test", "test", model, 8192, ()), Settings()
     return [
         make_plan(decode(request, settings), target, settings)
         for decode, request in zip((decode_chat, decode_responses, decode_messages), requests, strict=True)
@@ -109,7 +110,7 @@ def plans(model, requests):
 @pytest.mark.parametrize("profile", ["qwen3", "mistral-v13", "gemma4", "gemma2"])
 def test_the_prompt_ids_and_all_else_are_the_same(profile, strict):
     chat, responses, messages = (
-        plan.body for plan in plans(model_for(SHOWS_ALL, profile=profile), conversations(**strict))
+        planned_body(plan) for plan in plans(model_for(SHOWS_ALL, profile=profile), conversations(**strict))
     )
     assert chat == responses == messages
     assert len(chat["prompt"]) > 200
@@ -136,7 +137,13 @@ def test_the_prompt_ids_and_all_else_are_the_same(profile, strict):
 def test_choices_and_formats_are_the_same(fields):
     requests = [a | b for a, b in zip(conversations(), fields, strict=True)]
     chat, responses, messages = (
-        (plan.body, plan.constrained_by, plan.turn.tool_choice, plan.turn.parallel_tool_calls, plan.turn.answer_schema)
+        (
+            planned_body(plan),
+            plan.grammar.as_planned,
+            plan.turn.tool_choice,
+            plan.turn.parallel_tool_calls,
+            plan.turn.answer_schema,
+        )
         for plan in plans(model_for(SHOWS_ALL, profile="qwen3"), requests)
     )
     assert chat == responses == messages

@@ -53,9 +53,14 @@ def changes_of(response):
 
 
 def break_after(fake, output):
+    """Each reply breaks off after this output, and cannot be resumed."""
+    begun = set()
+
     async def handler(request, body):
         response = await open_stream(request)
-        await response.write(event(chunk(vocabulary.encode(output))))
+        if request.headers["x-request-id"] not in begun:
+            begun.add(request.headers["x-request-id"])
+            await response.write(event(chunk(vocabulary.encode(output))))
         return response
 
     fake.handlers["/v1/completions"] = handler

@@ -184,7 +184,7 @@ def test_model_chooses_among_an_upstreams_models(batch, echo):
     ],
 )
 def test_faults_show_before_a_model_loads(batch, monkeypatch, tmp_path, rows, arguments, cause):
-    monkeypatch.setattr("gateway.cli.batch.backend", lambda *_: pytest.fail("the model was loaded"))
+    monkeypatch.setattr("gateway.cli.batch.running_vllm", lambda *_: pytest.fail("the model was loaded"))
     monkeypatch.chdir(tmp_path)
     batch.write(rows)
     ended = batch.run("--model", "some/model", *arguments)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from aiohttp import web
 
-from gateway.batch.job import Order, open_job
+from gateway.batch.job import JobOptions, open_job
 from gateway.batch.journal import Status
 from gateway.batch.output import open_output
 from gateway.batch.sources import Source
@@ -140,7 +140,7 @@ def test_a_job_cut_at_any_byte_keeps_each_whole_entry_once(batch, monkeypatch):
             yield len(rows)
             output.end()
 
-    with open_job(Order(Source(str(batch.input))), Settings(), None) as job:
+    with open_job(JobOptions(Source(str(batch.input))), Settings(), None) as job:
         with finishing(job):
             whole = batch.state.read_bytes()
         for size in range(len(whole) + 1):

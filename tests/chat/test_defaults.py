@@ -3,6 +3,7 @@
 import pytest
 
 from gateway.core.errors import InvalidRequest
+from gateway.generation.routes import planned_body
 from gateway.settings import Defaults
 from tests.support import vocabulary
 from tests.support.models import model_for, plan_for
@@ -28,18 +29,18 @@ def test_sampling_is_layered():
         "min_p": 0.1,
         "vllm_xargs": {"a": 1},
     }
-    assert {key: plan.body[key] for key in wanted} == wanted
+    assert {key: planned_body(plan)[key] for key in wanted} == wanted
     assert plan.turn.changes == {"sampling_defaults"}
 
 
 def test_what_correctness_needs_is_always_sent():
-    body = plan_for(hyperclovax(), skip_special_tokens=True, stop_token_ids=[17]).body
+    body = planned_body(plan_for(hyperclovax(), skip_special_tokens=True, stop_token_ids=[17]))
     assert body["skip_special_tokens"] is False
     assert set(body["stop_token_ids"]) == {17, *vocabulary.encode("<|endoftext|><|endofturn|><|stop|>")}
 
 
 def test_a_token_that_only_ends_a_block_is_no_stop_even_as_the_checkpoints_eos():
-    body = plan_for(model_for(vocabulary.shipped_template("hyperclovax"), eos="<|im_end|>")).body
+    body = planned_body(plan_for(model_for(vocabulary.shipped_template("hyperclovax"), eos="<|im_end|>")))
     assert body["ignore_eos"] is True
     assert set(body["stop_token_ids"]) == set(vocabulary.encode("<|endofturn|><|stop|>"))
 
@@ -66,7 +67,7 @@ def test_thinking_switch(default, request_fields, ending):
 def test_the_token_limit_is_at_most_the_rest_of_the_context():
     length = len(plan_for(hyperclovax()).prompt.token_ids)
     for fields, limit in [({}, 10), ({"max_tokens": 99}, 10), ({"max_tokens": 9, "max_completion_tokens": 3}, 3)]:
-        assert plan_for(hyperclovax(), context_length=length + 10, **fields).body["max_tokens"] == limit
+        assert plan_for(hyperclovax(), context_length=length + 10, **fields).max_tokens == limit
     with pytest.raises(InvalidRequest, match=rf"is {length} tokens.* has {length},") as refusal:
         plan_for(hyperclovax(), context_length=length)
     assert refusal.value.code == "context_length_exceeded"

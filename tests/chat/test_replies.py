@@ -73,7 +73,6 @@ async def test_stops(gateway, fake):
     ]:
         choice = (await both_ways(gateway, output, **fields)).choices[0]
         assert (choice.message.content, choice.finish_reason, choice.stop_reason) == (content, "stop", stop_reason)
-        assert "stop" not in fake.received[-1].body
 
 
 async def test_a_stop_made_of_markers_keeps_the_call_behind_it(gateway):

@@ -7,7 +7,7 @@ import pytest
 
 from gateway.checkpoint.files import load_checkpoint
 from gateway.checkpoint.tokenizer import load_tokenizer
-from gateway.pipeline.loading import load_model
+from gateway.models.loading import load_model
 from gateway.settings import ModelSettings
 from tests.checkpoint import tokenizer_checks
 from tests.support import real_vllm, vocabulary

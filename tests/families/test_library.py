@@ -9,8 +9,8 @@ from click.testing import CliRunner
 from gateway.checkpoint.files import Checkpoint
 from gateway.cli.main import main
 from gateway.core.errors import SetupError
-from gateway.pipeline.loading import load_model
-from gateway.pipeline.model import Model
+from gateway.models.loading import load_model
+from gateway.models.model import LoadedModel
 from gateway.profiles.library import ProfileLibrary
 from gateway.settings import ModelSettings
 from tests.support import vocabulary
@@ -69,7 +69,7 @@ def test_an_unnamed_model_gets_its_templates_syntax_and_its_own_turn_ending(show
 
 
 def test_a_named_family_with_no_template_takes_the_chat_route():
-    model = Model(["Qwen/Qwen3-8B"], Checkpoint(), vocabulary.tokenizer(), ModelSettings(), library())
+    model = LoadedModel(["Qwen/Qwen3-8B"], Checkpoint(), vocabulary.tokenizer(), ModelSettings(), library())
     assert (model.takes_chat_route, model.thinks, model.profile.history.lists_tools) == (True, True, True)
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from gateway.core.changes import Change
 from gateway.core.errors import InvalidRequest
-from gateway.pipeline.catalog import Target, with_aliases
+from gateway.models.catalog import ServedModel, with_aliases
 from gateway.settings import Defaults, Settings
 from tests.support import publishers, real_vllm, vocabulary
 from tests.support.models import library, model_for, plan_for
@@ -145,7 +145,7 @@ def test_a_rendered_turn_parses_back(name, content, calls):
 
 @pytest.mark.parametrize("name", names())
 def test_only_models_that_think_get_the_variants(name):
-    target = Target("m", "m", publishers.model(name), None, ())
+    target = ServedModel("m", "m", publishers.model(name), None, ())
     assert ("m:no-think" in with_aliases({"m": target}, Settings())) == any(fnmatch(name, glob) for glob in THINKERS)
 
 

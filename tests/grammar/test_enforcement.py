@@ -11,7 +11,7 @@ import pytest
 from gateway.core.errors import InvalidRequest
 from gateway.core.record import Record
 from gateway.parsing.machine import start_after
-from gateway.pipeline.service import open_pipeline
+from gateway.pipeline import open_pipeline
 from gateway.profiles.forms import Slot, split_form
 from gateway.prompting.grammar.combining import enforceable
 from gateway.settings import load_settings
@@ -94,7 +94,7 @@ class Family:
 
     async def answer(self, output, **fields):
         plan = plan_for(self.model, temperature=0, max_tokens=250, return_token_ids=True, **script(output), **fields)
-        plan = replace(plan, target=replace(plan.target, served_name=STANDIN), body=plan.body | {"model": STANDIN})
+        plan = replace(plan, served=replace(plan.served, upstream_name=STANDIN))
         with self.pipeline.reply(plan, Record("test")) as reply:
             return (await reply.answers())[0]
 
@@ -102,7 +102,7 @@ class Family:
 @pytest.fixture
 async def pipeline(standin):
     async with open_pipeline(load_settings(None, {"upstreams": [standin]})) as pipeline:
-        await until(pipeline.pool.cards)
+        await until(pipeline.pool.listed_models)
         yield pipeline
 
 

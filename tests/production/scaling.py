@@ -10,8 +10,8 @@ import orjson
 from gateway.apis.body import parse_body
 from gateway.apis.chat.decode import decode_chat
 from gateway.core.errors import GatewayError
-from gateway.pipeline.catalog import Target
-from gateway.pipeline.plan import make_plan
+from gateway.models.served import ServedModel
+from gateway.planning.planner import make_plan
 from gateway.settings import Settings
 from tests.support import vocabulary
 from tests.support.models import model_for
@@ -50,7 +50,7 @@ def measure(name, body, target):
 
 def main():
     model = model_for(vocabulary.shipped_template("hyperclovax"))
-    roomy, usual = (Target("m", "m", model, length, ()) for length in (10**7, 32_768))
+    roomy, usual = (ServedModel("m", "m", model, length, ()) for length in (10**7, 32_768))
     print("| Request | Body, kB | CPU, ms | Python's heap, MB |\n|---|---|---|---|")
     for times in (1, 10, 100):
         measure(f"{20 * times} messages, {10 * times} tools", request(20 * times, 10 * times), roomy)

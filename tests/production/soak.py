@@ -23,15 +23,16 @@ from tests.support.processes import free_port, gateway_process, running
 KEY = {"authorization": "Bearer soak"}
 PATHS = {"chat": "chat/completions", "completions": "completions", "messages": "messages", "responses": "responses"}
 REFUSALS = {"bad JSON": 400, "wrong key": 401, "unknown model": 404}
+PROMPT_END = "<|im_end|>\n<|im_start|>assistant"
 MOST_SECONDS = 1200
 MOST_GROWTH = 1.1
 
 
 def body_for(api, text, stream):
     asked = {"model": "m", "stream": stream}
-    asked["vllm_xargs"] = {
-        "script": vocabulary.encode(f"{text}<|endoftext|>" if api == "completions" else f"\n{text}<|endoftext|>")
-    }
+    # The fake finds its place in a script by the end of the prompt, so a chat's script begins with that.
+    lead = "" if api == "completions" else f"{PROMPT_END}\n"
+    asked["vllm_xargs"] = {"script": vocabulary.encode(f"{lead}{text}<|endoftext|>")}
     if api in ("completions", "responses"):
         return asked | ({"prompt": "Count.", "max_tokens": 99} if api == "completions" else {"input": "Count."})
     return asked | {"messages": [{"role": "user", "content": "Count."}], "max_tokens": 99}
@@ -95,8 +96,11 @@ class Soak:
             assert text.startswith("".join(got)), got
             return "left by the client"
         assert text.startswith("".join(got)) if error else text == "".join(got), (text, got)
-        assert not error or ("vLLM" in error and self.kills > kills), f"an error with no kill to explain it: {error}"
-        return "ended by a kill, with a clear error" if error else "answered rightly"
+        if not error:
+            return "answered rightly"
+        assert api == "completions", f"not resumed: {error}"
+        assert "vLLM" in error and self.kills > kills, f"an error with no kill to explain it: {error}"
+        return "completions ended by a kill, with a clear error"
 
     async def read(self, api, body, got):
         async with self.session.post(f"{self.url}/v1/{PATHS[api]}", json=body, headers=KEY) as response:

@@ -47,21 +47,34 @@ async def check_broken(gateway, fake, status):
     assert (await gateway.chat()).status_code == status
     assert len(fake.received) == 3, "what has begun is not sent again"
     await until(lambda: not fake.running)
-    assert gateway.pipeline.pool.servers[0].in_flight == 0
+    assert gateway.pipeline.pool.replicas[0].in_flight == 0
 
 
-async def test_a_broken_stream_ends_in_an_error(gateway, fake, subtests):
-    for name, (fake.handlers[COMPLETIONS], status) in BREAKS.items():
-        with subtests.test(name):
-            fake.received.clear()
-            await check_broken(gateway, fake, status)
+async def test_a_broken_stream_ends_in_an_error_where_resuming_is_off(fake, subtests):
+    async with serving(fake.url, limits={"resumes": 0}) as gateway:
+        for name, (fake.handlers[COMPLETIONS], status) in BREAKS.items():
+            with subtests.test(name):
+                fake.received.clear()
+                await check_broken(gateway, fake, status)
+
+
+async def test_a_reply_outlives_every_kind_of_break(start_fake, subtests):
+    replicas = [await start_fake(), await start_fake()]
+    async with serving(*(replica.url for replica in replicas)) as gateway:
+        await until(lambda: all(replica.healthy for replica in gateway.pipeline.pool.replicas))
+        for name, (breaking, _) in BREAKS.items():
+            with subtests.test(name):
+                handlers = iter([breaking, sending(event(chunk(vocabulary.encode(" more.<|endoftext|>"), "stop")))])
+                for replica in replicas:
+                    replica.handlers[COMPLETIONS] = lambda *asked, handlers=handlers: next(handlers)(*asked)
+                assert text_of(await gateway.chat(stream=True)) == "Some more."
 
 
 async def test_a_stalled_stream_ends_in_an_error(fake):
     fake.handlers[COMPLETIONS] = sending(SOME_TEXT, b": keep-alive\n\n", then="stall")
-    async with serving(fake.url) as gateway:
+    async with serving(fake.url, limits={"resumes": 0}) as gateway:
         # Not in the settings, where it would also bound the wait for the request's body.
-        gateway.pipeline.pool.servers[0]._timeouts = Timeouts(idle=0.1)
+        gateway.pipeline.pool.replicas[0]._timeouts = Timeouts(idle=0.1)
         await check_broken(gateway, fake, 504)
 
 
@@ -82,7 +95,7 @@ async def test_silent_requests_end_early_when_their_server_stops_listening(fake)
         bodies = BODIES | {"/v1/embeddings": {"input": "Hello."}}
         requests = asyncio.gather(*(gateway.http.post(path, json=body) for path, body in bodies.items()))
         await until(lambda: fake.running == 3)
-        gateway.pipeline.pool.servers[0]._timeouts = Timeouts(connect=0.05)  # only now, or the requests might miss it
+        gateway.pipeline.pool.replicas[0]._timeouts = Timeouts(connect=0.05)  # only now, or the requests might miss it
         for site in fake._runner.sites:
             await site.stop()
         assert [response.status_code for response in await requests] == [502] * 3
@@ -94,13 +107,13 @@ async def test_a_request_outlives_checks_that_fail_on_the_gateways_side(fake, mo
         raise OSError(errno.EMFILE, "Too many open files")
 
     async def late(request, body):
-        monkeypatch.setattr(server._connections, "_connect_to", no_files)
+        monkeypatch.setattr("anyio.connect_tcp", no_files)
         await asyncio.sleep(0.15)
         return await fake.complete(request, body)
 
     fake.handlers[COMPLETIONS] = late
     async with serving(fake.url, timeouts={"health_check": 0.01}) as gateway:
-        (server,) = gateway.pipeline.pool.servers
+        (server,) = gateway.pipeline.pool.replicas
         server._timeouts = Timeouts(connect=0.02)
         assert text_of(await gateway.chat()) == "Hi."
     assert len(fake.received) == 1
@@ -223,8 +236,8 @@ async def test_a_slow_reader_holds_vllm_back_and_is_not_taken_for_a_stall(fake):
             for _ in range(20):
                 await asyncio.sleep(0.01)
         assert sent < 500, "no more than the sockets' buffers hold"
-        (stream,) = gateway.pipeline.pool.servers[0]._streams
-        await until(lambda: stream.silent_seconds == 0)
+        (stream,) = gateway.pipeline.pool.replicas[0]._streams
+        await until(lambda: not stream.waiting)
         tail = b""
         while b"[DONE]" not in tail:
             tail = tail[-500:] + await reader.read(2**20)

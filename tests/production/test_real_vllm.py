@@ -47,7 +47,7 @@ def test_no_orphan_stays_when_vllm_and_then_the_gateway_are_killed(tmp_path):
         wait_until(lambda: "vLLM has loaded" in gateway.log, "the supervisor's first check")
         first = vllm_processes()
         assert {"qwen3", "hermes"} <= set(first[0].cmdline())
-        with http.stream("POST", CHAT, json={"messages": HELLO, "stream": True} | ENDLESS) as response:
+        with http.stream("POST", COMPLETIONS, json={"prompt": "Hello.", "stream": True} | ENDLESS) as response:
             first[0].kill()
             response.read()
         assert error_of(response)["code"] == "upstream_broken"
@@ -66,7 +66,7 @@ def test_no_orphan_stays_when_vllm_and_then_the_gateway_are_killed(tmp_path):
 
 
 async def wait_until_running(gateway, count):
-    (server,) = gateway.pipeline.pool.servers
+    (server,) = gateway.pipeline.pool.replicas
     async with asyncio.timeout(20):  # far less than the answer would take
         while True:
             metrics = (await gateway.http.get(f"{server.url}/metrics")).text

@@ -6,7 +6,7 @@ import httpx
 
 from gateway.app.server import Stop, drain, running_server
 from gateway.core.record import Observer
-from gateway.pipeline.service import Pipeline
+from gateway.pipeline import Pipeline
 from gateway.settings import load_settings
 from tests.production.helpers import (
     BODIES,
@@ -31,7 +31,7 @@ async def listed(gateway):
 
 
 async def all_healthy(gateway):
-    await until(lambda: all(server.healthy for server in gateway.pipeline.pool.servers))
+    await until(lambda: all(server.healthy for server in gateway.pipeline.pool.replicas))
 
 
 async def test_models_are_routed_by_name_and_the_list_follows(start_fake, gemma2_folder):
@@ -39,7 +39,7 @@ async def test_models_are_routed_by_name_and_the_list_follows(start_fake, gemma2
     async with serving(first.url, {"url": second.url, "api_key": "for-g"}, timeouts=QUICK) as gateway:
         catalog = gateway.pipeline.catalog
         second.cards.append({"id": "tuned", "root": "/adapters/tuned", "parent": "g", "max_model_len": None})
-        await until(lambda: {"m", "tuned"} <= catalog.targets.keys())
+        await until(lambda: {"m", "tuned"} <= catalog.models.keys())
         for name in ("m", "g", "tuned"):
             assert (await gateway.chat(model=name)).json()["model"] == name
         assert [(r.body["model"], r.headers.get("authorization")) for r in first.received] == [("m", None)]
@@ -49,7 +49,7 @@ async def test_models_are_routed_by_name_and_the_list_follows(start_fake, gemma2
         assert error_of(await gateway.chat())["param"] == "model"
 
         second.cards.pop()
-        await until(lambda: "tuned" not in catalog.targets)
+        await until(lambda: "tuned" not in catalog.models)
         assert (await gateway.chat(model="tuned")).status_code == 404
         await second.stop()
         await until(lambda: not gateway.pipeline.pool.can_serve("g"))
@@ -71,18 +71,18 @@ async def test_an_upstream_that_never_answered_keeps_only_configured_names_pendi
 async def test_a_new_context_length_leaves_the_model_loaded(fake):
     async with serving(fake.url, timeouts=QUICK) as gateway:
         catalog = gateway.pipeline.catalog
-        model = catalog.targets["m"].model
+        model = catalog.models["m"].model
         fake.cards[0]["max_model_len"] = 4096
-        await until(lambda: catalog.targets["m"].context_length == 4096)
-        assert catalog.targets["m"].model is model
+        await until(lambda: catalog.models["m"].context_length == 4096)
+        assert catalog.models["m"].model is model
 
 
-async def test_replicas_take_turns_and_the_least_busy_goes_first(start_fake):
+async def test_requests_with_no_conversation_take_turns_and_the_least_busy_goes_first(start_fake):
     replicas = [await start_fake(), await start_fake(context_length=4096)]
     async with serving(*(replica.url for replica in replicas)) as gateway:
         await all_healthy(gateway)
         for _ in range(4):
-            await gateway.chat()
+            await gateway.http.post(COMPLETIONS, json=BODIES[COMPLETIONS])
         assert [len(replica.received) for replica in replicas] == [2, 2]
         assert (await listed(gateway))["m"]["max_model_len"] == 4096
 
@@ -94,14 +94,16 @@ async def test_replicas_take_turns_and_the_least_busy_goes_first(start_fake):
             idle = next(replica for replica in replicas if not replica.running)
             idle.handlers[COMPLETIONS] = idle.complete
             for _ in range(3):
-                assert text_of(await gateway.chat()) == "Hi."
+                await gateway.http.post(COMPLETIONS, json=BODIES[COMPLETIONS])
             assert len(idle.received) == 3
 
 
 async def test_a_failing_replica_costs_no_request(start_fake):
-    bad, good = await start_fake(), await start_fake()
-    async with serving(bad.url, good.url) as gateway:
+    replicas = [await start_fake(), await start_fake()]
+    async with serving(*(replica.url for replica in replicas)) as gateway:
         await all_healthy(gateway)
+        await gateway.chat()
+        good, bad = sorted(replicas, key=lambda replica: len(replica.received))  # the conversation's own goes bad
         for bad.handlers[COMPLETIONS] in [answering(503, {}), answering(500, {}), sending(), sending(then="cut")]:
             bad.received.clear()
             assert [text_of(await gateway.chat(stream=stream)) for stream in (True, False)] == ["Hi."] * 2
@@ -118,7 +120,7 @@ async def test_an_unhealthy_replica_gets_nothing(start_fake):
     async with serving(sick.url, well.url, timeouts=QUICK) as gateway:
         await all_healthy(gateway)
         sick.handlers["/health"] = answering(503, {})
-        await until(lambda: not gateway.pipeline.pool.servers[0].healthy)
+        await until(lambda: not gateway.pipeline.pool.replicas[0].healthy)
         for _ in range(3):
             await gateway.chat()
         assert (len(sick.received), len(well.received)) == (0, 3)
@@ -165,7 +167,7 @@ async def test_a_request_waits_out_an_upstream_that_drops_connections_as_it_dies
 async def test_a_model_list_that_cannot_be_read_does_not_end_the_checks(fake):
     fake.handlers["/v1/models"] = answering(200, {"data": [{"id": "m", "max_model_len": "long"}]})
     async with serving(fake.url, wait=False, timeouts=QUICK) as gateway:
-        await until(lambda: gateway.pipeline.pool.servers[0].healthy is False)
+        await until(lambda: gateway.pipeline.pool.replicas[0].healthy is False)
         del fake.handlers["/v1/models"]
         await until(lambda: gateway.pipeline.catalog.ready)
 
@@ -191,6 +193,6 @@ async def test_a_drain_refuses_new_requests_and_ends_the_rest_with_an_error(fake
 
 async def test_a_model_is_found_when_a_command_checked_its_upstream_before_the_watch(fake):
     pipeline = Pipeline(load_settings(None, {"upstreams": [fake.url]}), Observer())
-    await pipeline.pool.servers[0].check()
+    await pipeline.pool.check(pipeline.pool.replicas[0])
     assert (await pipeline.catalog.resolve("m", 30)).name == "m"
     await pipeline.pool.close()

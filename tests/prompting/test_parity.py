@@ -3,7 +3,7 @@
 import httpx
 import pytest
 
-from gateway.pipeline.loading import load_model
+from gateway.models.loading import load_model
 from gateway.settings import ModelSettings
 from tests.support.models import library, plan_for
 from tests.support.parsing import REQUEST_TOOLS

@@ -6,10 +6,10 @@ import pytest
 from click.testing import CliRunner
 
 from gateway.cli.main import main
+from gateway.launcher import launch
+from gateway.launcher.flags import Flags
+from gateway.launcher.installation import find_vllm, installed_parsers
 from gateway.settings import Settings
-from gateway.upstream import launch
-from gateway.upstream.flags import Flags
-from gateway.upstream.installation import find_vllm, installed_parsers
 from tests.support.fake_executable import FakeExecutable
 from tests.support.real_vllm import vllm_python
 

@@ -32,6 +32,25 @@ async def open_stream(request):
     return response
 
 
+class PrefixCache:
+    """Unbounded, and in blocks as vLLM's is."""
+
+    BLOCK = 16
+
+    def __init__(self):
+        self._blocks = set()
+
+    def visit(self, prompt):
+        """How many of the prompt's tokens it had. Now it has them all."""
+        found, chain = 0, None
+        for end in range(self.BLOCK, len(prompt) + 1, self.BLOCK):
+            chain = hash((chain, *prompt[end - self.BLOCK : end]))
+            if chain in self._blocks:
+                found = end
+            self._blocks.add(chain)
+        return found
+
+
 class FakeVllm:
     """Set `handlers[path]` to an `async (request, body) -> response` to misbehave."""
 
@@ -42,6 +61,7 @@ class FakeVllm:
         self.script = "Hi.<|endoftext|>"  # for requests that bring none
         self.tokens_per_chunk = 1
         self.seconds_per_chunk = 0
+        self.cache = None  # a PrefixCache makes it report cached tokens
         self.running = 0
         self.port = 0
         self._runner = None
@@ -86,6 +106,8 @@ class FakeVllm:
         ids, reason = self.generate(prompt, body)
         stop = {"stop_reason": ids[-1] or None} if reason == "stop" else {}
         usage = {"prompt_tokens": len(prompt), "completion_tokens": len(ids), "total_tokens": len(prompt) + len(ids)}
+        if self.cache is not None:
+            usage["prompt_tokens_details"] = {"cached_tokens": self.cache.visit(prompt)}
         if not body.get("stream"):
             text = vocabulary.decode(ids[:-1] if stop else ids)
             return web.json_response(chunk(ids, reason, text=text, **stop) | {"usage": usage})

@@ -9,9 +9,9 @@ from pathlib import Path
 from gateway.apis.chat.decode import decode_chat
 from gateway.checkpoint.files import Checkpoint
 from gateway.core.answer import Answer, collect
-from gateway.pipeline.catalog import Target
-from gateway.pipeline.model import Model
-from gateway.pipeline.plan import make_plan
+from gateway.models.model import LoadedModel
+from gateway.models.served import ServedModel
+from gateway.planning.planner import make_plan
 from gateway.profiles.library import ProfileLibrary
 from gateway.settings import ModelSettings, Settings
 from tests.support import vocabulary
@@ -31,14 +31,14 @@ def _tokenizer_file():
 def model_for(template=None, *, profile=None, bos="", eos="<|endoftext|>"):
     """A model with the shared vocabulary, and this chat template's source as its checkpoint's."""
     checkpoint = Checkpoint("test", _tokenizer_file(), template, named_tokens={"bos_token": bos, "eos_token": eos})
-    return Model(["test"], checkpoint, vocabulary.tokenizer(), ModelSettings(profile=profile), library())
+    return LoadedModel(["test"], checkpoint, vocabulary.tokenizer(), ModelSettings(profile=profile), library())
 
 
 def plan_for(model, *, defaults=(), context_length=8192, **request):
     """The plan for a chat request, which by default holds one user message."""
     settings = Settings()
     turn = decode_chat({"messages": [{"role": "user", "content": "Hello."}]} | request, settings)
-    return make_plan(turn, Target("test", "test", model, context_length, tuple(defaults)), settings)
+    return make_plan(turn, ServedModel("test", "test", model, context_length, tuple(defaults)), settings)
 
 
 def answer_of(events):

@@ -9,7 +9,7 @@ import httpx
 import openai
 
 from gateway.app.server import running_server
-from gateway.pipeline.service import Pipeline
+from gateway.pipeline import Pipeline
 from gateway.settings import load_settings
 from tests.support import vocabulary
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gateway.pipeline import loading
+from gateway.models import loading
 
 _loaded = {}
 

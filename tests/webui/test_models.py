@@ -1,7 +1,7 @@
 import pytest
 
 from gateway.apis.models import model_entry
-from gateway.pipeline.catalog import Target
+from gateway.models.served import ServedModel
 from tests.support.models import model_for
 from tests.support.vocabulary import shipped_template
 
@@ -16,6 +16,6 @@ from tests.support.vocabulary import shipped_template
     ],
 )
 def test_built_in_tools_need_a_tool_syntax_and_room(template, context_length, wanted):
-    entry = model_entry(Target("m", "m", model_for(shipped_template(template)), context_length, ()))
+    entry = model_entry(ServedModel("m", "m", model_for(shipped_template(template)), context_length, ()))
     assert entry["info"]["meta"]["capabilities"] == {"builtin_tools": wanted, "usage": True}
     assert "provider" not in entry

@@ -5,7 +5,7 @@ import json
 from gateway.apis.body import check_count, validated
 from gateway.apis.chat.request import CalledFunction, ChatMessage, ChatRequest, ChosenTool, ResponseFormat
 from gateway.core.errors import InvalidRequest
-from gateway.core.turn import Json, Media, Message, NamedTool, Tool, ToolCall, Turn
+from gateway.core.turn import Json, Media, Message, NamedTool, Presentation, Tool, ToolCall, Turn
 from gateway.settings import Settings
 
 _TEXT_KEYS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
@@ -40,6 +40,10 @@ def decode_chat(body: Json, settings: Settings) -> Turn:
         add_generation_prompt=request.add_generation_prompt,
         top_logprobs=(request.top_logprobs or 0) if request.logprobs else None,
         return_token_ids=bool(request.return_token_ids),
+        presentation=Presentation(
+            shows_reasoning=request.include_reasoning is not False,
+            streams_usage=bool(request.stream_options and request.stream_options.include_usage),
+        ),
     )
     request.fill(turn, settings)
     if request.documents:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import orjson
 
+from gateway import open_webui
 from gateway.apis.endpoint import DONE, Encoder, sse
 from gateway.apis.errors import openai_error
 from gateway.core.answer import Answer
@@ -12,7 +13,7 @@ from gateway.core.errors import GatewayError
 from gateway.core.events import Event, Finished, Logprob, PartDelta, PartStart, Tokens, Usage
 from gateway.core.record import Record, new_id
 from gateway.core.turn import Json
-from gateway.pipeline.plan import Plan
+from gateway.planning.plan import Plan
 
 _ARGUMENTS = b'{"tool_calls":[{"index":%d,"function":{"arguments":%b}}]}'
 _REASONING = b'{"reasoning":%b,"reasoning_content":%b}'
@@ -20,18 +21,15 @@ _AFTER_DELTA = b',"logprobs":null,"finish_reason":null}]}\n\n'
 
 
 class ChatEncoder(Encoder):
-    def __init__(
-        self, plan: Plan, record: Record, *, include_usage: bool = False, include_reasoning: bool = True
-    ) -> None:
+    def __init__(self, plan: Plan, record: Record) -> None:
         self._plan = plan
         self._record = record
-        self._include_usage = include_usage
-        self._include_reasoning = include_reasoning
+        self._shows_reasoning = plan.turn.presentation.shows_reasoning
         self._head = {
             "id": f"chatcmpl-{new_id()}",
             "object": "chat.completion.chunk",
             "created": int(time.time()),
-            "model": plan.target.name,
+            "model": plan.served.name,
         }
         # Deltas are written by hand after this, as there is one per token.
         head = orjson.dumps(self._head)[:-1]
@@ -40,7 +38,7 @@ class ChatEncoder(Encoder):
         self._thoughts: list[list[str]] = [[] for _ in range(plan.turn.n)]
 
     def start(self) -> bytes:
-        extra = {"prompt_token_ids": self._plan.prompt.token_ids} if self._plan.turn.return_token_ids else {}
+        extra = {"prompt_token_ids": self._record.prompt_ids} if self._plan.turn.return_token_ids else {}
         opening = {"role": "assistant", "content": ""}
         return b"".join(sse(self._chunk(choice, opening) | extra) for choice in range(self._plan.turn.n))
 
@@ -50,11 +48,9 @@ class ChatEncoder(Encoder):
         return b"".join([self._delta(event) if type(event) is PartDelta else self._other(event) for event in events])
 
     def end(self) -> bytes:
-        return (
-            sse(self._head | {"choices": [], "usage": usage_body(self._record.usage)}) + DONE
-            if self._include_usage
-            else DONE
-        )
+        if not self._plan.turn.presentation.streams_usage:
+            return DONE
+        return sse(self._head | {"choices": [], "usage": usage_body(self._record.usage)}) + DONE
 
     def fail(self, error: GatewayError) -> bytes:
         return sse(openai_error(error)) + DONE
@@ -62,7 +58,7 @@ class ChatEncoder(Encoder):
     def whole(self, answers: Sequence[Answer]) -> Json:
         choices = [self._choice(index, answer) for index, answer in enumerate(answers)]
         body = self._head | {"object": "chat.completion", "choices": choices, "usage": usage_body(self._record.usage)}
-        return body | {"prompt_token_ids": self._plan.prompt.token_ids} if self._plan.turn.return_token_ids else body
+        return body | {"prompt_token_ids": self._record.prompt_ids} if self._plan.turn.return_token_ids else body
 
     def _delta(self, event: PartDelta) -> bytes:
         text = orjson.dumps(event.text)
@@ -70,7 +66,7 @@ class ChatEncoder(Encoder):
             delta = b'{"content":' + text + b"}"
         elif event.kind == "call":
             delta = _ARGUMENTS % (self._call_index[event.choice], text)
-        elif self._include_reasoning:
+        elif self._shows_reasoning:
             delta = _REASONING % (text, text)
             if self._plan.tools:
                 self._thoughts[event.choice].append(event.text)
@@ -90,10 +86,9 @@ class ChatEncoder(Encoder):
         return b""
 
     def _reasoning_details(self, choice: int) -> bytes:
-        """open-webui sends reasoning back with a call's result only when it came in this field."""
-        thought, self._thoughts[choice] = "".join(self._thoughts[choice]), []
-        details = [{"type": "reasoning.text", "text": thought, "index": 0}]
-        return sse(self._chunk(choice, {"reasoning_details": details})) if thought else b""
+        reasoning = "".join(self._thoughts[choice])
+        self._thoughts[choice] = []
+        return sse(self._chunk(choice, open_webui.reasoning_delta(reasoning))) if reasoning else b""
 
     def _chunk(self, choice: int, delta: Json, **fields: object) -> Json:
         return self._head | {
@@ -101,7 +96,7 @@ class ChatEncoder(Encoder):
         }
 
     def _choice(self, index: int, answer: Answer) -> Json:
-        reasoning = (answer.reasoning or None) if self._include_reasoning else None
+        reasoning = (answer.reasoning or None) if self._shows_reasoning else None
         calls = [_call(call.call_id, call.name, call.text) for call in answer.calls]
         content = answer.content or (None if calls else "")
         message: Json = {

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field
 
-from gateway.apis.fields import Positive, Shape, Stop, TurnFields
+from gateway.apis.fields import Positive, RequestPart, Stop, TurnFields
 from gateway.core.turn import Effort, Json
 
 T = TypeVar("T")
@@ -13,17 +13,17 @@ Items = Annotated[list[T], Field(fail_fast=True)]
 Name = Annotated[str, Field(min_length=1)]
 
 
-class CalledFunction(Shape):
+class CalledFunction(RequestPart):
     name: Name
     arguments: str | Json | None = None
 
 
-class ChatToolCall(Shape):
+class ChatToolCall(RequestPart):
     id: str | None = None
     function: CalledFunction
 
 
-class ChatMessage(Shape):
+class ChatMessage(RequestPart):
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
     content: str | Items[Json | str] | None = None
     name: str | None = None
@@ -37,32 +37,32 @@ class ChatMessage(Shape):
     tool_call_id: str | None = None
 
 
-class Function(Shape):
+class Function(RequestPart):
     name: Name
     description: str | None = None
     parameters: Json | None = None
     strict: bool | None = None
 
 
-class ChatTool(Shape):
+class ChatTool(RequestPart):
     type: Literal["function"] = "function"
     function: Function
 
 
-class ChosenTool(Shape):
+class ChosenTool(RequestPart):
     function: Function
 
 
-class SchemaFormat(Shape):
+class SchemaFormat(RequestPart):
     json_schema: Json | None = Field(None, alias="schema")
 
 
-class ResponseFormat(Shape):
+class ResponseFormat(RequestPart):
     type: Literal["text", "json_object", "json_schema"]
     json_schema: SchemaFormat | None = None
 
 
-class StreamOptions(Shape):
+class StreamOptions(RequestPart):
     include_usage: bool | None = None
 
 

@@ -5,18 +5,18 @@ import orjson
 from gateway.apis.body import check_count, validated
 from gateway.apis.endpoint import DONE, Endpoint, sse
 from gateway.apis.exchange import Exchange
-from gateway.apis.fields import Positive, Shape, refuse_operator_fields
+from gateway.apis.fields import Positive, RequestPart, refuse_operator_fields
 from gateway.core.errors import InvalidRequest
 from gateway.core.record import Record
 from gateway.core.turn import Json
-from gateway.pipeline.catalog import Target
-from gateway.pipeline.completions import fill_completion
+from gateway.models.served import ServedModel
+from gateway.planning.raw_completions import fill_completion
 from gateway.upstream import errors
 
 _FINISH_REASONS = ("stop", "length", "repetition")
 
 
-class _Named(Shape):
+class _Named(RequestPart):
     model: str | None = None
 
 
@@ -45,28 +45,28 @@ class Completions(Endpoint):
         refuse_operator_fields(body, self.settings)
         if request.stream:
             exchange.keep_alive()
-        target = await self.pipeline.route(request.model, record)
-        body["model"] = target.served_name
-        fill_completion(body, target, record.changes)
+        served = await self.pipeline.route(request.model, record)
+        body["model"] = served.upstream_name
+        fill_completion(body, served, record.changes)
         if request.stream:
-            await self._relay(exchange, target, body, request.stream_options or {})
+            await self._relay(exchange, served, body, request.stream_options or {})
         else:
-            answer = _read(await self.pipeline.pool.post(target.served_name, self.path, body, record))
+            answer = _read(await self.pipeline.failover(served, record).post(self.path, body))
             _check_finished(answer.get("choices"))
             _note(answer, record)
-            await exchange.respond(answer | {"model": target.name})
+            await exchange.respond(answer | {"model": served.name})
 
-    async def _relay(self, exchange: Exchange, target: Target, body: Json, options: Json) -> None:
+    async def _relay(self, exchange: Exchange, served: ServedModel, body: Json, options: Json) -> None:
         record, wants_usage = exchange.record, options.get("include_usage")
         if not wants_usage:
             body["stream_options"] = {"include_usage": True}  # for the metrics
-        stream = await self.pipeline.pool.stream(target.served_name, self.path, body, record)
+        stream, _ = await self.pipeline.failover(served, record).stream(self.path, body)
         record.first_token = perf_counter()
         try:
             while chunks := await stream.read():
                 record.last_token = perf_counter()
                 for chunk in chunks:
-                    chunk["model"] = target.name
+                    chunk["model"] = served.name
                     _note(chunk, record)
                 if data := b"".join([sse(chunk) for chunk in chunks if wants_usage or chunk["choices"]]):
                     await exchange.write(data)
@@ -83,10 +83,8 @@ class Embeddings(Endpoint):
         record = exchange.record
         body = await exchange.json()
         refuse_operator_fields(body, self.settings)
-        target = await self.pipeline.route(validated(_Named, body).model, record)
-        answer = await self.pipeline.pool.post(
-            target.served_name, self.path, body | {"model": target.served_name}, record
-        )
+        served = await self.pipeline.route(validated(_Named, body).model, record)
+        answer = await self.pipeline.failover(served, record).post(self.path, body | {"model": served.upstream_name})
         _note(_read(answer), record)
         await exchange.respond(answer)
 

@@ -10,7 +10,7 @@ from gateway.apis.transcript import Parts, Transcript
 from gateway.apis.typed import Other, check_choice_was_kept, not_served, not_stored
 from gateway.core.changes import Change
 from gateway.core.errors import InvalidRequest
-from gateway.core.turn import Json, Media, Message, NamedTool, Tool, ToolCall, ToolChoice, Turn
+from gateway.core.turn import Json, Media, Message, NamedTool, Presentation, Tool, ToolCall, ToolChoice, Turn
 from gateway.settings import Settings
 
 # Claude Code starts its system prompt with this line, whose hash differs from request to request.
@@ -36,6 +36,7 @@ def decode_messages(body: Json, settings: Settings, shape: type[shapes.CountRequ
         reasoning_effort=config.effort if config else None,
         thinking=thinking.type != "disabled" if thinking else None,
         thinking_budget=thinking.budget_tokens if thinking else None,
+        presentation=Presentation(shows_reasoning=not (thinking and thinking.display == "omitted")),
     )
     request.fill(turn, settings)
     turn.messages = _messages(request, turn.changes, limits.messages)

@@ -15,7 +15,7 @@ from gateway.core.errors import GatewayError
 from gateway.core.events import Event, Finished, FinishReason, PartDelta, PartStart
 from gateway.core.record import Record, new_id
 from gateway.core.turn import Json
-from gateway.pipeline.plan import Plan
+from gateway.planning.plan import Plan
 
 # Deltas are written by hand, as there is one per token.
 _DELTA = b'event: content_block_delta\ndata: {"type":"content_block_delta","index":%d,"delta":{%b:%b}}\n\n'
@@ -28,10 +28,10 @@ _DELTA_KEYS = {
 
 
 class MessagesEncoder(Encoder):
-    def __init__(self, plan: Plan, record: Record, *, shows_thinking: bool = True) -> None:
+    def __init__(self, plan: Plan, record: Record) -> None:
         self._plan = plan
         self._usage = record.usage
-        self._shows_thinking = shows_thinking
+        self._shows_thinking = plan.turn.presentation.shows_reasoning
         self._parts: list[Part] = []
         self._input = ToolInput()
         self._finished: Finished | None = None
@@ -115,7 +115,7 @@ class MessagesEncoder(Encoder):
             "id": f"msg_{new_id()}",
             "type": "message",
             "role": "assistant",
-            "model": self._plan.target.name,
+            "model": self._plan.served.name,
             "content": content,
             **self._stop(reason, stop),
             "usage": self._usage_body(),
@@ -130,7 +130,7 @@ class MessagesEncoder(Encoder):
         return {"stop_reason": name, "stop_sequence": None}
 
     def _filled_context(self) -> bool:
-        usage, context, asked = self._usage, self._plan.target.context_length, self._plan.turn.max_tokens
+        usage, context, asked = self._usage, self._plan.served.context_length, self._plan.turn.max_tokens
         return bool(context and usage.total_tokens >= context and usage.completion_tokens != asked)
 
     def _usage_body(self) -> Json:

@@ -4,57 +4,57 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from gateway.apis.fields import Count, Positive, Shape, Stop
+from gateway.apis.fields import Count, Positive, RequestPart, Stop
 from gateway.apis.typed import ByType, ItemFields, Many, Name, Other, OwnMessage
 from gateway.core.turn import Effort, Json
 
 
-class TextBlock(Shape):
+class TextBlock(RequestPart):
     type: Literal["text"] = "text"
     text: str
 
 
-class Base64Source(Shape):
+class Base64Source(RequestPart):
     type: Literal["base64"]
     media_type: Annotated[str, Field(pattern=r"^image/[\w.+-]+$")]
     data: str
 
 
-class UrlSource(Shape):
+class UrlSource(RequestPart):
     type: Literal["url"]
     url: str
 
 
-class ImageBlock(Shape):
+class ImageBlock(RequestPart):
     type: Literal["image"]
     source: Annotated[Base64Source | UrlSource | Other, ByType()]
 
 
-class TextSource(Shape):
+class TextSource(RequestPart):
     type: Literal["text"]
     data: str
 
 
-class ContentSource(Shape):
+class ContentSource(RequestPart):
     type: Literal["content"]
     content: str | Many[Annotated[TextBlock | ImageBlock | Other, ByType("text")]]
 
 
-class DocumentBlock(Shape):
+class DocumentBlock(RequestPart):
     type: Literal["document"]
     source: Annotated[TextSource | ContentSource | Other, ByType()]
     title: str | None = None
     context: str | None = None
 
 
-class SearchResultBlock(Shape):
+class SearchResultBlock(RequestPart):
     type: Literal["search_result"]
     title: str
     source: str
     content: Many[TextBlock]
 
 
-class ToolReferenceBlock(Shape):
+class ToolReferenceBlock(RequestPart):
     type: Literal["tool_reference"]
     tool_name: str
 
@@ -62,20 +62,20 @@ class ToolReferenceBlock(Shape):
 Shown = TextBlock | ImageBlock | DocumentBlock | SearchResultBlock | ToolReferenceBlock | Other
 
 
-class ThinkingBlock(Shape):
+class ThinkingBlock(RequestPart):
     type: Literal["thinking"]
     thinking: str
     signature: str | None = None
 
 
-class ToolUseBlock(Shape):
+class ToolUseBlock(RequestPart):
     type: Literal["tool_use"]
     id: str
     name: Name
     input: Json
 
 
-class ToolResultBlock(Shape):
+class ToolResultBlock(RequestPart):
     type: Literal["tool_result"]
     tool_use_id: str
     content: str | Many[Annotated[Shown, ByType("text")]] | None = None
@@ -90,7 +90,7 @@ class InputMessage(OwnMessage):
     content: str | Many[Block]
 
 
-class ClientTool(Shape):
+class ClientTool(RequestPart):
     type: Literal["custom", None] = None
     name: Name
     description: str | None = None
@@ -98,24 +98,24 @@ class ClientTool(Shape):
     strict: bool | None = None
 
 
-class ToolChoice(Shape):
+class ToolChoice(RequestPart):
     type: Literal["auto", "any", "tool", "none"]
     name: str | None = None
     disable_parallel_tool_use: bool | None = None
 
 
-class Thinking(Shape):
+class Thinking(RequestPart):
     type: Literal["enabled", "adaptive", "between_tools", "disabled"]
     budget_tokens: Count | None = None
     display: str | None = None
 
 
-class OutputFormat(Shape):
+class OutputFormat(RequestPart):
     type: Literal["json_schema"]
     json_schema: Json = Field(alias="schema")
 
 
-class OutputConfig(Shape):
+class OutputConfig(RequestPart):
     effort: Effort | None = None
     format: OutputFormat | None = None
 

@@ -1,6 +1,3 @@
-import asyncio
-from dataclasses import replace
-
 from gateway.apis.endpoint import Encoder, Endpoint, TurnEndpoint
 from gateway.apis.exchange import Exchange
 from gateway.apis.messages.decode import decode_messages
@@ -11,8 +8,7 @@ from gateway.apis.typed import named_event
 from gateway.core.errors import GatewayError
 from gateway.core.record import Record
 from gateway.core.turn import Json, Turn
-from gateway.pipeline.counting import count_prompt_tokens
-from gateway.pipeline.plan import Plan, make_plan
+from gateway.planning.plan import Plan
 
 
 class _AnthropicEndpoint(Endpoint):
@@ -30,8 +26,8 @@ class Messages(_AnthropicEndpoint, TurnEndpoint):
     def decode(self, body: Json) -> Turn:
         return decode_messages(body, self.settings)
 
-    def encoder(self, body: Json, plan: Plan, record: Record) -> Encoder:
-        return MessagesEncoder(plan, record, shows_thinking=(body.get("thinking") or {}).get("display") != "omitted")
+    def encoder(self, plan: Plan, record: Record) -> Encoder:
+        return MessagesEncoder(plan, record)
 
 
 class CountTokens(_AnthropicEndpoint):
@@ -39,10 +35,5 @@ class CountTokens(_AnthropicEndpoint):
     path = "/v1/messages/count_tokens"
 
     async def answer(self, exchange: Exchange) -> None:
-        record = exchange.record
         turn = decode_messages(await exchange.json(), self.settings, CountRequest)
-        record.changes = turn.changes
-        # A prompt that is too long is counted too: that is what clients ask for.
-        target = replace(await self.pipeline.route(turn.model, record), context_length=None)
-        plan = await asyncio.to_thread(make_plan, turn, target, self.settings)
-        await exchange.respond({"input_tokens": await count_prompt_tokens(self.pipeline, plan, record)})
+        await exchange.respond({"input_tokens": await self.pipeline.count_prompt_tokens(turn, exchange.record)})

@@ -5,12 +5,12 @@ import json
 from gateway.apis import thoughts
 from gateway.apis.body import check_count, validated
 from gateway.apis.responses import request as shapes
-from gateway.apis.responses.tools import choose, custom_arguments, flat_name, flatten
+from gateway.apis.responses.tools import SERVED_TYPES, choose, custom_arguments, flat_name, flatten
 from gateway.apis.transcript import Parts, Transcript
 from gateway.apis.typed import Other, check_choice_was_kept, not_served, not_stored
 from gateway.core.changes import Change
 from gateway.core.errors import InvalidRequest
-from gateway.core.turn import Json, Media, Message, ToolCall, Turn
+from gateway.core.turn import Json, Media, Message, Presentation, ToolCall, Turn
 from gateway.settings import Settings
 
 _HOSTED_ITEM_ENDINGS = ("_call", "_output", "_list_tools", "_approval_request", "_approval_response")
@@ -30,6 +30,9 @@ def decode_responses(body: Json, settings: Settings) -> Turn:
         max_tokens=request.max_output_tokens,
         stop=None if stop is None else list(filter(None, [stop] if isinstance(stop, str) else stop)),
         reasoning_effort=request.reasoning.effort if request.reasoning else None,
+        presentation=Presentation(
+            packs_reasoning="reasoning.encrypted_content" in (request.include or ()), echoed=_echoed(request, body)
+        ),
     )
     request.fill(turn, settings)
     turn.messages = _messages(request, turn.changes)
@@ -50,6 +53,20 @@ def decode_responses(body: Json, settings: Settings) -> Turn:
     if request.truncation == "auto" or "message.output_text.logprobs" in (request.include or ()):
         turn.changes.add(Change.FIELDS_IGNORED)
     return turn
+
+
+def _echoed(request: shapes.ResponsesRequest, body: Json) -> Json:
+    """Tools and formats go back as they were sent, with the keys that the gateway has no use for."""
+    text_format = (body.get("text") or {}).get("format") or {"type": "text"}
+    if text_format["type"] == "json_schema":
+        text_format = {"name": "answer"} | text_format  # a request may leave the name out, but a response must have one
+    return {
+        "instructions": request.instructions,
+        "metadata": request.metadata or {},
+        "text": {"format": text_format},
+        "tool_choice": body.get("tool_choice") or "auto",
+        "tools": [tool for tool in body.get("tools") or () if tool["type"] in SERVED_TYPES],
+    }
 
 
 def _refuse_state(body: Json) -> None:

@@ -4,12 +4,12 @@ import time
 from collections.abc import Mapping
 
 from gateway.apis import thoughts
-from gateway.apis.responses.tools import SERVED_TYPES, ClientTool, custom_input
+from gateway.apis.responses.tools import ClientTool, custom_input
 from gateway.core.answer import Part
 from gateway.core.events import PartKind, Usage
 from gateway.core.record import new_id
 from gateway.core.turn import Json, Tool
-from gateway.pipeline.plan import Plan
+from gateway.planning.plan import Plan
 
 _ID_PREFIXES = {"reasoning": "rs", "message": "msg", "function_call": "fc", "custom_tool_call": "ctc"}
 
@@ -34,27 +34,18 @@ def new_response() -> Json:
     }
 
 
-def echo(body: Json, plan: Plan) -> Json:
+def echo(plan: Plan) -> Json:
     """What a response repeats of its request, with the values in force."""
-    turn = plan.turn
-    return {
-        "model": plan.target.name,
-        "instructions": body.get("instructions"),
+    turn, echoed = plan.turn, plan.turn.presentation.echoed
+    return echoed | {
+        "model": plan.served.name,
         "max_output_tokens": turn.max_tokens,
-        "metadata": body.get("metadata") or {},
         "parallel_tool_calls": turn.parallel_tool_calls,
         "reasoning": {"effort": turn.reasoning_effort, "summary": None},
         "temperature": turn.sampling.get("temperature"),
         "top_p": turn.sampling.get("top_p"),
-        "text": {"format": _text_format((body.get("text") or {}).get("format") or {"type": "text"})},
-        "tool_choice": body.get("tool_choice") or "auto",
-        "tools": [tool for tool in body.get("tools") or () if turn.tools and tool["type"] in SERVED_TYPES],
+        "tools": echoed["tools"] if turn.tools else [],
     }
-
-
-def _text_format(given: Json) -> Json:
-    # A request may leave the name out, but a response must have one.
-    return {"name": "answer"} | given if given["type"] == "json_schema" else given
 
 
 def ending(output: list[Json], usage: Usage, *, cut: bool) -> Json:

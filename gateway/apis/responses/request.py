@@ -4,28 +4,28 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from gateway.apis.fields import Positive, Shape, Stop
+from gateway.apis.fields import Positive, RequestPart, Stop
 from gateway.apis.typed import ByType, ItemFields, Many, Name, Other, OwnMessage
 from gateway.core.turn import Effort, Json
 
 
-class TextPart(Shape):
+class TextPart(RequestPart):
     type: Literal["input_text", "output_text", "text"] = "input_text"
     text: str
 
 
-class RefusalPart(Shape):
+class RefusalPart(RequestPart):
     type: Literal["refusal"]
     refusal: str
 
 
-class ImagePart(Shape):
+class ImagePart(RequestPart):
     type: Literal["input_image"]
     image_url: str | None = None
     detail: str | None = None
 
 
-class AudioPart(Shape):
+class AudioPart(RequestPart):
     type: Literal["input_audio"]
     input_audio: Json
 
@@ -33,7 +33,7 @@ class AudioPart(Shape):
 Content = str | Many[Annotated[TextPart | RefusalPart | ImagePart | AudioPart | Other, ByType("input_text")]]
 
 
-class FunctionTool(Shape):
+class FunctionTool(RequestPart):
     type: Literal["function"]
     name: Name
     description: str | None = None
@@ -41,20 +41,20 @@ class FunctionTool(Shape):
     strict: bool | None = None
 
 
-class CustomFormat(Shape):
+class CustomFormat(RequestPart):
     type: Literal["text", "grammar"]
     syntax: str = ""
     definition: str = ""
 
 
-class CustomTool(Shape):
+class CustomTool(RequestPart):
     type: Literal["custom"]
     name: Name
     description: str | None = None
     format: CustomFormat | None = None
 
 
-class Namespace(Shape):
+class Namespace(RequestPart):
     type: Literal["namespace"]
     name: Annotated[str, Field(min_length=1, max_length=256)]  # each of its tools repeats it
     description: str | None = None
@@ -71,18 +71,18 @@ class MessageItem(OwnMessage):
     status: str | None = None
 
 
-class ReasoningText(Shape):
+class ReasoningText(RequestPart):
     text: str
 
 
-class ReasoningItem(Shape):
+class ReasoningItem(RequestPart):
     type: Literal["reasoning"]
     content: Many[ReasoningText] | None = None
     summary: Many[ReasoningText] | None = None
     encrypted_content: str | None = None
 
 
-class CallItem(Shape):
+class CallItem(RequestPart):
     call_id: str
     name: Name
     namespace: str | None = None
@@ -98,13 +98,13 @@ class CustomCallItem(CallItem):
     input: str
 
 
-class OutputItem(Shape):
+class OutputItem(RequestPart):
     type: Literal["function_call_output", "custom_tool_call_output"]
     call_id: str | None = None
     output: Content
 
 
-class ToolsItem(Shape):
+class ToolsItem(RequestPart):
     type: Literal["additional_tools", "tool_search_output"]
     tools: Many[AnyTool]
 
@@ -114,19 +114,19 @@ Item = Annotated[
 ]
 
 
-class ToolName(Shape):
+class ToolName(RequestPart):
     type: str
     name: str = ""
     namespace: str | None = None
 
 
-class ChosenTool(Shape):
+class ChosenTool(RequestPart):
     type: Literal["function", "custom"]
     name: Name
     namespace: str | None = None
 
 
-class AllowedTools(Shape):
+class AllowedTools(RequestPart):
     type: Literal["allowed_tools"]
     mode: Literal["auto", "required"]
     tools: Many[ToolName]
@@ -135,16 +135,16 @@ class AllowedTools(Shape):
 ToolChoice = Annotated[ChosenTool | AllowedTools | Other, ByType()]
 
 
-class Reasoning(Shape):
+class Reasoning(RequestPart):
     effort: Effort | None = None
 
 
-class TextFormat(Shape):
+class TextFormat(RequestPart):
     type: Literal["text", "json_object", "json_schema"]
     json_schema: Json | None = Field(None, alias="schema")
 
 
-class Text(Shape):
+class Text(RequestPart):
     format: TextFormat | None = None
 
 

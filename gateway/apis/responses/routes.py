@@ -7,7 +7,7 @@ from gateway.core.errors import GatewayError
 from gateway.core.events import Usage
 from gateway.core.record import Record
 from gateway.core.turn import Json, Turn
-from gateway.pipeline.plan import Plan
+from gateway.planning.plan import Plan
 
 
 class Responses(TurnEndpoint):
@@ -17,10 +17,9 @@ class Responses(TurnEndpoint):
     def decode(self, body: Json) -> Turn:
         return decode_responses(body, self.settings)
 
-    def encoder(self, body: Json, plan: Plan, record: Record) -> Encoder:
-        packs_thoughts = "reasoning.encrypted_content" in (body.get("include") or ())
-        response = new_response() | echo(body, plan)
-        return ResponsesEncoder(response, plan.tools, record.usage, packs_thoughts=packs_thoughts)
+    def encoder(self, plan: Plan, record: Record) -> Encoder:
+        packs_thoughts = plan.turn.presentation.packs_reasoning
+        return ResponsesEncoder(new_response() | echo(plan), plan.tools, record.usage, packs_thoughts=packs_thoughts)
 
     def error_body(self, error: GatewayError) -> Json:
         return super().error_body(in_own_terms(error, FIELD_NAMES))

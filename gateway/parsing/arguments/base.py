@@ -1,12 +1,20 @@
-from abc import ABC, abstractmethod
+"""What an argument syntax must provide."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from gateway.core.grammar import Literals
 from gateway.core.markers import Markers
 from gateway.core.turn import Json
 from gateway.parsing.cursor import Cursor, Reader, Sink
 from gateway.parsing.syntax import CallSyntax, Words
+from gateway.profiles.schema import Calls
 
 
-class ArgumentDecoder(ABC):
+class ArgumentReader(ABC):
+    """Turns arguments into JSON text as they arrive."""
+
     def __init__(self, cursor: Cursor, syntax: CallSyntax, markers: Markers) -> None:
         self.cursor = cursor
         self.syntax = syntax
@@ -19,3 +27,10 @@ class ArgumentDecoder(ABC):
     @abstractmethod
     def read(self, sink: Sink, parameters: Json | None, closer: Words) -> Reader[bool]:
         """Hand the arguments to the sink, and say whether they were whole. `closer` is what ends the call."""
+
+
+@dataclass(frozen=True, slots=True)
+class ArgumentSyntax:
+    reader: type[ArgumentReader]
+    write: Callable[[Json, Calls], str]  # a past call's arguments, for a template that leaves calls out
+    grammar: Callable[[Json | None, Calls, Literals], Json]  # for a tool's schema, or with None for any arguments

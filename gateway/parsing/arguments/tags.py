@@ -6,13 +6,17 @@ import math
 import re
 import warnings
 from collections.abc import Callable
+from typing import Any
 
+from gateway.core import grammar as el
 from gateway.core.schemas import property_types
 from gateway.core.turn import Json
-from gateway.parsing.arguments.base import ArgumentDecoder
+from gateway.parsing.arguments.base import ArgumentReader, ArgumentSyntax
 from gateway.parsing.arguments.json_text import escaped, quoted
+from gateway.parsing.arguments.schema_walker import ANY_KEY, SchemaWalker
 from gateway.parsing.cursor import Reader, Sink, first_characters
 from gateway.parsing.syntax import Words
+from gateway.profiles.schema import Calls
 
 _KEY = re.compile('[^<>"\n\ud800-\udfff]*')
 _LONGEST_SCALAR = 64
@@ -27,7 +31,7 @@ _TYPE_NAMES: dict[type, set[str]] = {
 }
 
 
-class TagArguments(ArgumentDecoder):
+class TagReader(ArgumentReader):
     def begins(self, closer: Words) -> Reader[bool]:
         return self._any_of(self.syntax.before_key, closer[:1])
 
@@ -158,3 +162,50 @@ def _literal(text: str) -> object:
             raise
     with warnings.catch_warnings(action="ignore"):
         return ast.literal_eval(text)
+
+
+def _write(arguments: Json, calls: Calls) -> str:
+    before, _, after = calls.parameter.partition("{value}")
+    written = []
+    for key, value in arguments.items():
+        written += [before.replace("{key}", key), value if isinstance(value, str) else quoted(value), after]
+    return "".join(written)
+
+
+def _grammar(schema: Json | None, calls: Calls, literals: el.Literals) -> Json:
+    return _TagGrammar(calls, literals, schema or {"type": "object"}).arguments()
+
+
+class _TagGrammar(SchemaWalker):
+    def arguments(self) -> Json:
+        options = [self._parameters(schema) for schema in self.options(self.root)]
+        some = [option for option in options if option != el.NOTHING]
+        if not some:
+            return el.NOTHING
+        return el.either(some) if len(some) == len(options) else el.optional(el.either(some))
+
+    def _parameters(self, schema: Json) -> Json:
+        if self.is_open(schema):
+            return el.any_number(self._parameter(ANY_KEY, {}))
+        parameters = [(self._parameter(el.text(key), value), needed) for key, value, needed in self.properties(schema)]
+        return el.sequence(*(parameter if needed else el.optional(parameter) for parameter, needed in parameters))
+
+    def _parameter(self, key: Json, schema: Any) -> Json:
+        before_key, _, rest = self.calls.parameter.partition("{key}")
+        before_value, _, closer = rest.partition("{value}")
+        value = el.either(self._value(option, closer) for option in self.options(schema))
+        exactly = self.literals.exactly
+        return el.sequence(exactly(before_key), key, exactly(before_value), value, exactly(closer))
+
+    def _value(self, schema: Json, closer: str) -> Json:
+        if "const" in schema:
+            value = schema["const"]
+            return el.text(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+        if schema.get("type", "string") == "string":
+            return self.string(schema, closer)
+        if schema["type"] == "boolean":
+            return el.regex("true|false|True|False")  # some templates write values as Python does
+        return el.json_value({key: self.root[key] for key in ("$defs", "definitions") if key in self.root} | schema)
+
+
+SYNTAX = ArgumentSyntax(TagReader, _write, _grammar)

@@ -1,22 +1,22 @@
 """The grammar for what is left of a turn once the model has stopped thinking."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections import deque
+from collections.abc import Callable
 
+from gateway.core import grammar as el
 from gateway.core.errors import InvalidRequest
 from gateway.core.markers import Markers
 from gateway.core.turn import Json, NamedTool, Tool, Turn
+from gateway.parsing.arguments.registry import SYNTAXES
 from gateway.profiles.forms import Slot, split_form
-from gateway.profiles.schema import Calls, Profile, State
-from gateway.prompting.grammar import elements as el
-from gateway.prompting.grammar.arguments import arguments_grammar
+from gateway.profiles.schema import Calls, Profile, StateSpec
 from gateway.prompting.grammar.combining import enforceable
 
 _BLANK_LINES = el.regex(r"\n{0,2}")
 # With no opener to mark a call, the grammar must know each way in which the parser lets one begin.
 _BEFORE_NAME = el.regex(r'\{(\n {0,4})?("type": ?"function",\n? {0,4})?"name": ?')
 _NO_ARGUMENTS: Json = {"type": "object", "properties": {}, "additionalProperties": False}
-_ANY_ARGUMENTS: Json = {"type": "object"}
 _ANSWER_KINDS = ("json", "json_object", "regex", "choice", "grammar")
 # Structural tags pass over these, while for a bare schema vLLM picks a backend that knows them.
 _BEYOND_STRUCTURAL_TAGS = ('"multipleOf"', '"uniqueItems"', '"contains"', '"patternProperties"', '"propertyNames"')
@@ -55,28 +55,30 @@ class _TurnGrammar:
         self._thought_ends = {m for state in self._states.values() if state.part == "reasoning" for m in state.markers}
 
     def request_from(self, state: str, calling: bool) -> Json:
-        turn, answer = self._turn, self._answer()
-        may_call = self._calls if turn.tool_choice != "none" else None
-        way, content = self._way(state, lambda target: target.part == "content")
-        if answer and answer["type"] == "json_schema" and not (way or may_call):
-            written = json.dumps(answer)
-            if any(keyword in written for keyword in _BEYOND_STRUCTURAL_TAGS):
-                return {"json": answer["json_schema"]}
-        if answer and answer["type"] == "grammar" and "::=" not in str(answer["grammar"]) and not (way or may_call):
-            return {"grammar": answer["grammar"]}  # Lark, which vLLM converts only when it stands alone
-        options = [self._call_section(may_call, state)] if may_call else []
-        if not (turn.must_call or (calling and may_call)):
+        answer = self._answer()
+        calls = self._calls if self._turn.tool_choice != "none" else None
+        markers, content = self._path(state, _is_content)
+        if answer and not (markers or calls) and (plain := _as_plain_request(answer)):
+            return plain
+        options = [self._call_section(calls, state)] if calls else []
+        if not (self._turn.must_call or (calling and calls)):
             if answer:
                 # Blank lines are layout only right after a marker. Elsewhere they would be part of the answer.
-                after_marker = not way and state != "start" and not turn.continue_final_message
+                after_marker = not markers and state != "start" and not self._turn.continue_final_message
                 body = el.sequence(_BLANK_LINES if after_marker else el.NOTHING, answer)
             else:
-                ending = el.optional(el.either(map(self._literals.exactly, self._states[content].markers or [""])))
-                reaches_calls = self._states[self._way(content, lambda target: target.calls)[1]].calls
-                calls_after = [self._call_section(may_call, content)] if may_call and reaches_calls else []
-                body = el.sequence(self._free_text(content), el.either([*calls_after, ending]))
-            options.append(el.sequence(self._literals.exactly(way), body))
+                body = self._free_answer(content, calls)
+            options.append(el.sequence(self._literals.exactly(markers), body))
         return {"structural_tag": json.dumps({"type": "structural_tag", "format": el.either(options)})}
+
+    def _free_answer(self, content: str, calls: Calls | None) -> Json:
+        """Any text, and then calls or the marker that ends it."""
+        closers = self._states[content].markers or [""]
+        endings = [el.optional(el.either(map(self._literals.exactly, closers)))]
+        _, reached = self._path(content, _allows_calls)
+        if calls and self._states[reached].calls:
+            endings.insert(0, self._call_section(calls, content))
+        return el.sequence(self._free_text(content), el.either(endings))
 
     def _answer(self) -> Json | None:
         if self._turn.answer_schema is not None:
@@ -95,38 +97,44 @@ class _TurnGrammar:
             return {"type": "grammar", "grammar": asked["grammar"]}
         return el.json_value({"type": "object"}) if asked.get("json_object") else None
 
-    def _way(self, start: str, is_goal: Callable[[State], bool]) -> tuple[str, str]:
-        """The markers that lead to a goal without passing through a thought, and the state where they end."""
-        ways = [("", start)]
+    def _path(self, start: str, is_goal: Callable[[StateSpec], bool]) -> tuple[str, str]:
+        """The markers that lead to a goal without passing through reasoning, and the state where they end."""
+        paths = deque([("", start)])
         seen = {start}
-        for markers, name in ways:
+        while paths:
+            markers, name = paths.popleft()
             state = self._states[name]
             if is_goal(state) and state.part != "reasoning":
                 return markers, name
-            # Outside a thought, its closing marker is only tolerated, and not how the model gets anywhere.
-            steps = [(m, to) for m, to in state.markers.items() if state.part or m not in self._thought_ends]
-            steps = [(m, to) for m, to in steps if self._states[to].part != "reasoning"]
-            for marker, target in steps or ([] if state.part else [("", state.otherwise)]):
+            for marker, target in self._exits(state):
                 if target not in seen:
                     seen.add(target)
-                    ways.append((markers + marker, target))
+                    paths.append((markers + marker, target))
         return "", start
+
+    def _exits(self, state: StateSpec) -> list[tuple[str, str]]:
+        exits = [(marker, to) for marker, to in state.markers.items() if self._states[to].part != "reasoning"]
+        if state.part:
+            return exits
+        # Outside reasoning, its closing marker is only tolerated, and not how the model gets anywhere.
+        exits = [(marker, to) for marker, to in exits if marker not in self._thought_ends]
+        return exits or [("", state.otherwise)]
 
     def _free_text(self, state: str) -> Json:
         """Text up to a marker or a call."""
         return self._literals.anything_but(*self._states[state].markers, *self._openers(state))
 
-    def _openers(self, state: str) -> Iterable[str]:
-        if not (calls := self._calls):
+    def _openers(self, state: str) -> list[str]:
+        calls = self._calls
+        if not calls:
             return []
         firsts = [calls.begin] if calls.begin else [split_form(form)[0] for form in calls.forms]
-        # With no opener, a call is known by its beginning.
-        bare = any(isinstance(first, Slot) for first in firsts)
-        unmarked = [f'"name":{gap}"{tool.name}"' for tool in self._turn.tools for gap in ("", " ")] if bare else []
-        return [
-            *unmarked,
-            *(first for first in firsts if isinstance(first, str) and (self._states[state].calls or unmarked)),
-        ]
+        openers = [first for first in firsts if isinstance(first, str)]
+        if len(openers) < len(firsts):
+            # With no opener, a call is known by its beginning.
+            names = [f'"name":{gap}"{tool.name}"' for tool in self._turn.tools for gap in ("", " ")]
+            return [*names, *openers]
+        return openers if self._states[state].calls else []
 
     def _call_section(self, calls: Calls, state: str) -> Json:
         turn, exactly = self._turn, self._literals.exactly
@@ -141,11 +149,10 @@ class _TurnGrammar:
         else:
             call = el.either(el.sequence(*(self._step(calls, step, tool) for step in steps)) for tool in tools)
             body = el.one_or_more(call, exactly(calls.separator)) if several else call
-        way, _ = self._way(state, lambda target: target.calls)
-        in_header = way or not self._states[state].part
-        return el.sequence(
-            exactly(way), el.NOTHING if in_header else _BLANK_LINES, exactly(calls.begin), body, exactly(calls.end)
-        )
+        markers, _ = self._path(state, _allows_calls)
+        in_header = markers or not self._states[state].part
+        gap = el.NOTHING if in_header else _BLANK_LINES
+        return el.sequence(exactly(markers), gap, exactly(calls.begin), body, exactly(calls.end))
 
     def _step(self, calls: Calls, step: Slot | str, tool: Tool) -> Json:
         match step:
@@ -153,12 +160,8 @@ class _TurnGrammar:
                 return self._literals.exactly(step)
             case Slot.NAME:
                 return el.text(tool.name)
-            case Slot.ARGUMENTS if calls.arguments == "bare_keys" and self._schema(tool) is _ANY_ARGUMENTS:
-                # Unrolled, such arguments could only nest a little.
-                closer = calls.forms[0].partition("{arguments}")[2] or calls.end
-                return el.sequence(el.text("{"), self._literals.anything_but(closer))
             case Slot.ARGUMENTS:
-                return arguments_grammar(calls, self._literals, self._schema(tool))
+                return SYNTAXES[calls.arguments].grammar(self._schema(tool), calls, self._literals)
             case Slot.ID:
                 return el.regex("[A-Za-z0-9]{9}")
             case Slot.INDEX:
@@ -170,9 +173,33 @@ class _TurnGrammar:
         is_unmarked = not calls.begin and calls.forms[0].startswith("{object}")
         before_name = _BEFORE_NAME if is_unmarked else el.text('{"name": ')
         name = el.text(f'{json.dumps(tool.name, ensure_ascii=False)}, "{calls.arguments_key}": ')
-        return el.sequence(before_name, name, el.json_value(self._schema(tool)), el.text("}"))
+        arguments = SYNTAXES["json"].grammar(self._schema(tool), calls, self._literals)
+        return el.sequence(before_name, name, arguments, el.text("}"))
 
-    def _schema(self, tool: Tool) -> Json:
+    def _schema(self, tool: Tool) -> Json | None:
+        """None where any arguments will do."""
         if not (tool.strict or self._turn.must_call):
-            return _ANY_ARGUMENTS
-        return {"type": "object"} | enforceable(tool.parameters) if tool.parameters else _NO_ARGUMENTS
+            return None
+        if not tool.parameters:
+            return _NO_ARGUMENTS
+        schema: Json = enforceable(tool.parameters)
+        return {"type": "object"} | schema
+
+
+def _is_content(state: StateSpec) -> bool:
+    return state.part == "content"
+
+
+def _allows_calls(state: StateSpec) -> bool:
+    return state.calls
+
+
+def _as_plain_request(answer: Json) -> Json | None:
+    """For an answer that vLLM can only enforce when it stands alone."""
+    if answer["type"] == "json_schema":
+        written = json.dumps(answer)
+        if any(keyword in written for keyword in _BEYOND_STRUCTURAL_TAGS):
+            return {"json": answer["json_schema"]}
+    if answer["type"] == "grammar" and "::=" not in str(answer["grammar"]):
+        return {"grammar": answer["grammar"]}  # Lark, which vLLM converts
+    return None

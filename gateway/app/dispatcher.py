@@ -1,0 +1,87 @@
+"""The one layer that every request passes: its route, its key, and whether there is room for it."""
+
+import re
+
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from gateway.apis.endpoint import Endpoint
+from gateway.apis.errors import WrongMethod
+from gateway.apis.exchange import KEY_NAME, Exchange
+from gateway.apis.registry import ENDPOINTS
+from gateway.app.keys import KeyRing
+from gateway.core.errors import GatewayError
+from gateway.pipeline import Pipeline
+from gateway.upstream.errors import shutting_down
+
+_MODEL_PATH = re.compile(r"/+v1/+models/(.*[^/].*)")
+
+
+class _NoSuchRoute(Endpoint):
+    api = "other"
+
+    async def answer(self, exchange: Exchange) -> None:
+        raise AssertionError("this endpoint only refuses")
+
+
+class Dispatcher:
+    """Hands a POST straight to its endpoint, and the few GET routes to `pages`."""
+
+    def __init__(self, pipeline: Pipeline, pages: ASGIApp, page_paths: frozenset[str]) -> None:
+        settings = pipeline.settings
+        self.in_flight = 0
+        self._pipeline = pipeline
+        self._pages = pages
+        self._page_paths = page_paths
+        self._endpoints = {endpoint.path: endpoint(pipeline) for endpoint in ENDPOINTS}
+        self._other = _NoSuchRoute(pipeline)
+        self._keys = KeyRing(keys) if (keys := settings.client_keys()) else None
+        self._open_routes = frozenset[str](settings.open_routes)
+        self._most_in_flight = settings.limits.in_flight
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if not (endpoint := self._endpoints.get(scope["path"])):
+            scope["path"] = _tidied(scope["path"])
+            endpoint = self._endpoints.get(scope["path"])
+        if refusal := self._check_key(scope) or self._check_route(scope, endpoint):
+            await (endpoint or self._nearest(scope["path"])).refuse(refusal, scope, receive, send)
+        elif not endpoint:
+            await self._pages(scope, receive, send)
+        else:
+            self.in_flight += 1
+            try:
+                await endpoint(scope, receive, send)
+            finally:
+                self.in_flight -= 1
+
+    def _nearest(self, path: str) -> Endpoint:
+        """A path below an API's route is refused in that API's shape."""
+        return next((each for each in self._endpoints.values() if path.startswith(f"{each.path}/")), self._other)
+
+    def _check_key(self, scope: Scope) -> GatewayError | None:
+        if not self._keys or scope["path"] in self._open_routes:
+            return None
+        scope[KEY_NAME] = self._keys.name_for(scope["headers"])
+        if scope[KEY_NAME]:
+            return None
+        message = "The API key is missing or wrong. Send it as `Authorization: Bearer KEY` or `x-api-key: KEY`."
+        return GatewayError(401, message, code="invalid_api_key")
+
+    def _check_route(self, scope: Scope, endpoint: Endpoint | None) -> GatewayError | None:
+        path, method = scope["path"], scope["method"]
+        if not (endpoint or path in self._page_paths or path.startswith("/v1/models/")):
+            return GatewayError(404, f"There is no route {method} {path[:200]}.", code="unknown_route")
+        if method not in (("POST",) if endpoint else ("GET", "HEAD")):
+            return WrongMethod(path, "POST" if endpoint else "GET, HEAD")
+        if endpoint and self._pipeline.draining:
+            return shutting_down()
+        if endpoint and self.in_flight >= self._most_in_flight:
+            message = f"The gateway is at its limit of {self._most_in_flight} requests in flight. Try again shortly."
+            return GatewayError(429, message, code="too_many_requests")
+        return None
+
+
+def _tidied(path: str) -> str:
+    """A base URL that ends in a slash doubles one. A model's name keeps its own, since it may be a path."""
+    if match := _MODEL_PATH.fullmatch(path):
+        return f"/v1/models/{match[1]}"
+    return "/" + "/".join(filter(None, path.split("/")))

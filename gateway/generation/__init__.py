@@ -1,0 +1,1 @@
+"""From a Plan to events. One reply may take several upstream requests."""

@@ -1,0 +1,1 @@
+"""vLLM's wire formats, one for each of its endpoints that generates."""

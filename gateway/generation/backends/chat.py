@@ -1,0 +1,124 @@
+"""/v1/chat/completions: the chat route."""
+
+from time import monotonic
+
+import orjson
+
+from gateway.core.changes import Change
+from gateway.core.errors import UpstreamError
+from gateway.core.events import Logprob
+from gateway.core.turn import Json, NamedTool, Turn
+from gateway.generation.backends.base import MOST_STOP_STRINGS, Backend
+from gateway.generation.chunks import Ask, CallPiece, Chunk, Parsed
+from gateway.planning.plan import ChatPlan
+from gateway.prompting.conversation import Conversation
+from gateway.upstream import errors
+from gateway.upstream.failover import Failover, Tries
+from gateway.upstream.replica import Replica
+from gateway.upstream.stream import EventStream
+
+_REMEMBER_SECONDS = 30  # that a replica has no tool parser
+
+
+def prompt_fields(turn: Turn, conversation: Conversation, template_arguments: Json) -> Json:
+    """The fields from which vLLM renders a prompt."""
+    fields = {
+        "messages": conversation.messages,
+        "chat_template_kwargs": template_arguments,
+        "continue_final_message": bool(turn.continue_final_message),
+        "add_generation_prompt": not turn.continue_final_message and turn.add_generation_prompt is not False,
+    }
+    return fields | {"tools": conversation.tools} if conversation.tools else fields
+
+
+class ChatBackend(Backend):
+    path = "/v1/chat/completions"
+    can_carry_on = False
+    _plan: ChatPlan
+
+    def body(self, ask: Ask) -> Json:
+        plan, turn, model = self._plan, self._plan.turn, self._plan.served.model
+        body = self._shared_fields(ask) | prompt_fields(turn, plan.conversation, plan.template_arguments)
+        body |= {"spaces_between_special_tokens": False, "return_prompt_text": True}
+        if ask.max_tokens:
+            body["max_tokens"] = ask.max_tokens
+        own_stops = [] if model.vocabulary or turn.sampling.get("ignore_eos") else model.stop_texts
+        if own_stops or ask.pause_at:
+            body["stop"] = list(dict.fromkeys([*own_stops, *ask.pause_at]))[:MOST_STOP_STRINGS]
+        if ask.pause_at:
+            body["include_stop_str_in_output"] = True  # so that the gateway's parser finds the stop too
+        if turn.top_logprobs is not None:
+            body |= {"logprobs": True, "top_logprobs": turn.top_logprobs}
+        if "tools" in body:
+            body["tool_choice"] = self._tool_choice()
+        return body
+
+    async def open(self, ask: Ask, failover: Failover, tries: Tries | None) -> tuple[EventStream, Replica]:
+        body = self.body(ask)
+        if body.get("tool_choice") != "auto":
+            return await self._stream(body, failover, tries)
+        replica = failover.next_replica()
+        if not replica or replica.abilities.lacks_tool_parser_until < monotonic():
+            try:
+                return await self._stream(body, failover, tries)
+            except UpstreamError as error:
+                if not (error.status == 400 and "--enable-auto-tool-choice" in error.message):
+                    raise
+            if refuser := failover.assignment.replica:
+                refuser.abilities.lacks_tool_parser_until = monotonic() + _REMEMBER_SECONDS
+        return await self._stream(self._without_tool_parser(body), failover, tries)
+
+    def chunk(self, payload: Json) -> Chunk:
+        choice = payload["choices"][0]
+        chunk = Chunk(self._checked_ids(choice.get("token_ids") or []))
+        try:
+            chunk.logprobs = [_logprob(entry) for entry in (choice.get("logprobs") or {}).get("content") or ()]
+            chunk.parsed = self._parsed(payload, choice.get("delta") or {})
+        except (LookupError, TypeError, ValueError, AttributeError):
+            raise errors.unusable("sent a chat chunk that cannot be read") from None
+        if choice.get("finish_reason"):
+            chunk.ending = self._ending(choice, chunk.ids)
+        return chunk
+
+    async def count_prompt_tokens(self, failover: Failover) -> int:
+        plan = self._plan
+        fields = prompt_fields(plan.turn, plan.conversation, plan.template_arguments)
+        answer = await failover.post("/tokenize", {"model": plan.served.upstream_name} | fields)
+        try:
+            return len(orjson.loads(answer)["tokens"])
+        except (ValueError, KeyError, TypeError):
+            raise errors.unusable("sent a token count that cannot be read") from None
+
+    def _tool_choice(self) -> str | Json:
+        plan, choice = self._plan, self._plan.turn.tool_choice
+        if plan.served.model.profile.calls:
+            # The gateway's own grammar does the forcing, and vLLM's tool parser would put another in its place.
+            return "auto" if choice == "auto" and not plan.grammar else "none"
+        if isinstance(choice, NamedTool):
+            return {"type": "function", "function": {"name": choice.name}}
+        return choice
+
+    def _without_tool_parser(self, body: Json) -> Json:
+        if self._plan.served.model.profile.calls:
+            return body | {"tool_choice": "none"}  # the tools are still rendered, and the gateway parses the calls
+        self._plan.turn.changes.add(Change.TOOLS_LEFT_OUT)
+        return {key: value for key, value in body.items() if key not in ("tools", "tool_choice")}
+
+    def _parsed(self, payload: Json, delta: Json) -> Parsed:
+        return Parsed(
+            prompt_ids=self._checked_ids(payload.get("prompt_token_ids") or []),
+            prompt_text=payload.get("prompt_text") or "",
+            reasoning=delta.get("reasoning") or delta.get("reasoning_content") or "",
+            content=delta.get("content") or "",
+            calls=[_call_piece(call) for call in delta.get("tool_calls") or ()],
+        )
+
+
+def _call_piece(call: Json) -> CallPiece:
+    function = call.get("function") or {}
+    return CallPiece(call.get("index", 0), function.get("name") or "", function.get("arguments") or "")
+
+
+def _logprob(entry: Json) -> Logprob:
+    token = bytes(entry["bytes"]) if entry.get("bytes") else entry["token"].encode()
+    return Logprob(token, entry["logprob"], tuple(map(_logprob, entry.get("top_logprobs") or ())))

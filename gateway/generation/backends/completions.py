@@ -1,0 +1,72 @@
+"""/v1/completions with token ids: the token route."""
+
+from gateway.core.events import Logprob
+from gateway.core.turn import Json
+from gateway.generation.backends.base import MOST_STOP_STRINGS, Backend
+from gateway.generation.chunks import Ask, Chunk
+from gateway.planning.plan import Plan, TokenPlan
+from gateway.upstream import errors
+from gateway.upstream.failover import Failover
+
+# Tokens per chunk when no client is watching. vLLM and the gateway both pay mostly by the chunk.
+_UNSTREAMED_INTERVAL = 8
+
+
+def tokens_per_chunk(plan: Plan) -> int:
+    turn = plan.turn
+    if "stream_interval" in turn.sampling:
+        return int(turn.sampling["stream_interval"])
+    needs_each_token = turn.stream or plan.grammar or turn.thinking_budget is not None or turn.top_logprobs is not None
+    return 1 if needs_each_token or not isinstance(plan, TokenPlan) else _UNSTREAMED_INTERVAL
+
+
+class CompletionsBackend(Backend):
+    path = "/v1/completions"
+    can_carry_on = True
+    _plan: TokenPlan
+
+    def body(self, ask: Ask) -> Json:
+        plan = self._plan
+        body = self._shared_fields(ask)
+        body["prompt"] = [*plan.prompt.token_ids, *ask.written] if ask.written else plan.prompt.token_ids
+        body["max_tokens"] = ask.pause_after or ask.max_tokens
+        if body.get("min_tokens"):
+            body["min_tokens"] = max(0, body["min_tokens"] - len(ask.written))
+        if ask.pause_at:
+            body["stop"] = list(ask.pause_at[:MOST_STOP_STRINGS])
+        if plan.turn.top_logprobs is not None:
+            body |= {"logprobs": plan.turn.top_logprobs, "return_tokens_as_token_ids": True}
+        if (interval := tokens_per_chunk(plan)) > 1:
+            body["stream_interval"] = interval
+        return body
+
+    def chunk(self, payload: Json) -> Chunk:
+        choice = payload["choices"][0]
+        ids = choice.get("token_ids")
+        if ids is None and choice.get("text"):
+            raise errors.no_token_ids()
+        chunk = Chunk([] if ids is None else self._checked_ids(ids))
+        if choice.get("logprobs"):
+            chunk.logprobs = self._logprobs(chunk.ids, choice["logprobs"])
+        if choice.get("finish_reason"):
+            chunk.ending = self._ending(choice, chunk.ids)
+        return chunk
+
+    async def count_prompt_tokens(self, failover: Failover) -> int:
+        return len(self._plan.prompt.token_ids)
+
+    def _logprobs(self, ids: list[int], logprobs: Json) -> list[Logprob]:
+        try:
+            return [
+                self._logprob(token_id, logprobs["token_logprobs"][n], logprobs["top_logprobs"][n] or {})
+                for n, token_id in enumerate(ids)
+            ]
+        except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
+            raise errors.unusable("sent logprobs that cannot be read") from None
+
+    def _logprob(self, token_id: int, logprob: float, others: dict[str, float]) -> Logprob:
+        token_bytes = self._plan.vocabulary.tokenizer.token_bytes
+        # vLLM lists the sampled token too, even when it is not among the best.
+        best = sorted(others.items(), key=lambda item: -item[1])[: self._plan.turn.top_logprobs]
+        top = tuple(Logprob(token_bytes(int(name.removeprefix("token_id:"))), value) for name, value in best)
+        return Logprob(token_bytes(token_id), logprob, top)

@@ -1,0 +1,128 @@
+"""One choice of a reply: the loop over its upstream requests."""
+
+import contextlib
+from time import perf_counter
+
+from gateway.core.errors import UpstreamError
+from gateway.core.events import Event
+from gateway.core.record import Record
+from gateway.core.turn import Json
+from gateway.generation.chunks import Ask, ReportedUsage
+from gateway.generation.pauses import with_pauses
+from gateway.generation.request import UpstreamRequest
+from gateway.generation.routes import backend_for, steering_for
+from gateway.generation.steering.base import Verdict
+from gateway.planning.plan import Plan
+from gateway.upstream import errors
+from gateway.upstream.failover import Failover, Tries
+from gateway.upstream.replica import Replica
+
+_GO_ON = Verdict.GO_ON
+
+
+class Choice:
+    def __init__(self, plan: Plan, index: int, failover: Failover, record: Record, most_resumes: int) -> None:
+        self._plan = plan
+        self._failover = failover
+        self._record = record
+        self._backend = backend_for(plan, index)
+        self._steering = steering_for(plan, index, record)
+        self._request: UpstreamRequest | None = None
+        self._crashes = Tries(most_resumes + 1)
+        self._crash: UpstreamError | None = None  # that the next request resumes from
+        # Only a replica's first request shows what it had cached before this reply, and the first choice goes first.
+        self._seeks_cached_tokens = index == 0
+        self._replicas_asked: list[Replica] = []
+
+    async def read(self) -> list[Event] | None:
+        """The events that one read from vLLM brought, which may be none; None at the end."""
+        request = self._request or await self._ask()
+        if not request:
+            return self._steering.output.drain() or None
+        try:
+            payloads = await request.stream.read()
+        except UpstreamError as error:
+            self.close()
+            if request.wanted and not self._get_ready_to_resume(error, request.replica):
+                raise
+            return []
+        if payloads:
+            self._take(request, payloads)
+        else:
+            self.close()
+        return self._steering.output.drain()
+
+    def close(self) -> None:
+        if self._request:
+            self._request.stream.close()
+            self._request = None
+
+    def count_usage(self) -> None:
+        output = self._steering.output
+        self._record.usage.completion_tokens += output.token_count
+        self._record.usage.reasoning_tokens += output.reasoning_tokens
+
+    async def _ask(self) -> UpstreamRequest | None:
+        ask = self._steering.next_ask()
+        if not ask:
+            return None
+        if self._seeks_cached_tokens and not self._replicas_asked:
+            ask = with_pauses(ask, self._plan, reports_cached_tokens=self._budget_hides_cached_tokens())
+        self._request = await (self._resume(ask) if self._crash else self._open(ask, None))
+        self._replicas_asked.append(self._request.replica)
+        return self._request
+
+    async def _open(self, ask: Ask, tries: Tries | None) -> UpstreamRequest:
+        stream, replica = await self._backend.open(ask, self._failover, tries)
+        return UpstreamRequest(ask, self._backend, stream, replica)
+
+    def _get_ready_to_resume(self, error: UpstreamError, replica: Replica) -> bool:
+        if not errors.is_crash(error):
+            return False
+        self._failover.assignment.note_crash(replica)
+        self._crashes.left -= 1
+        if self._crashes.left <= 0 or not self._steering.recover():
+            return False
+        self._crash = error.with_traceback(None)
+        return True
+
+    async def _resume(self, ask: Ask) -> UpstreamRequest:
+        """If that fails, the client learns what broke its reply, not what became of the attempt to mend it."""
+        with contextlib.suppress(UpstreamError):
+            if await self._failover.wait_for_replica():
+                request = await self._open(ask, self._crashes)
+                self._record.resumes += 1
+                self._crash = None
+                return request
+        raise self._crash or errors.broken("broke off")
+
+    def _take(self, request: UpstreamRequest, payloads: list[Json]) -> None:
+        record = self._record
+        began = perf_counter()
+        if request.wanted:
+            record.first_token = record.first_token or began
+            record.last_token = began
+        for payload in payloads:
+            if not payload["choices"]:
+                self._take_usage(request, self._backend.usage(payload))
+            elif request.wanted and self._steering.take(request.chunk(payload)) is not _GO_ON:
+                request.wanted = False
+                if not request.is_about_to_end:
+                    self.close()
+                    break
+        record.own_seconds += perf_counter() - began
+
+    def _take_usage(self, request: UpstreamRequest, usage: ReportedUsage) -> None:
+        self._steering.take_usage(usage)
+        if usage.cached_tokens is None:
+            return
+        request.replica.abilities.reports_cached_tokens = True
+        if self._seeks_cached_tokens and self._replicas_asked.count(request.replica) == 1:
+            self._seeks_cached_tokens = False
+            self._record.usage.cached_tokens = min(usage.cached_tokens, self._record.usage.prompt_tokens)
+
+    def _budget_hides_cached_tokens(self) -> bool:
+        if self._plan.turn.thinking_budget is None:
+            return False
+        replica = self._failover.next_replica()
+        return replica is not None and replica.abilities.reports_cached_tokens

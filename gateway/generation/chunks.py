@@ -1,0 +1,62 @@
+"""What steering and the back ends say to each other."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gateway.core.events import FinishReason, Logprob
+from gateway.core.turn import Json
+
+
+@dataclass(frozen=True, slots=True)
+class Ask:
+    """What one upstream request asks for: the reply from here on."""
+
+    written: Sequence[int] = ()  # the reply so far, which follows the prompt
+    max_tokens: int | None = None
+    grammar: Json | None = None  # vLLM's `structured_outputs`
+    # Where vLLM should end the request though the reply may go on. See generation.pauses.
+    pause_at: Sequence[str] = ()
+    pause_after: int | None = None  # tokens
+
+
+@dataclass(slots=True)
+class Ending:
+    reason: FinishReason
+    stop_reason: str | int | None = None
+    # Whether the chunk's last id is the token that ended the reply, which is no part of the text.
+    by_stop_token: bool = False
+
+
+@dataclass(slots=True)
+class CallPiece:
+    index: int
+    name: str  # empty after a call's first piece
+    arguments: str
+
+
+@dataclass(slots=True)
+class Parsed:
+    """What only vLLM's chat endpoint sends: its prompt, and the text as its own parsers split it."""
+
+    prompt_ids: list[int]
+    prompt_text: str
+    reasoning: str
+    content: str
+    calls: list[CallPiece]
+
+
+@dataclass(slots=True)
+class Chunk:
+    ids: list[int]
+    logprobs: Sequence[Logprob] = ()
+    ending: Ending | None = None
+    parsed: Parsed | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ReportedUsage:
+    """vLLM's count for one request. It comes after the last chunk, so never for a request that the gateway closes."""
+
+    prompt_tokens: int
+    completion_tokens: int
+    cached_tokens: int | None  # None without --enable-prompt-tokens-details

@@ -1,0 +1,70 @@
+"""Having vLLM end a reply's first request itself, where the gateway would otherwise close it.
+
+vLLM tells how much of the prompt it found in its cache only at the end of a request, and a later request finds all of
+it there. So the first one is given stop strings, or a token limit, at the points where the gateway expects to step in.
+If it did not mean to after all, the reply carries on with a further request.
+"""
+
+from dataclasses import replace
+
+from gateway.generation.chunks import Ask, Ending
+from gateway.generation.steering.token_route import awaits_call
+from gateway.planning.plan import Plan, TokenPlan
+
+# Markers take a few tokens that a budget does not count.
+BUDGET_SLACK = 8
+# These go by what one request has generated, as a seed does.
+_STATEFUL_SAMPLING = ("presence_penalty", "frequency_penalty", "min_tokens")
+
+
+def with_pauses(ask: Ask, plan: Plan, *, reports_cached_tokens: bool) -> Ask:
+    if ask.grammar or (not plan.grammar and plan.turn.sampling.get("structured_outputs")):
+        return ask  # a grammar cannot be taken up half way
+    if not isinstance(plan, TokenPlan):
+        is_all_answer = not (plan.may_think or plan.turn.tools)
+        stops = [stop for stop in plan.turn.stop or () if stop.strip()] if is_all_answer else []
+        return replace(ask, pause_at=stops) if stops else ask
+    pause_at = _grammar_starts(plan) if plan.grammar else _stop_strings(plan)
+    pause_after = _budget_limit(plan, ask) if reports_cached_tokens else None
+    return replace(ask, pause_at=pause_at, pause_after=pause_after) if pause_at or pause_after else ask
+
+
+def is_pause(ending: Ending, ask: Ask) -> bool:
+    if ending.reason == "length":
+        return ask.pause_after is not None and ending.stop_reason is None
+    return ending.stop_reason in ask.pause_at
+
+
+def _grammar_starts(plan: TokenPlan) -> list[str]:
+    syntax = plan.served.model.syntax
+    if syntax.calls and awaits_call(plan):
+        markers = [words[0] for words in syntax.calls.openers]
+    else:
+        reasoning_states = [state for state in syntax.states.values() if state.part == "reasoning"]
+        markers = [marker for state in reasoning_states for marker, _ in state.markers]
+    return list(dict.fromkeys(map(syntax.markers.spell, markers)))
+
+
+def _stop_strings(plan: TokenPlan) -> list[str]:
+    """A client's stop strings do not count within reasoning or a call, which vLLM cannot know."""
+    own_stops, clients_stops = plan.served.model.stop_texts, plan.turn.stop or []
+    may_pause_in_vain = plan.may_think or bool(plan.tools)
+    can_carry_on = _can_carry_on_unchanged(plan)
+    if may_pause_in_vain and not can_carry_on:
+        return []
+    if plan.may_think or not can_carry_on:
+        clients_stops = [stop for stop in clients_stops if stop.strip()]  # the blank lines after a marker don't count
+    return [*clients_stops, *own_stops]
+
+
+def _budget_limit(plan: TokenPlan, ask: Ask) -> int | None:
+    budget = plan.turn.thinking_budget
+    if budget is None or ask.written or not (plan.may_think and _can_carry_on_unchanged(plan)):
+        return None
+    limit = budget + BUDGET_SLACK
+    return limit if ask.max_tokens and limit < ask.max_tokens else None
+
+
+def _can_carry_on_unchanged(plan: Plan) -> bool:
+    sampling = plan.turn.sampling
+    return sampling.get("seed") is None and not any(sampling.get(name) for name in _STATEFUL_SAMPLING)

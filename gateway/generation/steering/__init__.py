@@ -1,0 +1,1 @@
+"""Deciding, token by token, how a choice goes on. No I/O."""

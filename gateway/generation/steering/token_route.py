@@ -1,0 +1,260 @@
+"""Steering on the token route, where any reply can be carried on from its tokens.
+
+A thinking budget, a grammar that waits for the end of reasoning, a loop and a dead replica all come to the same:
+end this upstream request, and ask again with the tokens so far.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from gateway.core.events import Logprob
+from gateway.core.record import Record
+from gateway.core.turn import Json
+from gateway.generation.chunks import Ask, Chunk, Ending, ReportedUsage
+from gateway.generation.output import ChoiceOutput
+from gateway.generation.steering.base import Steering, Verdict
+from gateway.planning.defaults import skipped_thought
+from gateway.planning.grammar import Timing
+from gateway.planning.plan import TokenPlan
+from gateway.profiles.schema import Thinking
+
+_MOST_THOUGHTS_CLOSED = 3
+_GO_ON = Verdict.GO_ON  # looking a member up costs as much as the rest of a token's checks
+
+
+class Phase(Enum):
+    FREE = auto()  # the gateway has no grammar for this reply
+    UNDECIDED = auto()  # a grammar waits, and the model has not shown whether it will think
+    REASONING = auto()  # a grammar waits for the reasoning to end
+    AWAITING_CALL = auto()  # a grammar that only governs calls waits for one to begin
+    CONSTRAINED = auto()  # vLLM enforces the grammar
+
+
+@dataclass(frozen=True, slots=True)
+class _Rules:
+    """One row of the table at the end of this file."""
+
+    phase: Phase
+    before_token: Callable[["TokenSteering", int], Verdict] | None  # may keep the token out of the reply
+    after_token: Callable[["TokenSteering"], Verdict]
+    at_stop: Callable[["TokenSteering"], Verdict] | None  # where the model may not end its turn yet
+
+
+class TokenSteering(Steering):
+    def __init__(self, plan: TokenPlan, choice: int, record: Record) -> None:
+        super().__init__(ChoiceOutput(plan, choice, plan.start), record)
+        self._plan = plan
+        self._choice = choice
+        self._model = plan.served.model
+        self._tokenizer = plan.vocabulary.tokenizer
+        self._budget = plan.turn.thinking_budget if self._model.profile.thinking else None
+        self._thoughts_closed = 0
+        self._grammar: Json | None = None  # of the current request
+        self._asked_at = self.output.mark()
+        if not plan.grammar:
+            self._enter(Phase.FREE)
+        elif plan.grammar.timing is Timing.NOW:
+            self._constrain()
+        else:
+            self.output.machine.calls_in_thought = False
+            self._enter(Phase.REASONING if self._is_reasoning() else Phase.UNDECIDED)
+
+    @property
+    def phase(self) -> Phase:
+        return self._rules.phase
+
+    def next_ask(self) -> Ask | None:
+        if self._budget == 0 and not self.finished and self.output.machine.mid_thought:
+            self._spend_budget()
+        written, limit = self.output.ids, self._plan.max_tokens
+        if not self.finished and limit and len(written) >= limit:
+            self._finish("length")
+        if self.finished:
+            return None
+        self._asked_at = self.output.mark()
+        return Ask(tuple(written), limit and limit - len(written), self._grammar)
+
+    def take(self, chunk: Chunk) -> Verdict:
+        output, ending, logprobs = self.output, chunk.ending, chunk.logprobs
+        ids = chunk.ids[:-1] if ending and ending.by_stop_token else chunk.ids
+        for n, token_id in enumerate(ids):
+            rules = self._rules
+            if rules.before_token and (verdict := rules.before_token(self, token_id)) is not _GO_ON:
+                return verdict
+            if logprobs:
+                output.logprobs.append(logprobs[n])
+            output.add(token_id)
+            if (verdict := rules.after_token(self)) is not _GO_ON:
+                return verdict
+        return self._end(chunk, ending) if ending else _GO_ON
+
+    def recover(self) -> bool:
+        if not (self._grammar or self._has_clients_grammar()):
+            return True
+        # vLLM starts a grammar at the end of the prompt, so it cannot take one up half way.
+        if earlier := self.output.rewound(self._asked_at):
+            self.output = earlier
+            return True
+        if self._is_in_free_text():
+            self._constrain()
+            return True
+        return False
+
+    def take_usage(self, usage: ReportedUsage) -> None:
+        """The gateway has every token, so it counts them itself."""
+
+    # The rules that the table names.
+
+    def _apply_limits(self) -> Verdict:
+        """Stop strings, loops and the thinking budget."""
+        output = self.output
+        if output.writer.stopped:
+            return self._finish("stop")
+        is_over_budget = self._budget is not None and output.reasoning_tokens >= self._budget
+        if not (output.looping or is_over_budget) or output.detokenizer.mid_character:
+            return _GO_ON
+        if output.looping:
+            return self._end_loop()
+        return self._spend_budget() if output.machine.mid_thought else _GO_ON
+
+    def _see_if_model_thinks(self) -> Verdict:
+        output = self.output
+        if self._is_reasoning():
+            self._enter(Phase.REASONING)
+            return self._apply_limits()
+        if output.machine.state.part or output.writer.written or output.looping:
+            return self._start_over()
+        return _GO_ON
+
+    def _see_if_reasoning_ended(self) -> Verdict:
+        if self._is_reasoning() or self.output.writer.stopped:
+            return self._apply_limits()
+        if awaits_call(self._plan) and self.output.machine.state.calls:
+            self._enter(Phase.AWAITING_CALL)
+            return _GO_ON
+        return self._constrain()
+
+    def _split_at_closer(self, token_id: int) -> Verdict:
+        """Where reasoning ends with plain text, one token can end it and begin the answer, ahead of the grammar."""
+        for closer, _ in self.output.machine.state.markers:
+            if closing := self._closing_part(closer, token_id):
+                return self._write(closing, None)
+        return _GO_ON
+
+    def _catch_call_opener(self, token_id: int) -> Verdict:
+        calls = self._model.syntax.calls
+        if calls and token_id in calls.opener_ids:
+            # The grammar writes this token again. A second free choice would make calls rarer than they are.
+            return self._constrain(calling=True)
+        return _GO_ON
+
+    def _start_over(self) -> Verdict:
+        """The model chose not to think, so what it wrote must be written again under the grammar."""
+        self.output = ChoiceOutput(self._plan, self._choice, self._plan.start)
+        verdict = self._write(skipped_thought(self._model, self._plan.start.state), None)
+        self.output.usage_correction = -len(self.output.ids)  # like a template's empty thought, it is no output
+        return verdict
+
+    def _close_thought(self, stop_reason: str | None = None) -> Verdict:
+        thinking = self._model.profile.thinking
+        self._thoughts_closed += 1
+        if not thinking or self._thoughts_closed > _MOST_THOUGHTS_CLOSED:
+            return self._finish("length", stop_reason)
+        return self._write(self._closer(thinking), stop_reason)
+
+    # Their parts.
+
+    def _end(self, chunk: Chunk, ending: Ending) -> Verdict:
+        if ending.reason == "stop" and self._rules.at_stop:
+            return self._rules.at_stop(self)
+        if ending.by_stop_token:
+            self.output.ids.append(chunk.ids[-1])
+            self.output.logprobs += chunk.logprobs[-1:]
+        return self._finish(ending.reason, ending.stop_reason)
+
+    def _end_loop(self) -> Verdict:
+        self._note_loop()
+        if self._is_reasoning() and self.output.writer.open_kind != "call":
+            return self._close_thought("repetition")
+        return self._finish("length", "repetition")
+
+    def _spend_budget(self) -> Verdict:
+        self._record.budgets_spent += 1
+        return self._close_thought()
+
+    def _closer(self, thinking: Thinking) -> str:
+        # Leaving room for a call also lets the model think again, so it gets that room once.
+        if self._plan.tools and self._thoughts_closed == 1 and thinking.close_for_calls:
+            return thinking.close_for_calls
+        return thinking.close
+
+    def _write(self, text: str, stop_reason: str | None) -> Verdict:
+        """End the reasoning in the model's stead, unless that would leave it no room for an answer."""
+        output, limit = self.output, self._plan.max_tokens
+        ids = self._tokenizer.encode(text)
+        if limit and len(output.ids) + len(ids) >= limit:
+            return self._finish("length", stop_reason)
+        reasoning_tokens = output.reasoning_tokens
+        for token_id in ids:
+            output.add(token_id)
+            if self._plan.turn.top_logprobs is not None:
+                output.logprobs.append(Logprob(self._tokenizer.token_bytes(token_id), 0.0))
+        output.reasoning_tokens = reasoning_tokens
+        output.forget_loop()
+        return self._constrain()
+
+    def _constrain(self, *, calling: bool = False) -> Verdict:
+        """Ask again, and under the plan's grammar if it has one."""
+        if grammar := self._plan.grammar:
+            self._enter(Phase.CONSTRAINED)
+            self._grammar = grammar.from_state(self.output.machine.state.name, calling=calling)
+        return Verdict.ASK_AGAIN
+
+    def _enter(self, phase: Phase) -> None:
+        self._rules = _TABLE[phase]
+        self.output.provisional = phase is Phase.UNDECIDED
+
+    def _closing_part(self, closer: str, token_id: int) -> str:
+        """The start of the token's text that completes the closer, if other text follows it."""
+        if not closer.isascii():
+            return ""
+        text = self._tokenizer.decode([token_id])
+        if closer[-1] not in text.rstrip()[:-1]:
+            return ""
+        before = self._tokenizer.decode(self.output.ids[-len(closer) :])[1 - len(closer) :]
+        at = (before + text).find(closer)
+        return text[: at + len(closer) - len(before)] if at >= 0 else ""
+
+    def _is_reasoning(self) -> bool:
+        return self.output.machine.state.part == "reasoning"
+
+    def _has_clients_grammar(self) -> bool:
+        return not self._plan.grammar and bool(self._plan.turn.sampling.get("structured_outputs"))
+
+    def _is_in_free_text(self) -> bool:
+        """Whether a new grammar from here allows just what the old one still did."""
+        grammar, output = self._plan.grammar, self.output
+        if not (grammar and grammar.leaves_text_free) or output.writer.calls or output.detokenizer.mid_character:
+            return False
+        return output.machine.state.part == "content" and output.machine.settled
+
+
+def awaits_call(plan: TokenPlan) -> bool:
+    """Whether the grammar can wait past the reasoning: it only governs calls, and each begins with a control token."""
+    calls = plan.served.model.syntax.calls
+    return bool(plan.grammar and plan.grammar.leaves_text_free and calls and calls.opener_ids)
+
+
+_S = TokenSteering
+_TABLE = {
+    rules.phase: rules
+    for rules in [
+        # phase, before a token, after it, when the model stops
+        _Rules(Phase.FREE, None, _S._apply_limits, None),
+        _Rules(Phase.UNDECIDED, None, _S._see_if_model_thinks, _S._start_over),
+        _Rules(Phase.REASONING, _S._split_at_closer, _S._see_if_reasoning_ended, _S._close_thought),
+        _Rules(Phase.AWAITING_CALL, _S._catch_call_opener, _S._apply_limits, None),
+        _Rules(Phase.CONSTRAINED, None, _S._apply_limits, None),
+    ]
+}

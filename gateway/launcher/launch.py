@@ -1,0 +1,168 @@
+"""The `vllm serve` command for a model, and the settings with which the gateway then agrees with it."""
+
+import json
+import logging
+import os
+import shlex
+import socket
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gateway.checkpoint.files import load_checkpoint
+from gateway.core.errors import SetupError
+from gateway.documents import read_mapping
+from gateway.launcher.flags import Flags
+from gateway.launcher.installation import find_vllm, installed_parsers
+from gateway.profiles.library import ProfileLibrary
+from gateway.profiles.schema import Profile
+from gateway.settings import ModelSettings, Settings, StartedUpstream
+
+log = logging.getLogger(__name__)
+
+_LOOPBACK = "127.0.0.1"
+_MODEL_WAIT_SECONDS = 600
+_GRAMMAR_CONFIG = "structured-outputs-config"
+# Usage tells of cached tokens, and the gateway's health checks stay out of the log.
+_ALWAYS = ("--enable-prompt-tokens-details", "--disable-uvicorn-access-log")
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    executable: str | None  # None when no vLLM is installed
+    arguments: list[str]
+    environment: dict[str, str]
+    port: int
+    settings: Settings
+
+
+def plan_launch(settings: Settings, model: str, vllm_args: Sequence[str]) -> Launch:
+    if model.startswith("-"):
+        raise SetupError(f"name the model before vLLM's flags: MODEL -- {model}")
+    general: list[Sequence[object]] = [_environment_args(), settings.vllm_args]
+    own = settings.for_model(*Flags(*general, vllm_args).values("served-model-name"), model)
+    given = Flags(*general, own.vllm_args, vllm_args)
+    in_force = Flags(_config_file_args(given.value("config")), given.words())
+    _refuse_other_listeners(in_force)
+    names = in_force.values("served-model-name") or [model]
+    own = _following_vllm(settings.for_model(*names, model), in_force)
+
+    executable = find_vllm()
+    profile, template = _profile_and_template(model, names, own, ProfileLibrary(settings.profile_dirs))
+    offered = [[flag] for flag in _ALWAYS] + _parser_flags(profile, executable)
+    if template:
+        offered.append(["--chat-template", str(template)])
+    defaults = [word for words in offered if words[0][2:] not in in_force for word in words]
+    port = _port(in_force.value("port"))
+    flags = Flags(["--host", _LOOPBACK, "--port", port], defaults, given.words())
+    if flags.value("reasoning-parser") or in_force.value("reasoning-parser"):
+        flags = Flags(flags.words(), _grammars_in_reasoning(in_force))
+
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("GATEWAY_")}
+    if key := in_force.value("api-key") or settings.upstream_api_key or environment.get("VLLM_API_KEY", ""):
+        environment["VLLM_API_KEY"] = key
+    timeouts = settings.timeouts
+    if "model_wait" not in timeouts.model_fields_set:
+        timeouts = timeouts.model_copy(update={"model_wait": _MODEL_WAIT_SECONDS})
+    changes = {
+        "upstreams": [StartedUpstream(url=f"http://{_LOOPBACK}:{port}", api_key=key, models=names)],
+        "models": settings.models
+        | {model: own}
+        | {n: _following_vllm(settings.for_model(n, model), in_force) for n in names},
+        "timeouts": timeouts,
+    }
+    return Launch(executable, ["serve", model, *flags.words()], environment, port, settings.model_copy(update=changes))
+
+
+def _environment_args() -> list[str]:
+    try:
+        return shlex.split(os.environ.get("GATEWAY_VLLM_ARGS", ""))
+    except ValueError as error:
+        raise SetupError(f"GATEWAY_VLLM_ARGS: {error}") from None
+
+
+def _config_file_args(path: str | None) -> list[object]:
+    """What vLLM's own --config file says. vLLM reads the file itself."""
+    values = read_mapping(Path(path)) if path else {}
+    values = {key: json.dumps(value, default=str) if type(value) is dict else value for key, value in values.items()}
+    return [
+        word for key, value in values.items() for word in (f"--{key}", *(value if type(value) is list else [value]))
+    ]
+
+
+def _refuse_other_listeners(flags: Flags) -> None:
+    refused = [name for name in ("uds", "ssl-certfile", "ssl-keyfile", "headless") if name in flags]
+    if flags.value("host") not in (None, _LOOPBACK):
+        refused.append("host")
+    if refused:
+        raise SetupError(
+            f"vLLM cannot take --{refused[0]} here: it listens on {_LOOPBACK} for the gateway alone. "
+            "The gateway's own --host and --port go before the `--`."
+        )
+
+
+def _port(wanted: str | None) -> int:
+    try:
+        with socket.create_server((_LOOPBACK, int(wanted or 0))) as probe:
+            return int(probe.getsockname()[1])
+    except (OSError, ValueError, OverflowError) as error:
+        raise SetupError(f"vLLM cannot listen on port {wanted}: {error}") from None
+
+
+def _following_vllm(own: ModelSettings, flags: Flags) -> ModelSettings:
+    """What the operator told the gateway itself comes first."""
+    template = flags.value("chat-template")
+    if template and not own.chat_template and "{" in template:
+        raise SetupError("vLLM's --chat-template must be a file here, since the gateway reads it too")
+    values = {"chat_template": own.chat_template or template}
+    if not own.tokenizer:
+        values["tokenizer"] = flags.value("tokenizer")
+        revision = flags.value("tokenizer-revision") or flags.value("revision")
+        values["tokenizer_revision"] = own.tokenizer_revision or revision
+    return own.model_copy(update=values)
+
+
+def _profile_and_template(
+    model: str, names: list[str], own: ModelSettings, library: ProfileLibrary
+) -> tuple[Profile, Path | None]:
+    """The template is the one that the gateway will use in place of the checkpoint's, if any."""
+    try:
+        checkpoint = load_checkpoint(own.tokenizer or model, own.tokenizer_revision)
+    except SetupError as error:
+        log.warning("vLLM's flags are chosen without the model's chat template: %s", error)
+        checkpoint = None
+    source = library.template(own.chat_template) if own.chat_template else checkpoint and checkpoint.template
+    profile = library.select(own.profile, source or None, [model, *names]).profile
+    name = own.chat_template or profile.chat_template
+    if not name and checkpoint and checkpoint.tokenizer_file and not checkpoint.template:
+        name = profile.fallback_template or "chatml"
+    return profile, library.template_path(name).absolute() if name else None
+
+
+def _grammars_in_reasoning(given: Flags) -> list[str]:
+    """Otherwise vLLM silently skips a grammar until its parser has seen a thought end. The operator's keys stay."""
+    if fields := given.fields(_GRAMMAR_CONFIG):
+        return [] if "enable_in_reasoning" in fields else [f"--{_GRAMMAR_CONFIG}.enable_in_reasoning", "true"]
+    try:
+        config = {"enable_in_reasoning": True} | json.loads(given.value(_GRAMMAR_CONFIG) or "{}")
+    except (ValueError, TypeError):
+        raise SetupError(f"vLLM's --{_GRAMMAR_CONFIG} must be a JSON object") from None
+    return [f"--{_GRAMMAR_CONFIG}", json.dumps(config)]
+
+
+def _parser_flags(profile: Profile, executable: str | None) -> list[list[str]]:
+    reasoning, tool_call = profile.vllm.reasoning_parser, profile.vllm.tool_call_parser
+    if executable and (reasoning or tool_call):
+        installed = installed_parsers(executable)
+        if reasoning and reasoning not in installed.reasoning:
+            log.info("the reasoning parser %s was not found in this vLLM, so it is left out", reasoning)
+            reasoning = None
+        if tool_call and tool_call not in installed.tool_call:
+            log.info("the tool parser %s was not found in this vLLM, so it is left out", tool_call)
+            tool_call = None
+    flags = []
+    if reasoning:
+        flags.append(["--reasoning-parser", reasoning])
+    if tool_call:
+        flags += [["--enable-auto-tool-choice"], ["--tool-call-parser", tool_call]]
+    return flags

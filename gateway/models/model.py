@@ -1,0 +1,171 @@
+"""One loaded model: its profile, template and tokenizer, compiled for rendering and parsing."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from gateway.checkpoint.files import Checkpoint
+from gateway.checkpoint.tokenizer import Tokenizer
+from gateway.core.markers import Markers
+from gateway.parsing.detokenize import Pieces
+from gateway.parsing.machine import start_after
+from gateway.parsing.syntax import Syntax
+from gateway.profiles.library import ProfileLibrary
+from gateway.profiles.schema import Profile
+from gateway.prompting.encoder import PromptEncoder, control_tokens
+from gateway.prompting.probing import Probe
+from gateway.prompting.renderer import Renderer
+from gateway.prompting.shield import Shield
+from gateway.prompting.template import ChatTemplate
+from gateway.prompting.tool_text import tools_template
+from gateway.settings import ModelSettings
+
+_ANY_TEMPLATE = "chatml"
+
+
+@dataclass(frozen=True, slots=True)
+class Vocabulary:
+    """All that needs the tokenizer."""
+
+    tokenizer: Tokenizer
+    controls: dict[str, int]
+    encoder: PromptEncoder
+    pieces: Pieces
+    special_ids: frozenset[int]
+    stop_ids: list[int]
+    # The checkpoint's end tokens hold one that only ends a block, so vLLM must not stop at them by itself.
+    overrides_eos: bool
+
+
+class LoadedModel:
+    """Needs no server. Without a tokenizer, or without a template of its family, it can only take the chat route."""
+
+    def __init__(
+        self,
+        names: Sequence[str],
+        checkpoint: Checkpoint,
+        tokenizer: Tokenizer | None,
+        settings: ModelSettings,
+        library: ProfileLibrary,
+    ) -> None:
+        self.checkpoint = checkpoint
+        selection = library.select(settings.profile, _template_sources(checkpoint, settings, library), names)
+        self.profile_reason = selection.reason
+        # The name of the template in use, unless it is the checkpoint's own.
+        self.template_name = _template_name(checkpoint, settings, selection.profile)
+        self.lacks_template = not (self.template_name or checkpoint.template)
+        wants_chat_route = (settings.route or selection.profile.route) == "chat"
+        self.takes_chat_route = wants_chat_route or self.lacks_template or not tokenizer
+
+        template, tool_template = self._templates(library)
+        variables = {**checkpoint.named_tokens, "documents": None, **selection.profile.chat_template_kwargs}
+        probe = Probe(template, tool_template, variables)
+        if self._knows_template():
+            self.profile, self.has_thinking_switch = _probed(selection.profile, probe)
+        else:
+            self.profile, self.has_thinking_switch = _guessed(selection.profile)
+
+        templates = {template, tool_template, tools_template(self.profile.history.tools_prompt)}
+        controls = self._control_tokens(tokenizer, templates) if tokenizer else {}
+        markers = self._markers(controls)
+        self.shield = Shield(controls, [each.edits for each in templates])
+        self.syntax = Syntax(self.profile, markers)
+        self.renderer = Renderer(self.profile, template, tool_template, checkpoint.named_tokens, self.shield, markers)
+        self.vocabulary = self._vocabulary(tokenizer, controls, markers) if tokenizer else None
+        # Stop tokens that this tokenizer spells in several are found as text.
+        self.stop_texts = [text for text in self.profile.stop_tokens if text not in controls]
+        self.thinks = self._thinks(probe)
+
+    @cached_property
+    def text_syntax(self) -> Syntax:
+        """For output that comes as text, where markers can only be known by their letters."""
+        return Syntax(self.profile, Markers({}))
+
+    def may_think(self, state: str) -> bool:
+        return self.thinks and self.syntax.may_think(state)
+
+    def _knows_template(self) -> bool:
+        """On the chat route vLLM renders with a template of its own, of which the generic one tells nothing."""
+        return not (self.lacks_template or (self.takes_chat_route and self.template_name == _ANY_TEMPLATE))
+
+    def _control_tokens(self, tokenizer: Tokenizer, templates: Iterable[ChatTemplate]) -> dict[str, int]:
+        profile = self.profile
+        trusted_texts = [*(template.source for template in templates), *profile.output_texts()]
+        named = [*profile.control_tokens, *profile.stop_tokens, *self.checkpoint.named_tokens.values()]
+        return control_tokens(tokenizer, trusted_texts, named)
+
+    def _markers(self, controls: dict[str, int]) -> Markers:
+        """The control tokens that the parser looks for."""
+        output_texts = "\0".join(self.profile.output_texts())
+        return Markers({text: token_id for text, token_id in controls.items() if text in output_texts})
+
+    def _thinks(self, probe: Probe) -> bool:
+        thinking = self.profile.thinking
+        if not thinking:
+            return False
+        start = start_after(self.syntax, self.renderer.tail(probe.prompt()))
+        prompt_opens_reasoning = self.syntax.states[start.state].part == "reasoning"
+        return self.has_thinking_switch or thinking.always or prompt_opens_reasoning
+
+    def _templates(self, library: ProfileLibrary) -> tuple[ChatTemplate, ChatTemplate]:
+        """For requests without tools, and with."""
+        if self.template_name or not self.checkpoint.template:
+            template = ChatTemplate(library.template(self.template_name or _ANY_TEMPLATE))
+            return template, template
+        template = ChatTemplate(self.checkpoint.template)
+        return template, ChatTemplate(self.checkpoint.tool_template) if self.checkpoint.tool_template else template
+
+    def _vocabulary(self, tokenizer: Tokenizer, controls: dict[str, int], markers: Markers) -> Vocabulary:
+        table = "".join(marker for state in self.syntax.states.values() for marker, _ in state.markers)
+        block_ids = {token_id for token_id, character in markers.by_id.items() if character in table}
+
+        def ids(*texts: str | None) -> set[int]:
+            return {controls[text] for text in texts if text in controls}
+
+        stop_ids = ids(*self.profile.stop_tokens)
+        end_ids = {*self.checkpoint.end_token_ids, *ids(self.checkpoint.named_tokens.get("eos_token"))}
+        # A fine-tune may keep its family's call syntax, and end its turns in its own way.
+        turn_ending = ids(None if self.lacks_template else self.renderer.turn_ending())
+        return Vocabulary(
+            tokenizer=tokenizer,
+            controls=controls,
+            encoder=PromptEncoder(self.checkpoint, tokenizer, controls, self.shield),
+            pieces=Pieces(tokenizer.token_bytes, markers.by_id),
+            special_ids=frozenset(token.id for token in tokenizer.added.values() if token.special),
+            stop_ids=sorted(stop_ids | ((end_ids | turn_ending) - block_ids)),
+            overrides_eos=bool((end_ids - stop_ids) & block_ids),
+        )
+
+
+def _template_sources(checkpoint: Checkpoint, settings: ModelSettings, library: ProfileLibrary) -> str:
+    """The text that profiles are matched against."""
+    if settings.chat_template:
+        return library.template(settings.chat_template)
+    return "\n".join(filter(None, [checkpoint.template, checkpoint.tool_template]))
+
+
+def _template_name(checkpoint: Checkpoint, settings: ModelSettings, profile: Profile) -> str | None:
+    name = settings.chat_template or profile.chat_template
+    return name if name or checkpoint.template else profile.fallback_template
+
+
+def _probed(profile: Profile, probe: Probe) -> tuple[Profile, bool]:
+    """The profile as it holds for this template, and whether the template can switch thinking."""
+    thinking, has_switch = profile.thinking, False
+    if thinking:
+        on, off = probe.prompt(**thinking.enable), probe.prompt(**thinking.disable)
+        has_switch = bool(off) and on != off
+        if on and not off:
+            thinking = thinking.model_copy(update={"disable": {}})  # the template refuses it
+    return profile.model_copy(update={"history": probe.history(profile), "thinking": thinking}), has_switch
+
+
+def _guessed(profile: Profile) -> tuple[Profile, bool]:
+    """The same with no template to ask: a named family gets a history that any of its templates takes."""
+    if profile.fallback_template:
+        return profile, False
+    cautious = {"system": "first", "alternate": True, "parallel_calls": not profile.calls or profile.calls.parallel}
+    stated = profile.history.model_fields_set
+    history = profile.history.model_copy(update={key: value for key, value in cautious.items() if key not in stated})
+    has_switch = bool(profile.thinking and profile.thinking.disable and profile.vllm.reasoning_parser)
+    return profile.model_copy(update={"history": history}), has_switch

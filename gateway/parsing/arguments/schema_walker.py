@@ -1,0 +1,73 @@
+"""Going through a JSON Schema, for the syntaxes whose grammar the gateway must write itself."""
+
+from typing import Any
+
+from gateway.core.grammar import Literals, either, regex, sequence
+from gateway.core.schemas import resolve
+from gateway.core.turn import Json
+from gateway.profiles.schema import Calls
+
+ANY_KEY = regex(r'[^\u0000- <>"{}\[\],:]{1,64}')
+_DEEPEST_ALTERNATIVES = 4
+_MOST_ALTERNATIVES = 2000
+
+
+def bound(schema: Json, keyword: str) -> int | None:
+    value = schema.get(keyword)
+    return value if isinstance(value, int) else None
+
+
+class SchemaWalker:
+    def __init__(self, calls: Calls, literals: Literals, root: Json) -> None:
+        self.calls = calls
+        self.literals = literals
+        self.root = root
+
+    def options(self, schema: Any, depth: int = 0) -> list[Json]:
+        """The schema as plain alternatives, each a `const` or of one type, or {} for anything."""
+        if not isinstance(schema, dict) or depth > _DEEPEST_ALTERNATIVES:
+            return [{}]
+        if isinstance(reference := schema.get("$ref"), str):
+            return self.options(resolve(reference, self.root), depth + 1)
+        if "const" in schema:
+            return [schema]
+        values = schema.get("enum")
+        if values and isinstance(values, list):
+            return [{"const": value} for value in values]
+        branches = schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf")
+        if branches and isinstance(branches, list):
+            options = [option for branch in branches for option in self.options(branch, depth + 1)]
+            return options[:_MOST_ALTERNATIVES]
+        types = schema.get("type", "object" if "properties" in schema else None)
+        names = types if isinstance(types, list) else [types]
+        return [schema | {"type": name} for name in names if name] or [{}]
+
+    def properties(self, schema: Json) -> list[tuple[str, Any, bool]]:
+        """Each property's key and schema, and whether it is required."""
+        properties, required = schema.get("properties"), schema.get("required")
+        items = properties.items() if isinstance(properties, dict) else ()
+        return [(key, value, isinstance(required, list) and key in required) for key, value in items]
+
+    def is_open(self, schema: Json) -> bool:
+        others = schema.get("additionalProperties", "properties" not in schema)
+        return not schema.get("properties") and others is not False
+
+    def string(self, schema: Json, closer: str) -> Json:
+        if isinstance(pattern := schema.get("pattern"), str):
+            return regex(pattern.removeprefix("^").removesuffix("$"))
+        least, most = bound(schema, "minLength"), bound(schema, "maxLength")
+
+        def rest(written: int) -> Json:
+            free = self.literals.anything_but(closer)
+            return free if most is None else free | {"max_chars": max(most - written, 0)}
+
+        if not least:
+            return rest(0)
+        # Free text has no least length, and a regular expression cannot leave out a whole closer. So the letters
+        # that must be there leave out its first one, unless the value begins with that and goes on otherwise.
+        first, *second = (f"\\u{ord(letter):04x}" for letter in closer.strip()[:2])
+        options = [sequence(regex(f"[^{first}]{{{least}}}"), rest(least))]
+        if second and (most is None or most > 1):
+            others = f"[^{first}]{{{least - 2}}}" if least > 2 else ""
+            options.append(sequence(regex(f"{first}[^{first}{second[0]}]{others}"), rest(max(least, 2))))
+        return either(options)

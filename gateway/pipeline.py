@@ -1,0 +1,117 @@
+"""From a Turn to its reply, for the client APIs and for commands alike."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+from time import perf_counter
+
+from gateway.core.errors import WouldBlock
+from gateway.core.record import Observer, Record
+from gateway.core.turn import Turn
+from gateway.generation.reply import Reply
+from gateway.generation.routes import backend_for
+from gateway.models.catalog import Catalog
+from gateway.models.served import ServedModel
+from gateway.planning.plan import Plan
+from gateway.planning.planner import make_plan
+from gateway.profiles.library import ProfileLibrary
+from gateway.settings import Settings
+from gateway.upstream.affinity import Assignment, conversation_key
+from gateway.upstream.failover import Failover
+from gateway.upstream.pool import Pool
+
+# Below this many characters, handing the work to a thread costs more than it spares the other streams.
+_LONG_PROMPT = 20_000
+
+
+class Pipeline:
+    def __init__(self, settings: Settings, observer: Observer) -> None:
+        library = ProfileLibrary(settings.profile_dirs)
+        self.settings = settings
+        self.observer = observer
+        self.pool = Pool(settings, observer)
+        self.catalog = Catalog(settings, library, self.pool)
+
+    @property
+    def draining(self) -> bool:
+        return self.pool.draining
+
+    def drain(self) -> None:
+        """Requests that vLLM is working on go on. Those that wait for it to come up end now."""
+        self.pool.drain()
+
+    async def route(self, name: str | None, record: Record) -> ServedModel:
+        served = await self.catalog.resolve(name)
+        record.model = served.upstream_name
+        self.observer.request_routed(record)
+        return served
+
+    async def plan(self, turn: Turn, record: Record) -> Plan:
+        record.changes = turn.changes
+        served = await self.route(turn.model, record)
+        began = perf_counter()
+        plan = await self._make_plan(turn, served)
+        record.prompt_ids = plan.prompt.token_ids
+        record.usage.prompt_tokens = len(plan.prompt.token_ids)
+        record.own_seconds += perf_counter() - began
+        return plan
+
+    def reply(self, plan: Plan, record: Record) -> Reply:
+        """Nothing goes upstream until the reply is read."""
+        return Reply(plan, self.failover(plan.served, record, plan.turn), record, self.settings.limits.resumes)
+
+    async def count_prompt_tokens(self, turn: Turn, record: Record) -> int:
+        record.changes = turn.changes
+        # A prompt that is too long is counted too: that is what clients ask for.
+        served = replace(await self.route(turn.model, record), context_length=None)
+        plan = await self._make_plan(turn, served)
+        return await backend_for(plan).count_prompt_tokens(self.failover(served, record))
+
+    def failover(self, served: ServedModel, record: Record, turn: Turn | None = None) -> Failover:
+        """The way to the model's replicas. With a turn, it leads to the one that has the conversation in its cache."""
+        assignment = Assignment(served.upstream_name)
+        if turn and len(self.pool.replicas) > 1:
+            assignment.conversation = conversation_key(turn)
+        return Failover(self.pool, assignment, record)
+
+    async def _make_plan(self, turn: Turn, served: ServedModel) -> Plan:
+        if not _is_long(turn):
+            with suppress(WouldBlock):
+                return make_plan(turn, served, self.settings, may_block=False)
+        return await asyncio.to_thread(make_plan, turn, served, self.settings)
+
+
+def _is_long(turn: Turn) -> bool:
+    total = 0
+    for length in _lengths(turn):
+        total += length
+        if total > _LONG_PROMPT:
+            return True
+    return False
+
+
+def _lengths(turn: Turn) -> Iterator[int]:
+    """Of all that planning goes through, in characters."""
+    yield 50 * len(turn.messages) + 500 * len(turn.tools)  # what the template adds
+    for message in turn.messages:
+        yield len(message.text) + len(message.reasoning)
+        for call in message.tool_calls:
+            yield len(call.arguments)
+    for tool in turn.tools:
+        yield len(tool.description or "") + len(repr(tool.parameters))
+    for value in (turn.answer_schema, turn.template_kwargs, turn.sampling.get("structured_outputs")):
+        if value:
+            yield len(repr(value))
+
+
+@asynccontextmanager
+async def open_pipeline(settings: Settings, observer: Observer | None = None) -> AsyncIterator[Pipeline]:
+    pipeline = Pipeline(settings, observer or Observer())
+    following = asyncio.create_task(pipeline.catalog.follow())
+    try:
+        yield pipeline
+    finally:
+        following.cancel()
+        await asyncio.wait([following])
+        await pipeline.pool.close()

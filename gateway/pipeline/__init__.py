@@ -1,1 +1,0 @@
-"""Joins prompting, the upstream and parsing, and owns cancellation."""

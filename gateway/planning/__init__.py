@@ -1,0 +1,1 @@
+"""From a Turn to a Plan. Nothing here touches the network."""

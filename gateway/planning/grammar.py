@@ -1,0 +1,36 @@
+"""The grammar that a request calls for, and when it applies."""
+
+from enum import Enum, auto
+
+from gateway.core.turn import Json, Turn
+from gateway.models.model import LoadedModel
+from gateway.prompting.grammar.turn import constrains_answer, structured_outputs
+
+
+class Timing(Enum):
+    NOW = auto()
+    # Reasoning stays free. And a vLLM with --reasoning-parser, which skips a grammar until it has seen reasoning end,
+    # applies this one all the same.
+    AFTER_REASONING = auto()
+
+
+class Grammar:
+    def __init__(self, turn: Turn, model: LoadedModel, field: str, timing: Timing, state: str) -> None:
+        """`state` is where the model is expected to be when the grammar begins."""
+        self.field = field  # of the request, that calls for it
+        self.timing = timing
+        self.constrains_answer = constrains_answer(turn)
+        # Whether the model may still write free text, since the grammar only governs calls.
+        self.leaves_text_free = not (turn.must_call or self.constrains_answer)
+        self._turn = turn
+        self._model = model
+        self._built: dict[tuple[str, bool], Json] = {}
+        # Built now, so that a bad schema is refused before anything is generated.
+        self.as_planned = self.from_state(state)
+
+    def from_state(self, state: str, *, calling: bool = False) -> Json:
+        """vLLM's `structured_outputs` for a model in this state. `calling` says that it has chosen to call a tool."""
+        if (state, calling) not in self._built:
+            profile, markers = self._model.profile, self._model.syntax.markers
+            self._built[state, calling] = structured_outputs(self._turn, profile, markers, state, calling=calling)
+        return self._built[state, calling]

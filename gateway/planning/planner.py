@@ -1,0 +1,52 @@
+"""Checks a Turn, fills in its defaults, and chooses its route."""
+
+from gateway.core.changes import Change
+from gateway.core.errors import InvalidRequest
+from gateway.core.turn import Turn
+from gateway.models.served import ServedModel
+from gateway.open_webui import tame_background_task
+from gateway.planning.chat_route import plan_chat_route
+from gateway.planning.defaults import apply_request_defaults
+from gateway.planning.plan import Plan
+from gateway.planning.token_route import plan_token_route
+from gateway.prompting.grammar.turn import constrained_field
+from gateway.settings import Settings
+
+
+def make_plan(turn: Turn, served: ServedModel, settings: Settings, *, may_block: bool = True) -> Plan:
+    """Changes the turn in place, and names each change in `turn.changes`.
+
+    Without `may_block` it raises WouldBlock rather than do slow one-time work. It can then be called again.
+    """
+    _refuse_conflicts(turn)
+    if settings.background_tasks:
+        tame_background_task(turn)
+    apply_request_defaults(turn, served)
+    _settle_continuation(turn)
+    model = served.model
+    # A request's own template, where the operator allows one, is vLLM's to render.
+    if model.takes_chat_route or not model.vocabulary or turn.has_media or "chat_template" in turn.sampling:
+        return plan_chat_route(turn, served)
+    return plan_token_route(turn, served, model.vocabulary, may_block)
+
+
+def _refuse_conflicts(turn: Turn) -> None:
+    if not turn.messages:
+        raise InvalidRequest("At least one message is needed.", param="messages")
+    structured = turn.sampling.get("structured_outputs", {})
+    if structured and turn.answer_schema is not None:
+        raise InvalidRequest("response_format and structured_outputs cannot both be set.", param="structured_outputs")
+    if structured.get("structural_tag") and (field := constrained_field(turn)):
+        raise InvalidRequest(f"A structural_tag leaves no way to enforce `{field}`.", param="structured_outputs")
+    if turn.continue_final_message and turn.add_generation_prompt:
+        raise InvalidRequest(
+            "continue_final_message and add_generation_prompt cannot both be true.", param="continue_final_message"
+        )
+
+
+def _settle_continuation(turn: Turn) -> None:
+    last = turn.messages[-1]
+    unsaid = turn.continue_final_message is None and turn.add_generation_prompt is None
+    if unsaid and last.role == "assistant" and last.text and not last.tool_calls:
+        turn.continue_final_message = True
+        turn.changes.add(Change.FINAL_MESSAGE_CONTINUED)

@@ -1,0 +1,70 @@
+"""Which replica gets a request. No state is shared, so all workers and pods come to the same choice."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from hashlib import blake2b
+from time import monotonic
+
+from gateway.core.turn import Turn
+from gateway.upstream.replica import Replica
+
+# A replica is overloaded once it has this many times the others' mean of requests in flight, plus a few.
+# The margin is wide, because a turn that goes elsewhere has its whole prompt computed again.
+_OVERLOAD_FACTOR = 1.4
+_OVERLOAD_SLACK = 6
+
+
+def conversation_key(turn: Turn) -> bytes:
+    """The same for every turn of a conversation: a digest of what stands before the model's first answer.
+
+    The first user message alone would not do, since agents open all their conversations with the same one.
+    """
+    digest = blake2b(repr([turn.sampling.get("user"), turn.sampling.get("cache_salt")]).encode(), digest_size=16)
+    user_has_spoken = False
+    for message in turn.messages:
+        if message.role == "assistant" and user_has_spoken:
+            break
+        user_has_spoken = user_has_spoken or message.role == "user"
+        for part in message.parts:
+            text = part if isinstance(part, str) else repr(part.part)
+            digest.update(text.encode(errors="replace"))
+    return digest.digest()
+
+
+@dataclass(slots=True)
+class Assignment:
+    """Where the upstream requests of one reply go."""
+
+    model: str
+    conversation: bytes | None = None  # with none, the least busy replica is taken
+    replica: Replica | None = None  # that got the last request, and so has the reply's tokens in its cache
+    failed_at: dict[Replica, float] = field(default_factory=dict)
+
+    def note_crash(self, replica: Replica) -> None:
+        self.failed_at[replica] = monotonic()
+        replica.wants_check.set()
+
+    def awaits_check(self, replica: Replica) -> bool:
+        """Whether the replica failed this reply, and still counts as healthy only for want of a check since."""
+        return bool(replica.healthy) and replica.checked_at < self.failed_at.get(replica, 0)
+
+    def ranked(self, replicas: Sequence[Replica]) -> list[Replica]:
+        """The best first. Those that are down come last, since their last check may be out of date."""
+        if len(replicas) < 2:
+            return list(replicas)
+        healthy = [replica for replica in replicas if replica.healthy]
+        in_flight = sum(replica.in_flight for replica in healthy)
+
+        def is_overloaded(replica: Replica) -> bool:
+            others_mean = (in_flight - replica.in_flight) / max(len(healthy) - 1, 1)
+            return replica.in_flight >= _OVERLOAD_FACTOR * others_mean + _OVERLOAD_SLACK
+
+        def rank(replica: Replica) -> tuple[object, ...]:
+            fitness = (not replica.healthy, replica in self.failed_at, replica is not self.replica)
+            if self.conversation is None:
+                return *fitness, replica.in_flight, replica.last_used
+            # Rendezvous hashing: losing a replica leaves the order of the others as it was.
+            lot = blake2b(self.conversation + replica.url.encode(), digest_size=8).digest()
+            return *fitness, is_overloaded(replica), lot
+
+        return sorted(replicas, key=rank)

@@ -1,0 +1,154 @@
+"""Sending one request to whichever replica will take it. This ends with the first token; resuming is generation's."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from gateway.core.errors import UpstreamError
+from gateway.core.record import Record
+from gateway.core.turn import Json
+from gateway.upstream import errors
+from gateway.upstream.affinity import Assignment
+from gateway.upstream.pool import Pool
+from gateway.upstream.replica import Replica
+from gateway.upstream.stream import EventStream
+
+T = TypeVar("T")
+Send = Callable[[Replica, bool], Awaitable[T]]  # on a new connection or not
+
+_ANOTHER_MAY_ANSWER = (404, 429, 500, 502, 503)
+_MOST_WAITS = 3
+
+
+@dataclass(slots=True)
+class Tries:
+    """How many more replicas may crash on a request. One that crashes the engine must not go on to crash them all."""
+
+    left: int = 3
+
+
+class Failover:
+    """The way to vLLM for one client request."""
+
+    def __init__(self, pool: Pool, assignment: Assignment, record: Record) -> None:
+        self.assignment = assignment
+        self._pool = pool
+        self._record = record
+        self._headers = {"x-request-id": record.request_id, **record.upstream_headers}
+
+    async def stream(self, path: str, body: Json, tries: Tries | None = None) -> tuple[EventStream, Replica]:
+        """A stream whose first chunk has arrived, and who sends it."""
+
+        async def send(replica: Replica, fresh: bool) -> tuple[EventStream, Replica]:
+            return await replica.stream(path, body, self._headers, fresh=fresh), replica
+
+        return await self._send(send, tries or Tries(), moves_on_timeout=True)
+
+    async def post(self, path: str, body: Json, patience: float | None = None) -> bytes:
+        seconds = patience or self._pool.timeouts.first_token
+
+        def send(replica: Replica, fresh: bool) -> Awaitable[bytes]:
+            return replica.fetch(path, body, self._headers, seconds, fresh=fresh)
+
+        # A whole answer that is late may just be long, and would be as late from another replica.
+        return await self._send(send, Tries(), moves_on_timeout=False)
+
+    def next_replica(self) -> Replica | None:
+        """The one that a request sent now would go to."""
+        return next(iter(self._candidates()), None)
+
+    async def wait_for_replica(self) -> bool:
+        """Wait, for `timeouts.model_wait` at most, until one is healthy that has not just failed this request."""
+        await self._wait_for_checks()
+        return bool(await self._pool.wait_for(self._has_sound_replica, self._pool.timeouts.model_wait))
+
+    async def _send(self, send: Send[T], tries: Tries, moves_on_timeout: bool) -> T:
+        waits = 0
+        while True:
+            try:
+                return await self._send_to_each(send, tries, moves_on_timeout)
+            except UpstreamError as error:
+                may_be_outage = isinstance(error, errors.Unreachable | errors.Broken) or error.status == 500
+                if not (may_be_outage and tries.left > 0 and waits < _MOST_WAITS):
+                    raise
+                failure = error.with_traceback(None)  # that is large, and thousands may be waiting
+            if not isinstance(failure, errors.Unreachable) and not await self._is_outage():
+                raise failure
+            if not await self.wait_for_replica():
+                raise failure
+            waits += 1
+            self._record.retries += 1
+
+    async def _send_to_each(self, send: Send[T], tries: Tries, moves_on_timeout: bool) -> T:
+        candidates = self._candidates()
+        if not candidates:
+            raise self._no_candidate()
+        failures: list[UpstreamError] = []
+        while candidates:
+            replica = self.assignment.replica = candidates.pop(0)
+            try:
+                return await self._send_to(replica, send, tries, is_last=not any(r.healthy for r in candidates))
+            except UpstreamError as error:
+                timed_out = isinstance(error, errors.TimedOut) and moves_on_timeout
+                if not (tries.left > 0 and (timed_out or error.status in _ANOTHER_MAY_ANSWER)):
+                    raise
+                failures.append(error)
+            # Health may have changed meanwhile, most of all after a long wait on a frozen replica.
+            candidates = [each for each in self._candidates() if each in candidates]
+            if candidates:
+                self._record.retries += 1
+        # What a replica said tells more than that another one is down.
+        raise next((f for f in failures if not isinstance(f, errors.Broken | errors.Unreachable)), failures[-1])
+
+    async def _send_to(self, replica: Replica, send: Send[T], tries: Tries, is_last: bool) -> T:
+        """The last healthy replica gets a second try, since it may only have closed a connection as we reused it."""
+        try:
+            return await send(replica, False)
+        except UpstreamError as error:
+            self._note(error, replica, tries)
+            if not (isinstance(error, errors.Broken) and is_last and tries.left > 0 and replica.healthy):
+                raise
+        self._record.retries += 1
+        try:
+            return await send(replica, True)
+        except UpstreamError as error:
+            self._note(error, replica, tries)
+            if isinstance(error, errors.Dropped):
+                replica.healthy = False  # a dying process takes connections for a moment longer
+            raise
+
+    def _note(self, error: UpstreamError, replica: Replica, tries: Tries) -> None:
+        if errors.is_crash(error):
+            tries.left -= 1
+            self.assignment.note_crash(replica)
+        elif isinstance(error, errors.Unreachable):
+            replica.wants_check.set()
+
+    def _candidates(self) -> list[Replica]:
+        replicas = self._pool.replicas_of(self.assignment.model)
+        return self.assignment.ranked([replica for replica in replicas if not replica.frozen])
+
+    def _no_candidate(self) -> UpstreamError:
+        model = self.assignment.model
+        if self._pool.replicas_of(model):
+            return errors.frozen()
+        return UpstreamError(503, f"No upstream serves {model!r} any more.", code="model_unavailable")
+
+    async def _is_outage(self) -> bool:
+        """Whether the replicas went down, as against failing this one request."""
+        await self._wait_for_checks()
+        return not self._pool.can_serve(self.assignment.model)
+
+    async def _wait_for_checks(self) -> None:
+        replicas = self._pool.replicas_of(self.assignment.model)
+
+        def is_settled() -> bool:
+            return self._has_sound_replica() or not any(map(self.assignment.awaits_check, replicas))
+
+        if replicas and not self._pool.draining:
+            # One check may be under way, and then the one that counts follows.
+            await self._pool.wait_for(is_settled, 2 * replicas[0].check_seconds + 1)
+
+    def _has_sound_replica(self) -> bool:
+        replicas = self._pool.replicas_of(self.assignment.model)
+        return any(replica.healthy and not self.assignment.awaits_check(replica) for replica in replicas)

@@ -1,0 +1,85 @@
+"""What the two HTTP clients have in common: their interface, and the address that they talk to."""
+
+import base64
+import ssl
+from collections.abc import Mapping
+from typing import Protocol
+from urllib.parse import quote, unquote, urlsplit
+
+from gateway.core.errors import SetupError
+from gateway.settings import UpstreamSettings
+
+# vLLM closes idle connections after 5 s without saying so.
+KEEP_ALIVE_SECONDS = 4
+
+
+class Response(Protocol):
+    """A response whose headers have arrived. It must be released."""
+
+    status: int
+    headers: dict[bytes, bytes]  # with names in lower case
+
+    async def read(self) -> bytes:
+        """All of the body that has arrived; empty at its end. Raises ConnectionError if it breaks off."""
+
+    def abort(self) -> None:
+        """Make a waiting `read`, and any later one, raise ConnectionError."""
+
+    def release(self) -> None:
+        """Keep the connection if the body was read to its end. Else close it, which makes vLLM stop generating."""
+
+
+class Client(Protocol):
+    async def send(self, path: str, body: bytes | None, headers: Mapping[str, str], fresh: bool) -> Response:
+        """A GET, or with a body a POST. `fresh` asks for a new connection. Raises Unreachable or Dropped."""
+
+    def close_idle(self, older_than: float = 0) -> None:
+        """Close the connections that have been idle for so many seconds."""
+
+
+async def read_all(response: Response) -> bytes:
+    pieces = []
+    while piece := await response.read():
+        pieces.append(piece)
+    return b"".join(pieces)
+
+
+class Address:
+    def __init__(self, upstream: UpstreamSettings, api_key: str) -> None:
+        parts = urlsplit(upstream.url)
+        authority = parts.netloc.rpartition("@")[2]
+        is_https = parts.scheme == "https"
+        self.origin = f"{parts.scheme}://{authority}"  # without a password
+        self.host = parts.hostname or ""
+        self.port = parts.port or (443 if is_https else 80)
+        self.path_prefix = quote(parts.path, safe="/%:@")
+        self.proxy = upstream.proxy
+        self.unix_socket = str(upstream.unix_socket) if upstream.unix_socket else None
+        self.name = f"unix:{self.unix_socket}" if self.unix_socket else self.origin + parts.path
+        self.tls = _tls_context(upstream) if is_https else None
+        self.needs_httpx = bool(upstream.proxy or upstream.unix_socket or upstream.client_certificate)
+        self.headers = {
+            "host": authority,
+            "user-agent": "vllm-gateway",
+            "content-type": "application/json",
+            "accept-encoding": "identity",
+        }
+        if api_key:
+            self.headers["authorization"] = f"Bearer {api_key}"
+        elif parts.username:
+            login = unquote(f"{parts.username}:{parts.password or ''}")
+            self.headers["authorization"] = f"Basic {base64.b64encode(login.encode()).decode()}"
+
+
+def _tls_context(upstream: UpstreamSettings) -> ssl.SSLContext:
+    context = ssl.create_default_context()
+    if upstream.client_certificate:
+        try:
+            # With no password given, OpenSSL would ask for one on the terminal.
+            context.load_cert_chain(upstream.client_certificate, upstream.client_key, password="")
+        except OSError as error:
+            raise SetupError(
+                f"cannot load the client_certificate {upstream.client_certificate} with its key, "
+                f"which must be PEM files with no password: {error}"
+            ) from None
+    return context

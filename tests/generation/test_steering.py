@@ -1,0 +1,138 @@
+"""Steering, with no sockets: a scripted model answers each Ask."""
+
+import random
+
+import pytest
+
+from gateway.core.events import PartStart, Tokens
+from gateway.core.record import Record
+from gateway.generation.chunks import Chunk, Ending
+from gateway.generation.steering.base import Verdict
+from gateway.generation.steering.token_route import Phase, TokenSteering
+from tests.support import vocabulary
+from tests.support.models import answer_of, model_for, plan_for
+
+QWEN = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}<|im_start|>assistant\n"
+    "{% if enable_thinking is false %}<think>\n\n</think>\n\n{% endif %}"
+)
+TOOLS = [{"type": "function", "function": {"name": "note", "parameters": {"type": "object"}}}]
+JSON = {"response_format": {"type": "json_object"}}
+THOUGHT = "<think>\nLet me see.\n</think>"
+CALL = '<tool_call>\n{"name": "note", "arguments": {"text": "%s"}}\n</tool_call>'
+WORDS = ["rain", " and", " 서울은", "맑음", " 東京", "🙂", "\n", " é", "。"]
+
+
+class Run:
+    """The model writes `output`, from wherever a request's tokens end. It dies once at each position in `cuts`."""
+
+    def __init__(self, output, cuts=(), **request):
+        plan = plan_for(model_for(QWEN, profile="qwen3"), **{"stream": True, "return_token_ids": True} | request)
+        self.record = Record("test")
+        self.steering = TokenSteering(plan, 0, self.record)
+        self.asks, self.phases, self.events = [], [], []
+        self.gave_up = False
+        self._script, self._cuts = vocabulary.encode(f"{output}<|im_end|>"), set(cuts)
+        while not self.gave_up and (ask := self.steering.next_ask()):
+            self.asks.append(ask)
+            self.phases.append(self.steering.phase)
+            self._answer(ask)
+        self.events += self.steering.output.drain()
+        self.answer = answer_of(self.events)
+
+    def _answer(self, ask):
+        for position in range(len(ask.written), len(self._script)):
+            if position in self._cuts:
+                self._cuts.remove(position)
+                self.gave_up = not self.steering.recover()
+                return
+            ending = Ending("stop", by_stop_token=True) if position == len(self._script) - 1 else None
+            verdict = self.steering.take(Chunk([self._script[position]], ending=ending))
+            self.events += self.steering.output.drain()
+            if verdict is not Verdict.GO_ON:
+                return
+        pytest.fail("the script ended, and steering did not")
+
+    def comparable(self):
+        """Call ids are random."""
+        events = [(e.kind, e.name) if isinstance(e, PartStart) else e for e in self.events]
+        return events, self.steering.output.token_count, self.steering.output.reasoning_tokens
+
+
+def length(text):
+    return len(vocabulary.encode(text))
+
+
+def random_reply(rng):
+    def text():
+        return "".join(rng.choices(WORDS, k=rng.randint(1, 6))).strip() or "ok"
+
+    thought = f"<think>\n{text()}\n</think>\n\n" if rng.random() < 0.7 else ""
+    calls = [CALL % text().replace("\n", " ") for _ in range(rng.randint(0, 2))]
+    return thought + "\n".join([text(), *calls])
+
+
+@pytest.mark.parametrize("stream", [True, False])
+@pytest.mark.parametrize("seed", range(12))
+def test_a_cut_at_any_token_gives_the_same_events(seed, stream):
+    output = random_reply(random.Random(seed))
+    whole = Run(output, tools=TOOLS, stream=stream)
+    assert whole.answer.token_ids == vocabulary.encode(f"{output}<|im_end|>")
+    everywhere = range(length(output) + 1)
+    for cuts in [*([position] for position in everywhere), everywhere]:
+        cut = Run(output, cuts, tools=TOOLS, stream=stream)
+        assert cut.comparable() == whole.comparable(), cuts
+        assert len(cut.asks) == 1 + len(cuts)
+
+
+def test_a_plain_reply_is_one_request():
+    run = Run(f"{THOUGHT}\n\nFour.", max_tokens=50)
+    assert (run.phases, run.asks[0].max_tokens, run.asks[0].grammar) == ([Phase.FREE], 50, None)
+    assert (run.answer.reasoning, run.answer.content) == ("Let me see.", "Four.")
+
+
+def test_a_resumed_request_gets_only_the_tokens_that_are_left():
+    assert [ask.max_tokens for ask in Run("One two three four", [3], max_tokens=50).asks] == [50, 47]
+    assert Run("One two three four", [2], max_tokens=2).answer.finish_reason == "length"
+
+
+def test_a_grammar_waits_for_the_end_of_reasoning():
+    run = Run(f'{THOUGHT}\n\n{{"a": 1}}', **JSON)
+    assert run.phases == [Phase.UNDECIDED, Phase.CONSTRAINED]
+    assert [(vocabulary.decode(list(ask.written)), bool(ask.grammar)) for ask in run.asks] == [
+        ("", False),
+        (THOUGHT, True),
+    ]
+
+
+def test_a_model_that_does_not_think_starts_again_under_the_grammar():
+    run = Run("Well, " * 10, **JSON)
+    assert run.phases == [Phase.UNDECIDED, Phase.CONSTRAINED]
+    assert vocabulary.decode(list(run.asks[1].written)).startswith("<think>")
+
+
+def test_a_budget_closes_the_reasoning():
+    run = Run("<think>\n" + "hm, yes; " * 9, thinking_token_budget=5)
+    assert vocabulary.decode(list(run.asks[1].written)).rstrip().endswith("</think>")
+    assert (run.steering.output.reasoning_tokens, run.record.budgets_spent) == (5, 1)
+
+
+@pytest.mark.parametrize("stream", [True, False])
+def test_a_cut_under_a_grammar_starts_the_answer_again_unless_some_has_been_sent(stream):
+    output = f'{THOUGHT}\n\n{{"city": "Lima"}}'
+    whole = Run(output, stream=stream, **JSON)
+    for position in range(length(output) + 1):
+        run = Run(output, [position], stream=stream, **JSON)
+        assert run.gave_up == (stream and position > length(THOUGHT)), position
+        if not run.gave_up:
+            assert run.comparable() == whole.comparable()
+            assert all(len(ask.written) == length(THOUGHT) for ask in run.asks if ask.grammar)
+
+
+def test_free_text_beside_a_strict_tool_is_carried_on():
+    strict = [{"type": "function", "function": TOOLS[0]["function"] | {"strict": True}}]
+    output = f"{THOUGHT}\n\nI will note it down.\n{CALL % 'x'}"
+    run = Run(output, [length(f"{THOUGHT}\n\nI will")], tools=strict)
+    assert (run.answer.content, len(run.answer.calls)) == ("I will note it down.", 1)
+    sent = [token for event in run.events if isinstance(event, Tokens) for token in event.ids]
+    assert sent == vocabulary.encode(f"{output}<|im_end|>")
