@@ -42,6 +42,16 @@ def _proxy_url(url: str | None) -> str | None:
     return url
 
 
+def _store_url(url: str | None) -> str | None:
+    """No message repeats the URL, which may hold a password."""
+    if url is None or not url.strip():
+        return None
+    url = re.sub(r"^valkey(s?)://", r"redis\1://", url.strip())
+    if not re.fullmatch(r"unix://\S*/\S+|rediss?://([^/?#\s]*@)?([\w.-]+|\[[\w:]+\])(:\d{1,5})?(/\d*)?(\?\S*)?", url):
+        raise ValueError("expected a URL like redis://:PASSWORD@HOST:6379/0, with the password percent-encoded")
+    return url
+
+
 def _origin(origin: str) -> str:
     if not re.fullmatch(r"\*|[\w+.-]+://[^/*\s]+/?", origin):
         raise ValueError(f"{origin!r} is neither * nor an origin like https://chat.example.com")
@@ -162,6 +172,13 @@ class StartedUpstream(UpstreamSettings):
     models: list[str]  # known before it has loaded
 
 
+class ResponseStoreSettings(Section):
+    enabled: bool = True
+    url: Annotated[str | None, AfterValidator(_store_url), Field(repr=False)] = None  # of a Redis or Valkey
+    max_bytes: PositiveInt = 256 * 1024 * 1024  # of the store in memory
+    max_age: PositiveFloat = 24 * 3600  # seconds
+
+
 class Limits(Section):
     body_bytes: PositiveInt = 32 * 1024 * 1024
     nesting: Annotated[int, Field(ge=8, le=250)] = 128
@@ -171,6 +188,7 @@ class Limits(Section):
     n: PositiveInt = 128
     in_flight: PositiveInt = 4096
     resumes: NonNegativeInt = 3  # of one choice, after its replica broke off
+    trace_bytes: Annotated[int, Field(ge=64 * 1024)] = 256 * 1024 * 1024
 
 
 class Timeouts(Section):
@@ -214,6 +232,8 @@ class Settings(Section):
     background_tasks: bool = True
     allow_fields: Annotated[list[str], OneOrMore] = []
     allow_headers: Annotated[list[Annotated[str, AfterValidator(_header)]], OneOrMore] = []
+    response_store: ResponseStoreSettings = ResponseStoreSettings()
+    trace: Path | None = None
     limits: Limits = Limits()
     timeouts: Timeouts = Timeouts()
 
@@ -264,10 +284,13 @@ def load_settings(path: Path | None, overrides: Json) -> Settings:
         alone = validate(Settings, values, path)
         values["profile_dirs"] = [path.parent / folder.expanduser() for folder in alone.profile_dirs]
         values["api_key_file"] = alone.api_key_file and path.parent / alone.api_key_file.expanduser()
+        values["trace"] = alone.trace and path.parent / alone.trace.expanduser()
         values["upstreams"] = [_with_files(upstream, path.parent) for upstream in alone.upstreams]
         for section in [values, *(values.get("models") or {}).values()]:
             for key in ("tokenizer", "chat_template"):
                 if section and section.get(key) and (beside := path.parent / Path(section[key]).expanduser()).exists():
                     section[key] = str(beside.absolute())
     given = {key: value for key, value in overrides.items() if value not in (None, (), [])}
+    if url := given.pop("response_store_url", None):
+        given["response_store"] = (values.get("response_store") or {}) | {"url": url}
     return validate(Settings, values | given, "the command line")

@@ -53,6 +53,8 @@ def _own_port(_: click.Context, __: click.Parameter, value: str | None) -> str |
     callback=_split_at_commas,
     help="An origin whose web pages may call the gateway. May be repeated.",
 )
+@option("--response-store-url", metavar="URL", help="A Redis or Valkey for stored responses.  [default: in memory]")
+@option("--trace", type=click.Path(path_type=Path), help="File in which to record every prompt and output.")
 @click.option("--print-command", is_flag=True, help="Print the `vllm serve` command for MODEL, and exit.")
 def command(model: str | None, vllm_args: tuple[str, ...], print_command: bool, **options: Any) -> None:
     """Serve in front of a running vLLM (--upstream URL), or start one for MODEL.
