@@ -31,6 +31,7 @@ class Record:
     loops: list[str] = field(default_factory=list)  # the kind of part that looped
     budgets_spent: int = 0
     malformed_calls: list[str] = field(default_factory=list)  # causes
+    repairs: list[str] = field(default_factory=list)  # names from core.repairs, each once for a choice
     empty_answers: int = 0
     # Moments on time.perf_counter's clock; 0 until they happen.
     started: float = field(default_factory=time.perf_counter)

@@ -6,6 +6,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 from gateway.core.changes import Change
 from gateway.core.record import CLIENT_LEFT, Record
+from gateway.core.repairs import Repair
 
 _WAITS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 320, 640)
 _GAPS = (0.0025, 0.005, 0.01, 0.015, 0.02, 0.03, 0.05, 0.075, 0.1, 0.15, 0.25, 0.5, 1, 2.5)
@@ -37,6 +38,7 @@ class Metrics:
         self.loops = counter("loops", "Loops that the guard ended.", "part")
         self.budgets = counter("thinking_budgets_spent", "Thoughts that were closed at their budget.")
         self.malformed = counter("malformed_calls", "Tool calls that the model got wrong.", "cause")
+        self.repairs = counter("reply_repairs", "Choices in which the gateway repaired a slip.", "repair")
         self.empty = counter("empty_answers", "Choices that finished with neither content nor a call.")
         self.disconnects = counter("client_disconnects", "Requests whose client left before the end.")
         self.first_token = seconds("time_to_first_token", "From a request's arrival to vLLM's first token.", _WAITS)
@@ -95,6 +97,7 @@ class ModelSeries(UnroutedSeries):
         self._changes = _ByLabel(metrics.changes, model, api, Change)
         self._loops = _ByLabel(metrics.loops, model, api, _PARTS)
         self._malformed = _ByLabel(metrics.malformed, model, api, _CAUSES)
+        self._repairs = _ByLabel(metrics.repairs, model, api, Repair)
         self._prompt, self._cached, self._reasoning, self._answer = (
             metrics.tokens.labels(model, api, kind) for kind in _KINDS
         )
@@ -116,6 +119,7 @@ class ModelSeries(UnroutedSeries):
             (self._changes, record.changes),
             (self._loops, record.loops),
             (self._malformed, record.malformed_calls),
+            (self._repairs, record.repairs),
         ):
             for value in values:
                 series[value].inc()

@@ -42,6 +42,7 @@ def log_request(record: Record, duration: float) -> None:
         ("loops", record.loops),
         ("thinking_budgets_spent", record.budgets_spent),
         ("malformed_calls", record.malformed_calls),
+        ("repairs", record.repairs),
         ("empty_answers", record.empty_answers),
     ):
         if value:
