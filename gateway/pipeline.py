@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from time import perf_counter
 
-from gateway.core.errors import WouldBlock
+from gateway.core.errors import ModelUnavailable, WouldBlock
 from gateway.core.record import Observer, Record
 from gateway.core.turn import Turn
 from gateway.generation.reply import Reply
@@ -42,7 +42,12 @@ class Pipeline:
         self.pool.drain()
 
     async def route(self, name: str | None, record: Record) -> ServedModel:
-        served = await self.catalog.resolve(name)
+        try:
+            served = await self.catalog.resolve(name)
+        except ModelUnavailable as error:
+            record.model = error.model
+            self.observer.request_routed(record)
+            raise
         record.model = served.upstream_name
         self.observer.request_routed(record)
         return served

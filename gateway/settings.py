@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
@@ -212,6 +213,7 @@ class Settings(Section):
         list[Annotated[str, AfterValidator(_key_entry)]], BeforeValidator(_key_entries), Field(repr=False)
     ] = []
     api_key_file: Path | None = None
+    api_key_list_file: Path | None = None  # holds what GATEWAY_API_KEY would
     open_routes: Annotated[list[Literal["/health", "/ready", "/metrics"]], OneOrMore] = [
         "/health",
         "/ready",
@@ -243,18 +245,24 @@ class Settings(Section):
         general = {key: getattr(own, key) or getattr(self, key) for key in ("profile", "tokenizer", "chat_template")}
         return own.model_copy(update=general)
 
+    @property
+    def asks_for_key(self) -> bool:
+        return bool(self.api_keys or self.api_key_file or self.api_key_list_file)
+
     def client_keys(self) -> dict[str, str]:
-        """Each key with its name. Reads the key file."""
+        """Each key with its name. Reads the key files."""
         entries = [_named_key(entry) for entry in self.api_keys]
+        if self.api_key_list_file:
+            entries += _read_key_file(self.api_key_list_file.expanduser(), lambda line: line.split(","))
         if self.api_key_file:
-            entries += _read_key_file(self.api_key_file.expanduser())
+            entries += _read_key_file(self.api_key_file.expanduser(), lambda line: [re.sub(r"(^|\s)#.*", "", line)])
         return {key: name or f"key-{n}" for n, (name, key) in enumerate(entries, start=1)}
 
 
-def _read_key_file(path: Path) -> list[tuple[str | None, str]]:
+def _read_key_file(path: Path, entries_of: Callable[[str], list[str]]) -> list[tuple[str | None, str]]:
     entries = []
     for number, line in enumerate(read_text(path).splitlines(), start=1):
-        if entry := re.sub(r"(^|\s)#.*", "", line).strip():
+        for entry in filter(str.strip, entries_of(line)):
             try:
                 entries.append(_named_key(entry))
             except ValueError as error:
@@ -284,6 +292,7 @@ def load_settings(path: Path | None, overrides: Json) -> Settings:
         alone = validate(Settings, values, path)
         values["profile_dirs"] = [path.parent / folder.expanduser() for folder in alone.profile_dirs]
         values["api_key_file"] = alone.api_key_file and path.parent / alone.api_key_file.expanduser()
+        values["api_key_list_file"] = alone.api_key_list_file and path.parent / alone.api_key_list_file.expanduser()
         values["trace"] = alone.trace and path.parent / alone.trace.expanduser()
         values["upstreams"] = [_with_files(upstream, path.parent) for upstream in alone.upstreams]
         for section in [values, *(values.get("models") or {}).values()]:

@@ -8,6 +8,7 @@ from starlette.types import ASGIApp
 from gateway.apis.errors import openai_error
 from gateway.apis.models import loading_entry, model_entry
 from gateway.app.dispatcher import Dispatcher
+from gateway.app.readiness import StrictReadiness
 from gateway.core.errors import GatewayError
 from gateway.pipeline import Pipeline
 from gateway.telemetry.observer import Telemetry
@@ -15,7 +16,7 @@ from gateway.telemetry.observer import Telemetry
 _READ = ["GET", "HEAD"]
 
 
-def create_dispatcher(pipeline: Pipeline, telemetry: Telemetry) -> Dispatcher:
+def create_dispatcher(pipeline: Pipeline, telemetry: Telemetry, readiness: StrictReadiness) -> Dispatcher:
     app, catalog = FastAPI(openapi_url=None), pipeline.catalog
 
     @app.api_route("/v1/models", methods=_READ)
@@ -34,8 +35,9 @@ def create_dispatcher(pipeline: Pipeline, telemetry: Telemetry) -> Dispatcher:
         return JSONResponse({"status": "alive"})
 
     @app.api_route("/ready", methods=_READ)
-    async def ready() -> Response:
-        status = "draining" if pipeline.draining else "ready" if catalog.ready else "waiting"
+    async def ready(strict: bool = False) -> Response:
+        is_ready = (not strict or readiness.passes(pipeline)) and catalog.ready
+        status = "draining" if pipeline.draining else "ready" if is_ready else "waiting"
         return JSONResponse({"status": status}, 200 if status == "ready" else 503)
 
     @app.api_route("/metrics", methods=_READ)

@@ -30,7 +30,7 @@ def listening(settings: Settings) -> Iterator[list[socket.socket]]:
             listeners += [_listen(address, port, shared=True) for _ in range(settings.workers)]
         else:
             listeners *= settings.workers
-        if not (ipaddress.ip_address(address).is_loopback or settings.api_keys or settings.api_key_file):
+        if not (ipaddress.ip_address(address).is_loopback or settings.asks_for_key):
             log.warning(
                 "NO API KEY IS SET, and %s is beyond loopback: anyone who can reach it can use the models. "
                 "Set --api-key or GATEWAY_API_KEY.",

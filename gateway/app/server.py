@@ -18,6 +18,7 @@ import uvloop
 from gateway.app.dispatcher import Dispatcher
 from gateway.app.factory import create_dispatcher, with_cors
 from gateway.app.listening import BACKLOG, listening, url_of
+from gateway.app.readiness import StrictReadiness
 from gateway.pipeline import Pipeline, open_pipeline
 from gateway.settings import Settings
 from gateway.telemetry.observer import Telemetry
@@ -109,7 +110,7 @@ async def running_server(settings: Settings, listener: socket.socket | None = No
         listener = listener or stack.enter_context(listening(settings.model_copy(update={"workers": 1})))[0]
         telemetry = Telemetry()
         pipeline = await stack.enter_async_context(open_pipeline(settings, telemetry))
-        dispatcher = create_dispatcher(pipeline, telemetry)
+        dispatcher = create_dispatcher(pipeline, telemetry, StrictReadiness())
         config = uvicorn.Config(
             with_cors(dispatcher, settings.cors_origins),
             interface="asgi3",
@@ -153,7 +154,7 @@ async def _when_ready(pipeline: Pipeline, url: str | None) -> None:
         settings = pipeline.settings
         body = {"model": pipeline.catalog.listed()[0].name, "messages": [{"role": "user", "content": "Hello!"}]}
         url = url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
-        key = ' -H "Authorization: Bearer $KEY"' if settings.api_keys or settings.api_key_file else ""
+        key = ' -H "Authorization: Bearer $KEY"' if settings.asks_for_key else ""
         log.info(
             "ready. Try it:\n\n  curl %s%s -H 'Content-Type: application/json' -d %s\n",
             shlex.quote(f"{url}/v1/chat/completions"),

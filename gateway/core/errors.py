@@ -18,6 +18,14 @@ class InvalidRequest(GatewayError):
         super().__init__(400, message, code=code, param=param)
 
 
+class ModelUnavailable(GatewayError):
+    """An upstream serves the model, but the gateway could not load it."""
+
+    def __init__(self, model: str, problem: str) -> None:
+        super().__init__(503, f"The gateway cannot serve {model}: {problem}", code="model_unavailable")
+        self.model = model
+
+
 class UpstreamError(GatewayError):
     """vLLM refused the request, failed, or could not be reached."""
 

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from dataclasses import replace
 
-from gateway.core.errors import GatewayError, InvalidRequest, SetupError
+from gateway.core.errors import GatewayError, InvalidRequest, ModelUnavailable, SetupError
 from gateway.models.loading import CHAT_ROUTE_LIMITS, load_served_model
 from gateway.models.model import LoadedModel
 from gateway.models.served import ServedModel, with_aliases
@@ -33,6 +33,15 @@ class Catalog:
     @property
     def ready(self) -> bool:
         return any(self._pool.can_serve(served.upstream_name) for served in self.models.values())
+
+    @property
+    def has_loaded_all(self) -> bool:
+        """Of the models that the upstreams list. Each upstream has been asked."""
+        all_asked = all(replica.healthy is not None for replica in self._pool.replicas)
+        return all_asked and self._listed.keys() <= self.models.keys()
+
+    def is_listed(self, name: str) -> bool:
+        return name in self._listed
 
     def listed(self) -> list[ServedModel]:
         """A model leaves the list once its upstreams have been down for longer than a request would wait."""
@@ -74,11 +83,19 @@ class Catalog:
             raise InvalidRequest(f"`model` is needed, as there are several: {', '.join(self._listed)}.", param="model")
         if not name and len(self._listed) == 1 and all(replica.healthy is not None for replica in self._pool.replicas):
             return self._find(next(iter(self._listed)))
-        if problem := self.problems.get(name or ""):
-            raise GatewayError(503, f"The gateway cannot serve {name}: {problem}", code="model_unavailable")
+        if name and self.problems:
+            self._refuse_if_unloadable(name)
         if name and all_seen and all(each in self.models or each in self.problems for each in self._listed):
             raise self._not_found(name)
         return None
+
+    def _refuse_if_unloadable(self, name: str) -> None:
+        """A model's aliases, thinking variants and adapters share its problem."""
+        if alias := self._settings.aliases.get(name):
+            name = alias.model or next(iter(self._listed), name)
+        listed = self._listed.get(name) or self._listed.get(name.removesuffix(":think").removesuffix(":no-think"))
+        if listed and (problem := self.problems.get(self._parent(listed).name)):
+            raise ModelUnavailable(listed.name, problem)
 
     def _is_expected(self, name: str) -> bool:
         """Whether the config names it, or an upstream lists it and its tokenizer is still loading."""

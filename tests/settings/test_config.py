@@ -103,6 +103,14 @@ def test_keys_in_all_their_forms(load, tmp_path):
     assert "k2" not in repr(settings)
 
 
+def test_a_key_list_file_reads_as_the_variable_does(load, tmp_path):
+    (tmp_path / "keys").write_text("k1,#k2, ann: k3,\r\nk4\n")
+    assert load("api_key_list_file: keys").client_keys() == {"k1": "key-1", "#k2": "key-2", "k3": "ann", "k4": "key-4"}
+    (tmp_path / "keys").write_text(" ,\n")
+    with pytest.raises(SetupError, match="holds no key"):
+        load("api_key_list_file: keys").client_keys()
+
+
 @pytest.mark.parametrize(
     ("text", "message"), [("# none\n", "holds no key"), ("k\nsecret words", "line 2"), ("ann:", "line 1")]
 )
