@@ -10,9 +10,17 @@ Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 @dataclass(frozen=True, slots=True)
 class Media:
-    """An image, audio or video part, as a content part of vLLM's chat endpoint."""
+    """An image, audio or video part, as a content part of vLLM's chat endpoint; or a file, which no model takes."""
 
     part: Json
+    param: str = field(default="messages", compare=False)  # where it stands in the request
+    # In a tool result: whether the model is shown it in a user message after the results.
+    follows_results: bool = field(default=False, compare=False)
+
+    @property
+    def kind(self) -> str:
+        """One of image, audio, video and file."""
+        return str(self.part["type"]).removeprefix("input_").removesuffix("_url")
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +55,7 @@ class Tool:
     description: str | None = None
     parameters: Json | None = None
     strict: bool | None = None
+    deferred: bool = False  # it can be called, but is left out of the prompt's list of tools
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,8 +87,12 @@ class Turn:
     tool_choice: ToolChoice = "auto"
     parallel_tool_calls: bool = True
     answer_schema: Json | None = None  # JSON Schema that the answer must fit
+    answer_name: str | None = None  # what the request calls that schema, and says about it
+    answer_description: str | None = None
+    show_schema: bool | None = None
     n: int = 1
     max_tokens: int | None = None
+    least_room: int = 1  # tokens that the context must have left for the reply, or the request is refused
     stop: list[str] | None = None
     include_stop: bool = False
     skip_special_tokens: bool = False

@@ -45,7 +45,7 @@ def _as_vllm_renders(profile: Profile) -> Profile:
 
 def _build(turn: Turn, profile: Profile, shield: Shield, rendered_here: bool) -> Conversation:
     history, spec, changes = profile.history, profile.calls, turn.changes
-    tools = [_tool(tool, shield) for tool in turn.tools]
+    tools = [_tool(tool, shield) for tool in turn.tools if not tool.deferred]
     description = (
         describe_tools(tools, spec, history.tools_prompt) if tools and spec and not history.lists_tools else ""
     )

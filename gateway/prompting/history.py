@@ -10,6 +10,7 @@ from gateway.prompting.rounds import one_call_each, pair_results, result_as_user
 
 # Stands between a result and a user message. Some templates refuse an empty one.
 _ACKNOWLEDGEMENT = Message("assistant", ("OK.",))
+_NOTICE_LABEL = "[System message]"
 
 
 def normalize(turn: Turn, profile: Profile, added_system: str = "") -> list[Message]:
@@ -79,15 +80,45 @@ def _fit_tool_message(message: Message, profile: Profile, changes: set[str]) -> 
 
 
 def _place_system(messages: list[Message], history: History, changes: set[str]) -> list[Message]:
-    if history.system == "anywhere" or not (systems := [m for m in messages if m.role == "system"]):
+    if history.system == "anywhere":
         return messages
-    if history.system == "none":
+    first = next((n for n, message in enumerate(messages) if message.role != "system"), len(messages))
+    opening, rest = messages[:first], messages[first:]
+    if any(message.role == "system" for message in rest):
+        changes.add(Change.SYSTEM_INLINED)
+        rest = _inline_system(rest)
+    if opening and history.system == "none":
         changes.add(Change.SYSTEM_AS_USER)
-        return [replace(message, role="user") if message.role == "system" else message for message in messages]
-    if systems == messages[:1]:
-        return messages
-    changes.add(Change.SYSTEM_MERGED)
-    return [_joined(systems), *(message for message in messages if message.role != "system")]
+        opening = [replace(message, role="user") for message in opening]
+    elif len(opening) > 1:
+        changes.add(Change.SYSTEM_MERGED)
+        opening = [_joined(opening)]
+    return [*opening, *rest]
+
+
+def _inline_system(messages: list[Message]) -> list[Message]:
+    """Each joins the result or user message before it, or else the user message after it.
+
+    Moved to the top it would empty the prefix cache. So would a user turn of its own within a tool loop, since
+    templates drop the reasoning before the last user turn.
+    """
+    runs: list[list[Message]] = []
+    for message in messages:
+        if message.role == "system":
+            is_joined = runs[-1][0].role != "assistant"
+        else:
+            is_joined = message.role == "user" and bool(runs) and runs[-1][0].role == runs[-1][-1].role == "system"
+        if is_joined:
+            runs[-1].append(message)
+        else:
+            runs.append([message])
+    return [_with_notices(run) for run in runs]
+
+
+def _with_notices(run: list[Message]) -> Message:
+    host = next((message for message in run if message.role != "system"), Message("user"))
+    labelled = [replace(m, parts=(_NOTICE_LABEL, *m.parts)) if m.role == "system" else m for m in run]
+    return replace(host, parts=_joined(labelled).parts)
 
 
 def _user_first(messages: list[Message], history: History, has_tools: bool, changes: set[str]) -> list[Message]:

@@ -86,8 +86,7 @@ class Probe:
         elif not keeps(_SYSTEM, _USER, _ANSWER):
             system = "last_user"
         else:
-            late = keeps(_SYSTEM, _LATE_SYSTEM, _USER) and keeps(_SYSTEM, _USER, _ANSWER, _LATE_SYSTEM, _NEXT_USER)
-            system = "anywhere" if late else "first"
+            system = "anywhere" if keeps(_SYSTEM, _LATE_SYSTEM, _USER) and self._keeps_late_system() else "first"
         if not keeps(_ANSWER, _USER):
             user_first = "always"
         elif (text := self._render([_ANSWER], _TOOLS)) and text == self._render([_ANSWER | {"role": "user"}], _TOOLS):
@@ -100,6 +99,12 @@ class Probe:
             "alternate": not (keeps(_USER, _NEXT_USER) and keeps(_USER, _ANSWER, _NEXT_ANSWER, _NEXT_USER)),
             "empty_turns": keeps(_USER, _ANSWER | {"content": ""}, _NEXT_USER),
         }
+
+    def _keeps_late_system(self) -> bool:
+        """Whether it stays in its place. Some templates gather all system messages at the top."""
+        messages = [_SYSTEM, _USER, _ANSWER, _LATE_SYSTEM, _NEXT_USER]
+        text = self._render(messages)
+        return self._keeps(*messages) and text.find(_LATE_SYSTEM["content"]) > text.find(_ANSWER["content"])
 
     def _contents(self) -> Json:
         found: Json = {"text_parts": []}

@@ -34,6 +34,7 @@ def rendered(source, *messages, profile="hermes", **request):
 
 
 ANY = template()
+SYSTEM_FIRST = refusing("m.role == 'system' and not loop.first")
 ALTERNATING = refusing("(m.role == 'user') != loop.index0 is even")
 A, B = ("a", "clock", "{}"), ("b", "forecast", '{"days": 1}')
 
@@ -43,8 +44,15 @@ A, B = ("a", "clock", "{}"), ("b", "forecast", '{"days": 1}')
     [
         (ANY, [system("S"), user("U"), system("T"), user("V")], "system:S|user:U|system:T|user:V|", ""),
         (ANY, [{"role": "developer", "content": "S"}, user("U")], "system:S|user:U|", "developer_as_system"),
-        (refusing("m.role == 'system' and not loop.first"), [system("S"), user("U"), system("T")],
-         "system:S\n\nT|user:U|", "system_merged"),
+        (SYSTEM_FIRST, [system("S"), system("T"), user("U")], "system:S\n\nT|user:U|", "system_merged"),
+        (SYSTEM_FIRST, [system("S"), user("U"), system("T")],
+         "system:S|user:U\n\n[System message]\nT|", "system_inlined"),
+        (SYSTEM_FIRST, [user("U"), assistant("A"), system("S"), system("T"), user("V"), user("W")],
+         "user:U|assistant:A|user:[System message]\nS\n\n[System message]\nT\n\nV|user:W|", "system_inlined"),
+        (SYSTEM_FIRST, [user("U"), assistant("A"), system("S"), assistant("B"), user("V")],
+         "user:U|assistant:A|user:[System message]\nS|assistant:B|user:V|", "system_inlined"),
+        (SYSTEM_FIRST, [user("U"), assistant(None, A), system("S"), result("a", "X")],
+         "user:U|assistant:(a clock {})|tool:X\n\n[System message]\nS|", "system_inlined results_moved"),
         (template("{% if m.role != 'system' %}" + BODY + "{% endif %}"), [system("S"), user("U")],
          "user:S|user:U|", "system_as_user"),
         (ALTERNATING, [system("S"), user("U"), assistant(None), user("V")],
