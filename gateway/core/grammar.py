@@ -50,6 +50,16 @@ def one_or_more(element: Json, separator: Json) -> Json:
     return sequence(element, any_number(sequence(separator, element)))
 
 
+def in_order(members: list[tuple[Json, bool]], separator: Json) -> Json:
+    """Members with separators between them. Each comes with whether it is required."""
+    first_needed = next((n for n, (_, needed) in enumerate(members) if needed), None)
+    if first_needed is None:
+        return optional(one_or_more(either(member for member, _ in members), separator)) if members else NOTHING
+    before = [optional(sequence(member, separator)) for member, _ in members[:first_needed]]
+    after = [(sequence(separator, member), needed) for member, needed in members[first_needed + 1 :]]
+    return sequence(*before, members[first_needed][0], *(m if needed else optional(m) for m, needed in after))
+
+
 class Literals:
     """A profile's literals. A marker must be named by id, or vLLM lets the model spell it in ordinary tokens."""
 

@@ -78,14 +78,34 @@ def _alternatives(schema: Any, root: Json) -> list[Json]:
     return found
 
 
-def property_types(parameters: Json | None, key: str) -> set[str]:
-    """The JSON types that a tool's parameter may have; empty when the schema does not say."""
-    root = parameters or {}
+def member_schemas(schemas: list[Any], key: str | None, root: Json) -> list[Any]:
+    """What these schemas say of an object's member, or with None of an array's items."""
+    found = []
+    for owner in (alternative for schema in schemas for alternative in _alternatives(schema, root)):
+        if key is None:
+            found += [*_as_list(owner.get("items")), *_as_list(owner.get("prefixItems"))]
+        elif isinstance(properties := owner.get("properties"), dict) and key in properties:
+            found.append(properties[key])
+        else:
+            found.append(owner.get("additionalProperties"))
+    return list({id(schema): schema for schema in found if isinstance(schema, dict)}.values())
+
+
+def allowed_types(schemas: list[Any], root: Json) -> set[str]:
+    """The JSON types that a value may have; empty when the schemas do not say."""
     names: list[object] = []
-    for owner in _alternatives(root, root):
-        if isinstance(properties := owner.get("properties"), dict):
-            for schema in _alternatives(properties.get(key), root):
-                names += _as_list(schema.get("type", []))
-                values = [schema["const"]] if "const" in schema else _as_list(schema.get("enum", []))
-                names += [type(value).__name__ for value in values]
+    for schema in (alternative for each in schemas for alternative in _alternatives(each, root)):
+        names += _as_list(schema.get("type", []))
+        values = [schema["const"]] if "const" in schema else _as_list(schema.get("enum", []))
+        names += [type(value).__name__ for value in values]
     return {json_type for name in names if (json_type := _json_type(name))}
+
+
+def property_types(parameters: Json | None, key: str) -> set[str]:
+    """The same for a tool's parameter."""
+    root = parameters or {}
+    return allowed_types(member_schemas([root], key, root), root)
+
+
+def type_of(value: object) -> str:
+    return _json_type(type(value).__name__) or "string"

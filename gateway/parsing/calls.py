@@ -10,7 +10,7 @@ from gateway.parsing.arguments.registry import SYNTAXES
 from gateway.parsing.cursor import Cursor, Reader
 from gateway.parsing.syntax import CallSyntax, Form, Words
 from gateway.parsing.writer import PartWriter
-from gateway.profiles.forms import Slot
+from gateway.profiles.forms import Slot, is_punctuation
 
 _NAME = re.compile(r"[\w./:-]*")
 _NAME_BEFORE_COLON = re.compile(r"[\w./-]*")
@@ -30,13 +30,18 @@ class CallReader:
         self._writer = writer
         self._tools = tools
         self._argument_reader = SYNTAXES[syntax.spec.arguments].reader(cursor, syntax, markers)
-        self._argument_keys = {syntax.spec.arguments_key, *_ARGUMENT_KEYS}
+        self._argument_keys = {syntax.object_keys.arguments, *_ARGUMENT_KEYS}
+        self._name_keys = {syntax.object_keys.name, "name"}
+        self._envelope_keys = {*syntax.object_keys.others, *_ENVELOPE_KEYS} - self._name_keys
+        self._in_section = False  # after an opener that leaves no doubt
         self._arguments: list[str] = []
 
     def section(self) -> Reader[bool]:
         """Read a row of calls. Use it within `attempt`: when it finds none, the text stays text."""
         cursor = self._cursor
-        if not ((yield from cursor.words(self._syntax.begin)) and (yield from self._call())):
+        has_begun = yield from cursor.attempt(cursor.words(self._syntax.begin))
+        self._in_section = has_begun and not is_punctuation("".join(self._syntax.begin))
+        if not ((has_begun or self._syntax.spec.begin_optional) and (yield from self._call())):
             return False
         while (yield from cursor.attempt(self._next_call())):
             pass
@@ -76,11 +81,19 @@ class CallReader:
             else:
                 found = yield from self._body(form, n, name)
                 if found:
-                    yield from cursor.closing_words(closer)
+                    yield from self._close(form, n + 1)
                     return True
             if not found:
                 return self._cut_after(name)
         return False
+
+    def _close(self, form: Form, start: int) -> Reader[None]:
+        """What follows the arguments, as far as it is there."""
+        for n, step in enumerate(form[start:], start):
+            if isinstance(step, Slot):
+                yield from self._cursor.attempt(self._word(_literal_after(form, n)))
+            else:
+                yield from self._cursor.closing_words(step)
 
     def _word(self, closer: Words) -> Reader[str]:
         yield from self._cursor.blanks()
@@ -89,11 +102,15 @@ class CallReader:
 
     def _body(self, form: Form, n: int, name: str) -> Reader[bool]:
         """The form's slot that holds the arguments."""
+        literals = "".join(word for step in form[:n] if not isinstance(step, Slot) for word in step)
+        opened = self._in_section or not is_punctuation(literals)
         if form[n] is not Slot.ARGUMENTS:
-            return self._objects(opened=n > 0 or bool(self._syntax.begin))
+            return (yield from self._objects(opened))
+        if not (opened or name in self._tools):
+            return False
         # Any word between an opener and its closer would do as a bare name with no arguments.
         is_sure = name in self._tools or form[n - 1] is not Slot.NAME
-        return self._named(name, _literal_after(form, n), is_sure)
+        return (yield from self._named(name, _literal_after(form, n), is_sure))
 
     def _cut_after(self, name: str) -> bool:
         """A known name, and then a limit before the arguments could begin."""
@@ -139,22 +156,30 @@ class CallReader:
         members: dict[str, str] = {}
         while (key := (yield from self._key())) is not None:
             is_arguments = key in self._argument_keys
+            if self._is_name_as_key(key, opened) and not name:
+                name, is_arguments = key, True
             if is_arguments and name and (yield from cursor.attempt(cursor.words(["{"]), consume=False)):
                 yield from self._stream_arguments(name)
                 return True
-            if not (opened or is_arguments or key == "name" or key in _ENVELOPE_KEYS):
+            if not (opened or is_arguments or key in self._name_keys or key in self._envelope_keys):
                 return False
             if (value := (yield from self._json())) is None:
                 break
-            if key == "name" and not name:
+            if key in self._name_keys and not name:
                 name = self._name(value, opened)
                 if not name:
                     return False
-            elif key not in _ENVELOPE_KEYS:
-                members[key] = value
+            elif key not in self._envelope_keys:
+                members["arguments" if is_arguments and key == name else key] = value
             if not (yield from cursor.words([","])):
                 break
         return (yield from self._close_object(name, members, opened))
+
+    def _is_name_as_key(self, key: str, opened: bool) -> bool:
+        if self._syntax.object_keys.name is not None:
+            return False
+        is_usual_key = key in self._name_keys or key in self._argument_keys or key in self._envelope_keys
+        return key in self._tools or (opened and not is_usual_key)
 
     def _close_object(self, name: str, members: dict[str, str], opened: bool) -> Reader[bool]:
         """The end of an object whose arguments could not be streamed."""
@@ -185,7 +210,7 @@ class CallReader:
     def _envelope_member(self) -> Reader[bool]:
         if not (yield from self._cursor.words([","])):
             return False
-        found = (yield from self._key()) in _ENVELOPE_KEYS and (yield from self._json()) is not None
+        found = (yield from self._key()) in self._envelope_keys and (yield from self._json()) is not None
         return found or (self._cursor.cut and not self._cursor.rest)
 
     def _gathered(self, members: dict[str, str]) -> str:

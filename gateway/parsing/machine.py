@@ -1,5 +1,6 @@
 """The state machine that splits a model's output into reasoning, content and calls."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -12,6 +13,7 @@ from gateway.parsing.syntax import Syntax
 from gateway.parsing.writer import PartWriter
 
 _LONGEST_CACHED_TAIL = 200
+_SLOT_WORD = re.compile(r"[\w./-]*")
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,7 +100,7 @@ class Machine:
         if (yield from cursor.attempt(self._calls.section())):
             return self._syntax.calls.spec.then
         if self.state.part and any(
-            cursor.text.startswith(words[0], cursor.position) for words in self._syntax.calls.openers
+            cursor.text.startswith(words[0], cursor.position) for words in self._syntax.calls.sure_openers
         ):
             self._writer.faults.append("cut" if cursor.cut else "no_structure")
         return None
@@ -124,7 +126,17 @@ class Machine:
             if (yield from self._cursor.literal(marker)):
                 self._writer.boundary(blanks + marker)
                 return target
+        for before, after, target in self.state.slotted_markers:
+            if marker := (yield from self._cursor.attempt(self._slotted_marker(before, after))):
+                self._writer.boundary(blanks + marker)
+                return target
         return None
+
+    def _slotted_marker(self, before: str, after: str) -> Reader[str]:
+        if not (yield from self._cursor.literal(before)):
+            return ""
+        word = yield from self._cursor.run(_SLOT_WORD)
+        return before + word + after if word and (yield from self._cursor.literal(after)) else ""
 
 
 def start_after(syntax: Syntax, tail: str) -> Start:

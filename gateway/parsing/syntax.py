@@ -6,7 +6,7 @@ from typing import Literal
 
 from gateway.core.markers import Markers
 from gateway.parsing.cursor import first_characters, words_of
-from gateway.profiles.forms import Slot, split_form
+from gateway.profiles.forms import Slot, is_punctuation, object_keys, split_form
 from gateway.profiles.schema import Calls, Profile
 
 Words = tuple[str, ...]
@@ -18,6 +18,7 @@ class State:
     name: str
     part: Literal["reasoning", "content"] | None
     markers: tuple[tuple[str, str], ...]  # longest first
+    slotted_markers: tuple[tuple[str, str, str], ...]  # what stands before and after the slot, and the next state
     calls: bool
     otherwise: str
     marker_starts: re.Pattern[str]
@@ -36,14 +37,22 @@ class CallSyntax:
             words_of(markers.mark(text)) for text in (calls.begin, calls.separator, calls.end)
         )
         self.quote = markers.mark(calls.quote)
-        before_key, _, rest = markers.mark(calls.parameter).partition("{key}")
-        before_value, _, after_value = rest.partition("{value}")
-        self.before_key, self.before_value, self.after_value = map(words_of, (before_key, before_value, after_value))
-        self.newline_before_value = before_value.endswith("\n")
+        self.object_keys = object_keys(calls.object_layout())
+        head, _, after_value = markers.mark(calls.parameter).partition("{value}")
+        before_key, *slots = re.split(r"\{(key|type)\}", head)
+        self.before_key, self.after_value = words_of(before_key), words_of(after_value)
+        # "key" and perhaps "type", each with the words that follow it.
+        self.head_slots = [(slot, words_of(text)) for slot, text in zip(slots[::2], slots[1::2], strict=True)]
+        self.value_wrapper = markers.mark(calls.value_wrapper).partition("{value}")[::2]
+        self.newline_before_value = head.endswith("\n")
         self.newline_after_value = after_value.startswith("\n")
         self.form_openers = [form[0] for form in self.forms if not isinstance(form[0], Slot)]
         # A call with no opener can only be told from prose at the start, so it adds nothing here.
         self.openers = [self.begin] if self.begin else self.form_openers
+        if self.begin and calls.begin_optional:
+            self.openers += self.form_openers
+        # Those that say that the model meant a call, as `[` does not.
+        self.sure_openers = [words for words in self.openers if not is_punctuation("".join(words))]
         # Empty unless every call begins with a control token.
         is_marked = bool(self.begin) or len(self.form_openers) == len(self.forms)
         firsts = {words[0] for words in self.openers}
@@ -63,10 +72,16 @@ class Syntax:
             if not state.part:
                 # Such a state skips blanks itself, so a marker's own are optional.
                 table = {marker.lstrip() or marker: target for marker, target in table.items()}
+            ordered = sorted(table.items(), key=lambda item: -len(item[0]))
             self.states[name] = State(
                 name=name,
                 part=state.part,
-                markers=tuple(sorted(table.items(), key=lambda item: -len(item[0]))),
+                markers=tuple((marker, target) for marker, target in ordered if "{id}" not in marker),
+                slotted_markers=tuple(
+                    (marker.partition("{id}")[0], marker.partition("{id}")[2], target)
+                    for marker, target in ordered
+                    if "{id}" in marker
+                ),
                 calls=state.calls,
                 otherwise=state.otherwise,
                 marker_starts=first_characters(table),

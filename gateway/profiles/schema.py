@@ -1,11 +1,15 @@
 """The profile format. docs/profiles.md is its manual."""
 
+import json
 from typing import Literal, Self
 
 from pydantic import model_validator
 
 from gateway.core.turn import Effort, Json, Role
 from gateway.documents import Section
+from gateway.profiles.forms import object_keys
+
+TypeName = Literal["string", "integer", "number", "boolean", "null", "array", "object", "other"]
 
 
 class Sampling(Section):
@@ -31,9 +35,13 @@ class StateSpec(Section):
     """A state with a `part` collects text until a marker. One without only looks at what comes next."""
 
     part: Literal["reasoning", "content"] | None = None
-    markers: dict[str, str] = {}  # marker: next state
+    markers: dict[str, str] = {}  # marker: next state. {id} within a marker stands for any word
     calls: bool = False  # whether a call may begin here
     otherwise: str = "content"  # where a state with no part goes when nothing fits
+
+    def exact_markers(self) -> dict[str, str]:
+        """Those with no slot, which the gateway can also write."""
+        return {marker: target for marker, target in self.markers.items() if "{id}" not in marker}
 
 
 class OutputSpec(Section):
@@ -48,14 +56,16 @@ class OutputSpec(Section):
         for name, state in self.states.items():
             if not all(state.markers):
                 raise ValueError(f"states.{name} has an empty marker")
+            for pieces in (marker.split("{id}") for marker in state.markers if "{id}" in marker):
+                if len(pieces) > 2 or not all(piece.strip() for piece in pieces):
+                    raise ValueError(f"states.{name}: a marker can hold one {{id}}, with text before and after it")
             if not state.part and not self.states[state.otherwise].part:
                 raise ValueError(f"states.{name}.otherwise must name a state that has a part")
         return self
 
     def thought_openers(self) -> list[str]:
-        return [
-            marker for marker, name in self.states["start"].markers.items() if self.states[name].part == "reasoning"
-        ]
+        markers = self.states["start"].exact_markers()
+        return [marker for marker, name in markers.items() if self.states[name].part == "reasoning"]
 
 
 class Calls(Section):
@@ -63,12 +73,18 @@ class Calls(Section):
 
     forms: list[str]  # of one call; the first is the one that the model is held to
     begin: str = ""
+    begin_optional: bool = False  # the model sometimes starts with a form
     separator: str = ""
     end: str = ""
-    arguments: Literal["json", "tags", "bare_keys"] = "json"
+    arguments: Literal["json", "tags", "nested_tags", "bare_keys", "python"] = "json"
     arguments_key: str = "arguments"  # within {object} and {objects}
-    parameter: str = ""  # for tags: one {key} and {value}
+    object: str = ""  # the layout of {object}, where it has other members than a name and the arguments
+    parameter: str = ""  # for tags: one {key} and {value}, and perhaps {type}. For nested_tags: {key} once more
+    type_names: dict[TypeName, str] = {}  # what {type} says, where that is not the JSON type's name
+    value_wrapper: str = ""  # for tags: what may stand around a {value} that holds markup
+    item: str = "item"  # for nested_tags: the key of an array's items. Empty where arrays and objects are JSON
     quote: str = ""  # for bare_keys: what stands around a string
+    quotes_all_values: bool = False  # for bare_keys and python: the tool's schema says what a quoted value is
     parallel: bool = True  # whether one turn can hold several calls
     then: str = "content"  # the state after the calls
 
@@ -83,7 +99,26 @@ class Calls(Section):
             raise ValueError("tags need a parameter with {key} and then {value}")
         if self.arguments == "bare_keys" and not self.quote:
             raise ValueError("bare_keys needs a quote")
+        head, _, tail = self.parameter.partition("{value}")
+        if self.arguments == "nested_tags" and not (head.find("{key}") > 0 and tail.find("{key}") > 0):
+            raise ValueError("nested_tags need a parameter with {key}, {value}, and {key} again")
+        if self.value_wrapper and not all(self.value_wrapper.partition("{value}")):
+            raise ValueError("value_wrapper needs text before and after {value}")
+        try:
+            object_keys(self.object_layout())
+        except ValueError:
+            raise ValueError('object must be a JSON object with "{name}" and {arguments} in it') from None
         return self
+
+    def object_layout(self) -> str:
+        return self.object or f'{{"name": "{{name}}", {json.dumps(self.arguments_key)}: {{arguments}}}}'
+
+    def type_name(self, json_type: str) -> str:
+        """What {type} says of such a value."""
+        names = {str(kind): name for kind, name in self.type_names.items()}
+        if json_type == "integer" and "integer" not in names:
+            json_type = "number"
+        return names.get(json_type, json_type if json_type == "string" else names.get("other", json_type))
 
 
 class Thinking(Section):
@@ -173,4 +208,5 @@ class Profile(Section):
         ]
         if calls := self.calls:
             texts += [*calls.forms, calls.begin, calls.separator, calls.end, calls.parameter, calls.quote]
+            texts.append(calls.value_wrapper)
         return texts

@@ -64,14 +64,21 @@ def opener_of_all(spec: Calls | None) -> str | None:
 def _fill(slot: Slot, calls: Sequence[Json], index: int, spec: Calls) -> str:
     function = calls[0]["function"]
     if slot in (Slot.OBJECT, Slot.OBJECTS):
+        layout = split_form(spec.object_layout())
         objects = ", ".join(
-            f'{{"name": {_dumps(f["name"])}, "{spec.arguments_key}": {_arguments(f["arguments"], spec)}}}'
-            for f in (call["function"] for call in calls)
+            "".join(_in_object(step, call, index + n, spec) for step in layout) for n, call in enumerate(calls)
         )
         return objects if slot is Slot.OBJECT else f"[{objects}]"
     if slot is Slot.ARGUMENTS:
         return _arguments(function["arguments"], spec)
     return str({Slot.NAME: function["name"], Slot.ID: calls[0]["id"], Slot.INDEX: index}[slot])
+
+
+def _in_object(step: Slot | str, call: Json, index: int, spec: Calls) -> str:
+    if isinstance(step, str):
+        return step
+    text = _fill(step, [call], index, spec)
+    return text if step is Slot.ARGUMENTS else _dumps(text)[1:-1]
 
 
 def _arguments(arguments: Json | str, spec: Calls) -> str:

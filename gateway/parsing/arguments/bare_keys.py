@@ -5,10 +5,13 @@ import re
 from typing import Any
 
 from gateway.core import grammar as el
+from gateway.core.schemas import property_types
 from gateway.core.turn import Json
 from gateway.parsing.arguments.base import ArgumentReader, ArgumentSyntax
-from gateway.parsing.arguments.json_text import escaped, quoted, read_value
+from gateway.parsing.arguments.json_text import quoted, read_value
 from gateway.parsing.arguments.schema_walker import ANY_KEY, SchemaWalker, bound
+from gateway.parsing.arguments.tags import TagGrammar
+from gateway.parsing.arguments.untyped import UntypedValue, as_text
 from gateway.parsing.cursor import Reader, Sink, first_characters
 from gateway.parsing.syntax import Words
 from gateway.profiles.schema import Calls
@@ -30,7 +33,7 @@ class BareKeyReader(ArgumentReader):
     def read(self, sink: Sink, parameters: Json | None, closer: Words) -> Reader[bool]:
         cursor = self.cursor
         nesting: list[str] = []
-        wants_key = False
+        wants_key, key = False, ""
         while True:
             yield from cursor.blanks()
             character = yield from cursor.peek()
@@ -47,31 +50,33 @@ class BareKeyReader(ArgumentReader):
                     return True
                 wants_key = character in "{," and nesting[-1] == "{"
             elif (yield from cursor.literal(self.syntax.quote)):
-                if not (yield from self._string(sink)):
+                is_untyped = self.syntax.spec.quotes_all_values and len(nesting) == 1 and not wants_key
+                types = property_types(parameters, key) if is_untyped else {"string"}
+                if not (yield from self._quoted_value(sink, types)):
                     return False
             elif character == '"':  # models fall back into JSON
                 if not (yield from read_value(cursor, self.markers, sink)):
                     return False
             elif word := (yield from cursor.run(_KEY if wants_key else _VALUE)).strip():
+                key = word if wants_key else key
                 value = _PYTHON_KEYWORDS.get(word, word)
                 sink(value if not wants_key and _SCALAR.fullmatch(value) else quoted(word))
             else:
                 return False
 
-    def _string(self, sink: Sink) -> Reader[bool]:
-        def write(text: str) -> None:
-            sink(escaped(self.markers.spell(text)))
-
-        sink('"')
-        while (yield from self.cursor.scan(first_characters([self.syntax.quote]), write)):
-            if (yield from self.cursor.literal(self.syntax.quote)):
-                sink('"')
-                return True
-            write(self.cursor.take())
-        return False
+    def _quoted_value(self, sink: Sink, types: set[str]) -> Reader[bool]:
+        value, whole = UntypedValue(sink, types, self.markers.spell), False
+        while not whole and (yield from self.cursor.scan(first_characters([self.syntax.quote]), value.add)):
+            whole = yield from self.cursor.literal(self.syntax.quote)
+            if not whole:
+                value.add(self.cursor.take())
+        value.end(whole)
+        return whole
 
 
 def _write(value: Any, calls: Calls) -> str:
+    if calls.quotes_all_values:
+        return "{" + ",".join(f"{key}:{calls.quote}{as_text(item)}{calls.quote}" for key, item in value.items()) + "}"
     if isinstance(value, dict):
         return "{" + ",".join(f"{key}:{_write(item, calls)}" for key, item in value.items()) + "}"
     if isinstance(value, list):
@@ -98,6 +103,9 @@ class _BareKeyGrammar(SchemaWalker):
         if self._values_left <= 0:
             depth = 0
         options = self.options(schema)
+        if self.calls.quotes_all_values:
+            plain, quote = TagGrammar(self.calls, self.literals, self.root), self.literals.exactly(self.calls.quote)
+            return el.sequence(quote, el.either(plain.plain_value(each, self.calls.quote) for each in options), quote)
         if {} in options:
             options = [{"type": name} for name in ("string", "number", "boolean", "null", "array", "object")]
             depth = min(depth, _DEEPEST_UNDESCRIBED)
@@ -140,25 +148,14 @@ class _BareKeyGrammar(SchemaWalker):
             member = el.sequence(ANY_KEY, el.text(":"), self._value(schema.get("additionalProperties"), depth - 1))
             return el.sequence(el.text("{"), el.optional(el.one_or_more(member, el.text(","))), el.text("}"))
         # The template sorts keys, so the model writes them sorted.
-        properties = sorted(self.properties(schema), key=lambda item: item[0].lower())
+        properties = self.properties(schema)
+        if not self.calls.quotes_all_values:
+            properties.sort(key=lambda item: item[0].lower())
         members = [
             (el.sequence(el.text(f"{key}:"), self._value(value, depth - 1)), needed)
             for key, value, needed in properties
         ]
-        first_needed = next((n for n, (_, needed) in enumerate(members) if needed), None)
-        if first_needed is None:
-            inner = (
-                el.optional(el.one_or_more(el.either(member for member, _ in members), el.text(",")))
-                if members
-                else el.NOTHING
-            )
-        else:
-            before = [el.optional(el.sequence(member, el.text(","))) for member, _ in members[:first_needed]]
-            after = [(el.sequence(el.text(","), member), needed) for member, needed in members[first_needed + 1 :]]
-            inner = el.sequence(
-                *before, members[first_needed][0], *(m if needed else el.optional(m) for m, needed in after)
-            )
-        return el.sequence(el.text("{"), inner, el.text("}"))
+        return el.sequence(el.text("{"), el.in_order(members, el.text(",")), el.text("}"))
 
 
 def _with_commas(elements: list[Json]) -> list[Json]:

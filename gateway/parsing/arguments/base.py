@@ -28,6 +28,16 @@ class ArgumentReader(ABC):
     def read(self, sink: Sink, parameters: Json | None, closer: Words) -> Reader[bool]:
         """Hand the arguments to the sink, and say whether they were whole. `closer` is what ends the call."""
 
+    def any_ahead(self, *options: Words) -> Reader[bool]:
+        for words in options:
+            if words and (yield from self.cursor.attempt(self.cursor.words(words), consume=False)):
+                return True
+        return False
+
+    def at_end(self) -> Reader[bool]:
+        yield from self.cursor.blanks()
+        return not (yield from self.cursor.peek())
+
 
 @dataclass(frozen=True, slots=True)
 class ArgumentSyntax:

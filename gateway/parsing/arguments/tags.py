@@ -1,73 +1,92 @@
-"""Arguments as tagged keys and untyped values. The tool's schema decides between "2" and 2."""
+"""Arguments as tagged keys and plain values, whose type the tag or else the tool's schema gives."""
 
-import ast
-import json
-import math
 import re
-import warnings
-from collections.abc import Callable
 from typing import Any
 
 from gateway.core import grammar as el
-from gateway.core.schemas import property_types
+from gateway.core.schemas import property_types, type_of
 from gateway.core.turn import Json
 from gateway.parsing.arguments.base import ArgumentReader, ArgumentSyntax
-from gateway.parsing.arguments.json_text import escaped, quoted
+from gateway.parsing.arguments.json_text import quoted
 from gateway.parsing.arguments.schema_walker import ANY_KEY, SchemaWalker
+from gateway.parsing.arguments.untyped import UntypedValue, as_text
 from gateway.parsing.cursor import Reader, Sink, first_characters
 from gateway.parsing.syntax import Words
 from gateway.profiles.schema import Calls
 
 _KEY = re.compile('[^<>"\n\ud800-\udfff]*')
-_LONGEST_SCALAR = 64
-_KEYWORDS = {"true": True, "false": False, "null": None, "none": None}
-_TYPE_NAMES: dict[type, set[str]] = {
-    bool: {"boolean"},
-    int: {"integer", "number"},
-    float: {"number"},
-    list: {"array"},
-    dict: {"object"},
-    type(None): {"null"},
-}
+_TYPE = re.compile(r"[\w.-]*")
+_NEEDS_WRAPPER = re.compile("[<&\n]")
+_NOT_STRING = {"integer", "number", "boolean", "null", "array", "object"}
 
 
 class TagReader(ArgumentReader):
     def begins(self, closer: Words) -> Reader[bool]:
-        return self._any_of(self.syntax.before_key, closer[:1])
+        return self.any_ahead(self.syntax.before_key, closer[:1])
 
     def read(self, sink: Sink, parameters: Json | None, closer: Words) -> Reader[bool]:
         cursor, lead = self.cursor, ""
         sink("{")
-        while key := (yield from cursor.attempt(self._key())):
+        while head := (yield from cursor.attempt(self._head())):
+            key = head["key"]
             sink(f"{lead}{quoted(key)}: ")
             lead = ", "
-            if not (yield from self._value(sink, property_types(parameters, key), closer)):
+            if not (yield from self._value(sink, self._types(head, parameters), closer)):
                 return False
-        if not (yield from self._any_of(*_each(closer))):
+        if not (yield from self.any_ahead(*_each(closer))):
             if cursor.cut:
                 yield from cursor.scan(first_characters([]), lambda _: None)
                 return False
-            if not (yield from cursor.attempt(self._at_end())):
+            if not (yield from cursor.attempt(self.at_end())):
                 return False
         sink("}")
         return True
 
-    def _key(self) -> Reader[str]:
+    def _head(self) -> Reader[dict[str, str]]:
+        """What stands before a value: its key, and perhaps its type."""
         if not (yield from self.cursor.words(self.syntax.before_key)):
-            return ""
-        key = yield from self.cursor.run(_KEY)
-        return key.strip() if (yield from self.cursor.words(self.syntax.before_value)) else ""
+            return {}
+        head = {}
+        for slot, words in self.syntax.head_slots:
+            head[slot] = (yield from self.cursor.run(_KEY if slot == "key" else _TYPE)).strip()
+            if not (yield from self.cursor.words(words)):
+                return {}
+        return head if head["key"] else {}
+
+    def _types(self, head: dict[str, str], parameters: Json | None) -> set[str]:
+        if "type" not in head:
+            return property_types(parameters, head["key"])
+        return {"string"} if head["type"] == self.syntax.spec.type_name("string") else _NOT_STRING
 
     def _value(self, sink: Sink, types: set[str], closer: Words) -> Reader[bool]:
-        value = _Value(sink, types, self.markers.spell)
+        value = UntypedValue(sink, types, self.markers.spell)
         whole = yield from self._text(value.add, closer)
         value.end(whole)
         return whole
+
+    def _wrapped_text(self, sink: Sink, closer: Words) -> Reader[bool]:
+        """The rest of a value whose wrapper has opened. Tags within it are text."""
+        cursor, (opening, closing) = self.cursor, self.syntax.value_wrapper
+        while (yield from cursor.scan(first_characters([closing]), sink)):
+            if (yield from cursor.attempt(self._wrapper_ends(closer))):
+                return True
+            # A value that holds the wrapper's end is split over two wrappers.
+            if not (yield from cursor.literal(closing + opening)):
+                sink(cursor.take())
+        return False
+
+    def _wrapper_ends(self, closer: Words) -> Reader[bool]:
+        if not (yield from self.cursor.literal(self.syntax.value_wrapper[1])):
+            return False
+        yield from self.cursor.blanks()
+        return (yield from self._value_ends(closer))
 
     def _text(self, sink: Sink, closer: Words) -> Reader[bool]:
         cursor, syntax = self.cursor, self.syntax
         if syntax.newline_before_value:
             yield from cursor.literal("\n")
+        if syntax.value_wrapper[0] and (yield from cursor.literal(syntax.value_wrapper[0])):
+            return (yield from self._wrapped_text(sink, closer))
         starts = first_characters([*syntax.after_value[:1], *closer[:1], *("\n" if syntax.newline_after_value else "")])
         while (yield from cursor.scan(starts, sink)):
             if (yield from cursor.attempt(self._value_ends(closer))):
@@ -83,55 +102,14 @@ class TagReader(ArgumentReader):
         if (yield from cursor.peek()).isspace():
             return False
         if (yield from cursor.attempt(cursor.words(syntax.after_value))):
-            return (yield from self._any_of(syntax.before_key, *_each(closer))) or (yield from self._at_end())
+            return (yield from self.any_ahead(syntax.before_key, *_each(closer))) or (yield from self.at_end())
         return bool(closer) and (yield from cursor.attempt(self._call_ends(closer), consume=False))
 
     def _call_ends(self, closer: Words) -> Reader[bool]:
         """Models sometimes leave the last value's closing tag out."""
         if not (yield from self.cursor.words(closer)):
             return False
-        return (yield from self._any_of(*self.syntax.form_openers, self.syntax.end)) or (yield from self._at_end())
-
-    def _any_of(self, *options: Words) -> Reader[bool]:
-        for words in options:
-            if words and (yield from self.cursor.attempt(self.cursor.words(words), consume=False)):
-                return True
-        return False
-
-    def _at_end(self) -> Reader[bool]:
-        yield from self.cursor.blanks()
-        return not (yield from self.cursor.peek())
-
-
-class _Value:
-    """Holds a value's text back for only as long as its type is in doubt."""
-
-    def __init__(self, sink: Sink, types: set[str], spell: Callable[[str], str]) -> None:
-        self._sink = sink
-        self._types = types
-        self._spell = spell
-        self._held: list[str] | None = []
-        self._room = math.inf
-        if "string" in types and types.isdisjoint(("array", "object")):
-            self._room = _LONGEST_SCALAR if len(types) > 1 else 0
-
-    def add(self, text: str) -> None:
-        text = self._spell(text)
-        if self._held is None:
-            self._sink(escaped(text))
-            return
-        self._held.append(text)
-        self._room -= len(text)
-        if self._room < 0:
-            self._sink(quoted("".join(self._held))[:-1])
-            self._held = None
-
-    def end(self, whole: bool) -> None:
-        if self._held is None:
-            self._sink('"' if whole else "")
-        else:
-            text = "".join(self._held)
-            self._sink(_typed(text, self._types) if whole else quoted(text)[:-1])
+        return (yield from self.any_ahead(*self.syntax.form_openers, self.syntax.end)) or (yield from self.at_end())
 
 
 def _each(words: Words) -> list[Words]:
@@ -139,72 +117,78 @@ def _each(words: Words) -> list[Words]:
     return [(word,) for word in words]
 
 
-def _typed(text: str, types: set[str]) -> str:
-    """The value as JSON: of a type that the schema allows if it reads as one, else a string."""
-    try:
-        value = _literal(text.strip())
-        fits = _TYPE_NAMES.get(type(value), set())
-        if fits & types or (fits and "string" not in types):
-            return json.dumps(value, ensure_ascii=False, allow_nan=False).encode().decode()
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        pass
-    return quoted(text)
-
-
-def _literal(text: str) -> object:
-    """Templates write values as JSON or as Python does."""
-    if text.lower() in _KEYWORDS:
-        return _KEYWORDS[text.lower()]
-    try:
-        return json.loads(text)
-    except ValueError:
-        if not text.startswith(("[", "{")):
-            raise
-    with warnings.catch_warnings(action="ignore"):
-        return ast.literal_eval(text)
-
-
 def _write(arguments: Json, calls: Calls) -> str:
     before, _, after = calls.parameter.partition("{value}")
     written = []
     for key, value in arguments.items():
-        written += [before.replace("{key}", key), value if isinstance(value, str) else quoted(value), after]
+        head = before.replace("{type}", calls.type_name(type_of(value))).replace("{key}", key)
+        written += [head, _value_text(value, calls), after]
     return "".join(written)
 
 
+def _value_text(value: Any, calls: Calls) -> str:
+    if calls.value_wrapper and isinstance(value, str) and _NEEDS_WRAPPER.search(value):
+        opening, _, closing = calls.value_wrapper.partition("{value}")
+        return opening + value.replace(closing, closing[:-1] + closing + opening + closing[-1]) + closing
+    return as_text(value)
+
+
 def _grammar(schema: Json | None, calls: Calls, literals: el.Literals) -> Json:
-    return _TagGrammar(calls, literals, schema or {"type": "object"}).arguments()
+    return TagGrammar(calls, literals, schema or {"type": "object"}).arguments()
 
 
-class _TagGrammar(SchemaWalker):
+class TagGrammar(SchemaWalker):
     def arguments(self) -> Json:
-        options = [self._parameters(schema) for schema in self.options(self.root)]
+        options = [self.parameters(schema) for schema in self.options(self.root)]
         some = [option for option in options if option != el.NOTHING]
         if not some:
             return el.NOTHING
         return el.either(some) if len(some) == len(options) else el.optional(el.either(some))
 
-    def _parameters(self, schema: Json) -> Json:
+    def parameters(self, schema: Json) -> Json:
         if self.is_open(schema):
             return el.any_number(self._parameter(ANY_KEY, {}))
         parameters = [(self._parameter(el.text(key), value), needed) for key, value, needed in self.properties(schema)]
         return el.sequence(*(parameter if needed else el.optional(parameter) for parameter, needed in parameters))
 
     def _parameter(self, key: Json, schema: Any) -> Json:
-        before_key, _, rest = self.calls.parameter.partition("{key}")
-        before_value, _, closer = rest.partition("{value}")
-        value = el.either(self._value(option, closer) for option in self.options(schema))
+        head, _, closer = self.calls.parameter.partition("{value}")
+        values: dict[str, list[Json]] = {}  # by the head that they stand after
+        for option in self._typed_options(schema):
+            json_type = type_of(option["const"]) if "const" in option else str(option.get("type", "string"))
+            typed_head = head.replace("{type}", self.calls.type_name(json_type))
+            values.setdefault(typed_head, []).append(self._wrappable_value(option, closer))
         exactly = self.literals.exactly
-        return el.sequence(exactly(before_key), key, exactly(before_value), value, exactly(closer))
+        options = []
+        for typed_head, some in values.items():
+            before_key, _, before_value = typed_head.partition("{key}")
+            options.append(el.sequence(exactly(before_key), key, exactly(before_value), el.either(some)))
+        return el.sequence(el.either(options), exactly(closer))
 
-    def _value(self, schema: Json, closer: str) -> Json:
+    def _typed_options(self, schema: Any) -> list[Json]:
+        options = self.options(schema)
+        if {} in options and "{type}" in self.calls.parameter:
+            return [{"type": name} for name in ("string", *sorted(_NOT_STRING))]
+        return options
+
+    def _wrappable_value(self, schema: Json, closer: str) -> Json:
+        plain = self.plain_value(schema, closer)
+        if not self.calls.value_wrapper or "const" in schema or schema.get("type", "string") != "string":
+            return plain
+        opening, _, closing = self.calls.value_wrapper.partition("{value}")
+        exactly = self.literals.exactly
+        return el.either([plain, el.sequence(exactly(opening), self.string(schema, closing), exactly(closing))])
+
+    def plain_value(self, schema: Json, closer: str) -> Json:
         if "const" in schema:
-            value = schema["const"]
-            return el.text(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+            return el.text(as_text(schema["const"]))
         if schema.get("type", "string") == "string":
             return self.string(schema, closer)
         if schema["type"] == "boolean":
             return el.regex("true|false|True|False")  # some templates write values as Python does
+        return self.json_value(schema)
+
+    def json_value(self, schema: Json) -> Json:
         return el.json_value({key: self.root[key] for key in ("$defs", "definitions") if key in self.root} | schema)
 
 

@@ -9,7 +9,7 @@ from gateway.core.errors import InvalidRequest
 from gateway.core.markers import Markers
 from gateway.core.turn import Json, NamedTool, Tool, Turn
 from gateway.parsing.arguments.registry import SYNTAXES
-from gateway.profiles.forms import Slot, split_form
+from gateway.profiles.forms import Slot, is_punctuation, object_keys, split_form
 from gateway.profiles.schema import Calls, Profile, StateSpec
 from gateway.prompting.grammar.combining import enforceable
 
@@ -73,7 +73,7 @@ class _TurnGrammar:
 
     def _free_answer(self, content: str, calls: Calls | None) -> Json:
         """Any text, and then calls or the marker that ends it."""
-        closers = self._states[content].markers or [""]
+        closers = self._states[content].exact_markers() or [""]
         endings = [el.optional(el.either(map(self._literals.exactly, closers)))]
         _, reached = self._path(content, _allows_calls)
         if calls and self._states[reached].calls:
@@ -113,7 +113,7 @@ class _TurnGrammar:
         return "", start
 
     def _exits(self, state: StateSpec) -> list[tuple[str, str]]:
-        exits = [(marker, to) for marker, to in state.markers.items() if self._states[to].part != "reasoning"]
+        exits = [(marker, to) for marker, to in state.exact_markers().items() if self._states[to].part != "reasoning"]
         if state.part:
             return exits
         # Outside reasoning, its closing marker is only tolerated, and not how the model gets anywhere.
@@ -122,19 +122,24 @@ class _TurnGrammar:
 
     def _free_text(self, state: str) -> Json:
         """Text up to a marker or a call."""
-        return self._literals.anything_but(*self._states[state].markers, *self._openers(state))
+        return self._literals.anything_but(*self._states[state].exact_markers(), *self._openers(state))
 
     def _openers(self, state: str) -> list[str]:
         calls = self._calls
         if not calls:
             return []
-        firsts = [calls.begin] if calls.begin else [split_form(form)[0] for form in calls.forms]
-        openers = [first for first in firsts if isinstance(first, str)]
-        if len(openers) < len(firsts):
-            # With no opener, a call is known by its beginning.
-            names = [f'"name":{gap}"{tool.name}"' for tool in self._turn.tools for gap in ("", " ")]
-            return [*names, *openers]
-        return openers if self._states[state].calls else []
+        forms = [calls.begin + form for form in calls.forms]
+        if calls.begin_optional:
+            forms += calls.forms
+        marked, unmarked = [], []
+        for form in forms:
+            first = split_form(form)[0]
+            opener = first if isinstance(first, str) else ""
+            if is_punctuation(opener):
+                unmarked += [start for tool in self._turn.tools for start in _beginnings(calls, form, tool.name)]
+            else:
+                marked.append(calls.begin if calls.begin.strip() and form.startswith(calls.begin) else opener)
+        return [*unmarked, *marked] if unmarked or self._states[state].calls else []
 
     def _call_section(self, calls: Calls, state: str) -> Json:
         turn, exactly = self._turn, self._literals.exactly
@@ -170,11 +175,18 @@ class _TurnGrammar:
                 return self._object(calls, tool)
 
     def _object(self, calls: Calls, tool: Tool) -> Json:
+        if calls.object:
+            return el.sequence(*(self._member_step(calls, step, tool) for step in split_form(calls.object)))
         is_unmarked = not calls.begin and calls.forms[0].startswith("{object}")
         before_name = _BEFORE_NAME if is_unmarked else el.text('{"name": ')
         name = el.text(f'{json.dumps(tool.name, ensure_ascii=False)}, "{calls.arguments_key}": ')
         arguments = SYNTAXES["json"].grammar(self._schema(tool), calls, self._literals)
         return el.sequence(before_name, name, arguments, el.text("}"))
+
+    def _member_step(self, calls: Calls, step: Slot | str, tool: Tool) -> Json:
+        if step is Slot.NAME:
+            return el.text(json.dumps(tool.name, ensure_ascii=False)[1:-1])
+        return self._step(calls, step, tool)
 
     def _schema(self, tool: Tool) -> Json | None:
         """None where any arguments will do."""
@@ -184,6 +196,16 @@ class _TurnGrammar:
             return _NO_ARGUMENTS
         schema: Json = enforceable(tool.parameters)
         return {"type": "object"} | schema
+
+
+def _beginnings(calls: Calls, form: str, name: str) -> list[str]:
+    """With no marker before it, a call is known by the tool's name and what stands beside that."""
+    if "{name}" in form:
+        before, _, after = form.partition("{name}")
+        opening = {"python": "(", "json": "{", "bare_keys": "{"}.get(calls.arguments, "")
+        return [before + name + after.partition("{arguments}")[0] + opening]
+    key = object_keys(calls.object_layout()).name
+    return [f'"{key}":{gap}"{name}"' for gap in ("", " ")] if key else [f'{{"{name}":']
 
 
 def _is_content(state: StateSpec) -> bool:

@@ -1,0 +1,167 @@
+"""Arguments as tags that are named for their keys, and that nest as the values do."""
+
+import re
+from typing import Any
+
+from gateway.core import grammar as el
+from gateway.core.schemas import allowed_types, member_schemas
+from gateway.core.turn import Json
+from gateway.parsing.arguments.base import ArgumentReader, ArgumentSyntax
+from gateway.parsing.arguments.json_text import quoted
+from gateway.parsing.arguments.schema_walker import bound
+from gateway.parsing.arguments.tags import TagGrammar
+from gateway.parsing.arguments.untyped import UntypedValue, as_text
+from gateway.parsing.cursor import Reader, Sink, first_characters, words_of
+from gateway.parsing.syntax import Words
+from gateway.profiles.schema import Calls
+
+_KEY = re.compile('[^<>"\n\ud800-\udfff]*')
+_DEEPEST_READ = 32  # deeper tags are text
+# Structural tags cannot recurse, so values are unrolled. Past these limits a value may be anything.
+_DEEPEST_GRAMMAR = 8
+_MOST_VALUES = 2000
+
+
+class NestedTagReader(ArgumentReader):
+    _root: Json
+
+    def begins(self, closer: Words) -> Reader[bool]:
+        return (yield from self.any_ahead(closer)) or bool((yield from self._key()))
+
+    def read(self, sink: Sink, parameters: Json | None, closer: Words) -> Reader[bool]:
+        self._root = parameters or {}
+        sink("{")
+        if not (yield from self._members(sink, [self._root], closer, 0, in_array=False)):
+            return False
+        if not (yield from self.any_ahead(closer)):
+            if self.cursor.cut:
+                yield from self.cursor.scan(first_characters([]), lambda _: None)
+                return False
+            if not (yield from self.cursor.attempt(self.at_end())):
+                return False
+        sink("}")
+        return True
+
+    def _members(self, sink: Sink, schemas: list[Any], closer: Words, depth: int, *, in_array: bool) -> Reader[bool]:
+        lead = ""
+        while key := (yield from self.cursor.attempt(self._key())):
+            sink(lead if in_array else f"{lead}{quoted(key)}: ")
+            lead = ", "
+            own = member_schemas(schemas, None if in_array else key, self._root)
+            if not (yield from self._value(sink, key, own, closer, depth + 1)):
+                return False
+        return True
+
+    def _key(self) -> Reader[str]:
+        cursor = self.cursor
+        if not (yield from cursor.words(self.syntax.before_key)):
+            return ""
+        key = (yield from cursor.run(_KEY)).strip()
+        if key.startswith("/") or not (yield from cursor.words(self.syntax.head_slots[0][1])):
+            return ""
+        return key
+
+    def _value(self, sink: Sink, key: str, schemas: list[Any], outer_closer: Words, depth: int) -> Reader[bool]:
+        cursor, item = self.cursor, self.syntax.spec.item
+        types = allowed_types(schemas, self._root)
+        closer = tuple(word for each in self.syntax.after_value for word in words_of(each.replace("{key}", key)))
+        containers = types & {"array", "object"}
+        if item and depth < _DEEPEST_READ and (containers or not types):
+            first = yield from cursor.attempt(self._key(), consume=False)
+            if first or (containers and "string" not in types and (yield from self.any_ahead(closer))):
+                in_array = containers == {"array"} or (containers != {"object"} and first == item)
+                sink("[" if in_array else "{")
+                whole = yield from self._members(sink, schemas, closer, depth, in_array=in_array)
+                if not (whole and (yield from cursor.attempt(cursor.words(closer)))):
+                    return False
+                sink("]" if in_array else "}")
+                return True
+        value = UntypedValue(sink, types, self.markers.spell)
+        whole = yield from self._text(value.add, closer, outer_closer)
+        value.end(whole)
+        return whole
+
+    def _text(self, sink: Sink, closer: Words, outer_closer: Words) -> Reader[bool]:
+        cursor, syntax = self.cursor, self.syntax
+        if syntax.newline_before_value:
+            yield from cursor.literal("\n")
+        starts = first_characters([closer[0], *("\n" if syntax.newline_after_value else "")])
+        while (yield from cursor.scan(starts, sink)):
+            if (yield from cursor.attempt(self._text_ends(closer, outer_closer))):
+                return True
+            sink(cursor.take())
+        return False
+
+    def _text_ends(self, closer: Words, outer_closer: Words) -> Reader[bool]:
+        """A closing tag counts only when what follows fits, since a value may hold the same letters."""
+        cursor = self.cursor
+        if self.syntax.newline_after_value:
+            yield from cursor.literal("\n")
+        if (yield from cursor.peek()).isspace() or not (yield from cursor.words(closer)):
+            return False
+        if (yield from self.any_ahead(outer_closer)) or (yield from cursor.attempt(self._key(), consume=False)):
+            return True
+        return (yield from self.at_end())
+
+
+def _write(arguments: Json, calls: Calls) -> str:
+    return "".join(_tag(key, value, calls) for key, value in arguments.items())
+
+
+def _tag(key: str, value: Any, calls: Calls) -> str:
+    if calls.item and isinstance(value, dict):
+        text = _write(value, calls)
+    elif calls.item and isinstance(value, list):
+        text = "".join(_tag(calls.item, item, calls) for item in value)
+    else:
+        text = as_text(value)
+    before, _, after = calls.parameter.partition("{value}")
+    return before.replace("{key}", key) + text + after.replace("{key}", key)
+
+
+def _grammar(schema: Json | None, calls: Calls, literals: el.Literals) -> Json:
+    return _NestedTagGrammar(calls, literals, schema or {"type": "object"}).arguments()
+
+
+def _anything_before(closer: str) -> Json:
+    """Tags too, since a grammar cannot make a closing tag repeat a key that it does not know."""
+    return {"type": "any_text", "excludes": [closer.strip()]}
+
+
+class _NestedTagGrammar(TagGrammar):
+    _values_left = _MOST_VALUES
+
+    def parameters(self, schema: Json) -> Json:
+        closer = self.calls.forms[0].partition("{arguments}")[2].partition("{")[0] or self.calls.end
+        return self._object(schema, closer, _DEEPEST_GRAMMAR)
+
+    def _object(self, schema: Json, closer: str, depth: int) -> Json:
+        if self.is_open(schema):
+            return _anything_before(closer)
+        tags = [(self._tag(key, value, depth), needed) for key, value, needed in self.properties(schema)]
+        return el.sequence(*(tag if needed else el.optional(tag) for tag, needed in tags))
+
+    def _tag(self, key: str, schema: Any, depth: int) -> Json:
+        self._values_left -= 1
+        head, _, closer = (text.replace("{key}", key) for text in self.calls.parameter.partition("{value}"))
+        value = el.either(self._nested_value(option, closer, depth - 1) for option in self.options(schema))
+        return el.sequence(self.literals.exactly(head), value, self.literals.exactly(closer))
+
+    def _nested_value(self, schema: Json, closer: str, depth: int) -> Json:
+        if self.calls.item and isinstance(constant := schema.get("const"), dict | list):
+            members = constant.items() if isinstance(constant, dict) else [(self.calls.item, v) for v in constant]
+            return el.sequence(*(self._tag(key, {"const": value}, depth) for key, value in members))
+        if not self.calls.item or "const" in schema or schema.get("type") not in ("array", "object", None):
+            return self.plain_value(schema, closer)
+        if "type" not in schema or depth <= 0 or self._values_left <= 0:
+            return _anything_before(closer)
+        if schema["type"] == "object":
+            return self._object(schema, closer, depth)
+        least, most = bound(schema, "minItems") or 0, bound(schema, "maxItems")
+        if most == 0:
+            return el.NOTHING
+        item = self._tag(self.calls.item, schema.get("items"), depth)
+        return {"type": "repeat", "min": least, "max": most or -1, "content": item}
+
+
+SYNTAX = ArgumentSyntax(NestedTagReader, _write, _grammar)

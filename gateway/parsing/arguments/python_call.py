@@ -1,0 +1,227 @@
+"""Keyword arguments between parentheses, as in a Python call. They are parsed, and never evaluated."""
+
+import json
+import re
+import unicodedata
+from contextlib import suppress
+from typing import Any
+
+from gateway.core import grammar as el
+from gateway.core.schemas import property_types
+from gateway.core.turn import Json
+from gateway.parsing.arguments.base import ArgumentReader, ArgumentSyntax
+from gateway.parsing.arguments.json_text import quoted
+from gateway.parsing.arguments.tags import TagGrammar
+from gateway.parsing.arguments.untyped import UntypedValue, as_text, python_literal
+from gateway.parsing.cursor import Reader, Sink
+from gateway.parsing.syntax import Words
+from gateway.profiles.schema import Calls
+
+_KEY = re.compile(r"[\w.$@-]*")
+_IN_STRING = re.compile("[\"'\\\\]")
+_STRUCTURE = re.compile("[\"'()\\[\\]{},\ud800-\udfff]")
+_OPERATORS = re.compile(r"[+*%]|\.\w+\(|(if|or|and) ")
+_AFTER_STRING = re.compile(r"[\w +*%.(]*")
+_ESCAPES = dict(zip("ntrbfva\\'\"/", "\n\t\r\b\f\v\a\\'\"/", strict=True)) | {"\n": ""}
+_HEX_DIGITS = {"x": 2, "u": 4, "U": 8}
+_HEX_RUNS = {count: re.compile(f"[0-9a-fA-F]{{0,{count}}}") for count in _HEX_DIGITS.values()}
+_OCTAL_RUN = re.compile("[0-7]{0,3}")
+_CHARACTER_NAME = re.compile(r"[\w -]*")
+
+_ANY_KEY = el.regex("[A-Za-z_][A-Za-z0-9_]{0,63}")
+_COMMA = el.regex(", ?")
+_SINGLE_QUOTED = el.regex(r"'([^'\\]|\\[\\'nrt])*'")
+_STRING_LIMITS = ("pattern", "format", "minLength", "maxLength")
+
+
+class PythonReader(ArgumentReader):
+    def begins(self, closer: Words) -> Reader[bool]:
+        if not (yield from self.cursor.literal("(")):
+            return False
+        return (yield from self.any_ahead((")",))) or bool((yield from self._key()))
+
+    def read(self, sink: Sink, parameters: Json | None, closer: Words) -> Reader[bool]:
+        cursor, lead = self.cursor, ""
+        yield from cursor.literal("(")
+        sink("{")
+        while key := (yield from cursor.attempt(self._key())):
+            sink(f"{lead}{quoted(key)}: ")
+            lead = ", "
+            if not (yield from self._value(sink, property_types(parameters, key))):
+                return False
+            yield from cursor.attempt(cursor.words([","]))
+        if not (yield from cursor.attempt(cursor.words([")"]))):
+            return False
+        sink("}")
+        return True
+
+    def _key(self) -> Reader[str]:
+        yield from self.cursor.blanks()
+        key = yield from self.cursor.run(_KEY)
+        return key if key and (yield from self.cursor.words(["="])) else ""
+
+    def _value(self, sink: Sink, types: set[str]) -> Reader[bool]:
+        cursor = self.cursor
+        yield from cursor.blanks()
+        for opening in ('"""', "'''", '"', "'", 'r"""', "r'''", 'r"', "r'"):
+            if (yield from cursor.literal(opening)):
+                is_untyped = self.syntax.spec.quotes_all_values
+                value = UntypedValue(sink, types if is_untyped else {"string"}, self.markers.spell)
+                whole = yield from self._string(value.add, opening.lstrip("r"), is_raw=opening[0] == "r")
+                value.end(whole)
+                return whole
+        pieces: list[str] = []
+        whole = yield from self._expression(pieces.append)
+        text = self.markers.spell("".join(pieces)).strip()
+        sink(_as_json(text, types) if whole else text)
+        return whole
+
+    def _string(self, sink: Sink, quote: str, *, is_raw: bool) -> Reader[bool]:
+        """Some templates escape nothing, so a quote ends the string only if the argument ends there too."""
+        cursor = self.cursor
+        while (yield from cursor.scan(_IN_STRING, sink)):
+            if (yield from cursor.literal("\\")):
+                sink("\\" + (yield from self._next_character()) if is_raw else (yield from self._escape()))
+            elif (yield from cursor.attempt(self._string_ends(quote))):
+                return True
+            elif (yield from cursor.attempt(self._operator_follows(quote), consume=False)):
+                return False
+            else:
+                sink(cursor.take())
+        return False
+
+    def _string_ends(self, quote: str) -> Reader[bool]:
+        if not (yield from self.cursor.literal(quote)):
+            return False
+        return (yield from self.cursor.attempt(self._argument_ends(), consume=False))
+
+    def _operator_follows(self, quote: str) -> Reader[bool]:
+        """A string within an expression is not the argument's value."""
+        if not (yield from self.cursor.literal(quote)):
+            return False
+        return bool(_OPERATORS.match((yield from self.cursor.run(_AFTER_STRING)).lstrip()))
+
+    def _argument_ends(self) -> Reader[bool]:
+        cursor = self.cursor
+        has_comma = yield from cursor.attempt(cursor.words([","]))
+        return (yield from self.any_ahead((")",))) or (has_comma and bool((yield from self._key())))
+
+    def _next_character(self) -> Reader[str]:
+        return self.cursor.take() if (yield from self.cursor.peek()) else ""
+
+    def _escape(self) -> Reader[str]:
+        """What follows a backslash stands for. As in Python, an unknown escape keeps its backslash."""
+        if digits := (yield from self.cursor.run(_OCTAL_RUN)):
+            return chr(int(digits, 8))
+        letter = yield from self._next_character()
+        if letter in _HEX_DIGITS:
+            return (yield from self._code_point(letter))
+        if letter == "N" and (named := (yield from self.cursor.attempt(self._named_character()))):
+            return named
+        return _ESCAPES.get(letter, "\\" + letter)
+
+    def _named_character(self) -> Reader[str]:
+        if (yield from self.cursor.literal("{")):
+            name = yield from self.cursor.run(_CHARACTER_NAME)
+            if (yield from self.cursor.literal("}")):
+                with suppress(KeyError):
+                    return unicodedata.lookup(name)
+        return ""
+
+    def _code_point(self, letter: str) -> Reader[str]:
+        count = _HEX_DIGITS[letter]
+        digits = yield from self.cursor.run(_HEX_RUNS[count])
+        if len(digits) < count or int(digits, 16) > 0x10FFFF:
+            return f"\\{letter}{digits}"
+        code = int(digits, 16)
+        if 0xD800 <= code < 0xDC00 and (low := (yield from self.cursor.attempt(self._low_surrogate()))):
+            return chr(0x10000 + (code - 0xD800) * 0x400 + low - 0xDC00)
+        return "\ufffd" if 0xD800 <= code < 0xE000 else chr(code)
+
+    def _low_surrogate(self) -> Reader[int]:
+        if not (yield from self.cursor.literal("\\u")):
+            return 0
+        code = int((yield from self.cursor.run(_HEX_RUNS[4])) or "0", 16)
+        return code if 0xDC00 <= code < 0xE000 else 0
+
+    def _expression(self, sink: Sink) -> Reader[bool]:
+        """The text of any other value, up to the end of the argument."""
+        cursor, depth = self.cursor, 0
+        while (yield from cursor.scan(_STRUCTURE, sink)):
+            character = yield from cursor.peek()
+            if not character.isascii():
+                return False
+            if not depth and character in ",)" and (yield from cursor.attempt(self._argument_ends(), consume=False)):
+                return True
+            sink(cursor.take())
+            if character in "([{":
+                depth += 1
+            elif character in ")]}":
+                depth = max(depth - 1, 0)
+            elif depth and character != ",":
+                yield from self._inner_string(sink, character)
+        return False
+
+    def _inner_string(self, sink: Sink, quote: str) -> Reader[None]:
+        def write(text: str) -> None:
+            sink(text.replace("\n", "\\n"))  # Python forbids the line breaks that models write
+
+        while (yield from self.cursor.scan(_IN_STRING, write)):
+            character = self.cursor.take()
+            sink(character + (yield from self._next_character()) if character == "\\" else character)
+            if character == quote:
+                return
+
+
+def _as_json(text: str, types: set[str]) -> str:
+    """Anything but a literal is left as it is, so that the call is not valid JSON and cannot be run."""
+    for read in (json.loads, python_literal):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return json.dumps(read(text), ensure_ascii=False, allow_nan=False).encode().decode()
+    # Some templates write strings with no quotes.
+    is_words = "string" in types and text and not re.search(r"[(\[{]|^\w?[\"']", text)
+    return quoted(text) if is_words else text
+
+
+def _write(arguments: Json, calls: Calls) -> str:
+    def spell(value: Any) -> str:
+        if calls.quotes_all_values:
+            return quoted(as_text(value))
+        return quoted(value) if isinstance(value, str) else repr(value)
+
+    return "(" + ", ".join(f"{key}={spell(value)}" for key, value in arguments.items()) + ")"
+
+
+def _grammar(schema: Json | None, calls: Calls, literals: el.Literals) -> Json:
+    arguments = _PythonGrammar(calls, literals, schema or {"type": "object"}).arguments()
+    return el.sequence(el.text("("), arguments, el.text(")"))
+
+
+class _PythonGrammar(TagGrammar):
+    """Arrays and objects are held to JSON, which reads as Python too."""
+
+    def parameters(self, schema: Json) -> Json:
+        if self.is_open(schema):
+            return el.optional(el.one_or_more(self._argument(_ANY_KEY, {}), _COMMA))
+        members = [(self._argument(el.text(key), value), needed) for key, value, needed in self.properties(schema)]
+        return el.in_order(members, _COMMA)
+
+    def _argument(self, key: Json, schema: Any) -> Json:
+        spellings = [spelling for option in self.options(schema) for spelling in self._spellings(option)]
+        return el.sequence(key, el.text("="), el.either(spellings))
+
+    def _spellings(self, schema: Json) -> list[Json]:
+        if "const" in schema:
+            return [el.text(text) for text in dict.fromkeys([quoted(schema["const"]), repr(schema["const"])])]
+        spellings = [self.json_value(schema)]
+        kind = schema.get("type")
+        if kind in ("string", None) and not any(limit in schema for limit in _STRING_LIMITS):
+            spellings.append(_SINGLE_QUOTED)
+        if kind in ("boolean", None):
+            spellings.append(el.regex("True|False"))
+        if kind in ("null", None):
+            spellings.append(el.text("None"))
+        return spellings
+
+
+SYNTAX = ArgumentSyntax(PythonReader, _write, _grammar)
