@@ -46,6 +46,7 @@ class ChoiceOutput:
             [*(turn.stop or ()), *self._own_stops],
             include_stop=turn.include_stop,
             most_calls=None if turn.parallel_tool_calls else 1,
+            guards_calls=bool(turn.loop_guard and plan.tools),
         )
         self.machine = Machine(self._syntax, start, self.writer, plan.tools)
         self.detokenizer = Detokenizer(vocabulary.pieces if vocabulary else _NO_PIECES)
@@ -152,13 +153,17 @@ class ChoiceOutput:
             self.machine.finish(cut=reason == "length")
         writer.end_call("cut" if reason == "length" else None)  # one that vLLM's parser split off
         writer.finish()
-        if writer.stopped:
+        if writer.calls_loop:
+            reason, stop_reason = "length", "repetition"
+            record.loops.append("call")
+        elif writer.stopped:
             reason = "stop"
             stop_reason = None if writer.stop_string in self._own_stops else writer.stop_string
         if reason == "stop" and writer.calls:
             reason = "tool_calls"
         record.finish_reasons.append(reason)
         record.malformed_calls += writer.faults
+        record.repairs += sorted(writer.repairs)
         if writer.written <= {"reasoning"}:
             record.empty_answers += 1
         self._finished = Finished(self._choice, reason, stop_reason)
@@ -169,5 +174,7 @@ class ChoiceOutput:
         return [Tokens(self._choice, ids, logprobs)] if ids or logprobs else []
 
     def _new_guard(self) -> LoopGuard | None:
-        vocabulary = self._plan.served.model.vocabulary
-        return LoopGuard(vocabulary.pieces if vocabulary else None) if self._plan.turn.loop_guard else None
+        if not self._plan.turn.loop_guard:
+            return None
+        vocabulary, writer = self._plan.served.model.vocabulary, self.writer
+        return LoopGuard(vocabulary.pieces if vocabulary else None, lambda: writer.is_in_call)

@@ -5,32 +5,44 @@ tokens are kept as a string, one character each and the newest first, so that `s
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 _LONGEST_PERIOD = 2048
-_PATIENCE = 500  # tokens, after the second copy
 _CHECK_EVERY = 32
 
-# The rows of a matrix or a table can be all the same, so those may go on for longer.
-_LONGEST_ROW = 192
-_DATA_PATIENCE = 2000
-_DATA_ROWS = 40
-_TABLE_ROW = re.compile(r"\|.*\||<tr.*</tr>|.*&.*\\\\")  # Markdown, HTML, LaTeX
-_VALUE = re.compile(r"\d\w*|\b(?:true|false|null|none|nil|nan|inf)\b", re.I | re.A)
-_WORD = re.compile(r"[a-zA-Z]{2}|[^\W\d_a-zA-Z]")
-_CELLS = re.compile(r"\S[ ,\t]+\S")
+# In tokens after the second copy. A call mostly holds a file, and files repeat even their sentences.
+_PATIENCE = 500
+_PATIENCE_IN_CALL = 2000
 
-_REMEMBERED = max(2 * _LONGEST_PERIOD + _PATIENCE, (_DATA_ROWS + 2) * _LONGEST_ROW)
+# The rows of a table, a form or a list of records can be all the same, so those may go on for longer.
+_DATA_COPIES = 320
+_LEAST_DATA = 2500
+_MOST_DATA = 5000
+_LONGEST_ROW = 192  # of a wide matrix, which gets this many rows whatever they cost:
+_MATRIX_ROWS = 40
+
+_REMEMBERED = max(_LONGEST_PERIOD + _MOST_DATA, (_MATRIX_ROWS + 2) * _LONGEST_ROW)
+
+_ESCAPES = {"\\\\": "\\", "\\n": "\n", "\\t": "\t", '\\"': '"'}
+_ESCAPE = re.compile(r'\\[\\nt"]')
+_SEPARATOR = re.compile(r"""[\n\t,;|<>{}\[\]()"']|\d\s""")
+_MARKUP = re.compile(r"""["']\s*[:,]|</|/>|\\\\|;$|^(?:[|<#]|//)""")
+_LIST_NUMBER = re.compile(r"^\d+[.)]\s")
+_LETTER = re.compile(r"[^\W\d_]")
+_WORD = re.compile(r"[a-z]{2}|[^\W\d_a-zA-Z]")
+_SENTENCE = re.compile(r"[^\s.][.!?](?:\s|$)|[。！？]|(?:\b[^\W\dA-Z_]+,? ){5}")
 
 
 class LoopGuard:
-    """`pieces` gives each token's text. Without it, nothing is taken for data."""
+    """`pieces` gives each token's text. Without it, any stretch may be data."""
 
-    def __init__(self, pieces: Mapping[int, str | bytes] | None = None) -> None:
+    def __init__(self, pieces: Mapping[int, str | bytes] | None, is_in_call: Callable[[], bool]) -> None:
         self._pieces = pieces
+        self._is_in_call = is_in_call
         self._unchecked: list[int] = []
         self._recent = ""
-        self._last_row = ""  # spares reading the same data at every check
+        self._last_row = ""  # with its verdict, spares reading the same stretch at every check
+        self._last_was_data = False
 
     def feed(self, token_id: int) -> bool:
         """True when the output has just been found to be a loop."""
@@ -42,12 +54,10 @@ class LoopGuard:
         unchecked.clear()
         if not (period := self._period()):
             return False
-        if period <= _LONGEST_ROW and self._is_data(self._recent[:period]):
-            return self._recent.startswith(self._recent[: period + max(_DATA_PATIENCE, _DATA_ROWS * period)], period)
-        return True
+        return self._recent.startswith(self._recent[: self._room(period)], period)
 
     def _period(self) -> int:
-        """The shortest period that has outlasted our patience; 0 if there is none."""
+        """The shortest period that has outlasted our least patience; 0 if there is none."""
         recent, period = self._recent, 0
         while True:
             # A shorter period may fit the newest tokens only. The longer match that it would need then rules it out.
@@ -59,27 +69,38 @@ class LoopGuard:
                 return period
             period = found
 
+    def _room(self, period: int) -> int:
+        """For how many tokens the stretch may repeat after its first copy."""
+        if not self._is_data(self._recent[:period]):
+            return period + (_PATIENCE_IN_CALL if self._is_in_call() else _PATIENCE)
+        room = min(max(_DATA_COPIES * period, _LEAST_DATA), _MOST_DATA)
+        return max(room, (_MATRIX_ROWS + 1) * period) if period <= _LONGEST_ROW else room
+
     def _is_data(self, row: str) -> bool:
         if self._pieces is None:
-            return False
-        if len(row) == len(self._last_row) and row in self._last_row * 2:
             return True
-        pieces = [self._pieces[ord(token)] for token in reversed(row)]
-        # Three copies, since the period may begin anywhere in a row.
-        data = b"".join([piece if isinstance(piece, bytes) else piece.encode(errors="replace") for piece in pieces * 3])
-        if not _looks_like_data(data.decode(errors="ignore")):
-            return False
-        self._last_row = row
-        return True
+        if len(row) != len(self._last_row) or row not in self._last_row * 2:
+            pieces = [self._pieces[ord(token)] for token in reversed(row)]
+            data = b"".join([piece if isinstance(piece, bytes) else piece.encode(errors="replace") for piece in pieces])
+            # Three copies, since the period may begin anywhere in a line.
+            self._last_row, self._last_was_data = row, _looks_like_data((data * 3).decode(errors="ignore"))
+        return self._last_was_data
 
 
 def _looks_like_data(text: str) -> bool:
-    """Whether three copies of a period are rows of a table, or cells that hold no word."""
-    whole_lines = text.split("\n")[1:-1]
-    if len(set(whole_lines)) == 1 and _TABLE_ROW.fullmatch(whole_lines[0].strip()):
-        return True
-    plain, values = _VALUE.subn("0", text)
-    # Only the middle, since the ends may cut a value in two.
-    if _WORD.search(plain[len(plain) // 3 : 2 * len(plain) // 3 + 1]):
+    """Whether three copies of a period are rows or cells of some kind, with few sentences among them."""
+    text = _ESCAPE.sub(lambda escape: _ESCAPES[escape[0]], text)  # as a file stands in a call's JSON
+    if text.isspace() or not _SEPARATOR.search(text):
         return False
-    return bool((values or "\n" in text) and _CELLS.search(text))
+    lines = text.split("\n")
+    whole_lines = lines[1:-1] or lines
+    sentences = [line for line in whole_lines if _is_prose(line.strip())]
+    return 3 * _letters(sentences) <= _letters(whole_lines)
+
+
+def _is_prose(line: str) -> bool:
+    return bool(_WORD.search(line) and _SENTENCE.search(_LIST_NUMBER.sub("", line)) and not _MARKUP.search(line))
+
+
+def _letters(lines: list[str]) -> int:
+    return len(_LETTER.findall("".join(lines)))

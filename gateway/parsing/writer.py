@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 
 from gateway.core.events import Event, PartDelta, PartEnd, PartKind, PartStart
 from gateway.core.record import new_id
+from gateway.core.repairs import Repair
+from gateway.parsing.repeated_calls import CallHistory
 from gateway.parsing.stops import StopFinder
 
 _BLOCK_GAP = "\n\n"
@@ -19,18 +21,26 @@ class PartWriter:
         *,
         include_stop: bool = False,
         most_calls: int | None = None,
+        guards_calls: bool = False,
     ) -> None:
         self.events: list[Event] = []
         self.open_kind: PartKind | None = None
         self.written: set[PartKind] = set()
         self.calls = 0
         self.faults: list[str] = []
+        self.repairs: set[Repair] = set()
+        self.calls_loop = False
         self.stopped = False  # nothing more is wanted from the model
         self.stop_string: str | None = None
         self.spell = spell
         self._choice = choice
         self._stops = StopFinder(stops, include_stop) if stops else None
         self._most_calls = most_calls
+        self._history = CallHistory() if guards_calls else None
+        self._name = ""
+        self._arguments: list[str] = []
+        self._suspected: str | None = None  # the arguments that would make the call a loop; it is held back meanwhile
+        self._matched = 0
         self._gap = ""  # owed before the next text, since an earlier block was of the same kind
         self._newlines = 0  # held back, as they are layout if a marker follows
         self._newlines_kind: PartKind = "content"
@@ -49,17 +59,33 @@ class PartWriter:
         self._gap, self._newlines, self._blanks = "", 0, []
 
     def start_call(self, name: str) -> None:
+        self._settle_call(whole=True)  # vLLM's parser ends a call only by starting the next
         self.boundary()
         self.stopped = self.stopped or self.calls == self._most_calls
-        if not self.stopped:
-            self.calls += 1
-            self._start(PartStart(self._choice, "call", f"call_{new_id()}", name))
+        if self.stopped:
+            return
+        self._name, self._matched = name, 0
+        self._suspected = self._history.one_too_many(name) if self._history else None
+        if self._suspected is None:
+            self._open_call()
+
+    @property
+    def is_in_call(self) -> bool:
+        return self.open_kind == "call" or self._suspected is not None
 
     def arguments(self, text: str) -> None:
-        if text and not self.stopped:
+        if not text or self.stopped:
+            return
+        self._arguments.append(text)
+        if self._suspected is None:
             self.events.append(PartDelta(self._choice, "call", text))
+        elif self._suspected.startswith(text, self._matched):
+            self._matched += len(text)
+        else:
+            self._open_call()
 
     def end_call(self, fault: str | None = None) -> None:
+        self._settle_call(whole=fault != "cut")
         if self.open_kind == "call":
             self.events.append(PartEnd(self._choice, "call", complete=fault is None))
             self.open_kind = None
@@ -89,6 +115,24 @@ class PartWriter:
             self._hold_newlines(kind, text)
         else:
             self.events.append(PartDelta(self._choice, kind, text))
+
+    def _open_call(self) -> None:
+        self._suspected = None
+        self.calls += 1
+        self._start(PartStart(self._choice, "call", f"call_{new_id()}", self._name))
+        if self._arguments:
+            self.events.append(PartDelta(self._choice, "call", "".join(self._arguments)))
+
+    def _settle_call(self, whole: bool) -> None:
+        if self._suspected is not None:
+            if whole and self._matched == len(self._suspected):
+                self.stopped = self.calls_loop = True
+                self._suspected = None
+            else:
+                self._open_call()
+        if self._history and self._name:
+            self._history.add(self._name, "".join(self._arguments))
+        self._name, self._arguments = "", []
 
     def _begin_block(self, kind: PartKind, text: str, blanks: list[str]) -> str:
         """Drop the empty lines after a marker, and keep the first line's indentation."""

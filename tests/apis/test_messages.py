@@ -68,16 +68,17 @@ async def test_a_full_context_has_its_own_stop_reason_and_error(hyperclovax_fold
         assert (await post_messages(gateway, path=COUNT, messages=long)).json()["input_tokens"] > 50
 
 
-async def test_a_cut_call_stays_cut(gateway):
+async def test_a_cut_call_cannot_be_run(gateway):
     output = turn(called('{"days": 2, "city": "Lima in Peru"}'))
     reply = await message(gateway, output, tools=[MESSAGES_TOOL], max_tokens=wire.tokens_before(output, " Peru"))
-    assert (reply["stop_reason"], summary(reply)) == ("max_tokens", [{"days": 2}])
+    withdrawn = {"days": None, "city": None, "invalid_arguments": '{"days": 2, "city": "Lima in'}
+    assert (reply["stop_reason"], summary(reply)) == ("max_tokens", [withdrawn])
 
 
 async def test_a_broken_call_is_an_object_that_holds_all_of_it(gateway):
-    arguments = '{"city": "Lima", "dry_run": True}'
+    arguments = '{"city": "Lima, "City of Kings", Peru"}'
     reply = await message(gateway, turn(called(arguments), called(LIMA)), tools=[MESSAGES_TOOL])
-    assert summary(reply) == [{"city": "Lima", "dry_run": None, "invalid_arguments": arguments}, {"city": "Lima"}]
+    assert summary(reply) == [{"city": None, "invalid_arguments": arguments}, {"city": "Lima"}]
 
 
 async def test_an_empty_answer_is_an_empty_text(gateway):

@@ -11,20 +11,20 @@ PHRASES = [
     "!",
     "\n",
     " the",
-    " ha,",
     " ...",
     "3",
     " 🙂",
     "네, 알겠습니다. ",
     "好的，我明白了。",
+    "I'm sorry. ",
+    "and then it went on to the next one, ",
     "Wait, let me check that again. ",
     "So x = 12. But wait, 3 * 4 = 12, so x = 12.\n\n",
     "- Keep the document up to date.\n",
-    "import os\nimport sys\n",
-    '{"name": "search", "arguments": {"query": "weather"}}\n',
     "The answer is \\boxed{42}.\n\n**Final answer**\n\n",
 ]
-ENDLESS_DATA = ["0, ", "null, ", "[0, 0, 0, 0],\n", "| n/a | n/a |\n", "0x00, ", ". . . . . . . .\n"]
+ENDLESS_DATA = ["0, ", "null, ", "[0, 0, 0, 0],\n", "| n/a | n/a |\n", "0x00, ", ". . . . . . . .\n", " ha,"]
+ENDLESS_DATA += ["import os\nimport sys\n", '{"name": "search", "arguments": {"query": "weather"}}\n', "<br>\n"]
 _VOCABULARY = (
     "the of a to and in is that it for model state value energy river market small early because which "
     "changes shows gives between under every result question method city light number water people"
@@ -54,7 +54,7 @@ def loops():
         chorus = prose(length, seed=1)
         yield "answer that repeats within", [n for verse in range(3) for n in chorus + prose(20, seed=verse + 2)]
     yield "answer that repeats within", vocabulary.encode(" la" * 400 + " end.")
-    yield "answer that repeats within", vocabulary.encode("The totals:\n" + "| tea | 3 |\n" * 5 + "That is all.\n")
+    yield "endless data", vocabulary.encode("The totals:\n" + "| tea | 3 |\n" * 5 + "That is all.\n")
     for row in ENDLESS_DATA:
         yield "endless data", vocabulary.encode(row)
 
@@ -86,8 +86,41 @@ def honest():
         yield "prose", f"Draft:\n{passage}\n\nThat will do.\n\n{passage}\n\nIn short:\n{passage}"
         yield "prose", "".join(f"{vocabulary.decode(prose(40, verse + 1))}\n{passage[:400]}\n" for verse in range(6))
     yield "prose", "".join(f"{n} bottles of beer on the wall, {n} bottles of beer.\n" for n in range(99, 0, -1))
+    for text in repetitive_files():
+        yield "repetitive file", text
     for times in (10, 25, 50):
         yield "prose", "I will not talk in class.\n" * times
+
+
+def repetitive_files():
+    """Ordinary files that are the same for hundreds or thousands of tokens."""
+    record = {"id": None, "name": "", "email": "", "address": {"street": "", "city": "", "zip": ""}, "tags": []}
+    card = '<div class="card">\n  <h2>Title</h2>\n  <p>Lorem ipsum dolor sit amet. Ut enim ad minim.</p>\n</div>\n'
+    yield '    <input type="text" maxlength="1" class="cell" inputmode="numeric">\n' * 81
+    yield "<table>\n" + ("  <tr>\n" + "    <td>&nbsp;</td>\n" * 6 + "  </tr>\n") * 10 + "</table>\n"
+    yield json.dumps([["grass"] * 16] * 16)
+    yield json.dumps([["grass"] * 16] * 16, indent=2)
+    yield matrix(16, lambda y, x: "Tile.EMPTY", "    [{}],\n")
+    yield "#..............................#\n" * 100
+    yield json.dumps([record] * 20, indent=4)
+    yield json.dumps([{"note": "Not rated yet. Check again later."}] * 100)
+    yield json.dumps(["positive"] * 300, indent=2)
+    yield json.dumps([{"label": "neutral"}] * 300)
+    yield "not spam\n" * 300
+    yield "cat, " * 300
+    yield "| Task | State |\n|---|---|\n" + "| Fill this in. | Nobody has begun to work on it yet |\n" * 100
+    yield "name,state,owner\n" + "unknown,pending,nobody\n" * 200
+    yield "- [ ] Item\n" * 150
+    yield "- name: ''\n  enabled: false\n  retries: 3\n" * 60
+    yield "INSERT INTO visits (seen) VALUES (now());\n" * 100
+    yield "    buffer.append(None)\n" * 128
+    yield '<rect width="10" height="10" fill="none"/>\n' * 144
+    yield card * 24
+
+
+def in_json(text):
+    """As it stands in a call's arguments."""
+    return json.dumps({"text": text}, ensure_ascii=False)
 
 
 def asked_to_loop():

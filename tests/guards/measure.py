@@ -1,6 +1,7 @@
 """Prints the loop guard's rates on the corpus, and its cost. Run it with `make loop-rates`."""
 
 import itertools
+import json
 import time
 from collections import defaultdict
 
@@ -12,20 +13,24 @@ from tests.support import vocabulary
 LONGEST_OUTPUT = 8000
 
 
-def caught_at(ids):
+def new_guard(in_call=False):
+    return LoopGuard(Pieces(vocabulary.tokenizer().token_bytes, {}), lambda: in_call)
+
+
+def caught_at(ids, in_call=False):
     """After how many tokens the guard speaks up, or None."""
-    guard = LoopGuard(Pieces(vocabulary.tokenizer().token_bytes, {}))
+    guard = new_guard(in_call)
     return next((n for n, token_id in enumerate(ids, 1) if guard.feed(token_id)), None)
 
 
-def loop_caught_at(period, lead=()):
+def loop_caught_at(period, lead=(), in_call=False):
     """Counted from where the loop begins."""
-    at = caught_at(itertools.chain(lead, itertools.islice(itertools.cycle(period), LONGEST_OUTPUT)))
+    at = caught_at(itertools.chain(lead, itertools.islice(itertools.cycle(period), LONGEST_OUTPUT)), in_call)
     return at and at - len(lead)
 
 
 def microseconds_per_token(ids):
-    feed = LoopGuard(Pieces(vocabulary.tokenizer().token_bytes, {})).feed
+    feed = new_guard().feed
     began = time.process_time()
     for token_id in ids:
         feed(token_id)
@@ -36,6 +41,8 @@ def main():
     delays, verdicts, tokens = defaultdict(list), defaultdict(list), defaultdict(list)
     for kind, period in corpus.loops():
         delays[kind] += [loop_caught_at(period, corpus.prose(lead, seed=99)) for lead in (0, 333, 3001)]
+        escaped = vocabulary.encode(json.dumps(vocabulary.decode(period), ensure_ascii=False)[1:-1])
+        delays[f"{kind}, in a call"].append(loop_caught_at(escaped, in_call=True))
     print("| Loops | Caught | Tokens until then |\n|---|---|---|")
     for kind, found in delays.items():
         caught = [at for at in found if at]
@@ -45,6 +52,10 @@ def main():
         ids = vocabulary.tokenizer().encode(text)
         tokens[kind] += ids
         verdicts[kind].append(caught_at(ids) is not None)
+    for kind, text in [*corpus.honest(), *corpus.asked_to_loop()]:
+        ids = vocabulary.tokenizer().encode(corpus.in_json(text))
+        tokens[f"{kind}, in a call"] += ids
+        verdicts[f"{kind}, in a call"].append(caught_at(ids, in_call=True) is not None)
     print("\n| Honest text | Cut | Tokens |\n|---|---|---|")
     for kind, cut in verdicts.items():
         print(f"| {kind} | {sum(cut)} of {len(cut)} | {len(tokens[kind]):,} |")

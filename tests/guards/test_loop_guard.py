@@ -1,6 +1,8 @@
 import itertools
+import json
 import random
 import sys
+from collections import defaultdict
 
 import pytest
 
@@ -15,14 +17,23 @@ CHECKED_EVERY = 32
 def test_every_loop_of_the_corpus_is_caught_soon():
     for kind, period in corpus.loops():
         at = loop_caught_at(period, lead=corpus.prose(333, seed=99))
-        most = 2000 + len(period) if kind == "endless data" else 2 * len(period) + 500
+        most = 5000 + len(period) if kind == "endless data" else 2 * len(period) + 500
         assert at and at <= most + CHECKED_EVERY, (kind, vocabulary.decode(period[:30]))
 
 
+def test_loops_are_caught_in_a_call_too():
+    for phrase in corpus.PHRASES:
+        period = vocabulary.encode(json.dumps(phrase, ensure_ascii=False)[1:-1])
+        assert 2000 < loop_caught_at(period, in_call=True) <= 2000 + 2 * len(period) + CHECKED_EVERY, phrase
+
+
 def test_honest_repetition_is_left_alone():
-    cut = [text[:24] for _, text in corpus.honest() if caught_at(vocabulary.encode(text))]
-    # Its dates wrap around, so it holds the same 28 rows three and a half times.
-    assert cut == ["2024-01-01,sensor,0,0,ok"]
+    assert not [text[:40] for _, text in corpus.honest() if caught_at(vocabulary.encode(text))]
+
+
+def test_repetitive_files_are_left_alone_in_a_call():
+    files = map(corpus.in_json, corpus.repetitive_files())
+    assert not [text[:40] for text in files if caught_at(vocabulary.encode(text), in_call=True)]
 
 
 @pytest.mark.parametrize("alphabet", [2, 3, 200_000])
@@ -30,7 +41,7 @@ def test_any_period_is_caught_neither_early_nor_late(alphabet):
     rng = random.Random(alphabet)
     for length in [2000, *rng.sample(range(40, 2000), 15)]:
         period = rng.choices(range(alphabet), k=length)
-        guard = LoopGuard()
+        guard = LoopGuard(defaultdict(lambda: "Word. "), lambda: False)
         at = next(n for n, token in enumerate(itertools.islice(itertools.cycle(period), 9000), 1) if guard.feed(token))
         assert 0 <= at - (2 * length + 500) < CHECKED_EVERY
 
@@ -42,6 +53,6 @@ def test_data_is_known_wherever_the_period_is_cut(row):
 
 
 def test_memory_is_bounded():
-    guard, rng = LoopGuard(), random.Random(0)
+    guard, rng = LoopGuard(None, lambda: False), random.Random(0)
     assert not any(guard.feed(rng.randrange(200_000)) for _ in range(60_000))
     assert sum(map(sys.getsizeof, vars(guard).values())) < 40_000

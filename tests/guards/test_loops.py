@@ -1,10 +1,12 @@
 """What becomes of a reply that loops."""
 
 import asyncio
+import json
 
 import httpx
 import pytest
 
+from tests.apis.wire import claude
 from tests.guards import corpus
 from tests.guards.replies import END, THINK, TOOLS, ask
 from tests.support import vocabulary
@@ -58,10 +60,44 @@ async def test_a_model_that_loops_in_its_answer_too_is_ended(gateway):
 
 
 async def test_a_loop_in_a_call_ends_the_reply_with_the_call_cut(gateway, fake):
-    call = ' -> tool/function_call\n[{"name": "note", "arguments": {"text": "' + PHRASE * 200
+    call = ' -> tool/function_call\n[{"name": "note", "arguments": {"text": "' + PHRASE * 400
     reply, _ = await ask(gateway, call, tools=TOOLS)
     assert (reply.finish_reason, reply.stop_reason, len(fake.received)) == ("length", "repetition", 1)
     assert reply.calls[0][1].startswith('{"text": "' + PHRASE * 50)
+
+
+def notes(*texts):
+    calls = [{"name": "note", "arguments": {"text": text}} for text in texts]
+    return f" -> tool/function_call\n{json.dumps(calls)}<|im_end|><|stop|>"
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("one_round", ["a", "ab", "aab"])
+async def test_the_same_calls_are_delivered_four_times_at_most(gateway, stream, one_round):
+    reply, _ = await ask(gateway, notes(*one_round * 30), tools=TOOLS, stream=stream)
+    assert (reply.finish_reason, reply.stop_reason) == ("length", "repetition")
+    assert [json.loads(arguments)["text"] for _, arguments in reply.calls] == [*one_round * 4]
+
+
+@pytest.mark.parametrize(
+    ("texts", "fields"), [([*"aaaa", "ab", "a"], {}), ("abacadaeaf", {}), ("a" * 9, {"loop_guard": False})]
+)
+async def test_calls_that_are_no_loop_all_arrive(gateway, texts, fields):
+    reply, _ = await ask(gateway, notes(*texts), tools=TOOLS, stream=True, **fields)
+    assert [json.loads(arguments)["text"] for _, arguments in reply.calls] == [*texts]
+    assert reply.finish_reason == "tool_calls"
+
+
+async def test_messages_and_responses_clients_can_tell_a_loop(gateway):
+    extra = {"model": "m", "extra_body": script(PHRASE) | NO_THOUGHT}
+    messages, responses = claude(gateway).messages, gateway.openai().responses
+    async with messages.stream(messages=HELLO, max_tokens=2000, **extra) as stream:
+        streamed = await stream.get_final_message()
+    for message in (streamed, await messages.create(messages=HELLO, max_tokens=2000, **extra)):
+        assert (message.stop_reason, message.stop_sequence) == ("max_tokens", "repetition")
+    events = [event async for event in await responses.create(input="Hello.", stream=True, **extra)]
+    for response in (events[-1].response, await responses.create(input="Hello.", **extra)):
+        assert response.incomplete_details.to_dict() == {"reason": "max_output_tokens", "stop_reason": "repetition"}
 
 
 async def test_a_loop_is_not_cut_within_a_character(gateway):

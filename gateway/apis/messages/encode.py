@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import orjson
-import pydantic_core
 
 from gateway.apis import thoughts
 from gateway.apis.endpoint import Encoder
@@ -12,7 +11,7 @@ from gateway.apis.messages.tool_input import ToolInput
 from gateway.apis.typed import lacks_answer, named_event
 from gateway.core.answer import Answer, Part
 from gateway.core.errors import GatewayError
-from gateway.core.events import Event, Finished, FinishReason, PartDelta, PartStart
+from gateway.core.events import Event, Finished, FinishReason, PartDelta, PartEnd, PartStart
 from gateway.core.record import Record, new_id
 from gateway.core.turn import Json
 from gateway.planning.plan import Plan
@@ -55,7 +54,7 @@ class MessagesEncoder(Encoder):
         parts, cut = answer.parts, answer.finish_reason == "length"
         if lacks_answer(parts, cut):
             parts = [*parts, Part("content")]
-        blocks = [self._whole_block(part, cut and part is parts[-1]) for part in parts]
+        blocks = [self._whole_block(part) for part in parts]
         return self._message(blocks, answer.finish_reason, answer.stop_reason)
 
     def _text(self, event: PartDelta) -> bytes:
@@ -70,26 +69,32 @@ class MessagesEncoder(Encoder):
         return _DELTA % (len(self._parts) - 1, _DELTA_KEYS[kind], orjson.dumps(text)) if text else b""
 
     def _other(self, event: Event) -> bytes:
-        """A block ends with the event after its part's end, which alone tells a cut call from a broken one."""
         if isinstance(event, PartStart):
             return self._close() + self._open(Part(event.kind, event.call_id, event.name))
-        if isinstance(event, Finished):
+        if isinstance(event, PartEnd):
+            self._parts[-1].complete = event.complete
+        elif isinstance(event, Finished):
             self._finished, cut = event, event.reason == "length"
-            data = self._close(cut)
+            data = self._close()
             return data + self._open(Part("content")) + self._close() if lacks_answer(self._parts, cut) else data
         return b""
 
     def _open(self, part: Part) -> bytes:
         self._parts.append(part)
-        self._input = ToolInput()
+        if part.kind == "call":
+            self._input = self._new_input(part)
         return named_event("content_block_start", {"index": len(self._parts) - 1, "content_block": _empty_block(part)})
 
-    def _close(self, cut: bool = False) -> bytes:
+    def _new_input(self, call: Part) -> ToolInput:
+        tool = self._plan.tools.get(call.name)
+        return ToolInput(tool.parameters if tool else None)
+
+    def _close(self) -> bytes:
         if not self._parts:
             return b""
         part, data = self._parts[-1], b""
         if part.kind == "call":
-            data = self._delta("call", self._input.finish(cut=cut))
+            data = self._delta("call", self._input.finish(complete=part.complete))
         elif part.kind == "reasoning":
             data = self._delta("signature", self._signature(part))
         return data + named_event("content_block_stop", {"index": len(self._parts) - 1})
@@ -98,17 +103,13 @@ class MessagesEncoder(Encoder):
         # Never empty, since some clients drop a thought that has none.
         return thoughts.pack("" if self._shows_thinking else thought.text)
 
-    def _whole_block(self, part: Part, cut: bool) -> Json:
+    def _whole_block(self, part: Part) -> Json:
         block = _empty_block(part)
         if part.kind == "content":
             return block | {"text": part.text}
         if part.kind == "reasoning":
             return block | {"thinking": part.text if self._shows_thinking else "", "signature": self._signature(part)}
-        reader = ToolInput()
-        text = (reader.feed(part.text) + reader.finish(cut=cut) or "{}").encode()
-        if cut:  # as the SDK reads the same call from a stream
-            text = pydantic_core.to_json(pydantic_core.from_json(text, allow_partial=True), inf_nan_mode="null")
-        return block | {"input": orjson.Fragment(text)}
+        return block | {"input": orjson.Fragment(self._new_input(part).whole(part.text, complete=part.complete))}
 
     def _message(self, content: list[Json], reason: FinishReason | None, stop: str | int | None) -> Json:
         return {
@@ -124,6 +125,9 @@ class MessagesEncoder(Encoder):
     def _stop(self, reason: FinishReason | None, stop: str | int | None) -> Json:
         if reason == "stop" and isinstance(stop, str):
             return {"stop_reason": "stop_sequence", "stop_sequence": stop}
+        if reason == "length" and stop == "repetition":
+            # Clients know only the API's own reasons, and this is the one field beside it that the SDKs keep.
+            return {"stop_reason": "max_tokens", "stop_sequence": stop}
         name = {"stop": "end_turn", "tool_calls": "tool_use", "length": "max_tokens", None: None}[reason]
         if reason == "length" and self._filled_context():
             name = "model_context_window_exceeded"

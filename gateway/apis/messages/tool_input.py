@@ -1,12 +1,16 @@
 """A call's arguments as a tool_use block's `input`, which must be a JSON object whatever the model wrote.
 
 The SDKs parse the streamed text after every piece and raise on a fault, so a piece goes out only once it is
-known to continue an object.
+known to continue an object. What has gone out cannot be taken back, but a key that comes again replaces its value.
 """
 
+import json
 import re
 
 import orjson
+
+from gateway.core.schemas import property_types
+from gateway.core.turn import Json
 
 _STRING_TEXT = re.compile(
     r'(?:[^"\\\x00-\x1f]+|\\["\\/bfnrt]|\\u(?![dD][89a-fA-F])[0-9a-fA-F]{4}'
@@ -24,8 +28,10 @@ _FILLERS = {"key": '"":null', "colon": ":null", "value": "null"}
 
 
 class ToolInput:
-    def __init__(self) -> None:
+    def __init__(self, parameters: Json | None = None) -> None:
+        self._parameters = parameters or {}
         self._pieces: list[str] = []
+        self._sent: list[str] = []
         self._held = ""
         self._closers = ""  # of the open containers, the innermost first
         self._expected = "object"
@@ -53,22 +59,43 @@ class ToolInput:
                 break
         self._held = text[at:]
         self._stuck = len(self._held) > _LONGEST_TOKEN
+        self._sent.append(text[:at])
         return text[:at]
 
-    def finish(self, *, cut: bool) -> str:
-        """The rest. A cut call stays open. A broken one is closed with all that the model wrote under a key that
-        no tool expects, so that a client refuses it instead of running it with some of its arguments."""
-        if self._held.strip() == "}" and self._closers == "}" and self._expected in ("first_key", "comma"):
+    def finish(self, *, complete: bool) -> str:
+        """The rest. A cut or broken call has each of its values withdrawn, so that no client can run it."""
+        if self._is_whole():
             return "}"
-        if cut:
-            return ""
-        written = "".join(self._pieces)
-        member = f'"invalid_arguments":{orjson.dumps(written).decode()}}}'
+        if complete and not "".join(self._pieces).strip():
+            return "{}"
+        members = orjson.dumps(self._refusal()).decode()[1:]
         if self._expected == "object":
-            return "{" + member if written.strip() else "{}"
+            return "{" + members
         if self._closers == "}" and self._expected in ("first_key", "key"):
-            return member
-        return ('"' if self._in_string else "") + _FILLERS.get(self._expected, "") + self._closers[:-1] + "," + member
+            return members
+        return self._member_ending() + "," + members
+
+    def whole(self, text: str, *, complete: bool) -> bytes:
+        """What a client makes of the stream, with no key twice."""
+        streamed = self.feed(text) + self.finish(complete=complete)
+        return streamed.encode() if self._is_whole() else orjson.dumps(_members(streamed))
+
+    def _is_whole(self) -> bool:
+        return self._held.strip() == "}" and self._closers == "}" and self._expected in ("first_key", "comma")
+
+    def _member_ending(self) -> str:
+        return ('"' if self._in_string else "") + _FILLERS.get(self._expected, "") + self._closers[:-1]
+
+    def _refusal(self) -> Json:
+        """Values that the tool's schema refuses, and all that the model wrote under a key that no tool expects."""
+        keys: list[str] = []
+        if self._expected != "object":
+            keys += _members("".join(self._sent) + self._member_ending() + "}")
+        declared = self._parameters.get("properties")
+        if isinstance(declared, dict) and not (self._parameters.get("required") or declared.keys() & keys):
+            keys += list(declared)[:1]  # else the tool would run with its defaults
+        refused = {key: _refused_value(property_types(self._parameters, key)) for key in keys}
+        return refused | {"invalid_arguments": "".join(self._pieces)}
 
     def _step(self, token: str) -> bool:
         """Move on by one token outside strings, if it may stand here."""
@@ -101,3 +128,14 @@ class ToolInput:
         else:
             self._in_string, self._expected = token == '"', "comma"
         return True
+
+
+def _members(text: str) -> Json:
+    members: Json = json.loads(text)  # orjson refuses numbers that the SDKs take
+    return members
+
+
+def _refused_value(types: set[str]) -> object:
+    if "null" not in types:
+        return None
+    return {} if "array" in types else []

@@ -32,6 +32,7 @@ class ResponsesEncoder(Encoder):
         self._packs_thoughts = packs_thoughts
         self._sequence = -1
         self._cut = False
+        self._stop_reason: str | int | None = None
         self._parts: list[Part] = []
         self._output: list[Json] = []
         self._item: Json | None = None  # the open one
@@ -45,7 +46,7 @@ class ResponsesEncoder(Encoder):
         return b"".join([self._delta(event) if type(event) is PartDelta else self._other(event) for event in events])
 
     def end(self) -> bytes:
-        response = self._response | ending(self._output, self._usage, cut=self._cut)
+        response = self._response | ending(self._output, self._usage, cut=self._cut, stop_reason=self._stop_reason)
         return self._event(f"response.{response['status']}", {"response": response})
 
     def fail(self, error: GatewayError) -> bytes:
@@ -64,7 +65,7 @@ class ResponsesEncoder(Encoder):
         if lacks_answer(parts, cut):
             parts = [*parts, Part("content")]
         output = [self._closed(opened_item(part, self._tools), part, cut and part is parts[-1]) for part in parts]
-        return self._response | ending(output, self._usage, cut=cut)
+        return self._response | ending(output, self._usage, cut=cut, stop_reason=answers[0].stop_reason)
 
     def _delta(self, event: PartDelta) -> bytes:
         self._parts[-1].pieces.append(event.text)
@@ -85,7 +86,7 @@ class ResponsesEncoder(Encoder):
             self._parts[-1].complete = event.complete
             return self._close()
         if isinstance(event, Finished):
-            self._cut = event.reason == "length"
+            self._cut, self._stop_reason = event.reason == "length", event.stop_reason
             data = self._close()
             return data + self._open(Part("content")) + self._close() if lacks_answer(self._parts, self._cut) else data
         return b""

@@ -48,10 +48,13 @@ def echo(plan: Plan) -> Json:
     }
 
 
-def ending(output: list[Json], usage: Usage, *, cut: bool) -> Json:
+def ending(output: list[Json], usage: Usage, *, cut: bool, stop_reason: str | int | None = None) -> Json:
+    details = {"reason": "max_output_tokens"}
+    if stop_reason == "repetition":
+        details["stop_reason"] = "repetition"  # typed clients refuse a `reason` that they do not know
     return {
         "status": "incomplete" if cut else "completed",
-        "incomplete_details": {"reason": "max_output_tokens"} if cut else None,
+        "incomplete_details": details if cut else None,
         "completed_at": None if cut else int(time.time()),
         "output": output,
         "usage": {

@@ -111,5 +111,5 @@ class ChatSteering(Steering):
             if call.name and call.index != self._call_index:
                 self._call_index = call.index
                 writer.start_call(call.name)
-            if writer.open_kind == "call":
+            if writer.is_in_call:
                 writer.arguments(call.arguments)
