@@ -1,16 +1,19 @@
 """From a Turn to its reply, for the client APIs and for commands alike."""
 
 import asyncio
+import copy
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from time import perf_counter
 
 from gateway.core.errors import ModelUnavailable, WouldBlock
+from gateway.core.keys import Key
 from gateway.core.record import Observer, Record
 from gateway.core.turn import Turn
 from gateway.generation.reply import Reply
 from gateway.generation.routes import backend_for
+from gateway.models.access import KeysCatalog
 from gateway.models.catalog import Catalog
 from gateway.models.served import ServedModel
 from gateway.planning.plan import Plan
@@ -26,12 +29,35 @@ _LONG_PROMPT = 20_000
 
 
 class Pipeline:
-    def __init__(self, settings: Settings, observer: Observer) -> None:
-        library = ProfileLibrary(settings.profile_dirs)
+    """Its settings never change: a reload makes a successor."""
+
+    def __init__(self, settings: Settings, observer: Observer, library: ProfileLibrary | None = None) -> None:
+        self.library = library or ProfileLibrary(settings.profile_dirs)
         self.settings = settings
         self.observer = observer
         self.pool = Pool(settings, observer)
-        self.catalog = Catalog(settings, library, self.pool)
+        self.catalog = Catalog(settings, self.library, self.pool)
+        self._following: asyncio.Task[None] | None = None
+
+    def successor(self, settings: Settings, library: ProfileLibrary | None) -> "Pipeline":
+        """Has a pool and a catalog of its own, and shares all else. A new `library` has every model loaded anew."""
+        new = copy.copy(self)
+        new.settings, new.library, new._following = settings, library or self.library, None
+        new.pool = Pool(settings, self.observer, self.pool)
+        new.catalog = Catalog(settings, new.library, new.pool)
+        new.catalog.take_over(self.catalog)
+        return new
+
+    def start_following(self) -> None:
+        """Keep up with the upstreams and their models."""
+        self._following = asyncio.create_task(self.catalog.follow())
+
+    async def stop_following(self) -> None:
+        if following := self._following:
+            self._following = None
+            following.cancel()
+            await asyncio.wait([following])
+        await self.pool.close()
 
     @property
     def draining(self) -> bool:
@@ -41,9 +67,13 @@ class Pipeline:
         """Requests that vLLM is working on go on. Those that wait for it to come up end now."""
         self.pool.drain()
 
+    def catalog_for(self, key: Key | None) -> Catalog | KeysCatalog:
+        return KeysCatalog(self.catalog, self.settings, key) if key and not key.has_all_models else self.catalog
+
     async def route(self, name: str | None, record: Record) -> ServedModel:
+        """Every route finds its model here, since this is what holds a key to its own."""
         try:
-            served = await self.catalog.resolve(name)
+            served = await self.catalog_for(record.key).resolve(name)
         except ModelUnavailable as error:
             record.model = error.model
             self.observer.request_routed(record)
@@ -60,6 +90,8 @@ class Pipeline:
         record.prompt_ids = plan.prompt.token_ids
         record.usage.prompt_tokens = len(plan.prompt.token_ids)
         record.own_seconds += perf_counter() - began
+        if record.admission:
+            record.admission.charge_prompt(record.usage.prompt_tokens)
         return plan
 
     def reply(self, plan: Plan, record: Record) -> Reply:
@@ -111,12 +143,13 @@ def _lengths(turn: Turn) -> Iterator[int]:
 
 
 @asynccontextmanager
-async def open_pipeline(settings: Settings, observer: Observer | None = None) -> AsyncIterator[Pipeline]:
-    pipeline = Pipeline(settings, observer or Observer())
-    following = asyncio.create_task(pipeline.catalog.follow())
+async def open_pipeline(
+    settings: Settings, observer: Observer | None = None, library: ProfileLibrary | None = None
+) -> AsyncIterator[Pipeline]:
+    """What is opened here lasts through every reload."""
+    pipeline = Pipeline(settings, observer or Observer(), library)
+    pipeline.start_following()
     try:
         yield pipeline
     finally:
-        following.cancel()
-        await asyncio.wait([following])
-        await pipeline.pool.close()
+        await pipeline.stop_following()

@@ -141,6 +141,30 @@ class Alias(Section):
     model: str | None = None  # may be left out when there is one model
     defaults: Defaults = Defaults()
 
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        return {"model": value} if isinstance(value, str) else value
+
+
+def _not_yes_or_no(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("expected a number")
+    return value
+
+
+Allowance = Annotated[PositiveInt | None, BeforeValidator(_not_yes_or_no)]
+
+
+class KeySettings(Section):
+    """What the API keys of one name may do. What is left out has no limit."""
+
+    models: Annotated[list[str] | None, OneOrMore] = None
+    in_flight: Allowance = None
+    requests_per_minute: Allowance = None
+    tokens_per_minute: Allowance = None
+    priority: Annotated[int | None, BeforeValidator(_not_yes_or_no), Field(ge=-(2**63), lt=2**63)] = None
+
 
 class UpstreamSettings(Section):
     url: Annotated[str, AfterValidator(_base_url)]
@@ -150,11 +174,14 @@ class UpstreamSettings(Section):
     unix_socket: Path | None = None
     client_certificate: Path | None = None
     client_key: Path | None = None  # unless the certificate's file holds it
+    discovery: Literal["dns"] | None = None  # each address of the URL's name is a replica
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
         if self.proxy and self.unix_socket:
             raise ValueError("an upstream has a proxy or a unix_socket, not both")
+        if self.discovery and (self.proxy or self.unix_socket):
+            raise ValueError("discovery connects to each address itself, so it goes with no proxy or unix_socket")
         if self.client_key and not self.client_certificate:
             raise ValueError("client_key needs a client_certificate")
         if self.client_certificate and urlsplit(self.url).scheme != "https":
@@ -214,6 +241,7 @@ class Settings(Section):
     ] = []
     api_key_file: Path | None = None
     api_key_list_file: Path | None = None  # holds what GATEWAY_API_KEY would
+    keys: dict[str, KeySettings] = {}
     open_routes: Annotated[list[Literal["/health", "/ready", "/metrics"]], OneOrMore] = [
         "/health",
         "/ready",

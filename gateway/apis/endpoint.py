@@ -14,6 +14,7 @@ from gateway.apis.exchange import ClientLeft, Exchange
 from gateway.core.answer import Answer
 from gateway.core.errors import GatewayError
 from gateway.core.events import Event
+from gateway.core.keys import Admission
 from gateway.core.record import CLIENT_LEFT, Record
 from gateway.core.turn import Json, Turn
 from gateway.pipeline import Pipeline
@@ -65,6 +66,8 @@ class Endpoint(ABC):
 
     async def _answer_or_fail(self, exchange: Exchange) -> None:
         try:
+            if (key := exchange.record.key) and key.quota:
+                exchange.record.admission = Admission(key.quota)
             await self.answer(exchange)
         except ClientLeft:
             raise

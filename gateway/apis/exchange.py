@@ -16,7 +16,7 @@ from gateway.settings import Settings
 
 Headers = list[tuple[bytes, bytes]]
 
-KEY_NAME = "gateway.key_name"  # in the ASGI scope
+KEY = "gateway.key"  # in the ASGI scope
 
 _PRINTABLE = re.compile(rb"[ -~]{1,1024}")
 _SAFE_HEADER = re.compile(rb"[\w.:=,@/*-]{1,256}")
@@ -34,7 +34,7 @@ class ClientLeft(Exception):
 
 class Exchange:
     def __init__(self, api: str, settings: Settings, scope: Scope, receive: Receive, send: Send) -> None:
-        self.record = Record(api, key_name=scope.get(KEY_NAME))
+        self.record = Record(api, key=scope.get(KEY))
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         self.streaming = False  # the 200 has gone out
         self.client_left = False
@@ -97,6 +97,9 @@ class Exchange:
         await self._send({"type": "http.response.body", "body": data})
 
     def close(self) -> None:
+        if self.record.admission:
+            # Before the last bytes go out, or the client's next request might find its place still taken.
+            self.record.admission.end(self.record.spent_tokens)
         for pending in (self._watcher, self._timer, self._comment):
             if pending:
                 pending.cancel()

@@ -1,12 +1,13 @@
 """The one layer that every request passes: its route, its key, and whether there is room for it."""
 
 import re
+from dataclasses import dataclass
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gateway.apis.endpoint import Endpoint
 from gateway.apis.errors import WrongMethod
-from gateway.apis.exchange import KEY_NAME, Exchange
+from gateway.apis.exchange import KEY, Exchange
 from gateway.apis.registry import ENDPOINTS
 from gateway.app.keys import KeyRing
 from gateway.core.errors import GatewayError
@@ -23,18 +24,27 @@ class _NoSuchRoute(Endpoint):
         raise AssertionError("this endpoint only refuses")
 
 
+@dataclass(slots=True)
+class Traffic:
+    """Shared by the dispatchers from before and after a reload."""
+
+    in_flight: int = 0
+
+
 class Dispatcher:
     """Hands a POST straight to its endpoint, and the few GET routes to `pages`."""
 
-    def __init__(self, pipeline: Pipeline, pages: ASGIApp, page_paths: frozenset[str]) -> None:
+    def __init__(
+        self, pipeline: Pipeline, pages: ASGIApp, page_paths: frozenset[str], keys: KeyRing | None, traffic: Traffic
+    ) -> None:
         settings = pipeline.settings
-        self.in_flight = 0
+        self._traffic = traffic
         self._pipeline = pipeline
         self._pages = pages
         self._page_paths = page_paths
         self._endpoints = {endpoint.path: endpoint(pipeline) for endpoint in ENDPOINTS}
         self._other = _NoSuchRoute(pipeline)
-        self._keys = KeyRing(keys) if (keys := settings.client_keys()) else None
+        self._keys = keys
         self._open_routes = frozenset[str](settings.open_routes)
         self._most_in_flight = settings.limits.in_flight
 
@@ -47,11 +57,11 @@ class Dispatcher:
         elif not endpoint:
             await self._pages(scope, receive, send)
         else:
-            self.in_flight += 1
+            self._traffic.in_flight += 1
             try:
                 await endpoint(scope, receive, send)
             finally:
-                self.in_flight -= 1
+                self._traffic.in_flight -= 1
 
     def _nearest(self, path: str) -> Endpoint:
         """A path below an API's route is refused in that API's shape."""
@@ -60,8 +70,8 @@ class Dispatcher:
     def _check_key(self, scope: Scope) -> GatewayError | None:
         if not self._keys or scope["path"] in self._open_routes:
             return None
-        scope[KEY_NAME] = self._keys.name_for(scope["headers"])
-        if scope[KEY_NAME]:
+        scope[KEY] = self._keys.key_for(scope["headers"])
+        if scope[KEY]:
             return None
         message = "The API key is missing or wrong. Send it as `Authorization: Bearer KEY` or `x-api-key: KEY`."
         return GatewayError(401, message, code="invalid_api_key")
@@ -74,7 +84,7 @@ class Dispatcher:
             return WrongMethod(path, "POST" if endpoint else "GET, HEAD")
         if endpoint and self._pipeline.draining:
             return shutting_down()
-        if endpoint and self.in_flight >= self._most_in_flight:
+        if endpoint and self._traffic.in_flight >= self._most_in_flight:
             message = f"The gateway is at its limit of {self._most_in_flight} requests in flight. Try again shortly."
             return GatewayError(429, message, code="too_many_requests")
         return None

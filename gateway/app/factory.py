@@ -6,8 +6,10 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp
 
 from gateway.apis.errors import openai_error
+from gateway.apis.exchange import KEY
 from gateway.apis.models import loading_entry, model_entry
-from gateway.app.dispatcher import Dispatcher
+from gateway.app.dispatcher import Dispatcher, Traffic
+from gateway.app.keys import KeyRing
 from gateway.app.readiness import StrictReadiness
 from gateway.core.errors import GatewayError
 from gateway.pipeline import Pipeline
@@ -16,19 +18,24 @@ from gateway.telemetry.observer import Telemetry
 _READ = ["GET", "HEAD"]
 
 
-def create_dispatcher(pipeline: Pipeline, telemetry: Telemetry, readiness: StrictReadiness) -> Dispatcher:
+def create_dispatcher(
+    pipeline: Pipeline, telemetry: Telemetry, readiness: StrictReadiness, keys: KeyRing | None, traffic: Traffic
+) -> Dispatcher:
+    """Called again at each reload."""
     app, catalog = FastAPI(openapi_url=None), pipeline.catalog
 
     @app.api_route("/v1/models", methods=_READ)
-    async def models() -> Response:
-        entries = [*map(model_entry, catalog.listed()), *map(loading_entry, catalog.loading())]
+    async def models(request: Request) -> Response:
+        own = pipeline.catalog_for(request.scope.get(KEY))
+        entries = [*map(model_entry, own.listed()), *map(loading_entry, own.loading())]
         return JSONResponse({"object": "list", "data": entries})
 
     @app.api_route("/v1/models/{name:path}", methods=_READ)
-    async def model(name: str) -> Response:
-        if name in catalog.loading():
+    async def model(name: str, request: Request) -> Response:
+        own = pipeline.catalog_for(request.scope.get(KEY))
+        if name in own.loading():
             return JSONResponse(loading_entry(name))
-        return JSONResponse(model_entry(await catalog.resolve(name, patience=0)))
+        return JSONResponse(model_entry(await own.resolve(name, patience=0)))
 
     @app.api_route("/health", methods=_READ)
     async def health() -> Response:
@@ -48,7 +55,7 @@ def create_dispatcher(pipeline: Pipeline, telemetry: Telemetry, readiness: Stric
     async def refused(_: Request, error: GatewayError) -> Response:
         return JSONResponse(openai_error(error), error.status)
 
-    return Dispatcher(pipeline, app, frozenset(["/v1/models", "/health", "/ready", "/metrics"]))
+    return Dispatcher(pipeline, app, frozenset(["/v1/models", "/health", "/ready", "/metrics"]), keys, traffic)
 
 
 def with_cors(app: ASGIApp, origins: list[str]) -> ASGIApp:

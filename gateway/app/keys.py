@@ -1,27 +1,34 @@
 """Clients' API keys."""
 
 import hashlib
-import hmac
 from collections.abc import Iterable, Mapping
+
+from gateway.core.keys import Key, Ledger, Quota
+from gateway.settings import KeySettings
+
+
+def _key(name: str, settings: KeySettings, ledger: Ledger) -> Key:
+    limits = settings.in_flight, settings.requests_per_minute, settings.tokens_per_minute
+    return Key(name, settings.models, settings.priority, Quota(name, ledger, *limits) if any(limits) else None)
 
 
 class KeyRing:
-    def __init__(self, names_by_key: Mapping[str, str]) -> None:
-        # Digests are all of one length, so that timing does not give a key's length away either.
-        self._digests = [(hashlib.sha256(key.encode()).digest(), name) for key, name in names_by_key.items()]
+    def __init__(self, names_by_key: Mapping[str, str], settings: Mapping[str, KeySettings], ledger: Ledger) -> None:
+        # Looked up by digest, so that timing tells nothing of a key, and a thousand keys cost no more than one.
+        self._keys = {
+            hashlib.sha256(secret.encode()).digest(): _key(name, settings.get(name, KeySettings()), ledger)
+            for secret, name in names_by_key.items()
+        }
 
-    def name_for(self, headers: Iterable[tuple[bytes, bytes]]) -> str | None:
-        """The name of the request's key. Some clients fill both headers, and one right key is enough."""
+    def key_for(self, headers: Iterable[tuple[bytes, bytes]]) -> Key | None:
+        """Some clients fill both headers, and one right key is enough."""
         bearer = api_key = b""
         for header, value in headers:
             if header == b"authorization" and value[:7].lower() == b"bearer ":
                 bearer = value[7:]
             elif header == b"x-api-key":
                 api_key = value
-        found = None
-        for key in filter(None, (api_key, bearer)):
-            offered = hashlib.sha256(key.strip()).digest()
-            for digest, name in self._digests:
-                if hmac.compare_digest(offered, digest):
-                    found = name
-        return found
+        for secret in filter(None, (bearer, api_key)):
+            if key := self._keys.get(hashlib.sha256(secret.strip()).digest()):
+                return key
+        return None

@@ -15,10 +15,10 @@ from dataclasses import dataclass
 import uvicorn
 import uvloop
 
-from gateway.app.dispatcher import Dispatcher
-from gateway.app.factory import create_dispatcher, with_cors
+from gateway.app.generations import Generations
 from gateway.app.listening import BACKLOG, listening, url_of
-from gateway.app.readiness import StrictReadiness
+from gateway.app.snapshot import Snapshot
+from gateway.core.keys import Ledger
 from gateway.pipeline import Pipeline, open_pipeline
 from gateway.settings import Settings
 from gateway.telemetry.observer import Telemetry
@@ -33,8 +33,11 @@ _LAST_WORDS_SECONDS = 1
 @dataclass(frozen=True, slots=True)
 class RunningServer:
     port: int
-    pipeline: Pipeline
-    dispatcher: Dispatcher
+    generations: Generations
+
+    @property
+    def pipeline(self) -> Pipeline:
+        return self.generations.pipeline
 
 
 class Stop:
@@ -86,7 +89,7 @@ def serve(settings: Settings, listener: socket.socket) -> None:
 async def serve_until(stop: Stop, settings: Settings, listener: socket.socket, *, announce: bool = True) -> None:
     _allow_many_connections()
     async with running_server(settings, listener) as server:
-        announcing = asyncio.create_task(_when_ready(server.pipeline, url_of(listener) if announce else None))
+        announcing = asyncio.create_task(_when_ready(server, url_of(listener) if announce else None))
         await stop.asked.wait()
         announcing.cancel()
         await drain(server, stop)
@@ -94,25 +97,31 @@ async def serve_until(stop: Stop, settings: Settings, listener: socket.socket, *
 
 async def drain(server: RunningServer, stop: Stop) -> None:
     """The listener stays open meanwhile, so that probes and late clients get an answer."""
-    dispatcher, seconds = server.dispatcher, server.pipeline.settings.timeouts.drain
-    server.pipeline.drain()
-    log.info("stopping: %d requests in flight have %g s to finish", dispatcher.in_flight, seconds)
-    await _wait(lambda: not dispatcher.in_flight or stop.hurried, seconds)
-    if dispatcher.in_flight:
-        log.warning("ending %d unfinished requests with an error", dispatcher.in_flight)
-        server.pipeline.pool.abandon()
-        await _wait(lambda: not dispatcher.in_flight, _LAST_WORDS_SECONDS)
+    traffic, seconds = server.generations.traffic, server.pipeline.settings.timeouts.drain
+    for pipeline in server.generations.pipelines:
+        pipeline.drain()
+    log.info("stopping: %d requests in flight have %g s to finish", traffic.in_flight, seconds)
+    await _wait(lambda: not traffic.in_flight or stop.hurried, seconds)
+    if traffic.in_flight:
+        log.warning("ending %d unfinished requests with an error", traffic.in_flight)
+        for pipeline in server.generations.pipelines:
+            pipeline.pool.abandon()
+        await _wait(lambda: not traffic.in_flight, _LAST_WORDS_SECONDS)
 
 
 @contextlib.asynccontextmanager
-async def running_server(settings: Settings, listener: socket.socket | None = None) -> AsyncIterator[RunningServer]:
+async def running_server(
+    start: Settings | Snapshot, listener: socket.socket | None = None, ledger: Ledger | None = None
+) -> AsyncIterator[RunningServer]:
+    snapshot = start if isinstance(start, Snapshot) else Snapshot.of(start)
+    settings = snapshot.settings
     async with contextlib.AsyncExitStack() as stack:
         listener = listener or stack.enter_context(listening(settings.model_copy(update={"workers": 1})))[0]
         telemetry = Telemetry()
-        pipeline = await stack.enter_async_context(open_pipeline(settings, telemetry))
-        dispatcher = create_dispatcher(pipeline, telemetry, StrictReadiness())
+        pipeline = await stack.enter_async_context(open_pipeline(settings, telemetry, snapshot.library))
+        generations = await stack.enter_async_context(Generations(snapshot, pipeline, telemetry, ledger or Ledger()))
         config = uvicorn.Config(
-            with_cors(dispatcher, settings.cors_origins),
+            generations,
             interface="asgi3",
             lifespan="off",
             log_config=None,
@@ -131,7 +140,7 @@ async def running_server(settings: Settings, listener: socket.socket | None = No
                 task.result()
             await asyncio.sleep(0)
         try:
-            yield RunningServer(listener.getsockname()[1], pipeline, dispatcher)
+            yield RunningServer(listener.getsockname()[1], generations)
         finally:
             task.cancel()
             listener.close()
@@ -145,9 +154,10 @@ async def _wait(condition: Callable[[], bool], seconds: float) -> None:
                 await asyncio.sleep(0.005)
 
 
-async def _when_ready(pipeline: Pipeline, url: str | None) -> None:
-    while not pipeline.catalog.ready:
+async def _when_ready(server: RunningServer, url: str | None) -> None:
+    while not server.pipeline.catalog.ready:
         await asyncio.sleep(0.05)
+    pipeline = server.pipeline
     gc.freeze()  # the collector would walk all the modules and models again and again, while streams wait
     gc.collect()  # it paces itself by the size of the heap that it last saw
     if url:

@@ -56,7 +56,7 @@ def command(
     # The report says all that these would.
     for name in ("catalog", "loading"):
         logging.getLogger(f"gateway.models.{name}").setLevel(logging.CRITICAL)
-    logging.getLogger("gateway.upstream.pool").setLevel(logging.CRITICAL)
+    logging.getLogger("gateway.upstream.watched").setLevel(logging.CRITICAL)
     with (
         running_vllm(settings_from(**options), model, vllm_args) as settings,
         contextlib.nullcontext() if wants_json else console.status("Verifying"),

@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass, field
 
 from gateway.core.events import Usage
+from gateway.core.keys import Admission, Key
 
 CLIENT_LEFT = 499  # nginx's status for it
 
@@ -18,7 +19,9 @@ class Record:
     api: str
     request_id: str = field(default_factory=new_id)
     upstream_headers: dict[str, str] = field(default_factory=dict)
-    key_name: str | None = None
+    key: Key | None = None
+    admission: Admission | None = None  # if the key has a quota
+    user: str | None = None  # whom the client says it acts for
     model: str = ""  # a name that an upstream serves, never the client's own text
     status: int = 200  # of the failure, even when it came after a stream's 200; or CLIENT_LEFT
     error_code: str | None = None
@@ -40,6 +43,16 @@ class Record:
     own_seconds: float = 0.0  # spent decoding, rendering and parsing, as against waiting
 
     @property
+    def key_name(self) -> str | None:
+        return self.key.name if self.key else None
+
+    @property
+    def spent_tokens(self) -> int:
+        """A prompt that was refused cost vLLM nothing."""
+        was_read = self.status in (200, CLIENT_LEFT) or self.first_token
+        return self.usage.completion_tokens + (self.usage.prompt_tokens if was_read else 0)
+
+    @property
     def answer_tokens(self) -> int:
         return self.usage.completion_tokens - self.usage.reasoning_tokens
 
@@ -52,6 +65,12 @@ class Observer:
 
     def request_ended(self, record: Record) -> None:
         """Called once for every request."""
+
+    def upstream_added(self, url: str) -> None:
+        """A replica is watched from now on. During a reload, two may have the same URL."""
+
+    def upstream_removed(self, url: str) -> None:
+        """It no longer is."""
 
     def upstream_checked(self, url: str, healthy: bool) -> None:
         """An upstream's health was found out."""

@@ -16,6 +16,7 @@ from gateway.upstream.pool import Pool
 log = logging.getLogger(__name__)
 
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 10, 1800
+_NOT_FOR_LOADING = {"defaults", "vllm_args"}
 
 
 class Catalog:
@@ -28,7 +29,22 @@ class Catalog:
         self._listed: dict[str, ListedModel] = {}
         self._loaded: dict[ListedModel, LoadedModel] = {}
         self._loaders: dict[ListedModel, asyncio.Task[None]] = {}
+        self._warnings: set[str] = set()
         pool.after_check.append(self._refresh)
+
+    def take_over(self, earlier: "Catalog") -> None:
+        """Keep the models that a reload leaves as they are, since loading a tokenizer holds up the streams."""
+        if self._library is earlier._library:
+            for listed, loader in earlier._loaders.items():
+                if listed in earlier._loaded and self._loads_alike(listed, earlier._settings):
+                    self._loaded[listed] = earlier._loaded[listed]
+                    if loader.done():
+                        self._loaders[listed] = loader
+        self._refresh()
+
+    def _loads_alike(self, listed: ListedModel, other: Settings) -> bool:
+        ours, theirs = (settings.for_model(listed.name, listed.root) for settings in (self._settings, other))
+        return ours.model_dump(exclude=_NOT_FOR_LOADING) == theirs.model_dump(exclude=_NOT_FOR_LOADING)
 
     @property
     def ready(self) -> bool:
@@ -39,6 +55,13 @@ class Catalog:
         """Of the models that the upstreams list. Each upstream has been asked."""
         all_asked = all(replica.healthy is not None for replica in self._pool.replicas)
         return all_asked and self._listed.keys() <= self.models.keys()
+
+    @property
+    def is_settled(self) -> bool:
+        """Each upstream has been asked, and each model that they list has loaded or failed to."""
+        all_asked = all(replica.healthy is not None for replica in self._pool.replicas)
+        bases = {self._base(listed) for listed in self._listed.values()}
+        return all_asked and all(base in self._loaded or base.name in self.problems for base in bases)
 
     def is_listed(self, name: str) -> bool:
         return name in self._listed
@@ -109,13 +132,15 @@ class Catalog:
     def _refresh(self) -> None:
         listing = self._pool.listed_models()
         if listing == self._listed:
+            self._warn_of_unused_names()
             return
         self._listed = listing
         bases = {self._base(listed) for listed in listing.values()}
         for base in self._loaders.keys() - bases:
             self._loaders.pop(base).cancel()
-            self._loaded.pop(base, None)
             self.problems.pop(base.name, None)
+        for base in self._loaded.keys() - bases:
+            del self._loaded[base]
         for base in bases - self._loaders.keys():
             self._loaders[base] = asyncio.create_task(self._load(base))
         self._rebuild()
@@ -163,7 +188,20 @@ class Catalog:
         self.models = with_aliases(models, self._settings)
         if models and len(models) == len(self._listed):
             for name in self._settings.aliases.keys() - self.models.keys():
-                log.warning("aliases.%s.model must name one of the served models: %s", name, ", ".join(models))
+                self._warn(f"aliases.{name}.model must name one of the served models: {', '.join(models)}")
+        self._warn_of_unused_names()
+
+    def _warn_of_unused_names(self) -> None:
+        if not self._listed or any(replica.healthy is None for replica in self._pool.replicas):
+            return
+        known = {*self._listed, *(listed.root for listed in self._listed.values())}
+        for name in self._settings.models.keys() - known:
+            self._warn(f"models.{name} has no effect, as no upstream serves it. They serve: {', '.join(self._listed)}")
+
+    def _warn(self, message: str) -> None:
+        if message not in self._warnings:
+            self._warnings.add(message)
+            log.warning("%s", message)
 
 
 def _announce(name: str, model: LoadedModel, problem: str | None) -> None:

@@ -60,7 +60,7 @@ class Assignment:
             return replica.in_flight >= _OVERLOAD_FACTOR * others_mean + _OVERLOAD_SLACK
 
         def rank(replica: Replica) -> tuple[object, ...]:
-            fitness = (not replica.healthy, replica in self.failed_at, replica is not self.replica)
+            fitness = (not replica.healthy, replica in self.failed_at, replica.leaving, replica is not self.replica)
             if self.conversation is None:
                 return *fitness, replica.in_flight, replica.last_used
             # Rendezvous hashing: losing a replica leaves the order of the others as it was.

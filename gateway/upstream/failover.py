@@ -38,6 +38,7 @@ class Failover:
 
     async def stream(self, path: str, body: Json, tries: Tries | None = None) -> tuple[EventStream, Replica]:
         """A stream whose first chunk has arrived, and who sends it."""
+        body = self._prioritized(body)
 
         async def send(replica: Replica, fresh: bool) -> tuple[EventStream, Replica]:
             return await replica.stream(path, body, self._headers, fresh=fresh), replica
@@ -46,6 +47,7 @@ class Failover:
 
     async def post(self, path: str, body: Json, patience: float | None = None) -> bytes:
         seconds = patience or self._pool.timeouts.first_token
+        body = self._prioritized(body)
 
         def send(replica: Replica, fresh: bool) -> Awaitable[bytes]:
             return replica.fetch(path, body, self._headers, seconds, fresh=fresh)
@@ -61,6 +63,10 @@ class Failover:
         """Wait, for `timeouts.model_wait` at most, until one is healthy that has not just failed this request."""
         await self._wait_for_checks()
         return bool(await self._pool.wait_for(self._has_sound_replica, self._pool.timeouts.model_wait))
+
+    def _prioritized(self, body: Json) -> Json:
+        key = self._record.key
+        return body | {"priority": key.priority} if key and key.priority is not None else body
 
     async def _send(self, send: Send[T], tries: Tries, moves_on_timeout: bool) -> T:
         waits = 0

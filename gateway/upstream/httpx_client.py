@@ -62,7 +62,9 @@ class HttpxClient:
         self._address = address
         # httpx would otherwise read the system's certificates for each transport, even for plain HTTP.
         self._tls = address.tls or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        self._extensions = {"timeout": {"connect": connect_seconds}}
+        self._extensions: dict[str, object] = {"timeout": {"connect": connect_seconds}}
+        if address.host != address.server_name:
+            self._extensions["sni_hostname"] = address.server_name
         self._idle: deque[tuple[float, httpx.AsyncHTTPTransport]] = deque()
         self._closing: set[asyncio.Task[None]] = set()
 

@@ -2,46 +2,55 @@
 
 import asyncio
 import contextlib
-import logging
 from collections.abc import Callable
 from dataclasses import replace
 from time import monotonic
 from typing import TypeVar
 
-from gateway.core.errors import UpstreamError
 from gateway.core.record import Observer
-from gateway.settings import Settings, StartedUpstream
+from gateway.settings import Settings
 from gateway.upstream import errors
 from gateway.upstream.listing import ListedModel
 from gateway.upstream.replica import Replica
+from gateway.upstream.watched import Connecting, WatchedUpstream
 
 T = TypeVar("T")
-log = logging.getLogger(__name__)
-
-_RECHECK_SECONDS = 0.5  # for a replica that is down
-_LEAST_SECONDS_BETWEEN_CHECKS = 0.1  # when failing requests ask for them
 
 
 class Pool:
-    def __init__(self, settings: Settings, observer: Observer) -> None:
+    """Of one reading of the config. It shares with an `earlier` pool the upstreams that have not changed."""
+
+    def __init__(self, settings: Settings, observer: Observer, earlier: "Pool | None" = None) -> None:
         self.draining = False
         self.timeouts = settings.timeouts
-        self.replicas = [
-            Replica(upstream, upstream.api_key or settings.upstream_api_key, settings.timeouts)
-            for upstream in settings.upstreams
-        ]
         self.after_check: list[Callable[[], None]] = []
-        self._observer = observer
-        self._started = {upstream.url for upstream in settings.upstreams if isinstance(upstream, StartedUpstream)}
         self._changed = asyncio.Event()
+        self._upstreams: list[WatchedUpstream] = []
+        spare = list(earlier._upstreams) if earlier else []
+        for entry in settings.upstreams:
+            connecting = Connecting(entry, entry.api_key or settings.upstream_api_key, settings.timeouts)
+            if upstream := next((each for each in spare if each.connecting == connecting), None):
+                spare.remove(upstream)
+            self._upstreams.append(upstream or WatchedUpstream(connecting, observer))
+        for upstream in self._upstreams:
+            upstream.listeners.append(self._update)
+        self.replicas: list[Replica] = self._all_replicas()
+        if earlier:
+            self._remember_models(earlier)
 
     async def close(self) -> None:
-        for replica in self.replicas:
-            await replica.close()
+        upstreams, self._upstreams = self._upstreams, []
+        self.after_check.clear()
+        for upstream in upstreams:
+            upstream.listeners.remove(self._update)
+        for upstream in [each for each in upstreams if not each.listeners]:
+            await upstream.close()
 
     def drain(self) -> None:
         """From now on nothing waits for a replica to come up."""
         self.draining = True
+        for upstream in self._upstreams:
+            upstream.draining = True
         self.notify()
 
     def abandon(self) -> None:
@@ -86,44 +95,30 @@ class Pool:
 
     async def check(self, replica: Replica) -> None:
         """Check one replica now, and act on the result. Raises UpstreamError when it cannot answer requests."""
-        try:
-            await replica.check()
-        finally:
-            self._observer.upstream_checked(replica.url, bool(replica.healthy))
-            for each in self.replicas:
-                if not each.healthy and all(map(self.can_serve, each.models)):
-                    each.give_up_requests()
-            for listener in self.after_check:
-                listener()
-            self.notify()
+        upstream = next((each for each in self._upstreams if replica in each.replicas), None)
+        await (upstream.check(replica) if upstream else replica.check())
 
     async def watch(self) -> None:
-        """Check each replica for ever, each at its own pace."""
-        await asyncio.gather(*map(self._watch, self.replicas))
+        """Have the replicas checked until the pool is closed. Never returns."""
+        for upstream in self._upstreams:
+            upstream.watch()
+        await asyncio.Event().wait()
 
-    async def _watch(self, replica: Replica) -> None:
-        # That a vLLM of the gateway's own is down at first is no news.
-        logged_as_healthy = False if replica.url in self._started else None
-        while True:
-            try:
-                await self.check(replica)
-            except Exception as error:
-                replica.healthy = False
-                if logged_as_healthy is not False and not self.draining:
-                    is_expected = isinstance(error, UpstreamError)
-                    log.warning("waiting for vLLM at %s: %s", replica.url, error, exc_info=not is_expected)
-            else:
-                if not logged_as_healthy:
-                    log.info("vLLM at %s serves %s", replica.url, ", ".join(replica.models) or "no model")
-            logged_as_healthy = bool(replica.healthy)
-            await self._pause(replica)
+    def _all_replicas(self) -> list[Replica]:
+        return [replica for upstream in self._upstreams for replica in upstream.replicas]
 
-    async def _pause(self, replica: Replica) -> None:
-        seconds = self.timeouts.health_check
-        if not replica.healthy:
-            await asyncio.sleep(min(seconds, _RECHECK_SECONDS))
-            return
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                await asyncio.sleep(_LEAST_SECONDS_BETWEEN_CHECKS)
-                await replica.wants_check.wait()
+    def _remember_models(self, earlier: "Pool") -> None:
+        """A replica that is down when its settings change is still one that requests should wait for."""
+        known = {replica.url: replica for replica in earlier.replicas if replica.seen}
+        for replica in self.replicas:
+            if not replica.seen and (twin := known.get(replica.url)):
+                replica.models, replica.seen, replica.last_healthy = twin.models, True, twin.last_healthy
+
+    def _update(self) -> None:
+        self.replicas = self._all_replicas()
+        for replica in self.replicas:
+            if not replica.healthy and all(map(self.can_serve, replica.models)):
+                replica.give_up_requests()
+        for listener in self.after_check:
+            listener()
+        self.notify()

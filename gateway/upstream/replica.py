@@ -46,14 +46,15 @@ class _Pending:
 class Replica:
     """Moments are on time.monotonic's clock."""
 
-    def __init__(self, upstream: UpstreamSettings, api_key: str, timeouts: Timeouts) -> None:
-        address = Address(upstream, api_key)
+    def __init__(self, upstream: UpstreamSettings, api_key: str, timeouts: Timeouts, ip: str | None = None) -> None:
+        address = Address(upstream, api_key, ip)
         self.url = address.name  # without a password, so fit for logs and labels
         self.models: dict[str, ListedModel] = {}
         self.abilities = Abilities()
         self.healthy: bool | None = None  # None before the first check
         self.frozen = False  # it does not even refuse connections, so a request would hang
         self.seen = False
+        self.leaving = False  # its address has left DNS, so it only gets what no other replica can take
         self.checked_at = 0.0  # when the last finished check began
         self.last_healthy = 0.0
         self.last_used = 0.0

@@ -88,7 +88,7 @@ class StreamClient:
                 ip,
                 address.port,
                 ssl=address.tls,
-                server_hostname=address.host if address.tls else None,
+                server_hostname=address.server_name if address.tls else None,
             )
         return connection
 

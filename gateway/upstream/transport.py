@@ -45,13 +45,17 @@ async def read_all(response: Response) -> bytes:
 
 
 class Address:
-    def __init__(self, upstream: UpstreamSettings, api_key: str) -> None:
+    def __init__(self, upstream: UpstreamSettings, api_key: str, ip: str | None = None) -> None:
+        """With an `ip`, it leads to that one address of the URL's name."""
         parts = urlsplit(upstream.url)
         authority = parts.netloc.rpartition("@")[2]
         is_https = parts.scheme == "https"
-        self.origin = f"{parts.scheme}://{authority}"  # without a password
-        self.host = parts.hostname or ""
+        self.server_name = parts.hostname or ""  # which a certificate must hold
+        self.host = ip or self.server_name
         self.port = parts.port or (443 if is_https else 80)
+        self.origin = f"{parts.scheme}://{authority}"  # without a password
+        if ip:
+            self.origin = f"{parts.scheme}://{f'[{ip}]' if ':' in ip else ip}:{self.port}"
         self.path_prefix = quote(parts.path, safe="/%:@")
         self.proxy = upstream.proxy
         self.unix_socket = str(upstream.unix_socket) if upstream.unix_socket else None

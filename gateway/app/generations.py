@@ -1,0 +1,126 @@
+"""The application through its reloads. Each gives a new generation, and an old one lasts while it has requests."""
+
+import asyncio
+from dataclasses import dataclass
+from typing import Self
+
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from gateway.app.dispatcher import Traffic
+from gateway.app.factory import create_dispatcher, with_cors
+from gateway.app.keys import KeyRing
+from gateway.app.readiness import StrictReadiness
+from gateway.app.snapshot import Snapshot
+from gateway.core.errors import SetupError
+from gateway.core.keys import Ledger
+from gateway.pipeline import Pipeline
+from gateway.telemetry.observer import Telemetry
+
+# What a reload adds gets only a moment, so that a long download does not hold up a key's withdrawal.
+_NEW_MODELS_SECONDS = 2
+_SERVED_MODELS_SECONDS = 120
+
+
+@dataclass(eq=False, slots=True)
+class _Generation:
+    snapshot: Snapshot
+    pipeline: Pipeline
+    app: ASGIApp
+    requests: int = 0
+
+
+class Generations:
+    """An ASGI application. A reload is `prepare`, and then `commit` or `discard`."""
+
+    def __init__(self, snapshot: Snapshot, pipeline: Pipeline, telemetry: Telemetry, ledger: Ledger) -> None:
+        self.traffic = Traffic()
+        self.telemetry = telemetry
+        self._ledger = ledger
+        self._readiness = StrictReadiness()
+        self._current = self._generation(snapshot, pipeline)
+        self._prepared: _Generation | None = None
+        self._open = [self._current]
+        self._retiring: set[asyncio.Task[None]] = set()
+
+    @property
+    def pipeline(self) -> Pipeline:
+        """The one that new requests get."""
+        return self._current.pipeline
+
+    @property
+    def pipelines(self) -> list[Pipeline]:
+        return [generation.pipeline for generation in self._open]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        generation = self._current
+        generation.requests += 1
+        try:
+            await generation.app(scope, receive, send)
+        finally:
+            generation.requests -= 1
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        for task in self._retiring:
+            task.cancel()
+        for pipeline in self.pipelines:
+            await pipeline.stop_following()
+
+    async def prepare(self, snapshot: Snapshot) -> None:
+        """Check the upstreams and load the models. Raises SetupError if that loses a model which works now."""
+        self.discard()
+        now = self._current
+        has_same_files = snapshot.model_files == now.snapshot.model_files
+        pipeline = now.pipeline.successor(snapshot.settings, None if has_same_files else snapshot.library)
+        self._prepared = self._generation(snapshot, pipeline)
+        self._open.append(self._prepared)
+        pipeline.start_following()
+        await _wait_for_models(now.pipeline, pipeline)
+
+    def commit(self) -> None:
+        if self._prepared:
+            self._retire(self._current)
+            self._current, self._prepared = self._prepared, None
+
+    def discard(self) -> None:
+        if self._prepared:
+            self._retire(self._prepared)
+            self._prepared = None
+
+    def _generation(self, snapshot: Snapshot, pipeline: Pipeline) -> _Generation:
+        keys = KeyRing(snapshot.keys, snapshot.settings.keys, self._ledger) if snapshot.keys else None
+        dispatcher = create_dispatcher(pipeline, self.telemetry, self._readiness, keys, self.traffic)
+        return _Generation(snapshot, pipeline, with_cors(dispatcher, snapshot.settings.cors_origins))
+
+    def _retire(self, generation: _Generation) -> None:
+        async def when_idle() -> None:
+            while generation.requests:
+                await asyncio.sleep(0.1)
+            await generation.pipeline.stop_following()
+            self._open.remove(generation)
+
+        task = asyncio.create_task(when_idle())
+        self._retiring.add(task)
+        task.add_done_callback(self._retiring.discard)
+
+
+async def _wait_for_models(old: Pipeline, new: Pipeline) -> None:
+    def missing() -> list[str]:
+        working = {served.upstream_name for served in old.catalog.models.values()}
+        return sorted(
+            name
+            for name in working
+            if old.pool.can_serve(name) and not (name in new.catalog.models and new.pool.can_serve(name))
+        )
+
+    def is_settled() -> bool:
+        return new.catalog.is_settled
+
+    await new.pool.wait_for(is_settled, _NEW_MODELS_SECONDS)
+    await new.pool.wait_for(lambda: is_settled() or not missing(), _SERVED_MODELS_SECONDS)
+    for name in missing():
+        if new.catalog.is_listed(name) and name not in new.catalog.models:
+            problem = new.catalog.problems.get(name, f"it did not load within {_SERVED_MODELS_SECONDS} s")
+            raise SetupError(f"{name} could no longer be served: {problem}")
