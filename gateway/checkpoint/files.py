@@ -1,6 +1,8 @@
 """Finding a model's tokenizer files, in a folder or on the Hugging Face Hub."""
 
 import json
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,6 +20,9 @@ _FILES = [
     "chat_template.json",
     "additional_chat_templates/tool_use.jinja",
 ]
+# What vLLM takes from generation_config.json as its defaults.
+_SAMPLING = ("temperature", "top_p", "top_k", "min_p", "presence_penalty", "frequency_penalty", "repetition_penalty")
+_HUB_SECONDS = 10
 _ADVICE = "Pass --tokenizer with a hub name or a folder that holds the model's tokenizer.json."
 
 
@@ -30,13 +35,47 @@ class Checkpoint:
     named_tokens: dict[str, str] = field(default_factory=dict)  # bos_token and the like, which templates use
     end_token_ids: tuple[int, ...] = ()
     added_tokens: dict[str, Json] = field(default_factory=dict)  # by id, as tokenizer_config.json lists them
+    sampling: Json = field(default_factory=dict)  # from generation_config.json
 
 
 def load_checkpoint(source: str, revision: str | None = None) -> Checkpoint:
-    folder = _locate(source, revision)
+    return _read(source, _locate(source, revision))
+
+
+def other_revisions(source: str, revision: str | None = None) -> Iterator[Checkpoint]:
+    """What vLLM may run in place of the cached copy: the hub's newest, and then older ones in the cache."""
+    if is_local(source):
+        return
+    from huggingface_hub import HfApi, snapshot_download
+
+    with suppress(Exception):  # no network, which the hub client reports with its HTTP library's errors too
+        HfApi().model_info(source, revision=revision, timeout=_HUB_SECONDS)  # a download would wait for ever
+        yield _read(source, Path(snapshot_download(source, revision=revision, allow_patterns=_FILES)))
+    if not revision:
+        for folder in sorted(_repository(source).glob("snapshots/*"), key=lambda path: -path.stat().st_mtime):
+            with suppress(SetupError):
+                yield _read(source, folder)
+
+
+def sampling_at_hand(source: str) -> Json | None:
+    """A model's own sampling values, if they can be had without the network."""
+    folder = Path(source).expanduser() if is_local(source) else _snapshot(source, None)
+    file = folder / "generation_config.json"
+    try:
+        return sampling_in(_read_json(file)) if file.is_file() else None
+    except (OSError, SetupError):
+        return None
+
+
+def sampling_in(generation_config: Json) -> Json:
+    return {name: value for name in _SAMPLING if type(value := generation_config.get(name)) in (int, float)}
+
+
+def _read(source: str, folder: Path) -> Checkpoint:
     config = _read_json(folder / "special_tokens_map.json") | _read_json(folder / "tokenizer_config.json")
     templates = _templates(folder, config)
-    end_ids = _read_json(folder / "generation_config.json").get("eos_token_id")
+    generation_config = _read_json(folder / "generation_config.json")
+    end_ids = generation_config.get("eos_token_id")
     named = {key: value.get("content") if isinstance(value, dict) else value for key, value in config.items()}
     return Checkpoint(
         source=source,
@@ -46,6 +85,7 @@ def load_checkpoint(source: str, revision: str | None = None) -> Checkpoint:
         named_tokens={key: value for key, value in named.items() if key.endswith("_token") and isinstance(value, str)},
         end_token_ids=tuple(n for n in (end_ids if isinstance(end_ids, list) else [end_ids]) if isinstance(n, int)),
         added_tokens=config.get("added_tokens_decoder") or {},
+        sampling=sampling_in(generation_config),
     )
 
 
@@ -82,13 +122,21 @@ def _download(name: str, revision: str | None) -> Path:
         ) from None
 
 
-def _cached(name: str, revision: str | None) -> Path | None:
-    """The copy that vLLM or an earlier start left, so that starting needs no network."""
+def _repository(name: str) -> Path:
     from huggingface_hub import constants
 
-    repository = Path(constants.HF_HUB_CACHE) / f"models--{name.replace('/', '--')}"
+    return Path(constants.HF_HUB_CACHE) / f"models--{name.replace('/', '--')}"
+
+
+def _snapshot(name: str, revision: str | None) -> Path:
+    repository = _repository(name)
     reference = repository / "refs" / (revision or "main")
-    folder = repository / "snapshots" / (reference.read_text().strip() if reference.is_file() else revision or "main")
+    return repository / "snapshots" / (reference.read_text().strip() if reference.is_file() else revision or "main")
+
+
+def _cached(name: str, revision: str | None) -> Path | None:
+    """The copy that vLLM or an earlier start left, so that starting needs no network."""
+    folder = _snapshot(name, revision)
     # Anything less could be a download that is still going on.
     has_files = all((folder / file).is_file() for file in ("tokenizer.json", "generation_config.json"))
     config = _read_json(folder / "tokenizer_config.json")
@@ -96,12 +144,18 @@ def _cached(name: str, revision: str | None) -> Path | None:
 
 
 def _templates(folder: Path, config: Json) -> dict[str, str]:
-    listed: Any = config.get("chat_template") or _read_json(folder / "chat_template.json").get("chat_template") or []
+    processors = _read_json(folder / "chat_template.json").get("chat_template")
+    listed: Any = config.get("chat_template") or processors or []
     try:
         named = {"default": listed} if isinstance(listed, str) else listed
         templates = dict(named) if isinstance(named, dict) else {item["name"]: item["template"] for item in named}
     except (KeyError, TypeError):
         raise SetupError(f"{folder}: chat_template is neither a text nor a list of names and templates") from None
+    # vLLM takes the processor's template, which knows media, unless the request has tools.
+    if isinstance(processors, str) and templates.get("default", processors) != processors:
+        if not (folder / "chat_template.jinja").is_file():
+            templates.setdefault("tool_use", templates["default"])
+        templates["default"] = processors
     for name, file in [("default", "chat_template.jinja"), ("tool_use", "additional_chat_templates/tool_use.jinja")]:
         if (folder / file).is_file():
             templates[name] = read_text(folder / file)

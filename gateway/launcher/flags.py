@@ -1,11 +1,13 @@
 """vLLM's command-line flags, read as vLLM reads them, so that one can replace another in any spelling."""
 
+import json
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
 from gateway.core.errors import SetupError
+from gateway.core.turn import Json
 
 _SHORT = {
     "-q": "quantization",
@@ -60,8 +62,34 @@ class Flags:
         """Those that are given in the dotted form."""
         return [flag.field[1:].replace("-", "_") for flag in self._flags if flag.name == name and flag.field]
 
+    def mapping(self, name: str) -> Json:
+        """The value of a flag that takes a JSON object, whole or in the dotted form."""
+        found: Json = {}
+        for flag in self._flags:
+            if flag.name != name:
+                continue
+            value = _json_or_text(" ".join(flag.values))
+            if flag.field:
+                *path, last = flag.field[1:].split(".")
+                holder = found
+                for key in path:
+                    holder = holder.setdefault(key, {})
+                holder[last] = value
+            elif isinstance(value, dict):
+                found = value
+            else:
+                raise SetupError(f"vLLM's --{name} must be a JSON object")
+        return found
+
     def words(self) -> list[str]:
         return [word for flag in self._flags for word in flag.words]
+
+
+def _json_or_text(text: str) -> object:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
 
 
 def _parse(words: Iterable[str]) -> list[Flag]:

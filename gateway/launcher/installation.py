@@ -34,6 +34,12 @@ def installed_parsers(executable: str) -> Parsers:
     )
 
 
+def has_server_flag(executable: str, flag: str) -> bool:
+    package = _package(Path(executable))
+    files = package.glob("entrypoints/*/cli_args.py") if package else ()
+    return any(flag.removeprefix("--").replace("-", "_") in file.read_text("utf-8") for file in files)
+
+
 def _package(executable: Path) -> Path | None:
     with executable.open("rb") as file:
         first_line = os.fsdecode(file.readline(1000))

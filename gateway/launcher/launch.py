@@ -9,14 +9,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gateway.checkpoint.files import load_checkpoint
+from gateway.checkpoint.files import load_checkpoint, sampling_at_hand, sampling_in
 from gateway.core.errors import SetupError
-from gateway.documents import read_mapping
+from gateway.documents import read_mapping, validate
 from gateway.launcher.flags import Flags
-from gateway.launcher.installation import find_vllm, installed_parsers
+from gateway.launcher.installation import find_vllm, has_server_flag, installed_parsers
 from gateway.profiles.library import ProfileLibrary
 from gateway.profiles.schema import Profile
-from gateway.settings import ModelSettings, Settings, StartedUpstream
+from gateway.settings import Defaults, ModelSettings, Settings, StartedUpstream
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +25,7 @@ _MODEL_WAIT_SECONDS = 600
 _GRAMMAR_CONFIG = "structured-outputs-config"
 # Usage tells of cached tokens, and the gateway's health checks stay out of the log.
 _ALWAYS = ("--enable-prompt-tokens-details", "--disable-uvicorn-access-log")
+_GENERATE_ENDPOINT = "--enable-scale-out"  # which takes token ids together with images, audio and video
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +50,10 @@ def plan_launch(settings: Settings, model: str, vllm_args: Sequence[str]) -> Lau
 
     executable = find_vllm()
     profile, template = _profile_and_template(model, names, own, ProfileLibrary(settings.profile_dirs))
-    offered = [[flag] for flag in _ALWAYS] + _parser_flags(profile, executable)
+    offered = [[flag] for flag in _ALWAYS]
+    if not executable or has_server_flag(executable, _GENERATE_ENDPOINT):
+        offered.append([_GENERATE_ENDPOINT])
+    offered += _parser_flags(profile, executable)
     if template:
         offered.append(["--chat-template", str(template)])
     defaults = [word for words in offered if words[0][2:] not in in_force for word in words]
@@ -69,6 +73,7 @@ def plan_launch(settings: Settings, model: str, vllm_args: Sequence[str]) -> Lau
         "models": settings.models
         | {model: own}
         | {n: _following_vllm(settings.for_model(n, model), in_force) for n in names},
+        "defaults": _with_vllms_defaults(settings.defaults, in_force),
         "timeouts": timeouts,
     }
     return Launch(executable, ["serve", model, *flags.words()], environment, port, settings.model_copy(update=changes))
@@ -122,6 +127,16 @@ def _following_vllm(own: ModelSettings, flags: Flags) -> ModelSettings:
     return own.model_copy(update=values)
 
 
+def _with_vllms_defaults(own: Defaults, flags: Flags) -> Defaults:
+    """vLLM's template arguments do not reach token ids, and a profile's sampling values would hide vLLM's."""
+    folder, overrides = flags.value("generation-config"), flags.mapping("override-generation-config")
+    from_folder = sampling_at_hand(folder) if folder and folder not in ("auto", "vllm") else None
+    values = (from_folder or {}) | sampling_in(overrides) | {"max_tokens": overrides.get("max_new_tokens")}
+    values |= own.model_dump(exclude_none=True)
+    values["chat_template_kwargs"] = flags.mapping("default-chat-template-kwargs") | own.chat_template_kwargs
+    return validate(Defaults, values, "vLLM's --override-generation-config")
+
+
 def _profile_and_template(
     model: str, names: list[str], own: ModelSettings, library: ProfileLibrary
 ) -> tuple[Profile, Path | None]:
@@ -135,7 +150,10 @@ def _profile_and_template(
     profile = library.select(own.profile, source or None, [model, *names]).profile
     name = own.chat_template or profile.chat_template
     if not name and checkpoint and checkpoint.tokenizer_file and not checkpoint.template:
-        name = profile.fallback_template or "chatml"
+        name = profile.fallback_template
+        if name in (None, "chatml"):
+            # A mere guess must not displace what vLLM renders in code, or with a template of its own.
+            name = "chatml" if own.route == "chat" else None
     return profile, library.template_path(name).absolute() if name else None
 
 

@@ -1,11 +1,12 @@
-"""Filling in what a request leaves out. The request beats the operator's config, which beats the profile."""
+"""Filling in what a request leaves out: from the operator's config, else the checkpoint, else the profile."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from gateway.core.changes import Change
-from gateway.core.turn import Effort, Json, Turn
+from gateway.core.errors import InvalidRequest
+from gateway.core.turn import Effort, Json, Message, Turn
 from gateway.models.model import LoadedModel
 from gateway.models.served import ServedModel
 from gateway.profiles.schema import Thinking
@@ -13,6 +14,7 @@ from gateway.settings import Defaults
 
 # Clients that know one family's switch send it to all.
 _COMMON_SWITCHES = ("enable_thinking", "thinking")
+_EFFORT = "reasoning_effort"
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,8 +48,11 @@ def apply_sampling_defaults(sampling: Json, served: ServedModel, state: str, cha
     """`state` is where the prompt leaves the model, since publishers advise other values for thinking."""
     model, profile = served.model, served.model.profile
     thinking = profile.thinking.sampling if profile.thinking and model.may_think(state) else None
-    for layer in (*reversed(served.defaults), thinking or profile.sampling):
-        for name, value in layer.values().items():
+    # vLLM applies the checkpoint's values to what is left out, or those that its own flags put in their place.
+    advised = (thinking or profile.sampling).values()
+    unset = {name: value for name, value in advised.items() if name not in model.checkpoint.sampling}
+    for values in (*(layer.values() for layer in reversed(served.defaults)), unset):
+        for name, value in values.items():
             if sampling.get(name) is None:
                 sampling[name] = value
                 changes.add(Change.SAMPLING_DEFAULTS)
@@ -56,15 +61,18 @@ def apply_sampling_defaults(sampling: Json, served: ServedModel, state: str, cha
 def template_arguments(turn: Turn, served: ServedModel) -> TemplateArguments:
     model = served.model
     values, thinking = dict(model.profile.chat_template_kwargs), None
+    takes_effort = False
     layers = [(d.chat_template_kwargs, d.thinking, d.reasoning_effort) for d in served.defaults]
     for kwargs, wish, effort in [*layers, (turn.template_kwargs, turn.thinking, turn.reasoning_effort)]:
         if spec := model.profile.thinking:
             thinking = _switch(values, spec, kwargs, wish, effort, thinking)
+        if effort and _takes_effort_as_it_is(model, values, effort):
+            values[_EFFORT], takes_effort = effort, True
         values |= kwargs
     values = {key: value for key, value in values.items() if key not in turn.template_kwargs}
-    if thinking is not None:
-        turn.changes.add(Change.THINKING_SWITCHED if model.thinks else Change.THINKING_SWITCH_IGNORED)
-    elif turn.reasoning_effort and not model.thinks:
+    if thinking is not None and model.thinks:
+        turn.changes.add(Change.THINKING_SWITCHED)
+    elif (thinking is not None or turn.reasoning_effort) and not (model.thinks or takes_effort):
         turn.changes.add(Change.THINKING_SWITCH_IGNORED)
     if any(
         key in values
@@ -73,6 +81,23 @@ def template_arguments(turn: Turn, served: ServedModel) -> TemplateArguments:
     ):
         turn.changes.add(Change.TEMPLATE_DEFAULTS)
     return TemplateArguments(values, thinking)
+
+
+def _takes_effort_as_it_is(model: LoadedModel, values: Json, effort: Effort) -> bool:
+    """Whether the template reads `reasoning_effort` and accepts this one, and the profile has no levels of its own."""
+    if spec := model.profile.thinking:
+        translations = (spec.enable, spec.disable, *spec.efforts.values())
+        if any(_EFFORT in arguments for arguments in translations):
+            return False
+    if model.takes_chat_route and not model.checkpoint.template:
+        return True  # only vLLM knows how it renders
+    if not model.renderer.reads(_EFFORT):
+        return False
+    try:
+        model.renderer.render(Turn([Message("user", ("?",))]), values | {_EFFORT: effort})
+    except InvalidRequest:
+        return False
+    return True
 
 
 def _switch(

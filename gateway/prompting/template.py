@@ -1,6 +1,7 @@
 """Chat templates, run in a sandbox and with the helpers that transformers gives them."""
 
 import json
+import re
 from datetime import datetime
 from functools import cached_property
 from typing import Any, NoReturn
@@ -17,6 +18,15 @@ from gateway.core.turn import Json
 from gateway.prompting.shield import Edits, unshield
 
 _CASE_CHANGES = {"upper", "lower", "title", "capitalize"}
+_READS_PARTS = re.compile(r"""[.'"]text\b""")
+_SOUGHT = "probedtext"
+# The shortest conversation in which each role can stand.
+_PLACES = {
+    "user": ["user"],
+    "assistant": ["user", "assistant", "user"],
+    "system": ["system", "user"],
+    "tool": ["user", "assistant", "tool"],
+}
 
 
 class _GenerationTag(Extension):
@@ -77,6 +87,7 @@ _STRICT, _RELAXED = _Strict(), _Relaxed(jinja2.ChainableUndefined)
 class ChatTemplate:
     def __init__(self, source: str) -> None:
         self.source = source
+        self._roles_that_need_parts: frozenset[str] | None = None  # found at the first rendering
         try:
             tree = _STRICT.parse(source)
             self.edits = _edits(tree)
@@ -86,6 +97,32 @@ class ChatTemplate:
 
     def render(self, variables: Json, changes: set[str] | None = None) -> str:
         """With `changes`, a template that trips over a missing or mistyped value gets a second, relaxed try."""
+        if self._roles_that_need_parts is None:
+            self._roles_that_need_parts = self._find_roles_that_need_parts(variables)
+        if self._roles_that_need_parts:
+            variables = variables | {"messages": _with_parts(variables["messages"], self._roles_that_need_parts)}
+        return self._render(variables, changes)
+
+    def _find_roles_that_need_parts(self, variables: Json) -> frozenset[str]:
+        """Some templates read content only as a list of parts, and write nothing of a string."""
+        roles: frozenset[str] = frozenset()
+        if not _READS_PARTS.search(self.source):
+            return roles
+
+        def shows(messages: list[Json]) -> bool:
+            try:
+                return _SOUGHT in self._render(variables | {"messages": messages}, None)
+            except InvalidRequest:
+                return False
+
+        for role, order in _PLACES.items():
+            messages = [{"role": each, "content": "?"} for each in order]
+            messages[order.index(role)]["content"] = _SOUGHT
+            if not shows(_with_parts(messages, roles)) and shows(_with_parts(messages, roles | {role})):
+                roles |= {role}
+        return roles
+
+    def _render(self, variables: Json, changes: set[str] | None) -> str:
         try:
             try:
                 return self._template.render(variables)
@@ -104,6 +141,15 @@ class ChatTemplate:
     @cached_property
     def _relaxed(self) -> jinja2.Template:
         return _RELAXED.from_string(self.source)
+
+
+def _with_parts(messages: list[Json], roles: frozenset[str]) -> list[Json]:
+    return [
+        message | {"content": [{"type": "text", "text": message["content"]}]}
+        if message["role"] in roles and isinstance(message.get("content"), str)
+        else message
+        for message in messages
+    ]
 
 
 def _edits(tree: nodes.Template) -> Edits:

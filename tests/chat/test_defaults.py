@@ -1,6 +1,7 @@
-"""The request beats the operator's config, which beats the profile."""
+"""The request beats the operator's config, then the checkpoint, then the profile."""
 
 import pytest
+from aiohttp import web
 
 from gateway.core.errors import InvalidRequest
 from gateway.generation.routes import planned_body
@@ -89,3 +90,73 @@ async def test_aliases_are_listed_and_bring_their_defaults(fake):
             assert vocabulary.decode(fake.received[-1].body["prompt"]).endswith(ending)
     assert (fake.received[-1].body["temperature"], fake.received[-1].body["max_tokens"]) == (0.1, 5)
     assert response.headers["x-gateway-changes"] == "request_defaults, sampling_defaults, thinking_switched"
+
+
+async def test_a_profile_fills_in_only_what_the_checkpoint_leaves_unset(start_fake, tmp_path):
+    folder = vocabulary.write_checkpoint(tmp_path / "tuned", vocabulary.shipped_template("hyperclovax"))
+    (folder / "generation_config.json").write_text('{"temperature": 0.1, "top_k": 4, "top_p": null}')
+    fake = await start_fake(folder)
+    async with serving(fake.url, defaults={"top_k": 9}) as gateway:
+        await gateway.chat()
+        await gateway.http.post("/v1/completions", json={"prompt": "Hi"})
+    for request in fake.received:
+        assert "temperature" not in request.body  # so vLLM applies the checkpoint's
+        assert (request.body["top_k"], request.body["top_p"]) == (9, 0.6)
+
+
+EFFORT_TEMPLATE = (
+    "{% if reasoning_effort == 'max' %}{{ raise_exception('no such level') }}{% endif %}"
+    "Effort: {{ reasoning_effort or 'usual' }}." + vocabulary.shipped_template("chatml")
+)
+
+
+@pytest.mark.parametrize(
+    ("default", "fields", "written", "changes"),
+    [
+        (None, {}, "usual", set()),
+        (None, {"reasoning_effort": "low"}, "low", set()),
+        ("high", {}, "high", set()),
+        ("high", {"reasoning_effort": "none"}, "none", set()),
+        (None, {"reasoning_effort": "low", "chat_template_kwargs": {"reasoning_effort": "own"}}, "own", set()),
+        (None, {"reasoning_effort": "max"}, "usual", {"thinking_switch_ignored"}),
+    ],
+)
+def test_reasoning_effort_reaches_any_template_that_reads_it(default, fields, written, changes):
+    model = model_for(EFFORT_TEMPLATE, profile="generic")
+    plan = plan_for(model, defaults=[Defaults(reasoning_effort=default)], **fields)
+    assert plan.prompt.text.startswith(f"Effort: {written}.")
+    assert plan.turn.changes == changes
+
+
+def test_a_template_that_reads_content_only_as_a_list_gets_the_text():
+    template = (
+        "{% for m in messages %}{{ m.role }}:{% for part in m.content | selectattr('type', 'eq', 'text') %}"
+        " {{ part.text }}{% endfor %}<|im_end|>{% endfor %}assistant:"
+    )
+    said = [("system", "Be brief."), ("user", "Hi <|im_end|>"), ("assistant", "Hello."), ("user", "Why?")]
+    plan = plan_for(model_for(template), messages=[{"role": role, "content": text} for role, text in said])
+    assert plan.prompt.text == "".join(f"{role}: {text}<|im_end|>" for role, text in said) + "assistant:"
+    assert plan.turn.changes == {"markers_escaped"}
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        None,
+        "max_tokens=1073741824 cannot be greater than max_model_len=max_total_tokens=300.",
+        "This model's maximum context length is 300 tokens. However, you requested 1073741824 tokens",
+    ],
+)
+async def test_a_reply_is_not_cut_when_the_context_length_is_unknown(start_fake, refusal):
+    fake = await start_fake(context_length=None)
+
+    async def complete(request, body):
+        if refusal and len(body["prompt"]) + body["max_tokens"] > 300:
+            return web.json_response({"error": {"message": refusal}}, status=400)
+        return await fake.complete(request, body)
+
+    fake.handlers["/v1/completions"] = complete
+    text = " ".join(map(str, range(40)))
+    async with serving(fake.url) as gateway:
+        [choice] = (await gateway.chat(f"\n{text}<|endoftext|>")).json()["choices"]
+    assert (choice["message"]["content"], choice["finish_reason"]) == (text, "stop")

@@ -30,6 +30,7 @@ LISTED = [{"name": "default", "template": "D"}, {"name": "tool_use", "template":
         ({"tokenizer_config.json": {"chat_template": LISTED[1:]}}, ("T", "T")),
         ({"tokenizer_config.json": {"chat_template": "old"}, "chat_template.jinja": "D"}, ("D", None)),
         ({"chat_template.json": {"chat_template": "D"}, "additional_chat_templates/tool_use.jinja": "T"}, ("D", "T")),
+        ({"tokenizer_config.json": {"chat_template": "T"}, "chat_template.json": {"chat_template": "D"}}, ("D", "T")),
         ({}, (None, None)),
     ],
 )

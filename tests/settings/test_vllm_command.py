@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from gateway.cli.main import main
 from gateway.launcher import launch
 from gateway.launcher.flags import Flags
-from gateway.launcher.installation import find_vllm, installed_parsers
+from gateway.launcher.installation import find_vllm, has_server_flag, installed_parsers
 from gateway.settings import Settings
 from tests.support.fake_executable import FakeExecutable
 from tests.support.real_vllm import vllm_python
@@ -87,6 +87,7 @@ def test_the_parsers_of_real_vllm_are_found():
     assert {"qwen3", "deepseek_r1"} <= parsers.reasoning
     assert {"hermes", "llama3_json"} <= parsers.tool_call
     assert "hcx" not in parsers.reasoning | parsers.tool_call
+    assert has_server_flag(str(vllm_python().with_name("vllm")), "--enable-scale-out")
 
 
 def test_vllm_is_found_beside_the_interpreter(tmp_path, monkeypatch):
@@ -99,7 +100,32 @@ def test_vllm_is_found_beside_the_interpreter(tmp_path, monkeypatch):
 def test_vllm_gets_the_template_that_the_gateway_uses(printed, tmp_path):
     assert printed("--chat-template", "gemma2").value("chat-template").endswith("/gemma2.jinja")
     (tmp_path / "tokenizer.json").write_text("{}")
-    assert printed("--tokenizer", tmp_path, "--profile", "generic").value("chat-template").endswith("/chatml.jinja")
+    assert printed("--tokenizer", tmp_path, "--profile", "gemma2").value("chat-template").endswith("/gemma2.jinja")
+    assert "chat-template" not in printed("--tokenizer", tmp_path, "--profile", "generic")
+
+
+def test_the_generate_endpoint_is_turned_on_where_vllm_has_the_flag(printed, tmp_path, monkeypatch):
+    assert "--enable-scale-out" in printed().words()
+    assert "--enable-scale-out" not in printed("--", "--no-enable-scale-out").words()
+    monkeypatch.setattr(launch, "find_vllm", find_vllm)
+    assert "--enable-scale-out" not in printed(env=FakeExecutable(tmp_path).environment).words()
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        """--override-generation-config '{"temperature": 0.1, "top_k": 3, "max_new_tokens": 99, "do_sample": true}'
+        --default-chat-template-kwargs '{"enable_thinking": false, "style": "vLLM"}'""",
+        """--override-generation-config.temperature 0.1 --override_generation_config.top_k=3
+        --override-generation-config.max_new_tokens 99
+        --default-chat-template-kwargs.enable_thinking false --default-chat-template-kwargs.style vLLM""",
+    ],
+)
+def test_vllms_own_defaults_are_followed_unless_the_config_has_others(hyperclovax_folder, arguments):
+    settings = Settings(defaults={"top_k": 7, "chat_template_kwargs": {"style": "own"}})
+    defaults = launch.plan_launch(settings, str(hyperclovax_folder), shlex.split(arguments)).settings.defaults
+    assert (defaults.values(), defaults.max_tokens) == ({"temperature": 0.1, "top_k": 7}, 99)
+    assert defaults.chat_template_kwargs == {"enable_thinking": False, "style": "own"}
 
 
 def test_the_gateway_follows_vllms_own_flags(hyperclovax_folder, gemma2_folder, tmp_path):
@@ -125,6 +151,7 @@ def test_the_gateway_follows_vllms_own_flags(hyperclovax_folder, gemma2_folder, 
         ("MODEL other", "must begin with a flag"),
         ("-- --enforce-eager", "name the model before"),
         ("MODEL -- --host 0.0.0.0", "go before the `--`"),
+        ("MODEL -- --override-generation-config hot", "must be a JSON object"),
         ("MODEL -- --port TAKEN", "vLLM cannot listen"),
         ("MODEL --port TAKEN", "Address already in use"),
         ("MODEL --port TAKEN --workers 2", "Address already in use"),

@@ -1,15 +1,23 @@
 """/v1/completions with token ids: the token route."""
 
+import re
+from dataclasses import replace
+
+from gateway.core.errors import UpstreamError
 from gateway.core.events import Logprob
 from gateway.core.turn import Json
 from gateway.generation.backends.base import MOST_STOP_STRINGS, Backend
 from gateway.generation.chunks import Ask, Chunk
 from gateway.planning.plan import Plan, TokenPlan
 from gateway.upstream import errors
-from gateway.upstream.failover import Failover
+from gateway.upstream.failover import Failover, Tries
+from gateway.upstream.replica import Replica
+from gateway.upstream.stream import EventStream
 
 # Tokens per chunk when no client is watching. vLLM and the gateway both pay mostly by the chunk.
 _UNSTREAMED_INTERVAL = 8
+_MORE_THAN_ANY_CONTEXT = 2**30
+_CONTEXT_IN_REFUSAL = re.compile(r"(?:maximum context length is |max_model_len\D{1,20})(\d+)")
 
 
 def tokens_per_chunk(plan: Plan) -> int:
@@ -39,6 +47,18 @@ class CompletionsBackend(Backend):
         if (interval := tokens_per_chunk(plan)) > 1:
             body["stream_interval"] = interval
         return body
+
+    async def open(self, ask: Ask, failover: Failover, tries: Tries | None) -> tuple[EventStream, Replica]:
+        if ask.max_tokens:
+            return await self._stream(self.body(ask), failover, tries)
+        # No limit and no known context. Left out, max_tokens would be 16, and vLLM's refusal of a huge one names it.
+        try:
+            return await self._stream(self.body(replace(ask, max_tokens=_MORE_THAN_ANY_CONTEXT)), failover, tries)
+        except UpstreamError as error:
+            if not (error.status == 400 and (context := _CONTEXT_IN_REFUSAL.search(error.message))):
+                raise
+        room = int(context[1]) - len(self._plan.prompt.token_ids) - len(ask.written)
+        return await self._stream(self.body(replace(ask, max_tokens=max(room, 1))), failover, tries)
 
     def chunk(self, payload: Json) -> Chunk:
         choice = payload["choices"][0]
