@@ -6,9 +6,10 @@ ENVIRONMENT := .venv/installed
 
 .PHONY: run test quick lint format clean
 
-## Serve MODEL through real vLLM. VLLM_ARGS go to `vllm serve`.
+## Serve MODEL through real vLLM. VLLM_ARGS go to `vllm serve`. VERBOSE=1 shows all of its output.
 run: $(ENVIRONMENT)
-	@PYTHON=$(PYTHON) scripts/with-vllm $(BIN)/gateway serve '$(MODEL)' --port $(PORT) -- $(VLLM_ARGS)
+	@PYTHON=$(PYTHON) scripts/with-vllm --model '$(MODEL)' $(BIN)/gateway serve '$(MODEL)' --port $(PORT) \
+		$(if $(filter-out 0,$(VERBOSE)),--show-vllm-output) -- $(VLLM_ARGS)
 
 ## Every check and test, real vLLM included.
 test: lint

@@ -251,6 +251,7 @@ class Settings(Section):
     upstreams: Annotated[list[UpstreamSettings], OneOrMore] = []
     upstream_api_key: Secret = ""
     vllm_args: VllmArgs = []
+    show_vllm_output: bool = False
     profile_dirs: Annotated[list[Path], OneOrMore] = []
     # For every model that `models` does not give its own.
     profile: str | None = None

@@ -63,6 +63,7 @@ def upstream_options(function: F) -> F:
             type=click.FloatRange(0, 1, min_open=True),
             help="Share of each GPU's memory that MODEL may take.",
         ),
+        option("--show-vllm-output", is_flag=True, default=None, help="Show all of vLLM's output on a terminal too."),
     )(function)
 
 

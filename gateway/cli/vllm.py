@@ -7,10 +7,11 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 from gateway.core.errors import SetupError
 from gateway.launcher.launch import Launch, plan_launch
+from gateway.launcher.output import Output, QuietOutput
 from gateway.launcher.supervisor import Supervisor
 from gateway.settings import Settings
 
@@ -37,9 +38,12 @@ def running_vllm(
     key = launch.settings.upstreams[0].api_key
     shown = [word.replace(key, "***") if key else word for word in launch.arguments]
     log.info("starting %s", shlex.join([launch.executable, *shown]))
-    supervisor = Supervisor(launch, lambda: os.kill(os.getpid(), signal.SIGTERM), quiet_once_loaded=wait)
+    output = QuietOutput() if sys.stderr.isatty() and not settings.show_vllm_output else Output()
+    if output.path:
+        log.info("vLLM's output goes to %s. --show-vllm-output shows all of it here.", output.path)
+    supervisor = Supervisor(launch, output, lambda: os.kill(os.getpid(), signal.SIGTERM), quiet_once_loaded=wait)
     try:
-        with _unwinding_on_sigterm(), supervisor:
+        with _unwinding_on_sigterm(), closing(output), supervisor:
             if wait:
                 supervisor.settled.wait()
             if not supervisor.failure:

@@ -4,11 +4,12 @@ import contextlib
 import os
 import signal
 import subprocess
-import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Mapping, Sequence
+
+from gateway.launcher.output import Output
 
 # Waits on a pipe that only the gateway holds, and so wakes however the gateway ends.
 _WATCHDOG = """
@@ -22,7 +23,8 @@ _LINES_KEPT = 200
 
 
 class ProcessGroup:
-    def __init__(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
+    def __init__(self, command: Sequence[str], environment: Mapping[str, str], output: Output) -> None:
+        self._output = output
         self.lines: deque[str] = deque(maxlen=_LINES_KEPT)
         self._watchdog = subprocess.Popen(
             ["/bin/sh", "-c", _WATCHDOG],
@@ -88,6 +90,4 @@ class ProcessGroup:
             for line in output:  # a progress bar's carriage return ends a line too
                 if line := line.rstrip():
                     self.lines.append(line)
-                    if self.echo:
-                        with contextlib.suppress(OSError, ValueError):  # vLLM would block if this thread ended
-                            sys.stderr.write(f"vllm | {line}\n")
+                    self._output.write(line, echo=self.echo)

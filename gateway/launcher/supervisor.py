@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import re
 import signal
 import threading
 from collections.abc import Callable
@@ -11,6 +10,7 @@ from time import monotonic
 import httpx
 
 from gateway.launcher.launch import Launch
+from gateway.launcher.output import EXCEPTION, Output
 from gateway.launcher.process import ProcessGroup
 
 log = logging.getLogger(__name__)
@@ -23,18 +23,20 @@ _CHECK_PATIENCE = 20
 _PROGRESS_SECONDS = 15
 _STOP_GRACE = 10
 _LAST_LINES = 30
-_EXCEPTION = re.compile(r"\b\w+(Error|Exception): \S")
 
 
 class Supervisor:
     """Works in a thread. `on_failure` is called there, once, when vLLM cannot be started."""
 
-    def __init__(self, launch: Launch, on_failure: Callable[[], None], *, quiet_once_loaded: bool = False) -> None:
+    def __init__(
+        self, launch: Launch, output: Output, on_failure: Callable[[], None], *, quiet_once_loaded: bool = False
+    ) -> None:
         assert launch.executable
         self.failure: str | None = None
         self.settled = threading.Event()  # vLLM has loaded, or never will
         self._command = [launch.executable, *launch.arguments]
         self._launch = launch
+        self._output = output
         self._on_failure = on_failure
         self._quiet_once_loaded = quiet_once_loaded
         self._http = httpx.Client(
@@ -65,7 +67,7 @@ class Supervisor:
     def _keep_running(self) -> str | None:
         pause, failed_restarts = _FIRST_PAUSE, 0
         while True:
-            group = ProcessGroup(self._command, self._launch.environment)
+            group = ProcessGroup(self._command, self._launch.environment, self._output)
             try:
                 loaded = self._wait_until_loaded(group)
                 since = monotonic()
@@ -78,14 +80,17 @@ class Supervisor:
                 return None
             failed_restarts = 0 if loaded else failed_restarts + 1
             if not self.settled.is_set() or failed_restarts >= _MOST_FAILED_RESTARTS:
-                return f"vLLM could not start: it {ending}. Its last lines:\n{_last_lines(group)}"
+                return f"vLLM could not start: it {ending}. Its last lines:\n{_last_lines(group)}{self._pointer()}"
             if monotonic() - since > _STEADY_SECONDS:
                 pause = _FIRST_PAUSE
             unseen = "" if group.echo else f". Its last lines:\n{_last_lines(group)}"
-            log.error("vLLM %s; restarting it in %g s%s", ending, pause, unseen)
+            log.error("vLLM %s; restarting it in %g s%s%s", ending, pause, unseen, self._pointer())
             if self._stopping.wait(pause):
                 return None
             pause = min(pause * 2, _LONGEST_PAUSE)
+
+    def _pointer(self) -> str:
+        return f"\nAll of its output is in {self._output.path}" if self._output.path else ""
 
     def _wait_until_loaded(self, group: ProcessGroup) -> bool:
         began = reported = monotonic()
@@ -135,5 +140,5 @@ def _ending(status: int | None) -> str:
 def _last_lines(group: ProcessGroup) -> str:
     """The engine's own error often stands far above the API process's long traceback."""
     lines = list(group.lines)
-    causes = [line for line in lines[:-_LAST_LINES] if _EXCEPTION.search(line)][-3:]
+    causes = [line for line in lines[:-_LAST_LINES] if EXCEPTION.search(line)][-3:]
     return "\n".join(f"  {line}" for line in [*causes, *(["..."] if causes else []), *lines[-_LAST_LINES:]])
