@@ -49,6 +49,9 @@ class Endpoint(ABC):
         """The end of a stream that failed before it had an encoder."""
         return sse(self.error_body(error)) + DONE
 
+    def fails_in_stream(self, error: GatewayError, exchange: Exchange) -> bool:
+        return exchange.streaming
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         exchange = Exchange(self.api, self.settings, scope, receive, send)
         try:
@@ -76,7 +79,7 @@ class Endpoint(ABC):
             await self._fail(exchange, note_failure(exception, exchange.record))
 
     async def _fail(self, exchange: Exchange, error: GatewayError) -> None:
-        if exchange.streaming:
+        if self.fails_in_stream(error, exchange):
             await exchange.write(self.error_event(error), last=True)
         else:
             await exchange.respond(self.error_body(error), error.status, error_headers(error))
@@ -102,6 +105,12 @@ def note_failure(exception: Exception, record: Record) -> GatewayError:
 
 class Encoder(ABC):
     """Writes one reply in a client API's shape. `record.usage` is final in `end` and `whole`."""
+
+    has_heartbeat = False
+
+    def heartbeat(self) -> bytes:
+        """An event that says only that the reply goes on."""
+        raise NotImplementedError
 
     @abstractmethod
     def start(self) -> bytes: ...
@@ -129,11 +138,15 @@ class TurnEndpoint(Endpoint):
     @abstractmethod
     def encoder(self, plan: Plan, record: Record) -> Encoder: ...
 
+    def fit_to_client(self, turn: Turn, exchange: Exchange) -> None:
+        """For what depends on who asks."""
+
     async def answer(self, exchange: Exchange) -> None:
         record = exchange.record
         body = await exchange.json()
         began = perf_counter()
         turn = self.decode(body)
+        self.fit_to_client(turn, exchange)
         record.own_seconds += perf_counter() - began
         if turn.stream:
             exchange.keep_alive()
@@ -152,12 +165,20 @@ class TurnEndpoint(Endpoint):
 
     async def _stream(self, exchange: Exchange, plan: Plan, encoder: Encoder) -> None:
         record, started = exchange.record, False
+
+        def start() -> bytes:
+            nonlocal started
+            opening = b"" if started else encoder.start()
+            started = True
+            return opening
+
+        if encoder.has_heartbeat:
+            exchange.heartbeat = lambda: start() + encoder.heartbeat()
         try:
             with self.pipeline.reply(plan, record) as reply:
                 # Nothing is sent before vLLM's first event, so that its refusal keeps its status.
                 events = await reply.read()
-                started = True
-                await exchange.write(encoder.start() + encoder.encode(events or ()))
+                await exchange.write(start() + encoder.encode(events or ()))
                 while (events := await reply.read()) is not None:
                     began = perf_counter()
                     data = events and encoder.encode(events)

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from time import perf_counter
 
 import orjson
@@ -38,6 +38,8 @@ class Exchange:
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         self.streaming = False  # the 200 has gone out
         self.client_left = False
+        # What to send on a quiet stream, in place of a comment. Some clients' idle timers count only events.
+        self.heartbeat: Callable[[], bytes] | None = None
         self._settings = settings
         self._receive = receive
         self._send = send
@@ -76,7 +78,7 @@ class Exchange:
         return body
 
     def keep_alive(self) -> None:
-        """Send comments whenever the stream is quiet. The first one settles the status as 200."""
+        """Send a comment or the heartbeat whenever the stream is quiet. The first one settles the status as 200."""
         self._wrote = False
         self._timer = asyncio.get_running_loop().call_later(self._settings.timeouts.keep_alive, self._tick)
 
@@ -104,7 +106,7 @@ class Exchange:
             if pending:
                 pending.cancel()
         # They point back here, and such a cycle would keep the request in memory until a full collection.
-        self._watcher = self._timer = self._comment = None
+        self._watcher = self._timer = self._comment = self.heartbeat = None
 
     def _headers(self, headers: Sequence[tuple[bytes, bytes]]) -> Headers:
         headers = [*headers, (b"x-request-id", self.record.request_id.encode())]
@@ -133,5 +135,5 @@ class Exchange:
         self.keep_alive()
 
     async def _write_comment(self) -> None:
-        await self.write(b": keep-alive\n\n")
+        await self.write(self.heartbeat() if self.heartbeat else b": keep-alive\n\n")
         self._wrote = False

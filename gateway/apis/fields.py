@@ -66,10 +66,12 @@ class TurnFields(SamplingFields):
     chat_template_kwargs: Json | None = None
     thinking_token_budget: Annotated[int, Field(ge=-1, lt=2**31)] | None = None  # -1 is no limit, as in vLLM
     loop_guard: bool | None = None
+    show_schema: bool | None = None
 
     def fill(self, turn: Turn, settings: Settings) -> Turn:
         """Put the shared fields into the turn."""
         turn.model, turn.stream, turn.loop_guard = self.model, bool(self.stream), self.loop_guard
+        turn.show_schema = self.show_schema
         turn.template_kwargs = dict(self.chat_template_kwargs or {})
         if self.thinking_token_budget is not None:
             turn.thinking_budget = self.thinking_token_budget % 2**31

@@ -1,6 +1,7 @@
 """Gathers a flat row of items into the messages that a chat client would have sent."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gateway.core.turn import Media, Message, Role, ToolCall
 
@@ -15,43 +16,33 @@ class Transcript:
         self._parts: list[list[str] | Media] = []  # each text in pieces
         self._calls: list[ToolCall] = []
         self._after_text = False
-        # Most templates can show media only in a user message, so that of tool results waits for one.
-        self._result_media: list[Media] = []
 
     def say(self, role: Role, parts: Parts) -> None:
         if role == "assistant":
             self._answer(parts)
             return
         self._end_turn()
-        if role == "user":
-            parts, self._result_media = [*self._result_media, *parts], []
-        self._end_results()
         self._messages.append(Message(role, tuple(parts)))
 
     def think(self, thought: str) -> None:
         if thought:
-            self._end_results()
             self._thoughts.append(f"\n\n{thought}" if self._thoughts and thought[0] != "\n" else thought)
         self._after_text = False
 
     def call(self, call: ToolCall) -> None:
-        self._end_results()
         self._calls.append(call)
         self._after_text = False
 
     def result(self, call_id: str | None, parts: Parts) -> None:
         self._end_turn()
-        self._result_media += [part for part in parts if isinstance(part, Media)]
-        texts = tuple(part for part in parts if isinstance(part, str))
-        self._messages.append(Message("tool", texts, tool_call_id=call_id))
+        marked = tuple(part if isinstance(part, str) else replace(part, follows_results=True) for part in parts)
+        self._messages.append(Message("tool", marked, tool_call_id=call_id))
 
     def messages(self) -> list[Message]:
         self._end_turn()
-        self._end_results()
         return self._messages
 
     def _answer(self, parts: Parts) -> None:
-        self._end_results()
         if self._after_text and not self._calls:
             self._end_turn()
         for n, part in enumerate(parts or [""]):
@@ -69,8 +60,3 @@ class Transcript:
             self._messages.append(Message("assistant", parts, "".join(self._thoughts), tuple(self._calls)))
             self._thoughts, self._parts, self._calls = [], [], []
         self._after_text = False
-
-    def _end_results(self) -> None:
-        if self._result_media:
-            self._messages.append(Message("user", tuple(self._result_media)))
-            self._result_media = []

@@ -12,7 +12,7 @@ from gateway.apis.fields import RequestPart, TurnFields
 from gateway.core.answer import Part
 from gateway.core.changes import Change
 from gateway.core.errors import GatewayError, InvalidRequest
-from gateway.core.turn import Json, NamedTool, Turn
+from gateway.core.turn import Json, Media, NamedTool, Turn
 from gateway.settings import Settings
 
 T = TypeVar("T")
@@ -87,6 +87,22 @@ def check_choice_was_kept(turn: Turn) -> None:
                 "and describes in the request.",
                 param="tool_choice",
             )
+
+
+def check_some_tool_was_kept(turn: Turn) -> None:
+    """The client would take the model's own words for what the hosted tool found."""
+    if not turn.tools and turn.tool_choice != "none":
+        raise InvalidRequest(
+            "All of the `tools` are hosted ones, such as web search, which the gateway does not run. "
+            "Offer a tool that the client runs itself, or leave `tools` out.",
+            param="tools",
+            code="unsupported_parameter",
+        )
+
+
+def file_at(param: str) -> Media:
+    """A PDF, or a file named by its id."""
+    return Media({"type": "file"}, param)
 
 
 def not_served(what: str, kind: str, param: str, hint: str) -> InvalidRequest:

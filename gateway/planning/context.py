@@ -13,8 +13,10 @@ def token_limit(turn: Turn, context_length: int | None, prompt_tokens: int) -> i
     if not context_length:
         return turn.max_tokens
     room = context_length - prompt_tokens
-    if room < 1:
-        raise _over_the_context(context_length, str(prompt_tokens))
+    # In a small context, reserving more than half would refuse conversations that cannot be made shorter.
+    reserved = max(min(turn.least_room, turn.max_tokens or turn.least_room, context_length // 2), 1)
+    if room < reserved:
+        raise _over_the_context(context_length, str(prompt_tokens), reserved)
     if turn.max_tokens and turn.max_tokens > room:
         turn.changes.add(Change.MAX_TOKENS_CLAMPED)
     return min(turn.max_tokens or room, room)
@@ -33,10 +35,11 @@ def refuse_far_too_long(text: str, tokenizer: Tokenizer, context_length: int | N
         raise _over_the_context(context_length, f"more than {least_tokens}")
 
 
-def _over_the_context(context_length: int, tokens: str) -> InvalidRequest:
+def _over_the_context(context_length: int, tokens: str, reserved: int = 1) -> InvalidRequest:
+    """Clients know this error by Anthropic's wording or by OpenAI's, and Claude Code reads the first two numbers."""
     return InvalidRequest(
-        f"This model's maximum context length is {context_length} tokens, "
-        f"and the prompt has {tokens}, which leaves no room for an answer. Shorten the messages.",
+        f"prompt is too long: {tokens} tokens > {context_length - reserved} maximum. "
+        f"This model's maximum context length is {context_length} tokens, the answer included. Shorten the messages.",
         param="messages",
         code="context_length_exceeded",
     )

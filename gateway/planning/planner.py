@@ -7,6 +7,7 @@ from gateway.models.served import ServedModel
 from gateway.open_webui import tame_background_task
 from gateway.planning.chat_route import plan_chat_route
 from gateway.planning.defaults import apply_request_defaults
+from gateway.planning.media import settle_media
 from gateway.planning.plan import Plan
 from gateway.planning.token_route import plan_token_route
 from gateway.prompting.grammar.turn import constrained_field
@@ -22,6 +23,7 @@ def make_plan(turn: Turn, served: ServedModel, settings: Settings, *, may_block:
     if settings.background_tasks:
         tame_background_task(turn)
     apply_request_defaults(turn, served)
+    settle_media(turn, {})
     _settle_continuation(turn)
     model = served.model
     # A request's own template, where the operator allows one, is vLLM's to render.

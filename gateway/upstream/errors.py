@@ -76,7 +76,8 @@ def from_payload(payload: object, status: int | None = None) -> UpstreamError:
     if not 400 <= status <= 599:
         status = 502
     if status == 400 and any(words in message for words in _OVER_THE_CONTEXT):
-        return UpstreamError(400, message, code="context_length_exceeded", param=param)
+        # Clients that cannot see the code know by these words that they must shorten the history.
+        return UpstreamError(400, f"prompt is too long: {message}", code="context_length_exceeded", param=param)
     return UpstreamError(status, message, code="upstream_error" if status >= 500 else None, param=param)
 
 

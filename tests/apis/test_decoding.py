@@ -7,6 +7,7 @@ from gateway.apis.messages.decode import decode_messages
 from gateway.apis.responses.decode import decode_responses
 from gateway.core.errors import InvalidRequest
 from gateway.core.turn import Media, Message, NamedTool
+from gateway.planning.media import settle_media
 from gateway.settings import Settings
 from tests.apis.wire import MESSAGES_TOOL, RESPONSES_TOOL
 from tests.support.serving import HELLO
@@ -18,12 +19,17 @@ MEDIA = Media({"type": "image_url", "image_url": {"url": URL}})
 RESULT = {"type": "tool_result", "tool_use_id": "a"}
 
 
+def with_media_settled(turn):
+    settle_media(turn, {})
+    return turn
+
+
 def responses(**fields):
-    return decode_responses({"input": "Hello."} | fields, SETTINGS)
+    return with_media_settled(decode_responses({"input": "Hello."} | fields, SETTINGS))
 
 
 def messages(**fields):
-    return decode_messages({"messages": HELLO, "max_tokens": 9} | fields, SETTINGS)
+    return with_media_settled(decode_messages({"messages": HELLO, "max_tokens": 9} | fields, SETTINGS))
 
 
 def user(*content):

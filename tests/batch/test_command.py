@@ -52,7 +52,7 @@ def test_bad_rows_are_reported_with_their_lines_and_stop_nothing(batch, echo):
     ended = batch.run("--upstream", echo.url)
     assert ended.status == 1
     assert "2 of 5 done, 3 failed" in ended.said
-    for report in ("line 2: Not valid JSON", "line 4: This model's maximum context length is 50", "line 5: It has no"):
+    for report in ("line 2: Not valid JSON", "line 4: prompt is too long", "line 5: It has no"):
         assert report in ended.said
     assert [row["output"] for row in batch.rows] == ["answer 0", None, None, None, "answer 4"]
     assert batch.rows[2]["error"]["code"] == "context_length_exceeded"

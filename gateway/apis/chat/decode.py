@@ -4,6 +4,7 @@ import json
 
 from gateway.apis.body import check_count, validated
 from gateway.apis.chat.request import CalledFunction, ChatMessage, ChatRequest, ChosenTool, ResponseFormat
+from gateway.apis.typed import file_at
 from gateway.core.errors import InvalidRequest
 from gateway.core.turn import Json, Media, Message, NamedTool, Presentation, Tool, ToolCall, Turn
 from gateway.settings import Settings
@@ -46,6 +47,8 @@ def decode_chat(body: Json, settings: Settings) -> Turn:
         ),
     )
     request.fill(turn, settings)
+    if request.response_format and (named := request.response_format.json_schema):
+        turn.answer_name, turn.answer_description = named.name, named.description
     if request.documents:
         turn.template_kwargs["documents"] = request.documents
     return turn
@@ -75,8 +78,12 @@ def _message(message: ChatMessage, param: str) -> Message:
             parts.append(_text(part, _TEXT_KEYS[kind], f"{param}.content[{n}]"))
         elif kind == "thinking":
             thoughts.append(_text(part, "thinking", f"{param}.content[{n}]"))
+        elif kind == "reasoning":  # LangChain's own blocks, and the AI SDK's
+            thoughts.append(str(part.get("reasoning") or part.get("text") or ""))
         elif kind in _MEDIA_TYPES:
-            parts.append(Media(part))
+            parts.append(Media(part, f"{param}.content[{n}]"))
+        elif kind == "file":
+            parts.append(file_at(f"{param}.content[{n}].type"))
         else:
             known = ", ".join(["text", *_MEDIA_TYPES])
             raise InvalidRequest(

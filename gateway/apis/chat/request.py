@@ -54,6 +54,8 @@ class ChosenTool(RequestPart):
 
 
 class SchemaFormat(RequestPart):
+    name: str | None = None
+    description: str | None = None
     json_schema: Json | None = Field(None, alias="schema")
 
 

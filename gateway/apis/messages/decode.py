@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 from gateway.apis import thoughts
 from gateway.apis.body import check_count, validated
+from gateway.apis.deferred import DeferredTools
 from gateway.apis.messages import request as shapes
 from gateway.apis.transcript import Parts, Transcript
-from gateway.apis.typed import Other, check_choice_was_kept, not_served, not_stored
+from gateway.apis.typed import Other, check_choice_was_kept, check_some_tool_was_kept, file_at, not_served, not_stored
 from gateway.core.changes import Change
 from gateway.core.errors import InvalidRequest
 from gateway.core.turn import Json, Media, Message, NamedTool, Presentation, Tool, ToolCall, ToolChoice, Turn
@@ -39,16 +40,31 @@ def decode_messages(body: Json, settings: Settings, shape: type[shapes.CountRequ
         presentation=Presentation(shows_reasoning=not (thinking and thinking.display == "omitted")),
     )
     request.fill(turn, settings)
-    turn.messages = _messages(request, turn.changes, limits.messages)
+    deferred = _deferred_tools(request.tools or [])
+    turn.messages = _messages(request, deferred, turn.changes, limits.messages)
     for tool in request.tools or ():
         if isinstance(tool, Other):
             turn.changes.add(Change.TOOL_TYPES_LEFT_OUT)
         else:
-            turn.tools.append(Tool(tool.name, tool.description, tool.input_schema, tool.strict))
+            turn.tools.append(_tool(tool))
     if choice:
         turn.tool_choice = _tool_choice(choice)
     check_choice_was_kept(turn)
+    if request.tools and isinstance(request, shapes.MessagesRequest):
+        check_some_tool_was_kept(turn)
+    deferred.unlist(turn)
     return turn
+
+
+def _tool(tool: shapes.ClientTool) -> Tool:
+    return Tool(tool.name, tool.description, tool.input_schema, tool.strict)
+
+
+def _deferred_tools(tools: Sequence[shapes.ClientTool | Other]) -> DeferredTools:
+    """None where the search for them is a hosted tool, since nothing would load them."""
+    if any(isinstance(tool, Other) and tool.type.startswith("tool_search") for tool in tools):
+        return DeferredTools()
+    return DeferredTools(_tool(tool) for tool in tools if isinstance(tool, shapes.ClientTool) and tool.defer_loading)
 
 
 def _tool_choice(choice: shapes.ToolChoice) -> ToolChoice:
@@ -59,7 +75,7 @@ def _tool_choice(choice: shapes.ToolChoice) -> ToolChoice:
     return NamedTool(choice.name)
 
 
-def _messages(request: shapes.CountRequest, changes: set[str], most: int) -> list[Message]:
+def _messages(request: shapes.CountRequest, deferred: DeferredTools, changes: set[str], most: int) -> list[Message]:
     transcript = Transcript()
     _add_system(transcript, _parts(request.system or [], "system"), changes)
     for n, message in enumerate(request.messages):
@@ -69,7 +85,7 @@ def _messages(request: shapes.CountRequest, changes: set[str], most: int) -> lis
         elif isinstance(message.content, str):
             transcript.say(message.role, [message.content])
         elif message.role == "user":
-            _add_user(transcript, message.content, param)
+            _add_user(transcript, message.content, param, deferred)
         else:
             _add_assistant(transcript, message.content, param, changes)
     messages = transcript.messages()
@@ -90,17 +106,26 @@ def _add_system(transcript: Transcript, parts: Parts, changes: set[str]) -> None
         transcript.say("system", kept)
 
 
-def _add_user(transcript: Transcript, blocks: Sequence[shapes.Block], param: str) -> None:
+def _add_user(transcript: Transcript, blocks: Sequence[shapes.Block], param: str, deferred: DeferredTools) -> None:
     """Results come first, wherever they stand, since templates expect them right after the calls."""
     parts: list[str | Media] = []
     for n, block in enumerate(blocks):
         if isinstance(block, shapes.ToolResultBlock):
-            result = _parts(block.content or "", f"{param}[{n}].content")
+            result = _parts(_with_definitions(block.content or "", deferred), f"{param}[{n}].content")
             transcript.result(block.tool_use_id, ["Error:", *result] if block.is_error else result)
         else:
             parts += _block_parts(block, f"{param}[{n}]")
     if parts or not blocks:
         transcript.say("user", parts)
+
+
+def _with_definitions(content: str | Sequence[shapes.Block], deferred: DeferredTools) -> str | list[shapes.Block]:
+    if isinstance(content, str):
+        return content
+    return [
+        shapes.TextBlock(text=deferred.load(block.tool_name)) if isinstance(block, shapes.ToolReferenceBlock) else block
+        for block in content
+    ]
 
 
 def _add_assistant(transcript: Transcript, blocks: Sequence[shapes.Block], param: str, changes: set[str]) -> None:
@@ -140,7 +165,7 @@ def _block_parts(block: shapes.Block, param: str) -> Parts:
     if isinstance(block, shapes.DocumentBlock):
         source = block.source
         if isinstance(source, Other):
-            raise not_served("A document", source.type, f"{param}.source", "Send its text, or its pages as images.")
+            return [*filter(None, [block.title, block.context]), file_at(f"{param}.source")]
         content = source.data if isinstance(source, shapes.TextSource) else source.content
         return [*filter(None, [block.title, block.context]), *_parts(content, f"{param}.source.content")]
     if isinstance(block, shapes.SearchResultBlock):
@@ -154,6 +179,6 @@ def _block_parts(block: shapes.Block, param: str) -> Parts:
 def _image(block: shapes.ImageBlock, param: str) -> Media:
     source = block.source
     if isinstance(source, Other):
-        raise not_served("An image", source.type, f"{param}.source", "The gateway stores no files; use base64 or url.")
+        return file_at(f"{param}.source")
     url = source.url if isinstance(source, shapes.UrlSource) else f"data:{source.media_type};base64,{source.data}"
-    return Media({"type": "image_url", "image_url": {"url": url}})
+    return Media({"type": "image_url", "image_url": {"url": url}}, param)

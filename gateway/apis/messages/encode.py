@@ -24,9 +24,12 @@ _DELTA_KEYS = {
     "call": b'"type":"input_json_delta","partial_json"',
     "signature": b'"type":"signature_delta","signature"',
 }
+PING = named_event("ping", {})
 
 
 class MessagesEncoder(Encoder):
+    has_heartbeat = True
+
     def __init__(self, plan: Plan, record: Record) -> None:
         self._plan = plan
         self._usage = record.usage
@@ -40,6 +43,12 @@ class MessagesEncoder(Encoder):
 
     def encode(self, events: Sequence[Event]) -> bytes:
         return b"".join([self._text(event) if type(event) is PartDelta else self._other(event) for event in events])
+
+    def heartbeat(self) -> bytes:
+        """The SDKs do not pass a ping on, so a hidden thought shows its progress in empty deltas too."""
+        if self._parts and self._parts[-1].kind == "reasoning" and not self._finished:
+            return PING + _DELTA % (len(self._parts) - 1, _DELTA_KEYS["reasoning"], b'""')
+        return PING
 
     def end(self) -> bytes:
         assert self._finished

@@ -17,6 +17,4 @@ _TYPES = {
 def anthropic_error(error: GatewayError) -> Json:
     error = in_own_terms(error, {"response_format": "output_config.format"})
     kind = _TYPES.get(error.status) or ("api_error" if error.status >= 500 else "invalid_request_error")
-    # This shape has no codes, so clients know by these words that they must shorten the history.
-    lead = "prompt is too long: " if error.code == "context_length_exceeded" else ""
-    return {"type": "error", "error": {"type": kind, "message": lead + error.message}}
+    return {"type": "error", "error": {"type": kind, "message": error.message}}

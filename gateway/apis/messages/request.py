@@ -96,6 +96,7 @@ class ClientTool(RequestPart):
     description: str | None = None
     input_schema: Json
     strict: bool | None = None
+    defer_loading: bool | None = None
 
 
 class ToolChoice(RequestPart):

@@ -1,7 +1,8 @@
+from gateway.apis.agents import reserve_room_for_claude_code
 from gateway.apis.endpoint import Encoder, Endpoint, TurnEndpoint
 from gateway.apis.exchange import Exchange
 from gateway.apis.messages.decode import decode_messages
-from gateway.apis.messages.encode import MessagesEncoder
+from gateway.apis.messages.encode import PING, MessagesEncoder
 from gateway.apis.messages.errors import anthropic_error
 from gateway.apis.messages.request import CountRequest
 from gateway.apis.typed import named_event
@@ -25,6 +26,10 @@ class Messages(_AnthropicEndpoint, TurnEndpoint):
 
     def decode(self, body: Json) -> Turn:
         return decode_messages(body, self.settings)
+
+    def fit_to_client(self, turn: Turn, exchange: Exchange) -> None:
+        reserve_room_for_claude_code(turn, exchange.headers)
+        exchange.heartbeat = lambda: PING  # while the model loads, and there is no encoder yet
 
     def encoder(self, plan: Plan, record: Record) -> Encoder:
         return MessagesEncoder(plan, record)

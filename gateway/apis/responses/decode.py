@@ -1,13 +1,16 @@
 """From a Responses request to a Turn."""
 
 import json
+from collections.abc import Sequence
 
 from gateway.apis import thoughts
 from gateway.apis.body import check_count, validated
+from gateway.apis.deferred import DeferredTools
 from gateway.apis.responses import request as shapes
-from gateway.apis.responses.tools import SERVED_TYPES, choose, custom_arguments, flat_name, flatten
+from gateway.apis.responses.tool_search import deferred_tools
+from gateway.apis.responses.tools import SEARCH_NAME, choose, custom_arguments, flat_name, flatten, is_served
 from gateway.apis.transcript import Parts, Transcript
-from gateway.apis.typed import Other, check_choice_was_kept, not_served, not_stored
+from gateway.apis.typed import Other, check_choice_was_kept, check_some_tool_was_kept, file_at, not_served, not_stored
 from gateway.core.changes import Change
 from gateway.core.errors import InvalidRequest
 from gateway.core.turn import Json, Media, Message, Presentation, ToolCall, Turn
@@ -30,21 +33,26 @@ def decode_responses(body: Json, settings: Settings) -> Turn:
         max_tokens=request.max_output_tokens,
         stop=None if stop is None else list(filter(None, [stop] if isinstance(stop, str) else stop)),
         reasoning_effort=request.reasoning.effort if request.reasoning else None,
-        presentation=Presentation(
-            packs_reasoning="reasoning.encrypted_content" in (request.include or ()), echoed=_echoed(request, body)
-        ),
+        presentation=Presentation(echoed=_echoed(request, body)),
     )
     request.fill(turn, settings)
-    turn.messages = _messages(request, turn.changes)
+    if request.text and (named := request.text.format):
+        turn.answer_name, turn.answer_description = named.name, named.description
+    deferred = deferred_tools(request.tools or [], items)
+    turn.messages = _messages(request, deferred, turn.changes)
 
     added = [tool for item in items if isinstance(item, shapes.ToolsItem) for tool in item.tools]
-    turn.tools = flatten([*(request.tools or ()), *added], turn.changes)
-    check_count(turn.tools, limits.tools, "tools")
+    tools = flatten([*(request.tools or ()), *added], turn.changes)
+    check_count(tools, limits.tools, "tools")
+    turn.tools = list(tools)
     if isinstance(request.tool_choice, str):
         turn.tool_choice = request.tool_choice
     elif request.tool_choice:
         choose(turn, request.tool_choice)
     check_choice_was_kept(turn)
+    if not tools and any(not isinstance(tool, shapes.Namespace) for tool in request.tools or ()):
+        check_some_tool_was_kept(turn)
+    deferred.unlist(turn)
 
     # An answer that the client sends back as finished is history, not a beginning to carry on from.
     is_finished = items and isinstance(items[-1], shapes.MessageItem) and items[-1].status == "completed"
@@ -65,7 +73,7 @@ def _echoed(request: shapes.ResponsesRequest, body: Json) -> Json:
         "metadata": request.metadata or {},
         "text": {"format": text_format},
         "tool_choice": body.get("tool_choice") or "auto",
-        "tools": [tool for tool in body.get("tools") or () if tool["type"] in SERVED_TYPES],
+        "tools": [tool for tool in body.get("tools") or () if is_served(tool)],
     }
 
 
@@ -99,7 +107,7 @@ def _answer_schema(text_format: shapes.TextFormat | None) -> Json | None:
     return text_format.json_schema
 
 
-def _messages(request: shapes.ResponsesRequest, changes: set[str]) -> list[Message]:
+def _messages(request: shapes.ResponsesRequest, deferred: DeferredTools, changes: set[str]) -> list[Message]:
     transcript = Transcript()
     if request.instructions:
         transcript.say("system", [request.instructions])
@@ -107,21 +115,40 @@ def _messages(request: shapes.ResponsesRequest, changes: set[str]) -> list[Messa
         transcript.say("user", [request.input])
     else:
         for n, item in enumerate(request.input):
-            _add(transcript, item, f"input[{n}]", changes)
+            if isinstance(item, shapes.ToolsItem):
+                _add_definitions(transcript, item, deferred)
+            else:
+                _add(transcript, item, f"input[{n}]", changes)
     if not (messages := transcript.messages()):
         raise InvalidRequest("`input` needs at least one message.", param="input")
     return messages
 
 
+def _add_definitions(transcript: Transcript, item: shapes.ToolsItem, deferred: DeferredTools) -> None:
+    names = [tool.name for tool in flatten(item.tools, set())]
+    if item.answers_client_search:
+        transcript.result(item.call_id, [deferred.load(name) for name in names] or ["No tool was found."])
+    elif loaded := [deferred.load(name) for name in names if name in deferred]:
+        transcript.say("system", loaded)
+
+
 def _add(transcript: Transcript, item: shapes.Item, param: str, changes: set[str]) -> None:
     if isinstance(item, shapes.MessageItem):
         transcript.say(item.role, _parts(item.content, f"{param}.content"))
+    elif isinstance(item, shapes.AgentMessageItem):
+        heading = f"Message from the agent {item.author}:" if item.author else "Message from another agent:"
+        transcript.say("user", [heading, *_parts(item.content, f"{param}.content")])
     elif isinstance(item, shapes.ReasoningItem):
         transcript.think(_thought(item, changes))
     elif isinstance(item, shapes.CallItem):
         transcript.call(ToolCall(item.call_id, flat_name(item.name, item.namespace), _arguments(item)))
     elif isinstance(item, shapes.OutputItem):
         transcript.result(item.call_id, _parts(item.output, f"{param}.output"))
+    elif isinstance(item, shapes.SearchCallItem):
+        if item.call_id and item.execution != "server":
+            transcript.call(ToolCall(item.call_id, SEARCH_NAME, _arguments(item)))
+        else:
+            changes.add(Change.TOOL_TYPES_LEFT_OUT)
     elif isinstance(item, Other):
         if not item.type.endswith(_HOSTED_ITEM_ENDINGS):
             hint = "Send messages, reasoning, and the calls and outputs of function and custom tools."
@@ -129,10 +156,12 @@ def _add(transcript: Transcript, item: shapes.Item, param: str, changes: set[str
         changes.add(Change.TOOL_TYPES_LEFT_OUT)
 
 
-def _arguments(call: shapes.FunctionCallItem | shapes.CustomCallItem) -> str:
+def _arguments(call: shapes.FunctionCallItem | shapes.CustomCallItem | shapes.SearchCallItem) -> str:
     if isinstance(call, shapes.CustomCallItem):
         return custom_arguments(call.input)
-    return json.dumps(call.arguments, ensure_ascii=False) if isinstance(call.arguments, dict) else call.arguments or ""
+    if call.arguments is None or isinstance(call.arguments, str):
+        return call.arguments or ""
+    return json.dumps(call.arguments, ensure_ascii=False)
 
 
 def _thought(item: shapes.ReasoningItem, changes: set[str]) -> str:
@@ -144,7 +173,7 @@ def _thought(item: shapes.ReasoningItem, changes: set[str]) -> str:
     return thought or "\n\n".join([part.text for part in item.summary or ()])
 
 
-def _parts(content: shapes.Content, param: str) -> Parts:
+def _parts(content: str | Sequence[shapes.ContentPart | shapes.SealedPart], param: str) -> Parts:
     if isinstance(content, str):
         return [content]
     parts: list[str | Media] = []
@@ -153,10 +182,14 @@ def _parts(content: shapes.Content, param: str) -> Parts:
             parts.append(part.text)
         elif isinstance(part, shapes.RefusalPart):
             parts.append(part.refusal)
+        elif isinstance(part, shapes.SealedPart):
+            parts.append(part.encrypted_content)
         elif isinstance(part, shapes.ImagePart):
             parts.append(_image(part, f"{param}[{n}]"))
         elif isinstance(part, shapes.AudioPart):
-            parts.append(Media({"type": "input_audio", "input_audio": part.input_audio}))
+            parts.append(Media({"type": "input_audio", "input_audio": part.input_audio}, f"{param}[{n}]"))
+        elif part.type == "input_file":
+            parts.append(file_at(f"{param}[{n}].type"))
         else:
             hint = "The types are input_text, output_text, input_image and input_audio."
             raise not_served("Content", part.type, f"{param}[{n}].type", hint)
@@ -165,9 +198,7 @@ def _parts(content: shapes.Content, param: str) -> Parts:
 
 def _image(part: shapes.ImagePart, param: str) -> Media:
     if not part.image_url:
-        raise InvalidRequest(
-            f"`{param}` needs an `image_url`: the gateway stores no files.", param=f"{param}.image_url"
-        )
+        return file_at(f"{param}.image_url")
     # The chat endpoint knows no other levels.
     detail = {"detail": part.detail} if part.detail in ("low", "high") else {}
-    return Media({"type": "image_url", "image_url": {"url": part.image_url, **detail}})
+    return Media({"type": "image_url", "image_url": {"url": part.image_url, **detail}}, param)

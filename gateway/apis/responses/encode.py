@@ -23,13 +23,12 @@ _STREAMS = {
 
 
 class ResponsesEncoder(Encoder):
-    def __init__(
-        self, response: Json, tools: Mapping[str, Tool], usage: Usage, *, packs_thoughts: bool = False
-    ) -> None:
+    has_heartbeat = True
+
+    def __init__(self, response: Json, tools: Mapping[str, Tool], usage: Usage) -> None:
         self._response = response
         self._tools = tools
         self._usage = usage
-        self._packs_thoughts = packs_thoughts
         self._sequence = -1
         self._cut = False
         self._stop_reason: str | int | None = None
@@ -45,6 +44,9 @@ class ResponsesEncoder(Encoder):
     def encode(self, events: Sequence[Event]) -> bytes:
         return b"".join([self._delta(event) if type(event) is PartDelta else self._other(event) for event in events])
 
+    def heartbeat(self) -> bytes:
+        return self._event("response.in_progress", {"response": self._response | {"output": self._output}})
+
     def end(self) -> bytes:
         response = self._response | ending(self._output, self._usage, cut=self._cut, stop_reason=self._stop_reason)
         return self._event(f"response.{response['status']}", {"response": response})
@@ -53,9 +55,8 @@ class ResponsesEncoder(Encoder):
         """The open item gets no `done` events, as some clients run a call on them."""
         error = in_own_terms(error, FIELD_NAMES)
         if self._item:
-            self._output.append(self._closed(self._item, self._parts[-1], cut=True))
-        code = "rate_limit_exceeded" if error.status == 429 else "invalid_prompt"
-        failure = {"code": "server_error" if error.status >= 500 else code, "message": error.message}
+            self._output.append(closed_item(self._item, self._parts[-1], cut=True))
+        failure = {"code": _failure_code(error), "message": error.message}
         response = self._response | {"status": "failed", "error": failure, "output": self._output}
         details = {"code": error.code, "message": error.message, "param": error.param}
         return self._event("error", details) + self._event("response.failed", {"response": response})
@@ -64,7 +65,7 @@ class ResponsesEncoder(Encoder):
         parts, cut = answers[0].parts, answers[0].finish_reason == "length"
         if lacks_answer(parts, cut):
             parts = [*parts, Part("content")]
-        output = [self._closed(opened_item(part, self._tools), part, cut and part is parts[-1]) for part in parts]
+        output = [closed_item(opened_item(part, self._tools), part, cut=cut and part is parts[-1]) for part in parts]
         return self._response | ending(output, self._usage, cut=cut, stop_reason=answers[0].stop_reason)
 
     def _delta(self, event: PartDelta) -> bytes:
@@ -99,28 +100,32 @@ class ResponsesEncoder(Encoder):
             data += self._event(
                 "response.content_part.added", self._place(item) | {"part": content_part(part.kind, "")}
             )
-        # Deltas are written by hand after this, as there is one per token. A custom tool's input comes in one piece.
-        sample = named_event(f"{_STREAMS[item['type']][0]}.delta", self._text_fields(item))
-        self._delta_prefix = b"" if item["type"] == "custom_tool_call" else sample.removesuffix(b"}\n\n")
+        if item["type"] in ("custom_tool_call", "tool_search_call"):
+            self._delta_prefix = b""  # their input comes in one piece
+        else:
+            # Deltas are written by hand after this, as there is one per token.
+            sample = named_event(f"{_STREAMS[item['type']][0]}.delta", self._text_fields(item))
+            self._delta_prefix = sample.removesuffix(b"}\n\n")
         return data
 
     def _close(self) -> bytes:
         if not self._item:
             return b""
         part = self._parts[-1]
-        item, self._item = self._closed(self._item, part, self._cut), None
+        item, self._item = closed_item(self._item, part, cut=self._cut), None
+        data = self._text_done(item, part) if item["type"] in _STREAMS else b""
+        data += self._event("response.output_item.done", {"output_index": len(self._output), "item": item})
+        self._output.append(item)
+        return data
+
+    def _text_done(self, item: Json, part: Part) -> bytes:
         (stem, key), fields = _STREAMS[item["type"]], self._text_fields(item)
         whole = item if part.kind == "call" else item["content"][0]
         data = b"" if self._delta_prefix else self._event(f"{stem}.delta", fields | {"delta": whole[key]})
         data += self._event(f"{stem}.done", fields | {key: whole[key]})
         if part.kind != "call":
             data += self._event("response.content_part.done", self._place(item) | {"part": whole})
-        data += self._event("response.output_item.done", {"output_index": len(self._output), "item": item})
-        self._output.append(item)
         return data
-
-    def _closed(self, item: Json, part: Part, cut: bool) -> Json:
-        return closed_item(item, part, cut=cut, packs_thoughts=self._packs_thoughts)
 
     def _place(self, item: Json) -> Json:
         place = {"item_id": item["id"], "output_index": len(self._output)}
@@ -132,3 +137,11 @@ class ResponsesEncoder(Encoder):
     def _event(self, name: str, payload: Json) -> bytes:
         self._sequence += 1
         return named_event(name, payload | {"sequence_number": self._sequence})
+
+
+def _failure_code(error: GatewayError) -> str:
+    if error.status >= 500:
+        return "server_error"
+    if error.status == 429:
+        return "rate_limit_exceeded"
+    return error.code if error.code == "context_length_exceeded" else "invalid_prompt"

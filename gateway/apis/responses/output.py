@@ -2,6 +2,9 @@
 
 import time
 from collections.abc import Mapping
+from contextlib import suppress
+
+import orjson
 
 from gateway.apis import thoughts
 from gateway.apis.responses.tools import ClientTool, custom_input
@@ -11,7 +14,13 @@ from gateway.core.record import new_id
 from gateway.core.turn import Json, Tool
 from gateway.planning.plan import Plan
 
-_ID_PREFIXES = {"reasoning": "rs", "message": "msg", "function_call": "fc", "custom_tool_call": "ctc"}
+_ID_PREFIXES = {
+    "reasoning": "rs",
+    "message": "msg",
+    "function_call": "fc",
+    "custom_tool_call": "ctc",
+    "tool_search_call": "tsc",
+}
 
 
 def new_response() -> Json:
@@ -81,26 +90,41 @@ def opened_item(part: Part, tools: Mapping[str, Tool]) -> Json:
         item = {"type": "message", "status": "in_progress", "role": "assistant", "content": []}
     else:
         tool = known if isinstance(known := tools.get(part.name), ClientTool) else ClientTool("", own_name=part.name)
-        if tool.is_custom:
+        if tool.is_search:
+            item = {"type": "tool_search_call", "status": "in_progress", "execution": "client", "arguments": {}}
+        elif tool.is_custom:
             item = {"type": "custom_tool_call", "input": ""}
         else:
             item = {"type": "function_call", "status": "in_progress", "arguments": ""}
-        item |= {"call_id": part.call_id, "name": tool.own_name}
+        item["call_id"] = part.call_id
+        if not tool.is_search:
+            item["name"] = tool.own_name
         if tool.namespace:
             item["namespace"] = tool.namespace
     return {"id": f"{_ID_PREFIXES[item['type']]}_{new_id()}", **item}
 
 
-def closed_item(opened: Json, part: Part, *, cut: bool, packs_thoughts: bool) -> Json:
+def closed_item(opened: Json, part: Part, *, cut: bool) -> Json:
     """`cut` says that the reply ended early, with this part."""
     text = part.text
     if opened["type"] == "custom_tool_call":
         # The beginning of a command could pass for a whole one, so a broken call keeps its JSON.
         unwrapped = custom_input(text)
         return opened | ({"input": text, "status": "incomplete"} if unwrapped is None else {"input": unwrapped})
+    if opened["type"] == "tool_search_call":
+        return opened | _search_arguments(part)
     if part.kind == "call":
         return opened | {"arguments": text, "status": "completed" if part.complete else "incomplete"}
     item = opened | {"content": [content_part(part.kind, text)], "status": "incomplete" if cut else "completed"}
-    if packs_thoughts and part.kind == "reasoning":
+    if part.kind == "reasoning":
+        # Asked for or not: it is all that some clients send back of a thought.
         item["encrypted_content"] = thoughts.pack(text)
     return item
+
+
+def _search_arguments(call: Part) -> Json:
+    """They are an object here. Broken ones stay the text that the model wrote."""
+    if call.complete:
+        with suppress(ValueError):
+            return {"arguments": orjson.loads(call.text), "status": "completed"}
+    return {"arguments": call.text, "status": "incomplete"}

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, JsonValue
 
 from gateway.apis.fields import Positive, RequestPart, Stop
 from gateway.apis.typed import ByType, ItemFields, Many, Name, Other, OwnMessage
@@ -30,7 +30,8 @@ class AudioPart(RequestPart):
     input_audio: Json
 
 
-Content = str | Many[Annotated[TextPart | RefusalPart | ImagePart | AudioPart | Other, ByType("input_text")]]
+ContentPart = TextPart | RefusalPart | ImagePart | AudioPart | Other
+Content = str | Many[Annotated[ContentPart, ByType("input_text")]]
 
 
 class FunctionTool(RequestPart):
@@ -39,6 +40,7 @@ class FunctionTool(RequestPart):
     description: str | None = None
     parameters: Json | None = None
     strict: bool | None = None
+    defer_loading: bool | None = None
 
 
 class CustomFormat(RequestPart):
@@ -52,6 +54,7 @@ class CustomTool(RequestPart):
     name: Name
     description: str | None = None
     format: CustomFormat | None = None
+    defer_loading: bool | None = None
 
 
 class Namespace(RequestPart):
@@ -61,7 +64,14 @@ class Namespace(RequestPart):
     tools: Many[Annotated[FunctionTool | CustomTool | Other, ByType()]]
 
 
-AnyTool = Annotated[FunctionTool | CustomTool | Namespace | Other, ByType()]
+class SearchTool(RequestPart):
+    type: Literal["tool_search"]
+    execution: str | None = None  # "client", or else it is hosted
+    description: str | None = None
+    parameters: Json | None = None
+
+
+AnyTool = Annotated[FunctionTool | CustomTool | Namespace | SearchTool | Other, ByType()]
 
 
 class MessageItem(OwnMessage):
@@ -107,11 +117,38 @@ class OutputItem(RequestPart):
 class ToolsItem(RequestPart):
     type: Literal["additional_tools", "tool_search_output"]
     tools: Many[AnyTool]
+    call_id: str | None = None
+    execution: str | None = None
+
+    @property
+    def answers_client_search(self) -> bool:
+        return bool(self.call_id) and self.execution != "server"
 
 
-Item = Annotated[
-    MessageItem | ReasoningItem | FunctionCallItem | CustomCallItem | OutputItem | ToolsItem | Other, ByType("message")
-]
+class SearchCallItem(RequestPart):
+    type: Literal["tool_search_call"]
+    call_id: str | None = None
+    execution: str | None = None
+    arguments: JsonValue = None
+
+
+class SealedPart(RequestPart):
+    """What a model wrote for another agent. Only OpenAI's own servers encrypt it."""
+
+    type: Literal["encrypted_content"]
+    encrypted_content: str
+
+
+class AgentMessageItem(RequestPart):
+    """A message from one of Codex's agents to another."""
+
+    type: Literal["agent_message"]
+    author: str | None = None
+    content: str | Many[Annotated[SealedPart | ContentPart, ByType("input_text")]]
+
+
+_ToolItem = FunctionCallItem | CustomCallItem | SearchCallItem | OutputItem | ToolsItem
+Item = Annotated[MessageItem | AgentMessageItem | ReasoningItem | _ToolItem | Other, ByType("message")]
 
 
 class ToolName(RequestPart):
@@ -141,6 +178,8 @@ class Reasoning(RequestPart):
 
 class TextFormat(RequestPart):
     type: Literal["text", "json_object", "json_schema"]
+    name: str | None = None
+    description: str | None = None
     json_schema: Json | None = Field(None, alias="schema")
 
 

@@ -1,4 +1,6 @@
+from gateway.apis.agents import codex_needs_it_streamed
 from gateway.apis.endpoint import Encoder, TurnEndpoint
+from gateway.apis.exchange import Exchange
 from gateway.apis.responses.decode import decode_responses
 from gateway.apis.responses.encode import FIELD_NAMES, ResponsesEncoder
 from gateway.apis.responses.output import echo, new_response
@@ -18,8 +20,10 @@ class Responses(TurnEndpoint):
         return decode_responses(body, self.settings)
 
     def encoder(self, plan: Plan, record: Record) -> Encoder:
-        packs_thoughts = plan.turn.presentation.packs_reasoning
-        return ResponsesEncoder(new_response() | echo(plan), plan.tools, record.usage, packs_thoughts=packs_thoughts)
+        return ResponsesEncoder(new_response() | echo(plan), plan.tools, record.usage)
+
+    def fails_in_stream(self, error: GatewayError, exchange: Exchange) -> bool:
+        return exchange.streaming or codex_needs_it_streamed(error, exchange.headers)
 
     def error_body(self, error: GatewayError) -> Json:
         return super().error_body(in_own_terms(error, FIELD_NAMES))

@@ -6,13 +6,21 @@ from dataclasses import dataclass
 
 import orjson
 
-from gateway.apis.responses.request import AllowedTools, AnyTool, ChosenTool, CustomTool, FunctionTool, Namespace
+from gateway.apis.responses.request import (
+    AllowedTools,
+    AnyTool,
+    ChosenTool,
+    CustomTool,
+    FunctionTool,
+    Namespace,
+    SearchTool,
+)
 from gateway.apis.typed import Other, not_served
 from gateway.core.changes import Change
 from gateway.core.errors import InvalidRequest
-from gateway.core.turn import NamedTool, Tool, Turn
+from gateway.core.turn import Json, NamedTool, Tool, Turn
 
-SERVED_TYPES = ("function", "custom", "namespace")
+SEARCH_NAME = "tool_search"
 _SHARED_DESCRIPTION = 1024  # characters, as each of a namespace's tools may repeat it
 
 
@@ -23,6 +31,14 @@ class ClientTool(Tool):
     own_name: str = ""
     namespace: str | None = None
     is_custom: bool = False
+    is_search: bool = False  # for other tools
+    defers_loading: bool = False
+
+
+def is_served(tool: Json) -> bool:
+    if tool["type"] == "tool_search":
+        return tool.get("execution") == "client"
+    return tool["type"] in ("function", "custom", "namespace")
 
 
 def flat_name(name: str, namespace: str | None) -> str:
@@ -44,11 +60,15 @@ def custom_input(arguments: str) -> str | None:
     return texts[0] if len(texts) == 1 and isinstance(texts[0], str) else None
 
 
-def flatten(declared: Sequence[AnyTool], changes: set[str]) -> list[Tool]:
+def flatten(declared: Sequence[AnyTool], changes: set[str]) -> list[ClientTool]:
     tools: dict[str, ClientTool] = {}
     for tool in _functions(declared, None, changes):
         earlier = tools.get(tool.name, tool)
-        if (earlier.namespace, earlier.is_custom) != (tool.namespace, tool.is_custom):
+        if (earlier.namespace, earlier.is_custom, earlier.is_search) != (
+            tool.namespace,
+            tool.is_custom,
+            tool.is_search,
+        ):
             raise InvalidRequest(f"Two of the `tools` would both be named {tool.name[:100]!r}.", param="tools")
         tools[tool.name] = tool
     return list(tools.values())
@@ -85,6 +105,7 @@ def _functions(declared: Sequence[AnyTool], group: Namespace | None, changes: se
                 tool.strict,
                 own_name=tool.name,
                 namespace=namespace,
+                defers_loading=bool(tool.defer_loading),
             )
         elif isinstance(tool, CustomTool):
             changes.add(Change.CUSTOM_TOOLS_AS_FUNCTIONS)
@@ -97,8 +118,11 @@ def _functions(declared: Sequence[AnyTool], group: Namespace | None, changes: se
                 {"type": "object", "properties": {"input": text}, "required": ["input"]},
                 own_name=tool.name,
                 namespace=namespace,
+                defers_loading=bool(tool.defer_loading),
                 is_custom=True,
             )
+        elif isinstance(tool, SearchTool) and tool.execution == "client":
+            yield ClientTool(SEARCH_NAME, tool.description, tool.parameters, own_name=SEARCH_NAME, is_search=True)
         elif isinstance(tool, Namespace):
             yield from _functions(tool.tools, tool, changes)
         else:
