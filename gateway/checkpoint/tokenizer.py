@@ -77,6 +77,10 @@ class Tokenizer:
     def decode(self, ids: Sequence[int]) -> str:
         return str(self._backend.decode(list(ids), skip_special_tokens=False))
 
+    def token_name(self, token_id: int) -> str:
+        """As the vocabulary spells it."""
+        return self._added_texts.get(token_id) or self._backend.id_to_token(token_id) or ""
+
     def token_bytes(self, token_id: int) -> bytes:
         """What the token adds to a text. Empty for the spare ids at the end of a model's vocabulary."""
         if token_id in self._added_texts:

@@ -38,6 +38,7 @@ class Logprob:
     token: bytes
     logprob: float
     top: tuple["Logprob", ...] = ()
+    label: str = ""  # shown in place of the token's text
 
 
 @dataclass(slots=True)

@@ -26,7 +26,10 @@ class Record:
     status: int = 200  # of the failure, even when it came after a stream's 200; or CLIENT_LEFT
     error_code: str | None = None
     changes: set[str] = field(default_factory=set)
+    ignored_fields: set[str] = field(default_factory=set)  # as the client named them
     prompt_ids: list[int] = field(default_factory=list)  # on the chat route they come with vLLM's first chunk
+    prompt_text: str | None = None  # this and the next only when the client asks for them
+    prompt_logprobs: object = None
     usage: Usage = field(default_factory=Usage)
     finish_reasons: list[str] = field(default_factory=list)
     retries: int = 0  # of upstream requests, before their first token

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from gateway.core.changes import Change
+
 Json = dict[str, Any]
 Role = Literal["system", "developer", "user", "assistant", "tool"]
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
@@ -73,6 +75,10 @@ class Presentation:
     shows_reasoning: bool = True
     packs_reasoning: bool = False  # into an opaque field, for the client to send back
     streams_usage: bool = False
+    running_usage: bool = False  # in every chunk
+    function_call: bool = False  # the call goes in chat's older field
+    prompt_text: bool = False
+    text_before: str = ""  # the answer
     echoed: Json = field(default_factory=dict)  # request fields that the reply repeats
 
 
@@ -105,9 +111,27 @@ class Turn:
     add_generation_prompt: bool | None = None
     top_logprobs: int | None = None  # 0 asks for the sampled token's alone
     return_token_ids: bool = False
+    tokens_as_ids: bool = False  # in logprobs
+    prompt_logprobs: int | None = None
+    truncate_prompt_tokens: int | None = None  # how many to keep; -1 for as many as fit
+    truncation_side: Literal["left", "right"] = "left"
+    chat_fields: Json = field(default_factory=dict)  # fields that only vLLM's chat endpoint can act on
     sampling: Json = field(default_factory=dict)  # fields that go to vLLM as they are
     presentation: Presentation = field(default_factory=Presentation)
     changes: set[str] = field(default_factory=set)  # names from core.changes
+    ignored_fields: set[str] = field(default_factory=set)
+
+    def ignore(self, *names: str) -> None:
+        """Note that these fields of the request have no effect."""
+        self.changes.add(Change.FIELDS_IGNORED)
+        self.ignored_fields.update(names)
+
+    @property
+    def needs_chat_route(self) -> bool:
+        """Beside media, only vLLM's chat endpoint can cut or score the prompt that it has expanded."""
+        asks_of_prompt = self.truncate_prompt_tokens is not None or self.prompt_logprobs is not None
+        asks_of_logprobs = self.tokens_as_ids or "logprob_token_ids" in self.sampling
+        return bool(self.chat_fields) or ((asks_of_prompt or asks_of_logprobs) and self.has_media)
 
     @property
     def has_media(self) -> bool:

@@ -56,7 +56,7 @@ class ChoiceOutput:
             self._skipped_ids = vocabulary.special_ids.difference(self._syntax.markers.by_id)
         self._has_answer_grammar = plan.has_answer_grammar
         self._within_grammars_answer = False
-        self._reports_tokens = turn.return_token_ids or turn.top_logprobs is not None
+        self._reports_tokens = turn.return_token_ids or turn.top_logprobs is not None or turn.presentation.running_usage
         # An unstreamed reply keeps its events to the end, so that any part of it can be written again.
         self._keeps_events = not turn.stream
         self._finished: Finished | None = None

@@ -28,7 +28,7 @@ def plan_chat_route(turn: Turn, served: ServedModel) -> ChatPlan:
     model = served.model
     turn.changes.add(Change.CHAT_ROUTE)
     if turn.thinking_budget is not None and model.thinks:
-        turn.changes.add(Change.FIELDS_IGNORED)
+        turn.ignore("thinking_token_budget")
     # A vLLM with a tool parser may know a call syntax that no profile does.
     template_takes_tools = not model.checkpoint.template or model.renderer.reads("tools")
     tools = callable_tools(turn, model.profile, serves_tools=bool(model.profile.calls) or template_takes_tools)
@@ -82,7 +82,7 @@ def _enforced_field(turn: Turn, model: LoadedModel) -> str | None:
     field = constrained_field(_gateways_part(turn, model))
     only_governs_calls = field in ("tools", "tool_choice") and not turn.must_call and turn.answer_schema is None
     if only_governs_calls and model.thinks:
-        turn.changes.add(Change.FIELDS_IGNORED)
+        turn.ignore("tool_choice" if field == "tool_choice" else "tools.strict")
         return None  # not worth the reasoning that it would cost
     return field
 

@@ -1,5 +1,6 @@
 """One JSON line for each request, on standard output. It holds no text of a prompt or an answer, and no key."""
 
+import heapq
 import logging
 import sys
 from datetime import UTC, datetime
@@ -11,6 +12,11 @@ from gateway.core.record import Record
 # Only its level is used: a line that goes through `logging` costs several times as much.
 _log = logging.getLogger("gateway.requests")
 _FORMAT = orjson.OPT_UTC_Z | orjson.OPT_APPEND_NEWLINE
+
+
+def _bounded(names: set[str]) -> list[str]:
+    """A client chooses them, so it could fill the log."""
+    return [name[:64] for name in heapq.nsmallest(20, names)]
 
 
 def log_request(record: Record, duration: float) -> None:
@@ -37,6 +43,7 @@ def log_request(record: Record, duration: float) -> None:
         ("key_name", record.key_name),
         ("traceparent", record.upstream_headers.get("traceparent")),
         ("changes", sorted(record.changes)),
+        ("ignored_fields", record.ignored_fields and _bounded(record.ignored_fields)),
         ("retries", record.retries),
         ("resumes", record.resumes),
         ("loops", record.loops),

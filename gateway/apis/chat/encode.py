@@ -38,8 +38,8 @@ class ChatEncoder(Encoder):
         self._thoughts: list[list[str]] = [[] for _ in range(plan.turn.n)]
 
     def start(self) -> bytes:
-        extra = {"prompt_token_ids": self._record.prompt_ids} if self._plan.turn.return_token_ids else {}
-        opening = {"role": "assistant", "content": ""}
+        extra = self._prompt_fields()
+        opening = {"role": "assistant", "content": self._plan.turn.presentation.text_before}
         return b"".join(sse(self._chunk(choice, opening) | extra) for choice in range(self._plan.turn.n))
 
     def encode(self, events: Sequence[Event]) -> bytes:
@@ -58,7 +58,16 @@ class ChatEncoder(Encoder):
     def whole(self, answers: Sequence[Answer]) -> Json:
         choices = [self._choice(index, answer) for index, answer in enumerate(answers)]
         body = self._head | {"object": "chat.completion", "choices": choices, "usage": usage_body(self._record.usage)}
-        return body | {"prompt_token_ids": self._record.prompt_ids} if self._plan.turn.return_token_ids else body
+        return body | self._prompt_fields()
+
+    def _prompt_fields(self) -> Json:
+        turn, record = self._plan.turn, self._record
+        fields: Json = {"prompt_token_ids": record.prompt_ids} if turn.return_token_ids else {}
+        if turn.presentation.prompt_text:
+            fields["prompt_text"] = record.prompt_text
+        if turn.prompt_logprobs is not None:
+            fields["prompt_logprobs"] = record.prompt_logprobs
+        return fields
 
     def _delta(self, event: PartDelta) -> bytes:
         text = orjson.dumps(event.text)
@@ -98,7 +107,7 @@ class ChatEncoder(Encoder):
     def _choice(self, index: int, answer: Answer) -> Json:
         reasoning = (answer.reasoning or None) if self._shows_reasoning else None
         calls = [_call(call.call_id, call.name, call.text) for call in answer.calls]
-        content = answer.content or (None if calls else "")
+        content = self._plan.turn.presentation.text_before + answer.content or (None if calls else "")
         message: Json = {
             "role": "assistant",
             "content": content,
@@ -140,4 +149,5 @@ def _call(call_id: str, name: str, arguments: str) -> Json:
 
 
 def _logprob(entry: Logprob) -> Json:
-    return {"token": entry.token.decode(errors="replace"), "logprob": entry.logprob, "bytes": list(entry.token)}
+    token = entry.label or entry.token.decode(errors="replace")
+    return {"token": token, "logprob": entry.logprob, "bytes": list(entry.token)}

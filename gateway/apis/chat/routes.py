@@ -1,5 +1,5 @@
 from gateway.apis.chat.decode import decode_chat
-from gateway.apis.chat.encode import ChatEncoder
+from gateway.apis.chat.variants import chat_encoder
 from gateway.apis.endpoint import Encoder, TurnEndpoint
 from gateway.core.record import Record
 from gateway.core.turn import Json, Turn
@@ -14,4 +14,4 @@ class ChatCompletions(TurnEndpoint):
         return decode_chat(body, self.settings)
 
     def encoder(self, plan: Plan, record: Record) -> Encoder:
-        return ChatEncoder(plan, record)
+        return chat_encoder(plan, record)

@@ -69,6 +69,8 @@ class ChatSteering(Steering):
     def _take_prompt(self, parsed: Parsed) -> None:
         """vLLM's own prompt says best where the model starts."""
         model, text = self._model, parsed.prompt_text
+        if text and self._plan.turn.presentation.prompt_text:
+            self._record.prompt_text = text
         if parsed.prompt_ids:
             self._record.prompt_ids = parsed.prompt_ids
             self._record.usage.prompt_tokens = len(parsed.prompt_ids)
