@@ -5,7 +5,6 @@ from typing import Annotated, ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from gateway.core.changes import Change
 from gateway.core.errors import InvalidRequest
 from gateway.core.turn import Json, Turn
 from gateway.settings import Settings
@@ -51,6 +50,8 @@ class SamplingFields(RequestPart):
     cache_salt: str | None = None
     vllm_xargs: Json | None = None
     user: str | None = None
+    session_id: str | None = None
+    watermarking: bool | None = None
 
 
 _SAMPLING = frozenset(SamplingFields.model_fields)
@@ -85,7 +86,7 @@ class TurnFields(SamplingFields):
             if name in settings.allow_fields:
                 turn.sampling[name] = value
             elif name not in self.without_effect:
-                turn.changes.add(Change.FIELDS_IGNORED)
+                turn.ignore(name)
         return turn
 
 

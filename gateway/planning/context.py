@@ -22,6 +22,17 @@ def token_limit(turn: Turn, context_length: int | None, prompt_tokens: int) -> i
     return min(turn.max_tokens or room, room)
 
 
+def truncated(ids: list[int], turn: Turn, context_length: int | None) -> list[int]:
+    keep = turn.truncate_prompt_tokens
+    if keep == -1:
+        keep = max(context_length - (turn.max_tokens or 1), 1) if context_length else None
+    if keep is None or keep >= len(ids):
+        return ids
+    if keep == 0:
+        raise InvalidRequest("`truncate_prompt_tokens` leaves no prompt.", param="truncate_prompt_tokens")
+    return ids[-keep:] if turn.truncation_side == "left" else ids[:keep]
+
+
 def refuse_far_too_long(text: str, tokenizer: Tokenizer, context_length: int | None) -> None:
     """Tokenizing megabytes only to refuse them would take seconds and gigabytes, so their start is tried first."""
     if not context_length:

@@ -27,7 +27,8 @@ def make_plan(turn: Turn, served: ServedModel, settings: Settings, *, may_block:
     _settle_continuation(turn)
     model = served.model
     # A request's own template, where the operator allows one, is vLLM's to render.
-    if model.takes_chat_route or not model.vocabulary or turn.has_media or "chat_template" in turn.sampling:
+    asks_for_vllms_prompt = turn.needs_chat_route or "chat_template" in turn.sampling
+    if model.takes_chat_route or not model.vocabulary or turn.has_media or asks_for_vllms_prompt:
         return plan_chat_route(turn, served)
     return plan_token_route(turn, served, model.vocabulary, may_block)
 

@@ -6,7 +6,7 @@ from gateway.core.turn import Turn
 from gateway.models.model import LoadedModel, Vocabulary
 from gateway.models.served import ServedModel
 from gateway.parsing.machine import Start, start_after
-from gateway.planning.context import refuse_far_too_long, token_limit
+from gateway.planning.context import refuse_far_too_long, token_limit, truncated
 from gateway.planning.defaults import apply_sampling_defaults, skipped_thought, template_arguments
 from gateway.planning.grammar import Grammar, Timing
 from gateway.planning.plan import TokenPlan
@@ -19,13 +19,17 @@ def plan_token_route(turn: Turn, served: ServedModel, vocabulary: Vocabulary, ma
     model = served.model
     tools = callable_tools(turn, model.profile, serves_tools=bool(model.profile.calls))
     text, tail = _render(turn, served)
-    start = start_after(model.syntax, tail)
-    apply_sampling_defaults(turn.sampling, served, start.state, turn.changes)
-
     refuse_far_too_long(text, vocabulary.tokenizer, served.context_length)
     ids = vocabulary.encoder.encode(text, may_block=may_block)
     if not ids:
         raise InvalidRequest("The model's chat template made an empty prompt of these messages.", param="messages")
+    if len(kept := truncated(ids, turn, served.context_length)) < len(ids):
+        ids, text = kept, vocabulary.tokenizer.decode(kept)
+        if turn.truncation_side == "right":
+            tail = ""  # it ends in the middle of some message, so the model just writes on
+
+    start = start_after(model.syntax, tail)
+    apply_sampling_defaults(turn.sampling, served, start.state, turn.changes)
     return TokenPlan(
         turn=turn,
         served=served,

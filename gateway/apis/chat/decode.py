@@ -3,7 +3,16 @@
 import json
 
 from gateway.apis.body import check_count, validated
-from gateway.apis.chat.request import CalledFunction, ChatMessage, ChatRequest, ChosenTool, ResponseFormat
+from gateway.apis.chat.older_fields import take_functions, take_guided_fields
+from gateway.apis.chat.request import (
+    AllowedToolsChoice,
+    CalledFunction,
+    ChatMessage,
+    ChatRequest,
+    ChosenTool,
+    ResponseFormat,
+)
+from gateway.apis.chat.vllm_fields import take_vllm_fields
 from gateway.apis.typed import file_at
 from gateway.core.errors import InvalidRequest
 from gateway.core.turn import Json, Media, Message, NamedTool, Presentation, Tool, ToolCall, Turn
@@ -17,18 +26,18 @@ def decode_chat(body: Json, settings: Settings) -> Turn:
     limits = settings.limits
     for param, most in [("messages", limits.messages), ("tools", limits.tools), ("stop", limits.stops)]:
         check_count(body.get(param), most, param)
+    check_count(body.get("functions"), limits.tools, "functions")
     request = validated(ChatRequest, body)
     if (request.n or 1) > limits.n:
         raise InvalidRequest(f"`n` is {request.n}; the limit is {limits.n}.", param="n", code="limit_exceeded")
     if request.top_logprobs and not request.logprobs:
         raise InvalidRequest("`top_logprobs` needs `logprobs: true`.", param="top_logprobs")
-    choice, stop = request.tool_choice, request.stop
+    stop = request.stop
     turn = Turn(
         messages=[_message(message, f"messages[{n}]") for n, message in enumerate(request.messages)],
         tools=[
             Tool(f.name, f.description, f.parameters, f.strict) for f in (tool.function for tool in request.tools or ())
         ],
-        tool_choice=NamedTool(choice.function.name) if isinstance(choice, ChosenTool) else choice or "auto",
         parallel_tool_calls=request.parallel_tool_calls is not False,
         answer_schema=_answer_schema(request.response_format),
         n=request.n or 1,
@@ -47,6 +56,12 @@ def decode_chat(body: Json, settings: Settings) -> Turn:
         ),
     )
     request.fill(turn, settings)
+    _take_tool_choice(request, turn)
+    if request.response_format and request.response_format.type == "structural_tag":
+        _take_structural_tag(request.response_format, turn)
+    take_functions(request, turn)
+    take_guided_fields(request, turn)
+    take_vllm_fields(request, turn)
     if request.response_format and (named := request.response_format.json_schema):
         turn.answer_name, turn.answer_description = named.name, named.description
     if request.documents:
@@ -54,8 +69,32 @@ def decode_chat(body: Json, settings: Settings) -> Turn:
     return turn
 
 
+def _take_tool_choice(request: ChatRequest, turn: Turn) -> None:
+    choice = request.tool_choice
+    if isinstance(choice, ChosenTool):
+        turn.tool_choice = NamedTool(choice.function.name)
+    elif isinstance(choice, AllowedToolsChoice):
+        allowed = {tool.function.name for tool in choice.allowed_tools.tools}
+        if unknown := allowed - {tool.name for tool in turn.tools}:
+            message = f"tool_choice allows {min(unknown)[:200]!r}, which is not in `tools`."
+            raise InvalidRequest(message, param="tool_choice")
+        turn.tools = [tool for tool in turn.tools if tool.name in allowed]
+        turn.tool_choice = choice.allowed_tools.mode
+    elif choice:
+        turn.tool_choice = choice
+
+
+def _take_structural_tag(response_format: ResponseFormat, turn: Turn) -> None:
+    if turn.sampling.get("structured_outputs"):
+        raise InvalidRequest("response_format and structured_outputs cannot both be set.", param="structured_outputs")
+    members = response_format.model_extra or {}
+    if not ("format" in members or "structures" in members):
+        raise InvalidRequest("A response_format of type structural_tag needs `format`.", param="response_format.format")
+    turn.sampling["structured_outputs"] = {"structural_tag": json.dumps({"type": "structural_tag"} | members)}
+
+
 def _answer_schema(response_format: ResponseFormat | None) -> Json | None:
-    if not response_format or response_format.type == "text":
+    if not response_format or response_format.type in ("text", "structural_tag"):
         return None
     if response_format.type == "json_object":
         return {"type": "object"}

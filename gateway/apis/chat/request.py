@@ -2,9 +2,9 @@
 
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
-from gateway.apis.fields import Positive, RequestPart, Stop, TurnFields
+from gateway.apis.fields import Count, Positive, RequestPart, Stop, TurnFields
 from gateway.core.turn import Effort, Json
 
 T = TypeVar("T")
@@ -53,6 +53,19 @@ class ChosenTool(RequestPart):
     function: Function
 
 
+class FunctionName(RequestPart):
+    name: Name
+
+
+class AllowedTools(RequestPart):
+    mode: Literal["auto", "required"] = "auto"
+    tools: Items[ChosenTool]
+
+
+class AllowedToolsChoice(RequestPart):
+    allowed_tools: AllowedTools
+
+
 class SchemaFormat(RequestPart):
     name: str | None = None
     description: str | None = None
@@ -60,12 +73,15 @@ class SchemaFormat(RequestPart):
 
 
 class ResponseFormat(RequestPart):
-    type: Literal["text", "json_object", "json_schema"]
+    model_config = ConfigDict(extra="allow")  # the members of a structural tag
+
+    type: Literal["text", "json_object", "json_schema", "structural_tag"]
     json_schema: SchemaFormat | None = None
 
 
 class StreamOptions(RequestPart):
     include_usage: bool | None = None
+    continuous_usage_stats: bool | None = None
 
 
 class ChatRequest(TurnFields):
@@ -73,7 +89,7 @@ class ChatRequest(TurnFields):
 
     messages: Annotated[list[ChatMessage], Field(min_length=1, fail_fast=True)]
     tools: Items[ChatTool] | None = None
-    tool_choice: Literal["none", "auto", "required"] | ChosenTool | None = None
+    tool_choice: Literal["none", "auto", "required"] | ChosenTool | AllowedToolsChoice | None = None
     parallel_tool_calls: bool | None = None
     response_format: ResponseFormat | None = None
     n: Positive | None = None
@@ -91,3 +107,24 @@ class ChatRequest(TurnFields):
     top_logprobs: Annotated[int, Field(ge=0, le=10_000)] | None = None
     return_token_ids: bool | None = None
     stream_options: StreamOptions | None = None
+
+    truncate_prompt_tokens: Annotated[int, Field(ge=-1, lt=2**63)] | None = None
+    truncation_side: Literal["left", "right"] | None = None
+    prompt_logprobs: Annotated[int, Field(ge=-1, le=10_000)] | None = None
+    logprob_token_ids: Items[Count] | None = None
+    return_tokens_as_token_ids: bool | None = None
+    return_prompt_text: bool | None = None
+    echo: bool | None = None
+    add_special_tokens: bool | None = None
+    mm_processor_kwargs: Json | None = None
+    media_io_kwargs: Json | None = None
+    use_beam_search: bool | None = None
+
+    functions: Items[Function] | None = None
+    function_call: Literal["none", "auto"] | FunctionName | None = None
+    guided_json: Json | str | None = None
+    guided_regex: str | None = None
+    guided_choice: Items[str] | None = None
+    guided_grammar: str | None = None
+    guided_whitespace_pattern: str | None = None
+    structural_tag: Json | str | None = None

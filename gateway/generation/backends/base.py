@@ -3,6 +3,8 @@
 import re
 from abc import ABC, abstractmethod
 
+import orjson
+
 from gateway.core.errors import InvalidRequest, UpstreamError
 from gateway.core.turn import Json
 from gateway.generation.chunks import Ask, Chunk, Ending, ReportedUsage
@@ -35,7 +37,24 @@ class Backend(ABC):
         """Reads a payload that has a choice. Raises UpstreamError for one that makes no sense."""
 
     @abstractmethod
-    async def count_prompt_tokens(self, failover: Failover) -> int: ...
+    async def prompt_ids(self, failover: Failover) -> list[int]: ...
+
+    async def count_prompt_tokens(self, failover: Failover) -> int:
+        return len(await self.prompt_ids(failover))
+
+    async def prompt_logprobs(self, failover: Failover) -> object:
+        """From a request of their own, since vLLM does not stream them."""
+        body = self.body(Ask(max_tokens=1))
+        for name in ("stream", "stream_options", "stream_interval", "min_tokens", "structured_outputs"):
+            body.pop(name, None)
+        if "tools" in body:
+            body["tool_choice"] = "none"
+        data = await failover.post(self.path, body | {"prompt_logprobs": self._plan.turn.prompt_logprobs})
+        try:
+            answer = orjson.loads(data)
+            return answer.get("prompt_logprobs") or answer["choices"][0]["prompt_logprobs"]
+        except (ValueError, LookupError, TypeError, AttributeError):
+            raise errors.unusable("sent prompt logprobs that cannot be read") from None
 
     def usage(self, payload: Json) -> ReportedUsage:
         """Reads a payload that has no choice."""

@@ -25,6 +25,7 @@ def prompt_fields(turn: Turn, conversation: Conversation, template_arguments: Js
     fields = {
         "messages": conversation.messages,
         "chat_template_kwargs": template_arguments,
+        **turn.chat_fields,
         "continue_final_message": bool(turn.continue_final_message),
         "add_generation_prompt": not turn.continue_final_message and turn.add_generation_prompt is not False,
     }
@@ -49,6 +50,10 @@ class ChatBackend(Backend):
             body["include_stop_str_in_output"] = True  # so that the gateway's parser finds the stop too
         if turn.top_logprobs is not None:
             body |= {"logprobs": True, "top_logprobs": turn.top_logprobs}
+        if turn.tokens_as_ids:
+            body["return_tokens_as_token_ids"] = True
+        if turn.truncate_prompt_tokens is not None:
+            body |= {"truncate_prompt_tokens": turn.truncate_prompt_tokens, "truncation_side": turn.truncation_side}
         if "tools" in body:
             body["tool_choice"] = self._tool_choice()
         return body
@@ -80,12 +85,12 @@ class ChatBackend(Backend):
             chunk.ending = self._ending(choice, chunk.ids)
         return chunk
 
-    async def count_prompt_tokens(self, failover: Failover) -> int:
+    async def prompt_ids(self, failover: Failover) -> list[int]:
         plan = self._plan
         fields = prompt_fields(plan.turn, plan.conversation, plan.template_arguments)
         answer = await failover.post("/tokenize", {"model": plan.served.upstream_name} | fields)
         try:
-            return len(orjson.loads(answer)["tokens"])
+            return list(orjson.loads(answer)["tokens"])
         except (ValueError, KeyError, TypeError):
             raise errors.unusable("sent a token count that cannot be read") from None
 
@@ -121,4 +126,5 @@ def _call_piece(call: Json) -> CallPiece:
 
 def _logprob(entry: Json) -> Logprob:
     token = bytes(entry["bytes"]) if entry.get("bytes") else entry["token"].encode()
-    return Logprob(token, entry["logprob"], tuple(map(_logprob, entry.get("top_logprobs") or ())))
+    label = entry["token"] if entry.get("token", "").startswith("token_id:") else ""
+    return Logprob(token, entry["logprob"], tuple(map(_logprob, entry.get("top_logprobs") or ())), label)

@@ -72,8 +72,8 @@ class CompletionsBackend(Backend):
             chunk.ending = self._ending(choice, chunk.ids)
         return chunk
 
-    async def count_prompt_tokens(self, failover: Failover) -> int:
-        return len(self._plan.prompt.token_ids)
+    async def prompt_ids(self, failover: Failover) -> list[int]:
+        return self._plan.prompt.token_ids
 
     def _logprobs(self, ids: list[int], logprobs: Json) -> list[Logprob]:
         try:
@@ -85,8 +85,13 @@ class CompletionsBackend(Backend):
             raise errors.unusable("sent logprobs that cannot be read") from None
 
     def _logprob(self, token_id: int, logprob: float, others: dict[str, float]) -> Logprob:
-        token_bytes = self._plan.vocabulary.tokenizer.token_bytes
-        # vLLM lists the sampled token too, even when it is not among the best.
-        best = sorted(others.items(), key=lambda item: -item[1])[: self._plan.turn.top_logprobs]
-        top = tuple(Logprob(token_bytes(int(name.removeprefix("token_id:"))), value) for name, value in best)
-        return Logprob(token_bytes(token_id), logprob, top)
+        turn = self._plan.turn
+        best = sorted(others.items(), key=lambda item: -item[1])
+        if "logprob_token_ids" not in turn.sampling:
+            best = best[: turn.top_logprobs]  # vLLM lists the sampled token too, even when it is not among the best
+        top = tuple(self._entry(int(name.removeprefix("token_id:")), value) for name, value in best)
+        return self._entry(token_id, logprob, top)
+
+    def _entry(self, token_id: int, logprob: float, top: tuple[Logprob, ...] = ()) -> Logprob:
+        label = f"token_id:{token_id}" if self._plan.turn.tokens_as_ids else ""
+        return Logprob(self._plan.vocabulary.tokenizer.token_bytes(token_id), logprob, top, label)
