@@ -63,6 +63,18 @@ class OutputSpec(Section):
                 raise ValueError(f"states.{name}.otherwise must name a state that has a part")
         return self
 
+    def turn_start_in(self, prompt: str) -> int | None:
+        ends = [at + len(start) for start in self.turn_starts if (at := prompt.rfind(start)) >= 0]
+        return max(ends, default=None)
+
+    def tail_of(self, prompt: str) -> str:
+        """The model's own turn at the end of a prompt."""
+        if (start := self.turn_start_in(prompt)) is not None:
+            return prompt[start:]
+        # With no known start, only a marker at the very end of the prompt tells anything.
+        ending = prompt[-200:].rstrip()
+        return next((m for m in self.states["start"].markers if m.strip() and ending.endswith(m.rstrip())), "")
+
     def thought_openers(self) -> list[str]:
         markers = self.states["start"].exact_markers()
         return [marker for marker, name in markers.items() if self.states[name].part == "reasoning"]

@@ -70,7 +70,7 @@ class Probe:
     def _render(self, messages: list[Json], tools: list[Json] | None = None, **variables: Any) -> str:
         variables = {"messages": messages, "tools": tools or self._no_tools, "add_generation_prompt": True} | variables
         try:
-            return (self._tool_template if tools else self._template).render(self._variables | variables)
+            return (self._tool_template if tools else self._template).trial(self._variables | variables)
         except InvalidRequest:
             return ""
 

@@ -64,12 +64,7 @@ class Renderer:
 
     def tail(self, text: str) -> str:
         """The model's own turn at the end of a prompt, with marker characters for control tokens."""
-        if (start := self._turn_start(text)) is not None:
-            return unshield(self._markers.mark(text[start:]))
-        # With no known start, only a marker at the very end of the prompt tells anything.
-        ending = text[-200:].rstrip()
-        markers = self._profile.output.states["start"].markers
-        return self._markers.mark(next((m for m in markers if m.strip() and ending.endswith(m.rstrip())), ""))
+        return unshield(self._markers.mark(self._profile.output.tail_of(text)))
 
     def turn_ending(self) -> str | None:
         """The control token with which the template ends an assistant message, if it shows one."""
@@ -113,10 +108,6 @@ class Renderer:
         except RecursionError:
             raise InvalidRequest("chat_template_kwargs is nested too deeply.", param="chat_template_kwargs") from None
 
-    def _turn_start(self, text: str) -> int | None:
-        ends = [at + len(start) for start in self._profile.output.turn_starts if (at := text.rfind(start)) >= 0]
-        return max(ends, default=None)
-
     def _thought_to_continue(self, turn: Turn) -> str | None:
         """A template would close the thought, or cut it off."""
         output = self._profile.output
@@ -131,7 +122,7 @@ class Renderer:
             return prompt
         thinking = self._profile.thinking
         on_own_line = thinking and f"{opener}\n" in thinking.empty
-        return prompt[: self._turn_start(prompt)] + opener + ("\n" if on_own_line else "")
+        return prompt[: self._profile.output.turn_start_in(prompt)] + opener + ("\n" if on_own_line else "")
 
 
 def _put_before(text: str, opener: str, call_texts: Sequence[str]) -> str:

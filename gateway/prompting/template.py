@@ -15,11 +15,17 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from gateway.core.changes import Change
 from gateway.core.errors import InvalidRequest, SetupError
 from gateway.core.turn import Json
+from gateway.prompting.limits import FILTERS, OverLimit, time_limit, with_checks
 from gateway.prompting.shield import Edits, unshield
 
 _CASE_CHANGES = {"upper", "lower", "title", "capitalize"}
 _READS_PARTS = re.compile(r"""[.'"]text\b""")
 _SOUGHT = "probedtext"
+_MOST_TAGS = 10_000  # compiling so many takes seconds
+_LONGEST_SOURCE = 2_000_000
+# CPU seconds: for a small conversation of the gateway's own, for a request, and for each message or tool in that.
+_TRIAL_SECONDS, _REQUEST_SECONDS, _ITEM_SECONDS = 0.25, 2, 0.02
+_LONGEST_TRIAL = 500_000  # characters
 # The shortest conversation in which each role can stand.
 _PLACES = {
     "user": ["user"],
@@ -53,7 +59,7 @@ class _Strict(ImmutableSandboxedEnvironment):
     def __init__(self, undefined: type[jinja2.Undefined] = jinja2.Undefined) -> None:
         extensions: list[Any] = [_GenerationTag, "jinja2.ext.loopcontrols"]
         super().__init__(trim_blocks=True, lstrip_blocks=True, extensions=extensions, undefined=undefined)
-        self.filters["tojson"] = _to_json
+        self.filters |= {"tojson": _to_json, **FILTERS}
         self.globals |= {
             "raise_exception": _raise_exception,
             "strftime_now": lambda form: datetime.now().strftime(form),
@@ -88,15 +94,45 @@ class ChatTemplate:
     def __init__(self, source: str) -> None:
         self.source = source
         self._roles_that_need_parts: frozenset[str] | None = None  # found at the first rendering
+        # Why a trial broke a limit, by whether it had tools. Requests like it are then refused at once.
+        self.overruns: dict[bool, str] = {}
+        if len(source) > _LONGEST_SOURCE or source.count("{%") + source.count("{{") > _MOST_TAGS:
+            raise SetupError(
+                f"the chat template is too large: the limits are {_LONGEST_SOURCE:,} characters and {_MOST_TAGS:,} tags"
+            )
         try:
             tree = _STRICT.parse(source)
             self.edits = _edits(tree)
-            self._template = _STRICT.from_string(tree)
+            self._template = _STRICT.from_string(with_checks(tree))
         except jinja2.TemplateSyntaxError as error:
             raise SetupError(f"the chat template is not valid Jinja, line {error.lineno}: {error.message}") from None
+        except (RecursionError, SyntaxError):  # Python's own, about the code that Jinja makes of it
+            raise SetupError("the chat template is nested too deeply") from None
 
     def render(self, variables: Json, changes: set[str] | None = None) -> str:
         """With `changes`, a template that trips over a missing or mistyped value gets a second, relaxed try."""
+        items = len(variables.get("messages", ())) + len(variables.get("tools") or ())
+        try:
+            with time_limit(_REQUEST_SECONDS + _ITEM_SECONDS * items):
+                return self._render_fitted(variables, changes)
+        except OverLimit as error:
+            raise _refusal(error) from None
+
+    def trial(self, variables: Json) -> str:
+        """Render a small conversation of the gateway's own."""
+        try:
+            with time_limit(_TRIAL_SECONDS):
+                text = self._render_fitted(variables, None)
+            if len(text) > _LONGEST_TRIAL:
+                raise OverLimit(f"it wrote {len(text):,} characters for a short conversation")
+        except OverLimit as error:
+            self.overruns.setdefault(bool(variables.get("tools")), str(error))
+            raise _refusal(error) from None
+        return text
+
+    def _render_fitted(self, variables: Json, changes: set[str] | None) -> str:
+        if self.overruns and (cause := self.overruns.get(bool(variables.get("tools")))):
+            raise OverLimit(cause)
         if self._roles_that_need_parts is None:
             self._roles_that_need_parts = self._find_roles_that_need_parts(variables)
         if self._roles_that_need_parts:
@@ -131,16 +167,19 @@ class ChatTemplate:
                     raise
                 changes.add(Change.TEMPLATE_RELAXED)
                 return self._relaxed.render(variables | {"tools": [*map(_complete, variables.get("tools") or ())]})
+        except OverLimit:
+            raise
         except Exception as error:  # a template is a program, and fails on odd input in any way
-            raise InvalidRequest(
-                f"The model's chat template refused the request: {unshield(str(error))[:1000]}",
-                param="messages",
-                code="template_error",
-            ) from None
+            raise _refusal(error) from None
 
     @cached_property
     def _relaxed(self) -> jinja2.Template:
-        return _RELAXED.from_string(self.source)
+        return _RELAXED.from_string(with_checks(_RELAXED.parse(self.source)))
+
+
+def _refusal(error: Exception) -> InvalidRequest:
+    message = f"The model's chat template refused the request: {unshield(str(error))[:1000]}"
+    return InvalidRequest(message, param="messages", code="template_error")
 
 
 def _with_parts(messages: list[Json], roles: frozenset[str]) -> list[Json]:
