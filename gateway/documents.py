@@ -3,6 +3,9 @@
 import codecs
 import difflib
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -22,6 +25,7 @@ _PASTING_FAULTS = [
     ("\u00a0", "holds a no-break space; use a plain one"),
     (r"^```", "is a Markdown fence; remove it"),
 ]
+_reads: ContextVar[dict[Path, bytes | None]] = ContextVar("reads")
 
 
 class Section(BaseModel):
@@ -61,9 +65,21 @@ class _Loader(yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader):  
         return super().construct_mapping(node, deep)
 
 
-def read_text(path: Path) -> str:
+@contextmanager
+def noting_reads() -> Iterator[dict[Path, bytes | None]]:
+    """Each file that is read within the block, with its content; None for one that could not be."""
+    token = _reads.set({})
     try:
-        data = path.read_bytes()
+        yield _reads.get()
+    finally:
+        _reads.reset(token)
+
+
+def read_text(path: Path) -> str:
+    reads = _reads.get({})
+    reads[path] = None
+    try:
+        data = reads[path] = path.read_bytes()
         encoding = next((name for mark, name in _BYTE_ORDER_MARKS.items() if data.startswith(mark)), "utf-8-sig")
         return data.decode(encoding).replace("\r\n", "\n")
     except OSError as error:

@@ -17,6 +17,7 @@ import uvloop
 
 from gateway.app.generations import Generations
 from gateway.app.listening import BACKLOG, listening, url_of
+from gateway.app.reloading import InThisProcess, Reloader
 from gateway.app.snapshot import Snapshot
 from gateway.core.keys import Ledger
 from gateway.pipeline import Pipeline, open_pipeline
@@ -75,22 +76,31 @@ class _Uvicorn(uvicorn.Server):
         await _wait(lambda: not state.tasks, _LAST_WORDS_SECONDS)
 
 
-def serve(settings: Settings, listener: socket.socket) -> None:
+def serve(reloader: Reloader, listener: socket.socket) -> None:
     async def until_signalled() -> None:
         stop, loop = Stop(), asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGTERM, stop.asked.set)
         loop.add_signal_handler(signal.SIGINT, stop.interrupt)
-        await serve_until(stop, settings, listener)
+        await serve_until(stop, reloader.files.first, listener, reloader.watching)
 
     log.info("listening on %s", url_of(listener))
     uvloop.run(until_signalled())
 
 
-async def serve_until(stop: Stop, settings: Settings, listener: socket.socket, *, announce: bool = True) -> None:
+async def serve_until(
+    stop: Stop,
+    snapshot: Snapshot,
+    listener: socket.socket,
+    reloading: Callable[[InThisProcess], contextlib.AbstractContextManager[None]],
+    *,
+    ledger: Ledger | None = None,
+    announce: bool = True,
+) -> None:
     _allow_many_connections()
-    async with running_server(settings, listener) as server:
+    async with running_server(snapshot, listener, ledger) as server:
         announcing = asyncio.create_task(_when_ready(server, url_of(listener) if announce else None))
-        await stop.asked.wait()
+        with reloading(InThisProcess(server.generations)):
+            await stop.asked.wait()
         announcing.cancel()
         await drain(server, stop)
 

@@ -1,11 +1,14 @@
 """All that the operator's files say, read at one moment."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
+from gateway.core.errors import SetupError
 from gateway.profiles.library import ProfileLibrary
-from gateway.settings import Settings
+from gateway.profiles.schema import Profile
+from gateway.settings import ModelSettings, Settings
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +26,16 @@ class Snapshot:
         files = [*profile_files(settings), *template_files(settings, library)]
         return cls(settings, settings.client_keys(), library, {path: content_of(path) for path in files})
 
+    def warnings(self) -> list[str]:
+        """No error, or taking a key out of the key file would not withdraw it until the config followed."""
+        names = sorted(set(self.keys.values()))
+        known = f"The names are: {', '.join(names)}." if names else "No key is set, so everyone may use every model."
+        return [
+            f"keys.{name} has no effect, as no API key has that name. {known}"
+            for name in self.settings.keys
+            if name not in names
+        ]
+
 
 def profile_files(settings: Settings) -> list[Path]:
     """Dot files are an editor's, or the inner workings of a Kubernetes volume."""
@@ -31,8 +44,12 @@ def profile_files(settings: Settings) -> list[Path]:
 
 
 def template_files(settings: Settings, library: ProfileLibrary) -> list[Path]:
-    models = [settings.for_model(), *settings.models.values()]
-    return [library.template_path(model.chat_template) for model in models if model.chat_template]
+    users: list[ModelSettings | Profile] = [settings.for_model(), *settings.models.values(), *library.profiles.values()]
+    paths = []
+    for name in filter(None, (user.chat_template for user in users)):
+        with suppress(SetupError):  # that is reported when a model needs it
+            paths.append(library.template_path(name))
+    return paths
 
 
 def content_of(path: Path) -> bytes | None:

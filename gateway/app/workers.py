@@ -1,4 +1,4 @@
-"""Several processes that serve one port. They share nothing but their metrics."""
+"""Several processes that serve one port. They share nothing but their metrics and the keys' use."""
 
 import asyncio
 import logging
@@ -6,18 +6,25 @@ import multiprocessing
 import os
 import signal
 import socket
+import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from multiprocessing.connection import wait
+from functools import partial
+from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
+from pathlib import Path
 
 import uvloop
 
 from gateway.app.listening import url_of
+from gateway.app.reloading import Reloader
 from gateway.app.server import Stop, serve_until
+from gateway.app.shared_ledger import SharedLedger
+from gateway.app.snapshot import Snapshot
+from gateway.app.worker_reloads import InWorkers, obeying
 from gateway.core.errors import SetupError
-from gateway.settings import Settings
+from gateway.telemetry.output import queued_output
 from gateway.telemetry.workers import forget_worker, shared_metrics
 
 log = logging.getLogger(__name__)
@@ -28,42 +35,66 @@ _STEADY_SECONDS = 30
 _MOST_EARLY_ENDS = 5
 
 
+@dataclass(frozen=True, slots=True)
+class _Job:
+    """What a worker is started with."""
+
+    number: int
+    listener: socket.socket
+    snapshot: Snapshot
+    files_are_valid: bool
+    parent: Connection
+    ledger: Path
+    set_up: Callable[[], None]
+    announces: bool
+
+
 @dataclass(slots=True)
 class _Worker:
-    listener: socket.socket
     process: BaseProcess
     started: float
     early_ends: int = 0
 
 
-def serve_with_workers(settings: Settings, listeners: list[socket.socket], set_up: Callable[[], None]) -> None:
+def serve_with_workers(reloader: Reloader, listeners: list[socket.socket], set_up: Callable[[], None]) -> None:
     """`set_up` runs first in each worker. The listeners stay open here, so clients queue while one is replaced."""
     signals: list[int] = []
+    reloads = InWorkers(reloader.files.first)
 
-    def start(listener: socket.socket, *, announce: bool = False) -> BaseProcess:
+    def start(n: int, *, announces: bool = False) -> BaseProcess:
+        reloads.pipes[n], theirs = multiprocessing.Pipe()
+        job = _Job(n, listeners[n], reloads.snapshot, reloads.is_valid, theirs, Path(folder, "use"), set_up, announces)
         # Spawned and not forked, as this process has threads, and a pipe that only it may hold.
-        process = multiprocessing.get_context("spawn").Process(
-            target=_work, args=(settings, listener, set_up, announce)
-        )
-        process.start()
+        process = multiprocessing.get_context("spawn").Process(target=_work, args=(job,))
+        # The mask is inherited, so a SIGHUP to the whole process group ends neither a worker nor Python's helper.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
+        with theirs:
+            process.start()
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         return process
+
+    def replace_ended() -> None:
+        for n, worker in enumerate(workers):
+            if worker.process.exitcode is not None and not signals:
+                _note_end(worker)
+                worker.process, worker.started = start(n), time.monotonic()
 
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda number, _: signals.append(number))
     log.info("listening on %s with %d workers", url_of(listeners[0]), len(listeners))
-    with shared_metrics():
-        workers = [_Worker(each, start(each, announce=not n), time.monotonic()) for n, each in enumerate(listeners)]
+    with shared_metrics(), tempfile.TemporaryDirectory(prefix="gateway-keys-") as folder:
+        workers = [_Worker(start(n, announces=not n), time.monotonic()) for n in range(len(listeners))]
         try:
-            while not signals:
-                wait([worker.process.sentinel for worker in workers], 0.1)
-                for worker in workers:
-                    if worker.process.exitcode is not None and not signals:
-                        _note_end(worker)
-                        worker.process, worker.started = start(worker.listener), time.monotonic()
+            with reloader.watching(reloads):
+                while not signals:
+                    wait([worker.process.sentinel for worker in workers], 0.1)
+                    with reloads.between_reloads(0.1) as is_free:
+                        if is_free:
+                            replace_ended()
         finally:
             for listener in listeners:
                 listener.close()
-            _stop([worker.process for worker in workers], settings.timeouts.drain, signals)
+            _stop([worker.process for worker in workers], reloads.snapshot.settings.timeouts.drain, signals)
 
 
 def _note_end(worker: _Worker) -> None:
@@ -92,7 +123,7 @@ def _stop(processes: list[BaseProcess], drain: float, signals: list[int]) -> Non
         process.join()
 
 
-def _work(settings: Settings, listener: socket.socket, set_up: Callable[[], None], announce: bool) -> None:
+def _work(job: _Job) -> None:
     async def until_told() -> None:
         stop, loop, parent = Stop(), asyncio.get_running_loop(), multiprocessing.parent_process()
         assert parent
@@ -104,8 +135,11 @@ def _work(settings: Settings, listener: socket.socket, set_up: Callable[[], None
         loop.add_signal_handler(signal.SIGTERM, stop.asked.set)
         loop.add_signal_handler(_HURRY, stop.hurry)
         loop.add_reader(parent.sentinel, orphaned)
-        await serve_until(stop, settings, listener, announce=announce)
+        ledger = SharedLedger(job.ledger, job.number, job.snapshot.settings.workers)
+        reloading = partial(obeying, job.parent, job.files_are_valid)
+        await serve_until(stop, job.snapshot, job.listener, reloading, ledger=ledger, announce=job.announces)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # a terminal sends it to all; the parent decides
-    set_up()
-    uvloop.run(until_told())
+    job.set_up()
+    with queued_output():
+        uvloop.run(until_told())

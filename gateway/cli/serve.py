@@ -5,11 +5,13 @@ from typing import Any
 import click
 
 from gateway.app.listening import listening
+from gateway.app.reloading import Reloader
 from gateway.app.server import serve
 from gateway.app.workers import serve_with_workers
 from gateway.cli.logs import set_up_logging
 from gateway.cli.options import model_options, option, settings_from, upstream_options
-from gateway.cli.vllm import launch_for, running_vllm
+from gateway.cli.vllm import launch_for, running_launch
+from gateway.telemetry.output import queued_output
 
 
 def _split_at_commas(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> list[str]:
@@ -61,13 +63,20 @@ def command(model: str | None, vllm_args: tuple[str, ...], print_command: bool, 
 
     Whatever follows `--` goes to `vllm serve`.
     """
-    settings = settings_from(**options)
     if print_command:
-        click.echo(shlex.join(["vllm", *launch_for(settings, model, vllm_args).arguments]))
+        click.echo(shlex.join(["vllm", *launch_for(settings_from(**options), model, vllm_args).arguments]))
         return
-    settings.client_keys()  # a bad key file, like a port that is taken, is found before vLLM starts
-    with listening(settings) as listeners, running_vllm(settings, model, vllm_args, wait=False) as settings:
+    # A bad key file, like a port that is taken, is found before vLLM starts.
+    reloader = Reloader(lambda: settings_from(**options))
+    settings = reloader.files.first.settings
+    with (
+        queued_output(),
+        listening(settings) as listeners,
+        running_launch(settings, model, vllm_args, wait=False) as launch,
+    ):
+        if launch:
+            reloader.files.adapt_with(launch.agreement.applied_to)
         if settings.workers == 1:
-            serve(settings, listeners[0])
+            serve(reloader, listeners[0])
         else:
-            serve_with_workers(settings, listeners, set_up_logging)
+            serve_with_workers(reloader, listeners, set_up_logging)

@@ -22,12 +22,21 @@ log = logging.getLogger(__name__)
 def running_vllm(
     settings: Settings, model: str | None, vllm_args: Sequence[str], *, wait: bool = True
 ) -> Iterator[Settings]:
-    """Settings whose upstreams can be used within the block. With `wait`, a started vLLM has loaded by then.
+    """Settings whose upstreams can be used within the block. With `wait`, a started vLLM has loaded by then."""
+    with running_launch(settings, model, vllm_args, wait=wait) as launch:
+        yield launch.settings if launch else settings
+
+
+@contextmanager
+def running_launch(
+    settings: Settings, model: str | None, vllm_args: Sequence[str], *, wait: bool
+) -> Iterator[Launch | None]:
+    """The vLLM that was started, if one had to be.
 
     When a started vLLM cannot be kept running, this process gets a SIGTERM and the block ends in a SetupError.
     """
     if not model and settings.upstreams:
-        yield settings
+        yield None
         return
     launch = launch_for(settings, model, vllm_args)
     if not launch.executable:
@@ -47,7 +56,7 @@ def running_vllm(
             if wait:
                 supervisor.settled.wait()
             if not supervisor.failure:
-                yield launch.settings
+                yield launch
     finally:
         if supervisor.failure:
             raise SetupError(supervisor.failure) from None

@@ -29,12 +29,38 @@ _GENERATE_ENDPOINT = "--enable-scale-out"  # which takes token ids together with
 
 
 @dataclass(frozen=True, slots=True)
+class Agreement:
+    """What the gateway's settings take over from the vLLM that it starts. It outlasts a reload, as that vLLM does."""
+
+    model: str
+    flags: Flags
+    upstream: StartedUpstream
+
+    def applied_to(self, settings: Settings) -> Settings:
+        if settings.upstreams:
+            raise SetupError(f"`upstreams` cannot stand beside the vLLM that the gateway has started for {self.model}")
+        model, names, timeouts = self.model, self.upstream.models, settings.timeouts
+        if "model_wait" not in timeouts.model_fields_set:
+            timeouts = timeouts.model_copy(update={"model_wait": _MODEL_WAIT_SECONDS})
+        changes = {
+            "upstreams": [self.upstream],
+            "models": settings.models
+            | {model: _following_vllm(settings.for_model(*names, model), self.flags)}
+            | {name: _following_vllm(settings.for_model(name, model), self.flags) for name in names},
+            "defaults": _with_vllms_defaults(settings.defaults, self.flags),
+            "timeouts": timeouts,
+        }
+        return settings.model_copy(update=changes)
+
+
+@dataclass(frozen=True, slots=True)
 class Launch:
     executable: str | None  # None when no vLLM is installed
     arguments: list[str]
     environment: dict[str, str]
     port: int
     settings: Settings
+    agreement: Agreement
 
 
 def plan_launch(settings: Settings, model: str, vllm_args: Sequence[str]) -> Launch:
@@ -65,18 +91,9 @@ def plan_launch(settings: Settings, model: str, vllm_args: Sequence[str]) -> Lau
     environment = {name: value for name, value in os.environ.items() if not name.startswith("GATEWAY_")}
     if key := in_force.value("api-key") or settings.upstream_api_key or environment.get("VLLM_API_KEY", ""):
         environment["VLLM_API_KEY"] = key
-    timeouts = settings.timeouts
-    if "model_wait" not in timeouts.model_fields_set:
-        timeouts = timeouts.model_copy(update={"model_wait": _MODEL_WAIT_SECONDS})
-    changes = {
-        "upstreams": [StartedUpstream(url=f"http://{_LOOPBACK}:{port}", api_key=key, models=names)],
-        "models": settings.models
-        | {model: own}
-        | {n: _following_vllm(settings.for_model(n, model), in_force) for n in names},
-        "defaults": _with_vllms_defaults(settings.defaults, in_force),
-        "timeouts": timeouts,
-    }
-    return Launch(executable, ["serve", model, *flags.words()], environment, port, settings.model_copy(update=changes))
+    agreement = Agreement(model, in_force, StartedUpstream(url=f"http://{_LOOPBACK}:{port}", api_key=key, models=names))
+    arguments = ["serve", model, *flags.words()]
+    return Launch(executable, arguments, environment, port, agreement.applied_to(settings), agreement)
 
 
 def _environment_args() -> list[str]:

@@ -59,19 +59,61 @@ class Metrics:
             registry=registry,
             multiprocess_mode="livemostrecent",
         )
+        self.key_requests = Counter(
+            "gateway_key_requests", "Requests that have ended, by key.", ["key", "model", "status"], registry=registry
+        )
+        self.key_tokens = Counter("gateway_key_tokens", "Tokens, by key.", ["key", "model", "kind"], registry=registry)
+        self.reloads = Counter("gateway_config_reloads", "Reloads of the config.", ["result"], registry=registry)
+        self.config_valid = Gauge(
+            "gateway_config_valid",
+            "0 while the config, key or profile files on disk are refused.",
+            registry=registry,
+            multiprocess_mode="livemin",
+        )
+        self.dropped_lines = Counter(
+            "gateway_log_lines_dropped", "Log lines that could not be written.", registry=registry
+        )
+        self.config_valid.set(1)
+        for result in ("applied", "refused"):
+            self.reloads.labels(result)
 
 
 class _ByLabel(dict[object, Counter]):
     """A counter's series by their last label. `labels()` costs more than the counting, so each is looked up once."""
 
-    def __init__(self, counter: Counter, model: str, api: str, expected: Iterable[object]) -> None:
-        self._counter, self._labels = counter, (model, api)
+    def __init__(self, counter: Counter, first: str, second: str, expected: Iterable[object]) -> None:
+        self._counter, self._labels = counter, (first, second)
         for value in expected:
             self.__missing__(value)
 
     def __missing__(self, value: object) -> Counter:
         series = self[value] = self._counter.labels(*self._labels, value)
         return series
+
+
+def _tokens(record: Record) -> tuple[int, int, int, int]:
+    """In the order of _KINDS. A prompt that was refused cost vLLM nothing."""
+    usage, was_read = record.usage, record.status == 200 or record.first_token
+    return usage.prompt_tokens if was_read else 0, usage.cached_tokens, usage.reasoning_tokens, record.answer_tokens
+
+
+def _count_tokens(counters: list[Counter], record: Record) -> None:
+    for counter, amount in zip(counters, _tokens(record), strict=True):
+        if amount > 0:
+            counter.inc(amount)
+
+
+class KeySeries:
+    """For the requests of one key to one model, or to none that is known."""
+
+    def __init__(self, metrics: Metrics, key: str, model: str) -> None:
+        self._requests = _ByLabel(metrics.key_requests, key, model, [200] if model else [429])
+        self._tokens = [metrics.key_tokens.labels(key, model, kind) for kind in _KINDS if model]
+
+    def count(self, record: Record) -> None:
+        self._requests[record.status].inc()
+        if self._tokens:
+            _count_tokens(self._tokens, record)
 
 
 class UnroutedSeries:
@@ -98,9 +140,7 @@ class ModelSeries(UnroutedSeries):
         self._loops = _ByLabel(metrics.loops, model, api, _PARTS)
         self._malformed = _ByLabel(metrics.malformed, model, api, _CAUSES)
         self._repairs = _ByLabel(metrics.repairs, model, api, Repair)
-        self._prompt, self._cached, self._reasoning, self._answer = (
-            metrics.tokens.labels(model, api, kind) for kind in _KINDS
-        )
+        self._tokens = [metrics.tokens.labels(model, api, kind) for kind in _KINDS]
         self._retries = metrics.retries.labels(model, api)
         self._resumes = metrics.resumes.labels(model, api)
         self._budgets = metrics.budgets.labels(model, api)
@@ -123,13 +163,8 @@ class ModelSeries(UnroutedSeries):
         ):
             for value in values:
                 series[value].inc()
-        # A prompt that was refused cost vLLM nothing.
-        was_read = record.status == 200 or record.first_token
+        _count_tokens(self._tokens, record)
         for counter, amount in (
-            (self._prompt, usage.prompt_tokens if was_read else 0),
-            (self._cached, usage.cached_tokens),
-            (self._reasoning, usage.reasoning_tokens),
-            (self._answer, record.answer_tokens),
             (self._retries, record.retries),
             (self._resumes, record.resumes),
             (self._budgets, record.budgets_spent),

@@ -1,0 +1,179 @@
+"""Reloading within the test's event loop. test_reload_processes.py has the signals and the workers."""
+
+import asyncio
+import contextlib
+
+import httpx
+import pytest
+import yaml
+
+from gateway.app import config_files
+from gateway.app.config_files import ConfigFiles
+from gateway.app.server import running_server
+from gateway.app.snapshot import Snapshot
+from gateway.cli.options import settings_from
+from gateway.core.errors import SetupError
+from gateway.settings import load_settings
+from tests.production.helpers import CHAT, SOME_TEXT, sending, text_of
+from tests.support.serving import HELLO, Gateway, until
+from tests.telemetry.scraping import scrape
+
+
+@contextlib.asynccontextmanager
+async def reloadable(*upstreams, **first):
+    def settings(changes):
+        return load_settings(None, {"upstreams": list(upstreams), "port": 0} | first | changes)
+
+    async with running_server(settings({})) as server:
+        await until(lambda: server.pipeline.catalog.is_settled)
+
+        async def reload(**changes):
+            await server.generations.prepare(Snapshot.of(settings(changes)))
+            server.generations.commit()
+
+        url = f"http://127.0.0.1:{server.port}"
+        async with httpx.AsyncClient(base_url=url, timeout=60, trust_env=False, verify=False) as http:
+            gateway = Gateway(url, server.pipeline, http)
+            gateway.reload, gateway.server = reload, server
+            yield gateway
+
+
+async def test_new_requests_get_the_new_settings_with_no_new_load(fake):
+    async with reloadable(fake.url, api_keys=["old"]) as gateway:
+        before = gateway.server.pipeline
+        await gateway.reload(api_keys=["new"], aliases={"gpt-4o": "m"}, defaults={"top_k": 7}, limits={"n": 1})
+        assert (await gateway.chat(headers={"x-api-key": "old"})).status_code == 401
+        gateway.http.headers["x-api-key"] = "new"
+        assert text_of(await gateway.chat(model="gpt-4o")) == "Hi."
+        assert fake.received[-1].body["top_k"] == 7
+        assert (await gateway.chat(n=2)).status_code == 400
+        after = gateway.server.pipeline
+        assert after.catalog.models["m"].model is before.catalog.models["m"].model
+        assert after.pool.replicas == before.pool.replicas
+
+
+async def test_a_request_in_flight_resumes_on_the_old_upstreams(start_fake, gemma2_folder):
+    """The name now stands for another model, which must never get the old one's tokens."""
+    first, spare, other = await start_fake(), await start_fake(), await start_fake(gemma2_folder)
+    first.handlers["/v1/completions"] = sending(SOME_TEXT, then="stall")
+    async with reloadable(first.url, spare.url) as gateway:
+        gateway.pipeline.pool.replicas[1].leaving = True  # so that the request begins on the first
+        asking = asyncio.create_task(gateway.chat(stream=True))
+        await until(lambda: gateway.pipeline.pool.replicas[0]._streams)
+        await gateway.reload(upstreams=[other.url])
+        await first.stop()
+        assert text_of(await asking).startswith("Some")
+        assert (len(spare.received), len(other.received)) == (1, 0)
+        assert (await gateway.chat()).status_code == 200
+        assert len(other.received) == 1
+
+        await until(lambda: len(gateway.server.generations.pipelines) == 1)
+        health = [sample for sample in (await scrape(gateway)).samples if sample.name == "gateway_upstream_healthy"]
+        assert [sample.labels["upstream"] for sample in health] == [other.url]
+
+
+async def test_the_limit_on_requests_in_flight_counts_those_from_before(fake):
+    fake.handlers["/v1/completions"] = sending(SOME_TEXT, then="stall")
+    async with (
+        reloadable(fake.url) as gateway,
+        gateway.http.stream("POST", CHAT, json={"messages": HELLO, "stream": True}),
+    ):
+        await gateway.reload(limits={"in_flight": 1})
+        assert (await gateway.chat()).status_code == 429
+
+
+async def test_a_reload_that_would_lose_a_model_is_refused(fake, tmp_path):
+    (template := tmp_path / "broken.jinja").write_text("{% for message in messages %}")
+    async with reloadable(fake.url) as gateway:
+        with pytest.raises(SetupError, match="m could no longer be served"):
+            await gateway.reload(chat_template=str(template))
+        assert text_of(await gateway.chat()) == "Hi."
+
+
+async def test_a_changed_template_is_loaded_and_the_old_model_freed(fake, tmp_path):
+    template = tmp_path / "own.jinja"
+    template.write_text("{{ messages[0].content }}")
+    async with reloadable(fake.url, chat_template=str(template)) as gateway:
+        await gateway.reload()
+        short = (await gateway.chat()).json()["usage"]["prompt_tokens"]
+        template.write_text("{{ messages[0].content * 3 }}")
+        await gateway.reload()
+        assert (await gateway.chat()).json()["usage"]["prompt_tokens"] > short
+
+
+async def test_a_model_that_is_down_stays_known_through_a_reload(fake):
+    async with reloadable(fake.url) as gateway:
+        await fake.stop()
+        await gateway.reload(timeouts={"model_wait": 30})
+        asking = asyncio.create_task(gateway.chat(model="m"))
+        await fake.start()
+        assert text_of(await asking) == "Hi."
+
+
+async def test_a_name_under_models_that_nothing_serves_is_warned_about_once(fake, hyperclovax_folder, caplog):
+    models = {"m": {}, str(hyperclovax_folder): {}, "M": {}}
+    async with reloadable(fake.url, models=models) as gateway:
+        await gateway.pipeline.pool.check(gateway.pipeline.pool.replicas[0])
+    [warning] = [message for message in caplog.messages if "no effect" in message]
+    assert warning == "models.M has no effect, as no upstream serves it. They serve: m"
+
+
+class TestTheFiles:
+    @pytest.fixture
+    def files(self, tmp_path, monkeypatch):
+        monkeypatch.setattr(config_files, "_SETTLING_SECONDS", 0)
+        (tmp_path / "profiles").mkdir()
+        (tmp_path / "keys").write_text("ann: first")
+        (tmp_path / "vllm-key").write_text("one")
+        self.config = tmp_path / "config.yaml"
+        self.write()
+        return ConfigFiles(lambda: settings_from(self.config))
+
+    def write(self, **changes):
+        upstream = {"url": "http://127.0.0.1:1", "api_key_file": "vllm-key"}
+        values = {"upstreams": [upstream], "api_key_file": "keys", "profile_dirs": ["profiles"]}
+        self.config.write_text(yaml.safe_dump(values | changes))
+
+    @pytest.mark.parametrize(
+        ("name", "text"),
+        [("keys", "ann: second"), ("vllm-key", "two"), ("profiles/own.yaml", "version: 1\nextends: generic")],
+    )
+    def test_a_change_to_any_of_them_is_seen_once(self, files, tmp_path, name, text):
+        assert not files.have_changed()
+        (tmp_path / name).write_text(text)
+        assert files.have_changed()
+        assert files.read_again()[1] == []
+        assert not files.have_changed()
+
+    def test_a_kubernetes_volume_swaps_a_link(self, files, tmp_path):
+        (tmp_path / "keys").unlink()
+        (tmp_path / "keys").symlink_to("..data/keys")
+        for version in ("second", "third"):
+            (tmp_path / version).mkdir()
+            (tmp_path / version / "keys").write_text(f"ann: {version}")
+            (tmp_path / "..next").symlink_to(version)
+            (tmp_path / "..next").rename(tmp_path / "..data")
+            assert files.have_changed()
+            assert files.read_again()[0].keys == {version: "ann"}
+
+    def test_a_missing_file_is_refused_once_and_seen_when_it_comes(self, files, tmp_path):
+        self.write(api_key_file="later")
+        with pytest.raises(SetupError, match="later: No such file"):
+            files.read_again()
+        assert not files.have_changed()
+        (tmp_path / "later").write_text("key")
+        assert files.have_changed()
+
+    @pytest.mark.parametrize(
+        ("changes", "cause"), [({"api_key_file": None}, "no API key"), ({"upstreams": []}, "upstream")]
+    )
+    def test_a_file_that_has_lost_its_keys_or_upstreams_is_refused(self, files, changes, cause):
+        self.write(**changes)
+        with pytest.raises(SetupError, match=cause):
+            files.read_again()
+
+    def test_what_needs_a_restart_is_named_and_keeps_its_value(self, files):
+        self.write(port=1234, workers=3, limits={"n": 2})
+        snapshot, needing_restart = files.read_again()
+        assert needing_restart == ["port", "workers"]
+        assert (snapshot.settings.port, snapshot.settings.workers, snapshot.settings.limits.n) == (9000, 1, 2)
