@@ -54,7 +54,7 @@ def command(
             print_model(console, report)
 
     # The report says all that these would.
-    for name in ("catalog", "loading"):
+    for name in ("catalog", "replica_checks"):
         logging.getLogger(f"gateway.models.{name}").setLevel(logging.CRITICAL)
     logging.getLogger("gateway.upstream.watched").setLevel(logging.CRITICAL)
     with (

@@ -1,22 +1,20 @@
 """The names that clients can ask for. They follow the upstreams' model lists."""
 
-import asyncio
 import logging
-from dataclasses import replace
 
-from gateway.core.errors import GatewayError, InvalidRequest, ModelUnavailable, SetupError
-from gateway.models.loading import CHAT_ROUTE_LIMITS, load_served_model
-from gateway.models.model import LoadedModel
-from gateway.models.served import ServedModel, with_aliases
+from gateway.core.errors import GatewayError, InvalidRequest, ModelUnavailable
+from gateway.models.fitting import Fit
+from gateway.models.replica_checks import Check, ReplicaChecks
+from gateway.models.served import ServedModel, common_to, with_aliases
 from gateway.profiles.library import ProfileLibrary
-from gateway.settings import Settings, StartedUpstream
+from gateway.settings import Defaults, Settings, StartedUpstream
 from gateway.upstream.listing import ListedModel
 from gateway.upstream.pool import Pool
 
 log = logging.getLogger(__name__)
 
-_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 10, 1800
-_NOT_FOR_LOADING = {"defaults", "vllm_args"}
+# Among replicas that differ, one on the chat route is taken only when the others have this many more requests.
+_CHAT_ROUTE_HANDICAP = 8
 
 
 class Catalog:
@@ -24,31 +22,23 @@ class Catalog:
         self.models: dict[str, ServedModel] = {}
         self.problems: dict[str, str] = {}  # of the models that could not be loaded
         self._settings = settings
-        self._library = library
         self._pool = pool
         self._listed: dict[str, ListedModel] = {}
-        self._loaded: dict[ListedModel, LoadedModel] = {}
-        self._loaders: dict[ListedModel, asyncio.Task[None]] = {}
+        self._checks = ReplicaChecks(settings, library, self._take_result)
+        self._built_from: object = None
+        # By vLLM's name, where replicas differ: the names as each group of replicas serves them.
+        self._variants: dict[str, list[tuple[list[Check], dict[str, ServedModel]]]] = {}
+        self._being_checked: set[str] = set()  # and no other replica can serve it meanwhile
         self._warnings: set[str] = set()
         pool.after_check.append(self._refresh)
 
     def take_over(self, earlier: "Catalog") -> None:
-        """Keep the models that a reload leaves as they are, since loading a tokenizer holds up the streams."""
-        if self._library is earlier._library:
-            for listed, loader in earlier._loaders.items():
-                if listed in earlier._loaded and self._loads_alike(listed, earlier._settings):
-                    self._loaded[listed] = earlier._loaded[listed]
-                    if loader.done():
-                        self._loaders[listed] = loader
+        self._checks.take_over(earlier._checks)
         self._refresh()
-
-    def _loads_alike(self, listed: ListedModel, other: Settings) -> bool:
-        ours, theirs = (settings.for_model(listed.name, listed.root) for settings in (self._settings, other))
-        return ours.model_dump(exclude=_NOT_FOR_LOADING) == theirs.model_dump(exclude=_NOT_FOR_LOADING)
 
     @property
     def ready(self) -> bool:
-        return any(self._pool.can_serve(served.upstream_name) for served in self.models.values())
+        return any(check.is_live for name in self._listed for check in self._checks_of(name))
 
     @property
     def has_loaded_all(self) -> bool:
@@ -60,8 +50,7 @@ class Catalog:
     def is_settled(self) -> bool:
         """Each upstream has been asked, and each model that they list has loaded or failed to."""
         all_asked = all(replica.healthy is not None for replica in self._pool.replicas)
-        bases = {self._base(listed) for listed in self._listed.values()}
-        return all_asked and all(base in self._loaded or base.name in self.problems for base in bases)
+        return all_asked and all(name in self.models or name in self.problems for name in self._listed)
 
     def is_listed(self, name: str) -> bool:
         return name in self._listed
@@ -81,22 +70,36 @@ class Catalog:
         try:
             await self._pool.watch()
         finally:
-            for loader in self._loaders.values():
-                loader.cancel()
+            self._pool.after_check.remove(self._refresh)
+            self._checks.stop()
 
     async def resolve(self, name: str | None, patience: float | None = None) -> ServedModel:
         """Waits a bounded time for a model that may yet appear."""
-        if served := self._find(name):
-            return served
-        seconds = self._settings.timeouts.model_wait if patience is None else patience
-        if served := await self._pool.wait_for(lambda: self._find(name), seconds):
-            return served
+        served = self._find(name)
+        if not served or served.upstream_name in self._being_checked:
+            seconds = self._settings.timeouts.model_wait if patience is None else patience
+            served = await self._pool.wait_for(lambda: self._find_checked(name), seconds) or self._find(name)
+        if served:
+            return self._least_busy_variant(served) if served.upstream_name in self._variants else served
         # One upstream that never came up must not make every mistyped name worth retrying.
         if name and self.ready and not self._is_expected(name):
             raise self._not_found(name, " More may come when all upstreams are up.")
         raise GatewayError(
             503, "The model is not available yet: vLLM is still loading, or cannot be reached.", code="model_loading"
         )
+
+    def _find_checked(self, name: str | None) -> ServedModel | None:
+        served = self._find(name)
+        return None if served and served.upstream_name in self._being_checked else served
+
+    def _least_busy_variant(self, served: ServedModel) -> ServedModel:
+        def load(check: Check, variant: ServedModel) -> tuple[float, ...]:
+            replica, handicap = check.replica, _CHAT_ROUTE_HANDICAP if variant.model.takes_chat_route else 0
+            return not check.is_live, replica.leaving, replica.in_flight + handicap, replica.last_used
+
+        variants = [(checks, names) for checks, names in self._variants[served.upstream_name] if served.name in names]
+        choices = [(check, names[served.name]) for checks, names in variants for check in checks]
+        return min(choices, key=lambda choice: load(*choice))[1]
 
     def _find(self, name: str | None) -> ServedModel | None:
         if name and (served := self.models.get(name)):
@@ -117,7 +120,7 @@ class Catalog:
         if alias := self._settings.aliases.get(name):
             name = alias.model or next(iter(self._listed), name)
         listed = self._listed.get(name) or self._listed.get(name.removesuffix(":think").removesuffix(":no-think"))
-        if listed and (problem := self.problems.get(self._parent(listed).name)):
+        if listed and (problem := self.problems.get(listed.name)):
             raise ModelUnavailable(listed.name, problem)
 
     def _is_expected(self, name: str) -> bool:
@@ -130,62 +133,59 @@ class Catalog:
         return GatewayError(404, message, code="model_not_found", param="model")
 
     def _refresh(self) -> None:
-        listing = self._pool.listed_models()
-        if listing == self._listed:
+        replicas = self._pool.replicas
+        self._checks.follow(replicas)
+        state = [
+            (replica, replica.healthy, replica.abilities.checkpoints.keys(), replica.models) for replica in replicas
+        ]
+        if state == self._built_from:
             self._warn_of_unused_names()
             return
-        self._listed = listing
-        bases = {self._base(listed) for listed in listing.values()}
-        for base in self._loaders.keys() - bases:
-            self._loaders.pop(base).cancel()
-            self.problems.pop(base.name, None)
-        for base in self._loaded.keys() - bases:
-            del self._loaded[base]
-        for base in bases - self._loaders.keys():
-            self._loaders[base] = asyncio.create_task(self._load(base))
+        self._built_from = [(replica, healthy, set(compared), models) for replica, healthy, compared, models in state]
         self._rebuild()
 
-    def _base(self, listed: ListedModel) -> ListedModel:
-        """What is loaded for it. A LoRA adapter has its parent's, and another context needs no new load."""
-        return replace(self._parent(listed), context_length=None)
+    def _take_result(self) -> None:
+        self._refresh()
+        self._rebuild()
+        self._pool.notify()
 
-    def _parent(self, listed: ListedModel) -> ListedModel:
-        return self._listed.get(listed.parent or "", listed)
+    def _checks_of(self, name: str) -> list[Check]:
+        return [check for replica in self._pool.replicas_of(name) if (check := self._checks.of(replica, name))]
 
-    async def _load(self, listed: ListedModel) -> None:
-        """Keeps trying, since a hub that is down or a missing volume may come back."""
-        settings = self._settings.for_model(listed.name, listed.root)
-        reported = None
-        pause = _FIRST_RETRY_SECONDS
-        while True:
-            try:
-                model, problem = await load_served_model(listed, settings, self._library, self._pool)
-            except Exception as error:
-                problem = self.problems[listed.name] = str(error)
-                if problem != reported:
-                    log.error("cannot serve %s: %s", listed.name, problem, exc_info=not isinstance(error, SetupError))
-            else:
-                self._loaded[listed] = model
-                self.problems.pop(listed.name, None)
-                if problem != reported or not problem:
-                    _announce(listed.name, model, problem)
-            self._rebuild()
-            self._pool.notify()
-            if not problem:
-                return
-            reported = problem
-            await asyncio.sleep(pause)
-            pause = min(pause * 2, _LONGEST_RETRY_SECONDS)  # loading a tokenizer holds up the streams
+    def _served(self, listed: ListedModel, group: list[Check]) -> ServedModel:
+        """For replicas that run the same model."""
+        fits: list[Fit] = [check.fit for check in group if check.fit]
+        server, replica = common_to([fit.server for fit in fits]), group[0].replica
+        parent = self._listed[replica.parent_of(replica.models[listed.name]).name]
+        own = self._settings.for_model(listed.name, listed.root, parent.name, parent.root)
+        defaults: tuple[Defaults, ...] = (self._settings.defaults, own.defaults)
+        if server.template_arguments:
+            defaults = (Defaults(chat_template_kwargs=server.template_arguments), *defaults)
+        context_length = listed.context_length or parent.context_length or server.context_length
+        return ServedModel(listed.name, listed.name, fits[0].model, context_length, defaults, server=server)
 
     def _rebuild(self) -> None:
-        models = {}
-        for name, listed in self._listed.items():
-            base = self._base(listed)
-            if model := self._loaded.get(base):
-                defaults = (self._settings.defaults, self._settings.for_model(name, base.name, base.root).defaults)
-                context_length = listed.context_length or self._parent(listed).context_length
-                models[name] = ServedModel(name, name, model, context_length, defaults)
+        self._listed = self._pool.listed_models()
+        self.problems, self._being_checked = {}, set()
+        groups: dict[str, list[list[Check]]] = {}
+        for name in self._listed:
+            checks = self._checks_of(name)
+            if fitting := _by_model(checks):
+                groups[name] = fitting
+            elif problem := next((check.problem for check in checks if check.problem), None):
+                self.problems[name] = problem
+            if any(check.is_pending for check in checks) and not any(check.is_live for check in checks):
+                self._being_checked.add(name)
+        models = {name: self._served(self._listed[name], each[0]) for name, each in groups.items()}
         self.models = with_aliases(models, self._settings)
+        self._variants = {
+            name: [
+                (group, with_aliases(models | {name: self._served(self._listed[name], group)}, self._settings))
+                for group in each
+            ]
+            for name, each in groups.items()
+            if len(each) > 1
+        }
         if models and len(models) == len(self._listed):
             for name in self._settings.aliases.keys() - self.models.keys():
                 self._warn(f"aliases.{name}.model must name one of the served models: {', '.join(models)}")
@@ -204,14 +204,10 @@ class Catalog:
             log.warning("%s", message)
 
 
-def _announce(name: str, model: LoadedModel, problem: str | None) -> None:
-    log.info("%s gets the profile %s, because %s", name, model.profile.name, model.profile_reason)
-    if model.takes_chat_route:
-        cause = (
-            "it has no chat template; pass --chat-template."
-            if model.lacks_template
-            else "its profile or the config says so."
-        )
-        log.warning("%s takes the chat route: %s %s.", name, problem or cause, CHAT_ROUTE_LIMITS)
-    elif model.template_name:
-        log.info("%s is rendered with the template %s", name, model.template_name)
+def _by_model(checks: list[Check]) -> list[list[Check]]:
+    """Those of the replicas that are up, or else what the others last showed."""
+    groups: dict[object, list[Check]] = {}
+    for check in [check for check in checks if check.is_live] or checks:
+        if check.fit:
+            groups.setdefault(check.fit.server.checkpoint, []).append(check)
+    return list(groups.values())

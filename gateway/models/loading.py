@@ -1,80 +1,95 @@
-"""Loading the model of an upstream's entry, and checking its tokenizer against vLLM's."""
+"""Loading a model from its checkpoint's files."""
 
 import asyncio
-import logging
+import hashlib
+from collections.abc import AsyncIterator
+from dataclasses import replace
+from weakref import WeakValueDictionary
 
-import orjson
-
-from gateway.checkpoint.files import Checkpoint, load_checkpoint
+from gateway.checkpoint.files import Checkpoint, load_checkpoint, other_revisions, sampling_at_hand
 from gateway.checkpoint.tokenizer import load_tokenizer
-from gateway.core.errors import SetupError, UpstreamError
-from gateway.core.record import Record
-from gateway.models.model import LoadedModel, Vocabulary
+from gateway.core.errors import SetupError
+from gateway.models.model import LoadedModel
 from gateway.profiles.library import ProfileLibrary
 from gateway.settings import ModelSettings
-from gateway.upstream.affinity import Assignment
-from gateway.upstream.failover import Failover
-from gateway.upstream.listing import ListedModel
-from gateway.upstream.pool import Pool
 
-log = logging.getLogger(__name__)
-
-CHAT_ROUTE_LIMITS = (
-    "On the chat route vLLM renders the prompt, so parity with /v1/completions is not guaranteed, "
-    "markers in request text are not kept from becoming control tokens, and thinking budgets do not apply"
-)
-_PROBE = "Hello, world!  It's 2,048.50\n\n\tdef f(x): return x**2 # 안녕하세요 こんにちは 你好 Привет e\u0301 🙂"
+# A model, and a digest of all that it was loaded from.
+Identified = tuple[LoadedModel, str]
 
 
 def load_model(source: str, settings: ModelSettings, library: ProfileLibrary, *names: str) -> LoadedModel:
     """A model for the token route, from a hub name or a folder. Blocks, and needs no server."""
-    checkpoint = load_checkpoint(settings.tokenizer or source, settings.tokenizer_revision)
+    checkpoint = _checkpoint(source, settings)
     return LoadedModel([source, *names, checkpoint.source], checkpoint, load_tokenizer(checkpoint), settings, library)
 
 
-def _load_without_tokenizer(listed: ListedModel, settings: ModelSettings, library: ProfileLibrary) -> LoadedModel:
+class Loader:
+    """The models behind one served name. Replicas whose files have the same content get the same one."""
+
+    def __init__(self, name: str, settings: ModelSettings, library: ProfileLibrary) -> None:
+        self.settings = settings
+        self._name = name
+        self._library = library
+        self._in_use: WeakValueDictionary[str, LoadedModel] = WeakValueDictionary()
+        self._lock = asyncio.Lock()
+
+    def in_use(self) -> list[Identified]:
+        """Those for the token route."""
+        return [(model, digest) for digest, model in self._in_use.items() if not model.takes_chat_route]
+
+    async def current(self, root: str) -> Identified:
+        """From the files as they are now."""
+        return await self._load(root, await asyncio.to_thread(_checkpoint, root, self.settings))
+
+    async def other_revisions(self, root: str) -> AsyncIterator[Identified]:
+        checkpoints = other_revisions(self.settings.tokenizer or root, self.settings.tokenizer_revision)
+        while checkpoint := await asyncio.to_thread(next, checkpoints, None):
+            try:
+                yield await self._load(root, _with_own_sampling(checkpoint, root))
+            except SetupError:
+                continue
+
+    async def for_chat_route(self, root: str, checkpoint: Checkpoint) -> Identified:
+        return await self._load(root, checkpoint, route="chat")
+
+    async def without_tokenizer(self, root: str) -> Identified:
+        try:
+            checkpoint = await asyncio.to_thread(_checkpoint, root, self.settings)
+        except SetupError:
+            if self.settings.tokenizer:
+                raise
+            checkpoint = Checkpoint()
+        return await self._load(root, checkpoint, route="untokenized")
+
+    async def _load(self, root: str, checkpoint: Checkpoint, route: str = "own") -> Identified:
+        settings = self.settings.model_copy(update={"route": "chat"}) if route == "chat" else self.settings
+
+        def load() -> LoadedModel:
+            tokenizer = None if route == "untokenized" else load_tokenizer(checkpoint)
+            return LoadedModel([root, self._name, checkpoint.source], checkpoint, tokenizer, settings, self._library)
+
+        async with self._lock:
+            digest = f"{await asyncio.to_thread(_digest, checkpoint)} {route}"
+            model = self._in_use.get(digest) or await asyncio.to_thread(load)
+            self._in_use[digest] = model
+        return model, digest
+
+
+def _checkpoint(root: str, settings: ModelSettings) -> Checkpoint:
+    return _with_own_sampling(load_checkpoint(settings.tokenizer or root, settings.tokenizer_revision), root)
+
+
+def _with_own_sampling(checkpoint: Checkpoint, root: str) -> Checkpoint:
+    """vLLM takes its sampling values from the model, wherever the tokenizer comes from."""
+    sampling = None if checkpoint.source == root else sampling_at_hand(root)
+    return checkpoint if sampling is None else replace(checkpoint, sampling=sampling)
+
+
+def _digest(checkpoint: Checkpoint) -> str:
+    digest = hashlib.sha256(ascii(replace(checkpoint, source="", tokenizer_file=None)).encode())
     try:
-        checkpoint = load_checkpoint(settings.tokenizer or listed.root, settings.tokenizer_revision)
-    except SetupError:
-        if settings.tokenizer:
-            raise
-        checkpoint = Checkpoint()
-    return LoadedModel([listed.root, listed.name], checkpoint, None, settings, library)
-
-
-async def load_served_model(
-    listed: ListedModel, settings: ModelSettings, library: ProfileLibrary, pool: Pool
-) -> tuple[LoadedModel, str | None]:
-    """The model, and what kept it off the token route. A tokenizer that the operator named wrongly is an error."""
-    try:
-        model = await asyncio.to_thread(load_model, listed.root, settings, library, listed.name)
-    except SetupError as error:
-        return await asyncio.to_thread(_load_without_tokenizer, listed, settings, library), str(error)
-    difference = model.vocabulary and await _tokenizer_difference(model, model.vocabulary, listed.name, pool)
-    if not difference:
-        return model, None
-    problem = (
-        f"the tokenizer from {model.checkpoint.source} differs from vLLM's: {difference}. "
-        "Pass --tokenizer with the hub name or folder that vLLM uses."
-    )
-    if settings.tokenizer:
-        raise SetupError(problem)
-    return await asyncio.to_thread(_load_without_tokenizer, listed, settings, library), problem
-
-
-async def _tokenizer_difference(model: LoadedModel, vocabulary: Vocabulary, name: str, pool: Pool) -> str | None:
-    """Where the two tokenizers first disagree; None when they agree or vLLM has no /tokenize."""
-    tokenizer = vocabulary.tokenizer
-    used = "\0".join([model.renderer.template.source, *model.profile.stop_tokens])
-    text = _PROBE + "".join(f"{marker}word\n" for marker in vocabulary.controls if marker in used)
-    failover = Failover(pool, Assignment(name), Record("setup"))
-    try:
-        answer = await failover.post("/tokenize", {"model": name, "prompt": text, "add_special_tokens": False}, 10)
-        theirs = list(orjson.loads(answer)["tokens"])
-    except (UpstreamError, ValueError, KeyError, TypeError):
-        log.info("%s: vLLM does not answer /tokenize, so the tokenizers were not compared", name)
-        return None
-    if (ours := tokenizer.encode(text)) == theirs:
-        return None
-    at = next((n for n, (a, b) in enumerate(zip(ours, theirs, strict=False)) if a != b), min(len(ours), len(theirs)))
-    return f"{tokenizer.decode(ours[at : at + 4])!r} gives {ours[at : at + 4]} here and {theirs[at : at + 4]} there"
+        if checkpoint.tokenizer_file:
+            digest.update(checkpoint.tokenizer_file.read_bytes())
+    except OSError as error:
+        digest.update(str(error).encode())  # loading the tokenizer reports it
+    return digest.hexdigest()

@@ -1,5 +1,6 @@
 """One loaded model: its profile, template and tokenizer, compiled for rendering and parsing."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,12 +8,14 @@ from functools import cached_property
 from gateway.checkpoint.files import Checkpoint
 from gateway.checkpoint.tokenizer import Tokenizer
 from gateway.core.markers import Markers
+from gateway.core.turn import Turn
 from gateway.parsing.detokenize import Pieces
 from gateway.parsing.machine import start_after
 from gateway.parsing.syntax import Syntax
 from gateway.profiles.library import ProfileLibrary
 from gateway.profiles.schema import Profile
 from gateway.prompting.encoder import PromptEncoder, control_tokens
+from gateway.prompting.placeholders import Placeholders, find_placeholders
 from gateway.prompting.probing import Probe
 from gateway.prompting.renderer import Renderer
 from gateway.prompting.shield import Shield
@@ -80,6 +83,15 @@ class LoadedModel:
     def text_syntax(self) -> Syntax:
         """For output that comes as text, where markers can only be known by their letters."""
         return Syntax(self.profile, Markers({}))
+
+    @cached_property
+    def placeholders(self) -> Placeholders:
+        def control_ids(turn: Turn) -> Counter[int]:
+            text = self.renderer.render(turn, self.profile.chat_template_kwargs)
+            controls = self.vocabulary.controls if self.vocabulary else {}
+            return Counter(controls[marker] for marker in self.shield.pattern.findall(text) if marker in controls)
+
+        return find_placeholders(control_ids)
 
     def may_think(self, state: str) -> bool:
         return self.thinks and self.syntax.may_think(state)

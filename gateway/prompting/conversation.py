@@ -2,7 +2,7 @@
 
 import json
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import orjson
 
@@ -50,7 +50,7 @@ def _build(turn: Turn, profile: Profile, shield: Shield, rendered_here: bool) ->
         describe_tools(tools, spec, history.tools_prompt) if tools and spec and not history.lists_tools else ""
     )
     messages = [
-        _message(message, history, shield, changes)
+        _message(_with_bare_media(message) if rendered_here else message, history, shield, changes)
         for message in normalize(turn, profile, description and _TOOLS_PLACE)
     ]
     if description:
@@ -70,6 +70,14 @@ def _build(turn: Turn, profile: Profile, shield: Shield, rendered_here: bool) ->
     if any(call_texts):
         changes.add(Change.CALL_TEXT_MOVED if rendered_here else Change.TEXT_LEFT_OUT)
     return Conversation(messages, tools or None, tuple(call_texts))
+
+
+def _with_bare_media(message: Message) -> Message:
+    """A template gets only the kind of each item, as from vLLM."""
+    if not message.has_media:
+        return message
+    parts = tuple(Media({"type": part.kind}) if isinstance(part, Media) else part for part in message.parts)
+    return replace(message, parts=parts)
 
 
 def _put_description(messages: list[Json], description: str) -> None:

@@ -39,13 +39,19 @@ class Assignment:
     conversation: bytes | None = None  # with none, the least busy replica is taken
     replica: Replica | None = None  # that got the last request, and so has the reply's tokens in its cache
     failed_at: dict[Replica, float] = field(default_factory=dict)
+    checkpoint: tuple[str, str] | None = None  # that the request was planned for
+
+    def fits(self, replica: Replica) -> bool:
+        return not replica.frozen and (self.checkpoint is None or replica.runs(self.checkpoint))
 
     def note_crash(self, replica: Replica) -> None:
         self.failed_at[replica] = monotonic()
         replica.wants_check.set()
 
     def awaits_check(self, replica: Replica) -> bool:
-        """Whether the replica failed this reply, and still counts as healthy only for want of a check since."""
+        """Whether the replica has just turned healthy, or has failed this reply and not been checked since."""
+        if self.checkpoint and replica.awaits_comparison(self.checkpoint[0]):
+            return True
         return bool(replica.healthy) and replica.checked_at < self.failed_at.get(replica, 0)
 
     def ranked(self, replicas: Sequence[Replica]) -> list[Replica]:

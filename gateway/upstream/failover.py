@@ -132,13 +132,20 @@ class Failover:
 
     def _candidates(self) -> list[Replica]:
         replicas = self._pool.replicas_of(self.assignment.model)
-        return self.assignment.ranked([replica for replica in replicas if not replica.frozen])
+        return self.assignment.ranked([replica for replica in replicas if self.assignment.fits(replica)])
 
     def _no_candidate(self) -> UpstreamError:
         model = self.assignment.model
-        if self._pool.replicas_of(model):
+        replicas = self._pool.replicas_of(model)
+        if not replicas:
+            return UpstreamError(503, f"No upstream serves {model!r} any more.", code="model_unavailable")
+        if self._has_sound_replica() and not any(map(self.assignment.awaits_check, replicas)):
+            message = f"The replicas of {model!r} that are up run another checkpoint now. Send the request again."
+            return UpstreamError(503, message, code="model_unavailable")
+        if all(replica.frozen for replica in replicas):
             return errors.frozen()
-        return UpstreamError(503, f"No upstream serves {model!r} any more.", code="model_unavailable")
+        known = next((replica.unreachable for replica in replicas if replica.unreachable and not replica.frozen), None)
+        return known.with_traceback(None) if known else errors.Unreachable(OSError(), "it is not ready")
 
     async def _is_outage(self) -> bool:
         """Whether the replicas went down, as against failing this one request."""
@@ -149,7 +156,8 @@ class Failover:
         replicas = self._pool.replicas_of(self.assignment.model)
 
         def is_settled() -> bool:
-            return self._has_sound_replica() or not any(map(self.assignment.awaits_check, replicas))
+            awaited = [replica for replica in replicas if self.assignment.awaits_check(replica)]
+            return not awaited or any(replica.healthy and replica not in awaited for replica in self._candidates())
 
         if replicas and not self._pool.draining:
             # One check may be under way, and then the one that counts follows.

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from time import monotonic
 from typing import TypeVar
 
@@ -27,6 +27,8 @@ class Abilities:
 
     reports_cached_tokens: bool = False
     lacks_tool_parser_until: float = 0.0  # behind a load balancer, a restart does not show as down
+    # By model, the digests of the gateway's models that fit it. A model is missing until it has been compared.
+    checkpoints: dict[str, set[str]] = field(default_factory=dict)
 
 
 @dataclass(eq=False, slots=True)
@@ -54,6 +56,7 @@ class Replica:
         self.healthy: bool | None = None  # None before the first check
         self.frozen = False  # it does not even refuse connections, so a request would hang
         self.seen = False
+        self.unreachable: errors.Unreachable | None = None  # why it is down, if that is why
         self.leaving = False  # its address has left DNS, so it only gets what no other replica can take
         self.checked_at = 0.0  # when the last finished check began
         self.last_healthy = 0.0
@@ -73,6 +76,28 @@ class Replica:
     def check_seconds(self) -> float:
         """How long a health check may take, and how long a replica must be silent to count as frozen."""
         return 2 * self._timeouts.connect
+
+    def runs(self, checkpoint: tuple[str, str]) -> bool:
+        """Not known of one that is down: it may come back with another."""
+        return bool(self.healthy) and checkpoint[1] in self.abilities.checkpoints.get(checkpoint[0], ())
+
+    def awaits_comparison(self, model: str) -> bool:
+        return bool(self.healthy) and model not in self.abilities.checkpoints
+
+    def parent_of(self, listed: ListedModel) -> ListedModel:
+        """The base model of a LoRA adapter, whose `parent` need not be a served name; else the model itself."""
+        if not listed.parent:
+            return listed
+        bases = (model for model in self.models.values() if not model.parent)
+        return self.models.get(listed.parent) or next(bases, listed)
+
+    async def ask(self, path: str, body: Json | None) -> bytes:
+        """A question of the gateway's own, which counts neither as load nor as a sign that the engine lives."""
+        try:
+            async with asyncio.timeout(self.check_seconds):
+                return await _read(await self._send(self._check_client, path, body, {}, fresh=False))
+        except TimeoutError:
+            raise errors.TimedOut(self.check_seconds) from None
 
     async def close(self) -> None:
         self._stream_client.close_idle()
@@ -125,6 +150,8 @@ class Replica:
             self._check_client.close_idle()
             self._client.close_idle(KEEP_ALIVE_SECONDS)
             self._stream_client.close_idle(KEEP_ALIVE_SECONDS)
+        if not self.healthy:
+            self.abilities, self.unreachable = Abilities(), None
         self.healthy, self.frozen, self.seen = True, False, True
         self.last_healthy = monotonic()
 
@@ -201,13 +228,7 @@ class Replica:
     async def _fetch(
         self, client: Client, path: str, body: Json | None, headers: Mapping[str, str], fresh: bool
     ) -> bytes:
-        response = await self._send(client, path, body, headers, fresh)
-        try:
-            data = await read_all(response)
-        except ConnectionError:
-            raise errors.broken("closed the connection in mid-answer") from None
-        finally:
-            response.release()
+        data = await _read(await self._send(client, path, body, headers, fresh))
         self._answered_at = monotonic()
         return data
 
@@ -219,8 +240,8 @@ class Replica:
             raise errors.shutting_down()
         try:
             response = await client.send(path, None if body is None else orjson.dumps(body), headers, fresh)
-        except errors.Unreachable:
-            self.healthy = False
+        except errors.Unreachable as error:
+            self.healthy, self.unreachable = False, error
             raise
         encoding = response.headers.get(b"content-encoding", b"identity").lower()
         if response.status == 200 and encoding == b"identity":
@@ -248,6 +269,15 @@ class Replica:
             )
             return UpstreamError(400, message, code="context_length_exceeded", param="prompt")
         return error
+
+
+async def _read(response: Response) -> bytes:
+    try:
+        return await read_all(response)
+    except ConnectionError:
+        raise errors.broken("closed the connection in mid-answer") from None
+    finally:
+        response.release()
 
 
 def _choices(body: Json) -> int:

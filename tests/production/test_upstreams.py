@@ -19,7 +19,7 @@ from tests.production.helpers import (
     sending,
     text_of,
 )
-from tests.support.serving import serving, until
+from tests.support.serving import has_compared_all, serving, until
 
 QUICK = {"health_check": 0.02, "model_wait": 0}
 
@@ -32,6 +32,7 @@ async def listed(gateway):
 
 async def all_healthy(gateway):
     await until(lambda: all(server.healthy for server in gateway.pipeline.pool.replicas))
+    await until(lambda: has_compared_all(gateway.pipeline))
 
 
 async def test_models_are_routed_by_name_and_the_list_follows(start_fake, gemma2_folder):

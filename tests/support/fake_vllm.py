@@ -57,7 +57,7 @@ class FakeVllm:
     def __init__(self, root, name="m", context_length=8192):
         self.cards = [{"id": name, "root": str(root), "parent": None, "max_model_len": context_length}]
         self.handlers = {"/v1/completions": self.complete}
-        self.received = []  # POSTs, but for /tokenize
+        self.received = []  # POSTs, but for /tokenize and /detokenize
         self.script = "Hi.<|endoftext|>"  # for requests that bring none
         self.tokens_per_chunk = 1
         self.seconds_per_chunk = 0
@@ -86,7 +86,7 @@ class FakeVllm:
 
     async def _dispatch(self, request):
         body = await request.json() if request.method == "POST" else None
-        generates = body is not None and request.path != "/tokenize"
+        generates = body is not None and request.path not in ("/tokenize", "/detokenize")
         if generates:
             self.received.append(Received(request.path, {k.lower(): v for k, v in request.headers.items()}, body))
         self.running += generates
@@ -97,7 +97,7 @@ class FakeVllm:
             self.running -= generates
         if request.path == "/v1/models":
             return web.json_response({"object": "list", "data": self.cards})
-        if request.path == "/tokenize":
+        if request.path == "/tokenize" and "prompt" in body:
             return web.json_response({"tokens": vocabulary.encode(body["prompt"])})
         return web.Response(status=200 if request.path == "/health" else 404)
 

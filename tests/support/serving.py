@@ -27,6 +27,13 @@ async def until(condition, seconds=30):
             await asyncio.sleep(0.005)
 
 
+def has_compared_all(pipeline):
+    """Whether each healthy replica can get requests."""
+    replicas = pipeline.pool.replicas
+    bases = [(each, name) for each in replicas for name, listed in each.models.items() if not listed.parent]
+    return not any(replica.awaits_comparison(name) for replica, name in bases)
+
+
 def events_of(response):
     """The JSON payloads of a streamed response."""
     lines = [line[6:] for line in response.content.split(b"\n") if line.startswith(b"data: ")]
@@ -54,6 +61,6 @@ async def serving(*upstreams, wait=True, **settings):
     async with running_server(load_settings(None, {"upstreams": list(upstreams), "port": 0} | settings)) as server:
         url = f"http://127.0.0.1:{server.port}"
         if wait:
-            await until(lambda: server.pipeline.catalog.ready)
+            await until(lambda: server.pipeline.catalog.ready and has_compared_all(server.pipeline))
         async with httpx.AsyncClient(base_url=url, timeout=120, trust_env=False, verify=False) as http:
             yield Gateway(url, server.pipeline, http)

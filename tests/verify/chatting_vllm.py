@@ -20,6 +20,8 @@ class Chat:
         fake.handlers |= {"/v1/chat/completions": self._chat, "/tokenize": self._tokenize}
 
     async def _tokenize(self, request, body):
+        if "prompt" not in body:
+            return refuse("no chat is rendered here, so that it is verify that finds a planted fault")
         bos = self.added_bos if body.get("add_special_tokens", True) else []
         return web.json_response({"tokens": bos + vocabulary.encode(body["prompt"])})
 

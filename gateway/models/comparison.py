@@ -1,0 +1,161 @@
+"""Whether a replica tokenizes and renders as a loaded model does."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from gateway.core.errors import InvalidRequest
+from gateway.core.turn import Json, Message, Tool, Turn
+from gateway.models.model import LoadedModel, Vocabulary
+from gateway.models.questions import CHAT, TEXT, TOOL, TOOLS, Questions
+
+_WITH_SYSTEM = [{"role": "system", "content": "Be brief."}, CHAT[0]]
+_SAMPLED_IDS = range(300, 300_000, 1999)
+_MOST_MARKERS = 64
+_ANY_DATE = "\ue000"
+
+
+@dataclass(slots=True)
+class Comparison:
+    """Each text says where the two first differ."""
+
+    was_compared: bool = False
+    other_tokenizer: str | None = None
+    other_splitting: str | None = None  # of one vocabulary, since transformers rebuilds some tokenizers
+    other_rendering: str | None = None
+    other_tool_rendering: str | None = None
+    template_arguments: Json = field(default_factory=dict)  # defaults of vLLM's that explain its rendering
+
+
+async def compare(model: LoadedModel, arguments: Json, questions: Questions) -> Comparison:
+    """`arguments` are the template arguments that the operator's config gives every request."""
+    found = Comparison()
+    if vocabulary := model.vocabulary:
+        await _compare_tokenizers(found, model, vocabulary, questions)
+        if not (found.other_tokenizer or model.takes_chat_route):
+            arguments = model.profile.chat_template_kwargs | arguments
+            await _compare_chats(found, model, vocabulary, arguments, questions)
+            if model.profile.calls and not found.other_rendering:
+                await _compare_tools(found, model, vocabulary, arguments, questions)
+    return found
+
+
+async def _compare_tokenizers(
+    found: Comparison, model: LoadedModel, vocabulary: Vocabulary, questions: Questions
+) -> None:
+    tokenizer = vocabulary.tokenizer
+    used = "\0".join([model.renderer.template.source, *model.profile.stop_tokens, *model.profile.output_texts()])
+    named = model.checkpoint.named_tokens
+    ends = (named.get("bos_token"), named.get("eos_token"))
+    markers = [marker for marker in vocabulary.controls if marker in used or marker in ends][:_MOST_MARKERS]
+    words = (tokenizer.token_bytes(n).decode(errors="ignore") for n in _SAMPLED_IDS)
+    plain_words = [word for word in words if word.strip().isalnum()]
+    for text in (TEXT, "".join([*(f"{marker}word\n" for marker in markers), *plain_words])):
+        ours, theirs = tokenizer.encode(text), await questions.tokenize(text)
+        if theirs is None:
+            return
+        found.was_compared = True
+        if ours == theirs:
+            continue
+        at = _shared_length(ours, theirs)
+        spelled = tokenizer.decode(ours[at : at + 4])
+        difference = f"{spelled!r} gives {ours[at : at + 4]} here and {theirs[at : at + 4]} there"
+        if not await _is_one_vocabulary(vocabulary, ours, theirs, questions):
+            found.other_tokenizer = difference
+            return
+        found.other_splitting = found.other_splitting or difference
+
+
+async def _is_one_vocabulary(vocabulary: Vocabulary, ours: list[int], theirs: list[int], questions: Questions) -> bool:
+    """Whether each side reads the other's ids as the same text."""
+    text = _squeezed(_spell(vocabulary, ours))
+    if _squeezed(_spell(vocabulary, theirs)) != text:
+        return False
+    if (their_text := await questions.detokenize(ours)) is not None:
+        return _squeezed(their_text) == text
+    # Some of vLLM's tokenizers write a marker as its token only where they render a chat.
+    spelled_out = set(vocabulary.controls.values()).intersection(ours).difference(theirs)
+    return not spelled_out or not spelled_out.isdisjoint(await questions.render(CHAT) or ())
+
+
+async def _compare_chats(
+    found: Comparison, model: LoadedModel, vocabulary: Vocabulary, arguments: Json, questions: Questions
+) -> None:
+    chats = [(messages, await questions.render(messages, arguments)) for messages in (CHAT, _WITH_SYSTEM)]
+
+    def difference(defaults: Json) -> str | None:
+        for messages, theirs in chats:
+            ours = list(_renderings(model, messages, defaults | arguments))
+            # A template that takes no system message gets it in another way.
+            if theirs and (ours or messages is CHAT) and (text := _difference(vocabulary, ours, theirs)):
+                return text
+        return None
+
+    found.other_rendering = difference({})
+    if found.other_rendering and (thinking := model.profile.thinking):
+        for defaults in (thinking.disable, thinking.enable):
+            if not difference(defaults):
+                found.other_rendering, found.template_arguments = None, defaults
+                return
+
+
+async def _compare_tools(
+    found: Comparison, model: LoadedModel, vocabulary: Vocabulary, arguments: Json, questions: Questions
+) -> None:
+    messages = [Message("assistant" if n % 2 else "user", (said["content"],)) for n, said in enumerate(CHAT)]
+    turn = Turn(messages, tools=[Tool(**TOOL)])
+    try:
+        ours = model.renderer.render(turn, found.template_arguments | arguments)
+    except InvalidRequest:
+        return
+    if turn.changes or "strftime_now" in model.renderer.template.source:
+        return  # the gateway writes these tools itself, or the clock would be blamed on them
+    if theirs := await questions.render(CHAT, arguments, TOOLS):
+        found.other_tool_rendering = _difference(vocabulary, [ours], theirs)
+
+
+def _renderings(model: LoadedModel, messages: list[Json], arguments: Json) -> Iterator[str]:
+    """vLLM hands some templates their text as lists of parts, and has a clock of its own."""
+    as_parts = [message | {"content": [{"type": "text", "text": message["content"]}]} for message in messages]
+    variables = {**model.checkpoint.named_tokens, "documents": None, "tools": None, "add_generation_prompt": True}
+    for clock in ({}, {"strftime_now": lambda _: _ANY_DATE}):
+        for each in (messages, as_parts):
+            with suppress(InvalidRequest):
+                yield model.renderer.template.render(variables | arguments | clock | {"messages": each})
+
+
+def _difference(vocabulary: Vocabulary, renderings: list[str], ids: list[int]) -> str | None:
+    """By text, so that another way of splitting it does not count."""
+    theirs = _comparable(vocabulary, ids)
+    for text in renderings:
+        pieces = [_comparable(vocabulary, vocabulary.tokenizer.encode(piece)) for piece in text.split(_ANY_DATE)]
+        if re.fullmatch(".{0,40}".join(map(re.escape, pieces)), theirs):
+            return None
+    ours = _comparable(vocabulary, vocabulary.tokenizer.encode(renderings[0] if renderings else ""))
+    start = max(0, _shared_length(ours, theirs) - 20)
+    return f"{ours[start : start + 80]!r} here and {theirs[start : start + 80]!r} there"
+
+
+def _comparable(vocabulary: Vocabulary, ids: list[int]) -> str:
+    """Without the space that some tokenizers put at the start and after each control token."""
+    controls = set(vocabulary.controls.values())
+    pieces, after_control = [], True
+    for token_id in ids:
+        piece = vocabulary.tokenizer.token_bytes(token_id) or b"[%d]" % token_id
+        pieces.append(piece.lstrip(b" ") if after_control else piece)
+        after_control = token_id in controls or not pieces[-1]
+    return b"".join(pieces).decode(errors="replace")
+
+
+def _spell(vocabulary: Vocabulary, ids: list[int]) -> str:
+    return b"".join(vocabulary.tokenizer.token_bytes(n) or b"[%d]" % n for n in ids).decode(errors="replace")
+
+
+def _shared_length(left: Sequence[object], right: Sequence[object]) -> int:
+    shorter = min(len(left), len(right))
+    return next((n for n in range(shorter) if left[n] != right[n]), shorter)
+
+
+def _squeezed(text: str) -> str:
+    return "".join(text.split())

@@ -1,0 +1,185 @@
+"""Finding the model that fits what a replica runs, and what the replica can do for it."""
+
+import logging
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
+
+from gateway.core.errors import SetupError
+from gateway.core.turn import Json
+from gateway.models.comparison import Comparison, compare
+from gateway.models.loading import Identified, Loader
+from gateway.models.model import LoadedModel
+from gateway.models.questions import CHAT, TOOLS, Questions
+from gateway.models.served import Server
+from gateway.upstream.listing import ListedModel
+from gateway.upstream.versions import ALL_GRAMMARS, GRAMMARS, MEDIA_WITH_TOKEN_IDS, TOKEN_IDS
+
+_CHAT_ROUTE_LIMITS = (
+    "On the chat route vLLM renders the prompt, so parity with /v1/completions is not guaranteed, "
+    "markers in request text are not kept from becoming control tokens, and reasoning is not free under a grammar."
+)
+_ANY_TEMPLATE = "chatml"
+
+Note = tuple[int, str]  # a log level, and what to say after the model's name
+
+
+@dataclass(frozen=True, slots=True)
+class Fit:
+    model: LoadedModel
+    server: Server
+    lacks_tokenizer: bool  # which a later try may find
+    notes: list[Note]
+
+
+@dataclass(slots=True)
+class _Choice:
+    identified: Identified
+    comparison: Comparison = field(default_factory=Comparison)
+    why_chat_route: str | None = None
+
+
+async def find_fit(listed: ListedModel, loader: Loader, arguments: Json, questions: Questions) -> Fit:
+    """Raises SetupError for what the operator named wrongly."""
+    choice = await _choose(listed.root, loader, arguments, questions)
+    (model, digest), comparison = choice.identified, choice.comparison
+    notes = _notes_on_model(model, choice)
+    version = await questions.version()
+    if too_old := GRAMMARS.lacking_in(version) or ALL_GRAMMARS.lacking_in(version):
+        notes.append((logging.WARNING, f"has an old vLLM. {too_old}"))
+    parses_calls, shows_tools = await _tool_support(model, questions, notes)
+    takes_media = await _takes_media(model, questions, notes)
+    server = Server(
+        checkpoint=(listed.name, digest),
+        version=version,
+        context_length=questions.context_length,
+        template_arguments=comparison.template_arguments,
+        parses_calls=parses_calls,
+        shows_tools=shows_tools,
+        takes_media=takes_media,
+        sampling=await questions.sampling_defaults() if takes_media else None,
+    )
+    return Fit(model, server, model.vocabulary is None, notes)
+
+
+async def _choose(root: str, loader: Loader, arguments: Json, questions: Questions) -> _Choice:
+    settings = loader.settings
+    best: _Choice | None = None
+    try:
+        current, problem = await loader.current(root), None
+    except SetupError as error:
+        current, problem = None, str(error)
+    async for identified in _candidates(current, root, loader):
+        choice = _Choice(identified, await compare(identified[0], arguments, questions))
+        if identified is current or choice.comparison.was_compared:
+            best = min(best or choice, choice, key=_distance)
+        if best and not any(_distance(best)):
+            break
+    if best and current and best.comparison.other_tokenizer:
+        problem = (
+            f"the tokenizer from {current[0].checkpoint.source} differs from vLLM's: "
+            f"{best.comparison.other_tokenizer}. Pass --tokenizer with the hub name or folder that vLLM uses."
+        )
+        if settings.tokenizer:
+            raise SetupError(problem)
+    if not best or best.comparison.other_tokenizer:
+        return _Choice(await loader.without_tokenizer(root), why_chat_route=problem)
+
+    model = best.identified[0]
+    why = TOKEN_IDS.lacking_in(await questions.version())
+    if best.comparison.other_rendering and not _template_was_chosen(model, loader):
+        why = _why_vllm_renders(model, best.comparison.other_rendering)
+    if why:
+        return _Choice(await loader.for_chat_route(root, model.checkpoint), why_chat_route=why)
+    return best
+
+
+async def _candidates(current: Identified | None, root: str, loader: Loader) -> AsyncIterator[Identified]:
+    """The replica may have started before the files changed, or after the hub's did."""
+    if current:
+        yield current
+    for identified in loader.in_use():
+        yield identified
+    if current:
+        async for identified in loader.other_revisions(root):
+            yield identified
+
+
+def _distance(choice: _Choice) -> tuple[bool, ...]:
+    model, found = choice.identified[0], choice.comparison
+    if model.template_name and model.checkpoint.template:
+        return bool(found.other_tokenizer), False, False  # no revision of the checkpoint would change that template
+    return bool(found.other_tokenizer), bool(found.other_rendering), bool(found.other_tool_rendering)
+
+
+def _template_was_chosen(model: LoadedModel, loader: Loader) -> bool:
+    """By the operator, or by a profile in place of the checkpoint's."""
+    settings = loader.settings
+    if settings.chat_template or settings.route == "token" or model.profile.chat_template:
+        return True
+    if model.checkpoint.template:
+        return bool(settings.tokenizer)
+    return model.template_name != _ANY_TEMPLATE and bool(settings.tokenizer or settings.profile)
+
+
+def _why_vllm_renders(model: LoadedModel, difference: str) -> str:
+    if not model.checkpoint.template:
+        return "its checkpoint has no chat template, and vLLM has a way of its own to render it."
+    return (
+        f"vLLM renders a chat otherwise than the template from {model.checkpoint.source}: {difference}. Give the "
+        "gateway vLLM's --chat-template, its --revision as tokenizer_revision, or its template arguments as defaults."
+    )
+
+
+def _notes_on_model(model: LoadedModel, choice: _Choice) -> list[Note]:
+    found = choice.comparison
+    notes = [(logging.INFO, f"gets the profile {model.profile.name}, because {model.profile_reason}")]
+    if model.takes_chat_route:
+        why = "its profile or the config says so."
+        if model.lacks_template:
+            why = "it has no chat template; pass --chat-template."
+        return [*notes, (logging.WARNING, f"takes the chat route: {choice.why_chat_route or why} {_CHAT_ROUTE_LIMITS}")]
+    if model.template_name:
+        notes.append((logging.INFO, f"is rendered with the template {model.template_name}"))
+    if not found.was_compared:
+        notes.append((logging.INFO, "was not compared with vLLM's tokenizer, since vLLM does not answer /tokenize"))
+    if found.other_splitting:
+        notes.append((logging.INFO, f"has vLLM's vocabulary, but splits some text otherwise: {found.other_splitting}"))
+    if found.template_arguments:
+        notes.append((logging.INFO, f"follows vLLM's default template arguments {found.template_arguments}"))
+    if difference := found.other_rendering or found.other_tool_rendering:
+        is_profiles_choice = model.template_name and model.template_name == model.profile.chat_template
+        origin = model.template_name or f"from {model.checkpoint.source}"
+        text = f"keeps the template {origin}, though vLLM renders a chat otherwise: {difference}"
+        notes.append((logging.INFO if is_profiles_choice else logging.WARNING, text))
+    return notes
+
+
+async def _tool_support(model: LoadedModel, questions: Questions, notes: list[Note]) -> tuple[bool | None, bool]:
+    """For a model whose calls the gateway cannot read: whether vLLM can, and whether it puts tools in a prompt."""
+    if model.profile.calls:
+        return False, True
+    mentions_tools = model.renderer.reads("tools")
+    plain, with_tools = await questions.render(CHAT), await questions.render(CHAT, tools=TOOLS)
+    if plain and with_tools:
+        shows_tools = plain != with_tools
+    else:
+        shows_tools = mentions_tools or (model.takes_chat_route and not model.checkpoint.template)
+    if not (shows_tools or mentions_tools):
+        return None, False
+    if await questions.parses_tool_calls():
+        notes.append((logging.INFO, "has no call syntax in its profile, so vLLM's tool parser serves tools"))
+        return True, shows_tools
+    if mentions_tools or with_tools:
+        advice = "Start vLLM with --enable-auto-tool-choice and --tool-call-parser, or give the model a profile."
+        notes.append((logging.WARNING, f"takes tools, but they are left out: nothing can parse its calls. {advice}"))
+    return False, shows_tools
+
+
+async def _takes_media(model: LoadedModel, questions: Questions, notes: list[Note]) -> bool:
+    if model.takes_chat_route or not model.placeholders:
+        return False
+    if await questions.takes_media_with_token_ids():
+        return True
+    advice = MEDIA_WITH_TOKEN_IDS.lacking_in(await questions.version()) or "Start vLLM with --enable-scale-out."
+    notes.append((logging.WARNING, f"takes the chat route for images, audio and video. {advice} {_CHAT_ROUTE_LIMITS}"))
+    return False

@@ -1,0 +1,110 @@
+"""What the gateway asks a replica about one of its models."""
+
+import orjson
+
+from gateway.checkpoint.files import sampling_in
+from gateway.core.errors import UpstreamError
+from gateway.core.turn import Json
+from gateway.upstream import errors
+from gateway.upstream.replica import Replica
+from gateway.upstream.versions import MEDIA_WITH_TOKEN_IDS, Version, read_version
+
+GENERATE_PATH = "/inference/v1/generate"
+TEXT = "Hello, world!  It's 2,048.50:\n\n1.\tdef f(x): return x**2 # 안녕하세요 こんにちは 你好 Привет e\u0301 🙂"
+CHAT = [
+    {"role": "user", "content": "Which city?"},
+    {"role": "assistant", "content": "Lisbon."},
+    {"role": "user", "content": "And the weather?"},
+]
+_PARAMETERS = {"type": "object", "properties": {"city": {"type": "string", "description": "Its name."}}}
+TOOL: Json = {"name": "get_weather", "description": "Tell the weather.", "parameters": _PARAMETERS}
+TOOLS = [{"type": "function", "function": TOOL}]
+_NO_SUCH_ROUTE = (404, 405, 501)
+
+
+class Questions:
+    """Each is asked once. None stands for no answer: a proxy in front of vLLM may pass /v1 alone."""
+
+    def __init__(self, replica: Replica, model: str) -> None:
+        self.context_length: int | None = None  # as /tokenize told it
+        self._replica = replica
+        self._model = model
+        self._answers: dict[bytes, Json | UpstreamError] = {}
+        self._silence: UpstreamError | None = None
+
+    async def sample(self) -> list[object]:
+        """Answers that change with the replica's checkpoint or version."""
+        return [await self.tokenize(TEXT), await self.render(CHAT), await self.version()]
+
+    async def version(self) -> Version | None:
+        return read_version((await self._answer("/version", None)).get("version"))
+
+    async def tokenize(self, text: str) -> list[int] | None:
+        return await self._tokens({"prompt": text, "add_special_tokens": False})
+
+    async def render(
+        self, messages: list[Json], arguments: Json | None = None, tools: list[Json] | None = None
+    ) -> list[int] | None:
+        body = {"messages": messages, "tools": tools, "chat_template_kwargs": arguments}
+        return await self._tokens({key: value for key, value in body.items() if value})
+
+    async def detokenize(self, ids: list[int]) -> str | None:
+        """Empty when vLLM refuses the ids."""
+        answer = await self._ask("/detokenize", {"tokens": ids})
+        if isinstance(answer, UpstreamError):
+            return "" if answer.status == 400 else None
+        text = answer.get("prompt")
+        return text if isinstance(text, str) else None
+
+    async def parses_tool_calls(self) -> bool:
+        body = {"messages": CHAT, "tools": TOOLS, "tool_choice": "auto", "max_tokens": 1}
+        answer = await self._ask("/v1/chat/completions", body)
+        if not isinstance(answer, UpstreamError):
+            return True
+        return not (answer.status in _NO_SUCH_ROUTE or "--enable-auto-tool-choice" in answer.message)
+
+    async def takes_media_with_token_ids(self) -> bool:
+        """Asked with a request that vLLM must refuse, so that nothing is generated."""
+        version = await self.version()
+        if MEDIA_WITH_TOKEN_IDS.lacking_in(version):
+            return False
+        answer = await self._ask(GENERATE_PATH, {"token_ids": [], "sampling_params": {}, "content_parts": ""})
+        if isinstance(answer, UpstreamError) and answer.status not in (400, 422):
+            return False
+        # An older vLLM has the endpoint too, and would ignore the media.
+        return version is not None or (isinstance(answer, UpstreamError) and "content_parts" in answer.message)
+
+    async def sampling_defaults(self) -> Json | None:
+        """What vLLM gives a chat request that sets nothing. The flag that opens the generate endpoint opens this."""
+        sampling = (await self._answer("/v1/chat/completions/render", {"messages": CHAT})).get("sampling_params")
+        return sampling_in(sampling) if isinstance(sampling, dict) else None
+
+    async def _tokens(self, body: Json) -> list[int] | None:
+        answer = await self._answer("/tokenize", body)
+        ids, length = answer.get("tokens"), answer.get("max_model_len")
+        if type(length) is int and length > 0:
+            self.context_length = length
+        is_valid = isinstance(ids, list) and all(type(n) is int and 0 <= n < 2**31 for n in ids)
+        return ids if is_valid and ids else None
+
+    async def _answer(self, path: str, body: Json | None) -> Json:
+        answer = await self._ask(path, body)
+        return {} if isinstance(answer, UpstreamError) else answer
+
+    async def _ask(self, path: str, body: Json | None) -> Json | UpstreamError:
+        if body is not None:
+            body = {"model": self._model} | body
+        key = orjson.dumps([path, body])
+        if key not in self._answers:
+            self._answers[key] = self._silence or await self._fetch(path, body)
+        return self._answers[key]
+
+    async def _fetch(self, path: str, body: Json | None) -> Json | UpstreamError:
+        try:
+            return dict(orjson.loads(await self._replica.ask(path, body)))
+        except (ValueError, TypeError):
+            return {}
+        except UpstreamError as error:
+            if isinstance(error, errors.TimedOut) and path == "/tokenize":
+                self._silence = error  # requests are waiting, and each further question would take as long
+            return error.with_traceback(None)

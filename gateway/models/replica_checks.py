@@ -1,0 +1,199 @@
+"""Checking each replica against what the gateway believes, whenever it turns healthy.
+
+A replica gets no request until then: it may have come back with another checkpoint.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from time import monotonic
+
+from gateway.core.errors import SetupError
+from gateway.models.fitting import Fit, find_fit
+from gateway.models.loading import Loader
+from gateway.models.questions import Questions
+from gateway.profiles.library import ProfileLibrary
+from gateway.settings import ModelSettings, Settings
+from gateway.upstream.listing import ListedModel
+from gateway.upstream.replica import Abilities, Replica
+
+log = logging.getLogger(__name__)
+
+_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 10, 1800
+# Behind a load balancer a restart does not show as down, so a replica is sampled again after this many health checks.
+_CHECKS_BETWEEN_SAMPLES = 15
+_FOR_LOADING = ("profile", "tokenizer", "tokenizer_revision", "chat_template", "route")
+
+
+@dataclass(eq=False, slots=True)
+class Check:
+    """Of one model on one replica. Its result outlasts an outage, so that the model stays known."""
+
+    replica: Replica
+    listed: ListedModel
+    fit: Fit | None = None
+    problem: str | None = None  # why there is no fit
+    run: Abilities | None = None  # stands for the replica's run in which the check began
+    task: asyncio.Task[None] | None = None
+    try_again: asyncio.Event = field(default_factory=asyncio.Event)
+
+    @property
+    def is_live(self) -> bool:
+        return bool(self.fit and self.fit.server.checkpoint and self.replica.runs(self.fit.server.checkpoint))
+
+    @property
+    def is_pending(self) -> bool:
+        return self.replica.awaits_comparison(self.listed.name)
+
+
+class ReplicaChecks:
+    def __init__(self, settings: Settings, library: ProfileLibrary, on_result: Callable[[], None]) -> None:
+        self._settings = settings
+        self._library = library
+        self._on_result = on_result
+        self._checks: dict[tuple[Replica, str], Check] = {}
+        self._loaders: dict[tuple[str, str], Loader] = {}
+        self._said: dict[tuple[str, str], set[str]] = {}  # by replica and model
+
+    def of(self, replica: Replica, name: str) -> Check | None:
+        return self._checks.get((replica, self._subject(replica, name).name))
+
+    def take_over(self, earlier: "ReplicaChecks") -> None:
+        """Keep the models that a reload leaves as they are, since loading a tokenizer holds up the streams."""
+        self._said = earlier._said
+        if self._library is not earlier._library:
+            return
+        self._loaders = dict(earlier._loaders)
+        for key, check in earlier._checks.items():
+            if self._loader_key(check) == earlier._loader_key(check):
+                self._checks[key] = Check(check.replica, check.listed, check.fit)
+
+    def follow(self, replicas: list[Replica]) -> None:
+        """Begin a check for each replica that has turned healthy, or lists something new."""
+        subjects = {(replica, self._subject(replica, name)) for replica in replicas for name in replica.models}
+        for key in self._checks.keys() - {(replica, listed.name) for replica, listed in subjects}:
+            _stop(self._checks.pop(key))
+            self._said.pop((key[0].url, key[1]), None)
+        for replica, listed in subjects:
+            check = self._checks.setdefault((replica, listed.name), Check(replica, listed))
+            if not replica.healthy:
+                _stop(check)
+            elif check.run is not replica.abilities or check.listed != listed:
+                _stop(check)
+                if check.listed != listed:
+                    replica.abilities.checkpoints.pop(listed.name, None)
+                check.listed, check.run = listed, replica.abilities
+                check.task = asyncio.create_task(self._keep_checking(check, replica.abilities))
+
+    def stop(self) -> None:
+        for check in self._checks.values():
+            _stop(check)
+
+    def _subject(self, replica: Replica, name: str) -> ListedModel:
+        """What is loaded for a name. A LoRA adapter has its parent's model, unless it has settings of its own."""
+        listed = replica.models[name]
+        parent = replica.parent_of(listed)
+        own = self._own_settings(listed) if parent is not listed else None
+        if own and any(getattr(own, key) for key in _FOR_LOADING):
+            return ListedModel(name, parent.root, parent.name, None)
+        return ListedModel(parent.name, parent.root, None, None)
+
+    def _own_settings(self, listed: ListedModel) -> ModelSettings | None:
+        return self._settings.models.get(listed.name) or self._settings.models.get(listed.root)
+
+    def _settings_for(self, check: Check) -> ModelSettings:
+        listed = check.listed
+        settings = self._settings.for_model(listed.parent or listed.name, listed.root)
+        own = self._own_settings(check.replica.models.get(listed.name, listed)) if listed.parent else None
+        if not own:
+            return settings
+        return settings.model_copy(update={key: getattr(own, key) for key in _FOR_LOADING if getattr(own, key)})
+
+    def _loader_key(self, check: Check) -> tuple[str, str]:
+        return check.listed.name, self._settings_for(check).model_dump_json(include=set(_FOR_LOADING))
+
+    async def _keep_checking(self, check: Check, run: Abilities) -> None:
+        """Keeps trying for what is missing, since a hub that is down or a missing volume may come back."""
+        pause = _FIRST_RETRY_SECONDS
+        while True:
+            questions = Questions(check.replica, check.listed.name)
+            sample = await questions.sample()
+            await self._check(check, run, questions)
+            is_incomplete = not check.fit or check.fit.lacks_tokenizer
+            with suppress(TimeoutError):
+                async with asyncio.timeout(pause if is_incomplete else None):
+                    await self._wait_for_change(check, run, sample)
+            if is_incomplete:
+                pause = min(pause * 2, _LONGEST_RETRY_SECONDS)  # loading a tokenizer holds up the streams
+
+    async def _wait_for_change(self, check: Check, run: Abilities, sample: list[object]) -> None:
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_CHECKS_BETWEEN_SAMPLES * self._settings.timeouts.health_check):
+                    await check.try_again.wait()
+                    check.try_again.clear()
+                    return
+            now = await Questions(check.replica, check.listed.name).sample()
+            if now[0] and sample[0] and now[0] != sample[0]:
+                run.checkpoints.pop(check.listed.name, None)  # another tokenizer
+                self._on_result()
+            if any(new is not None and new != old for new, old in zip(now, sample, strict=True)):
+                return
+
+    async def _check(self, check: Check, run: Abilities, questions: Questions) -> None:
+        name, settings = check.listed.name, self._settings_for(check)
+        loader = self._loaders.setdefault(self._loader_key(check), Loader(name, settings, self._library))
+        arguments = self._settings.defaults.chat_template_kwargs | settings.defaults.chat_template_kwargs
+        earlier = check.fit
+        try:
+            check.fit, check.problem = await find_fit(check.listed, loader, arguments, questions), None
+        except Exception as error:
+            check.fit, check.problem = None, str(error)
+            if self._unsaid(check, [check.problem]):
+                unexpected = not isinstance(error, SetupError)
+                log.error("cannot serve %s at %s: %s", name, check.replica.url, error, exc_info=unexpected)
+        # Those that another reading of the config has confirmed stay.
+        confirmed = run.checkpoints.setdefault(name, set())
+        if earlier and earlier.server.checkpoint:
+            confirmed.discard(earlier.server.checkpoint[1])
+        if check.fit and check.fit.server.checkpoint:
+            confirmed.add(check.fit.server.checkpoint[1])
+            self._take_fit(check, check.fit, earlier, run)
+        self._on_result()
+
+    def _take_fit(self, check: Check, fit: Fit, earlier: Fit | None, run: Abilities) -> None:
+        name, url = check.listed.name, check.replica.url
+        others = [other for other in self._checks.values() if other.listed.name == name and other is not check]
+        if earlier and earlier.model is not fit.model:
+            log.info("%s at %s has changed, and was loaded anew", name, url)
+        notes = fit.notes
+        if any(other.fit and other.is_live and other.fit.model is not fit.model for other in others):
+            notes = [
+                *notes,
+                (logging.WARNING, "is not the same on all its replicas, so a reply cannot move between them"),
+            ]
+        news = self._unsaid(check, [text for _, text in notes])
+        for level, text in notes:
+            if text in news:
+                log.log(level, "%s %s", f"{name} at {url}" if others else name, text)
+        if fit.server.parses_calls is False and not fit.model.profile.calls:
+            run.lacks_tool_parser_until = monotonic() + _FIRST_RETRY_SECONDS
+        if not fit.lacks_tokenizer:
+            for other in others:
+                if other.fit and other.fit.lacks_tokenizer:
+                    other.try_again.set()  # it may run the same checkpoint, from a folder that is not here
+
+    def _unsaid(self, check: Check, texts: list[str]) -> set[str]:
+        """Those that have not been said of this model, on this replica or another."""
+        name = check.listed.name
+        said = [texts for (_, model), texts in self._said.items() if model == name]
+        self._said[check.replica.url, name] = set(texts)
+        return set(texts).difference(*said)
+
+
+def _stop(check: Check) -> None:
+    if check.task:
+        check.task.cancel()
+    check.task = check.run = None
