@@ -11,6 +11,10 @@ from gateway.core.turn import Json
 ModelT = TypeVar("ModelT", bound=BaseModel)
 
 
+class InvalidField(InvalidRequest):
+    """Its message has the field's path and what was expected there, and not the value."""
+
+
 def parse_body(data: bytes, deepest: int) -> Json:
     try:
         body = orjson.loads(data.removeprefix(b"\xef\xbb\xbf"))
@@ -58,7 +62,7 @@ def validated(model: type[ModelT], body: Json) -> ModelT:
             (problem for problem in problems if problem[0][: len(field)] == field), key=lambda p: len(p[0])
         )
         param = "".join(f"[{step}]" if isinstance(step, int) else f".{step[:100]}" for step in path).lstrip(".")
-        raise InvalidRequest(f"Invalid `{param}`: {message.removeprefix('Value error, ')}.", param=param) from None
+        raise InvalidField(f"Invalid `{param}`: {message.removeprefix('Value error, ')}.", param=param) from None
 
 
 def _path(value: Any, location: tuple[int | str, ...], missing: bool) -> list[int | str]:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from time import perf_counter
 
 import orjson
@@ -11,6 +11,7 @@ from starlette.types import Receive, Scope, Send
 
 from gateway.apis.errors import error_headers, openai_error
 from gateway.apis.exchange import ClientLeft, Exchange
+from gateway.apis.loggable import holds_no_request_text
 from gateway.core.answer import Answer
 from gateway.core.errors import GatewayError
 from gateway.core.events import Event
@@ -30,10 +31,11 @@ def sse(payload: Json) -> bytes:
 
 
 class Endpoint(ABC):
-    """An ASGI application for one POST route."""
+    """An ASGI application for one route."""
 
     api: str  # its name in metrics and logs
     path: str
+    methods: tuple[str, ...] = ("POST",)
 
     def __init__(self, pipeline: Pipeline) -> None:
         self.pipeline = pipeline
@@ -99,7 +101,8 @@ def note_failure(exception: Exception, record: Record) -> GatewayError:
         error = GatewayError(
             500, f"The gateway failed. Its log has more under {record.request_id}.", code="internal_error"
         )
-    record.status, record.error_code = error.status, error.code
+    record.status, record.error_code, record.error_message = error.status, error.code, error.message
+    record.may_log_message = holds_no_request_text(error)
     return error
 
 
@@ -128,6 +131,14 @@ class Encoder(ABC):
     @abstractmethod
     def whole(self, answers: Sequence[Answer]) -> Json: ...
 
+    async def kept_end(self) -> bytes:
+        """`end`, once the reply is stored, for an API that stores it."""
+        return self.end()
+
+    async def kept(self, whole: Json) -> Json:
+        """The same for what `whole` gave."""
+        return whole
+
 
 class TurnEndpoint(Endpoint):
     """A route that asks for an assistant turn."""
@@ -142,8 +153,10 @@ class TurnEndpoint(Endpoint):
         """For what depends on who asks."""
 
     async def answer(self, exchange: Exchange) -> None:
+        await self.answer_body(exchange, await exchange.json(), self.encoder)
+
+    async def answer_body(self, exchange: Exchange, body: Json, encoder_for: Callable[[Plan, Record], Encoder]) -> None:
         record = exchange.record
-        body = await exchange.json()
         began = perf_counter()
         turn = self.decode(body)
         self.fit_to_client(turn, exchange)
@@ -151,7 +164,7 @@ class TurnEndpoint(Endpoint):
         if turn.stream:
             exchange.keep_alive()
         plan = await self.pipeline.plan(turn, record)
-        encoder = self.encoder(plan, record)
+        encoder = encoder_for(plan, record)
         if turn.stream:
             # In a task of its own, since each token resumes every coroutine between the task and its read.
             await asyncio.create_task(self._stream(exchange, plan, encoder))
@@ -159,9 +172,9 @@ class TurnEndpoint(Endpoint):
             with self.pipeline.reply(plan, record) as reply:
                 answers = await reply.answers()
             began = perf_counter()
-            whole = orjson.dumps(encoder.whole(answers))
+            whole = encoder.whole(answers)
             record.own_seconds += perf_counter() - began
-            await exchange.respond(whole)
+            await exchange.respond(await encoder.kept(whole))
 
     async def _stream(self, exchange: Exchange, plan: Plan, encoder: Encoder) -> None:
         record, started = exchange.record, False
@@ -185,7 +198,7 @@ class TurnEndpoint(Endpoint):
                     record.own_seconds += perf_counter() - began
                     if data:
                         await exchange.write(data)
-            ending = encoder.end()
+            ending = await encoder.kept_end()
         except Exception as exception:
             if not started:
                 raise

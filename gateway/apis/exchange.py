@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import Callable, Sequence
 from time import perf_counter
+from urllib.parse import parse_qsl
 
 import orjson
 from starlette.types import Message, Receive, Scope, Send
@@ -13,10 +14,12 @@ from gateway.core.errors import GatewayError
 from gateway.core.record import Record
 from gateway.core.turn import Json
 from gateway.settings import Settings
+from gateway.store.base import Store
 
 Headers = list[tuple[bytes, bytes]]
 
 KEY = "gateway.key"  # in the ASGI scope
+STORE = "gateway.store"  # there too, since it outlasts the endpoints, which a reload replaces
 
 _PRINTABLE = re.compile(rb"[ -~]{1,1024}")
 _SAFE_HEADER = re.compile(rb"[\w.:=,@/*-]{1,256}")
@@ -36,11 +39,15 @@ class Exchange:
     def __init__(self, api: str, settings: Settings, scope: Scope, receive: Receive, send: Send) -> None:
         self.record = Record(api, key=scope.get(KEY))
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
+        self.method: str = scope["method"]
+        self.path: str = scope["path"]
+        self.store: Store | None = scope.get(STORE)
         self.streaming = False  # the 200 has gone out
         self.client_left = False
         # What to send on a quiet stream, in place of a comment. Some clients' idle timers count only events.
         self.heartbeat: Callable[[], bytes] | None = None
         self._settings = settings
+        self._query: bytes = scope["query_string"]
         self._receive = receive
         self._send = send
         self._wrote = False
@@ -52,6 +59,10 @@ class Exchange:
         for name in (*_TRACE_HEADERS, *map(str.encode, settings.allow_headers)):
             if name in self.headers and _PRINTABLE.fullmatch(self.headers[name]):
                 self.record.upstream_headers[name.decode()] = self.headers[name].decode()
+
+    @property
+    def query(self) -> dict[str, str]:
+        return dict(parse_qsl(self._query.decode(errors="replace")))
 
     async def json(self) -> Json:
         """Read the body. From then on, a client that leaves cancels the calling task."""

@@ -111,7 +111,7 @@ def not_served(what: str, kind: str, param: str, hint: str) -> InvalidRequest:
 
 def not_stored(param: str, hint: str = "Send the whole conversation with each request.") -> InvalidRequest:
     return InvalidRequest(
-        f"`{param}` is not served, because the gateway stores nothing. {hint}",
+        f"`{param}` is not served, because the gateway stores nothing of that kind. {hint}",
         param=param,
         code="unsupported_parameter",
     )

@@ -8,7 +8,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from gateway.apis.endpoint import Endpoint
 from gateway.apis.errors import WrongMethod
 from gateway.apis.exchange import KEY, Exchange
-from gateway.apis.registry import ENDPOINTS
+from gateway.apis.registry import ENDPOINTS, ENDPOINTS_BY_PATTERN
 from gateway.app.keys import KeyRing
 from gateway.core.errors import GatewayError
 from gateway.pipeline import Pipeline
@@ -32,7 +32,7 @@ class Traffic:
 
 
 class Dispatcher:
-    """Hands a POST straight to its endpoint, and the few GET routes to `pages`."""
+    """Hands an API's request straight to its endpoint, and the few other routes to `pages`."""
 
     def __init__(
         self, pipeline: Pipeline, pages: ASGIApp, page_paths: frozenset[str], keys: KeyRing | None, traffic: Traffic
@@ -43,6 +43,7 @@ class Dispatcher:
         self._pages = pages
         self._page_paths = page_paths
         self._endpoints = {endpoint.path: endpoint(pipeline) for endpoint in ENDPOINTS}
+        self._by_pattern = {pattern: endpoint(pipeline) for pattern, endpoint in ENDPOINTS_BY_PATTERN.items()}
         self._other = _NoSuchRoute(pipeline)
         self._keys = keys
         self._open_routes = frozenset[str](settings.open_routes)
@@ -51,7 +52,7 @@ class Dispatcher:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if not (endpoint := self._endpoints.get(scope["path"])):
             scope["path"] = _tidied(scope["path"])
-            endpoint = self._endpoints.get(scope["path"])
+            endpoint = self._endpoints.get(scope["path"]) or self._matching(scope["path"])
         if refusal := self._check_key(scope) or self._check_route(scope, endpoint):
             await (endpoint or self._nearest(scope["path"])).refuse(refusal, scope, receive, send)
         elif not endpoint:
@@ -62,6 +63,9 @@ class Dispatcher:
                 await endpoint(scope, receive, send)
             finally:
                 self._traffic.in_flight -= 1
+
+    def _matching(self, path: str) -> Endpoint | None:
+        return next((endpoint for pattern, endpoint in self._by_pattern.items() if pattern.fullmatch(path)), None)
 
     def _nearest(self, path: str) -> Endpoint:
         """A path below an API's route is refused in that API's shape."""
@@ -80,8 +84,9 @@ class Dispatcher:
         path, method = scope["path"], scope["method"]
         if not (endpoint or path in self._page_paths or path.startswith("/v1/models/")):
             return GatewayError(404, f"There is no route {method} {path[:200]}.", code="unknown_route")
-        if method not in (("POST",) if endpoint else ("GET", "HEAD")):
-            return WrongMethod(path, "POST" if endpoint else "GET, HEAD")
+        methods = endpoint.methods if endpoint else ("GET", "HEAD")
+        if method not in methods:
+            return WrongMethod(path, ", ".join(methods))
         if endpoint and self._pipeline.draining:
             return shutting_down()
         if endpoint and self._traffic.in_flight >= self._most_in_flight:

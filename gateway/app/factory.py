@@ -64,7 +64,7 @@ def with_cors(app: ASGIApp, origins: list[str]) -> ASGIApp:
     return CORSMiddleware(
         app,
         allow_origins=origins,
-        allow_methods=[*_READ, "POST"],
+        allow_methods=[*_READ, "POST", "DELETE"],
         allow_headers=["*"],
         expose_headers=["x-request-id", "x-gateway-changes", "retry-after"],
     )

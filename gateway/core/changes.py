@@ -44,6 +44,7 @@ class Change(StrEnum):
     MEDIA_LEFT_OUT = auto()
     SCHEMA_SHOWN = auto()
     TOOLS_DEFERRED = auto()
+    RESPONSE_NOT_STORED = auto()
     CHAT_ROUTE = auto()
     STOP_TOKENS_ADDED = auto()
     SPECIAL_TOKENS_KEPT = auto()

@@ -111,9 +111,15 @@ class Admission:
 
 class Key:
     def __init__(
-        self, name: str, models: Sequence[str] | None = None, priority: int | None = None, quota: Quota | None = None
+        self,
+        name: str,
+        digest: bytes,
+        models: Sequence[str] | None = None,
+        priority: int | None = None,
+        quota: Quota | None = None,
     ) -> None:
         self.name = name
+        self.digest = digest  # of the secret. A name may pass to another key, or be shared by several.
         self.priority = priority
         self.quota = quota
         self.has_all_models = models is None

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from gateway.core.events import Usage
 from gateway.core.keys import Admission, Key
+from gateway.core.turn import Json
 
 CLIENT_LEFT = 499  # nginx's status for it
 
@@ -25,6 +26,8 @@ class Record:
     model: str = ""  # a name that an upstream serves, never the client's own text
     status: int = 200  # of the failure, even when it came after a stream's 200; or CLIENT_LEFT
     error_code: str | None = None
+    error_message: str | None = None
+    may_log_message: bool = False  # it holds no text of the request
     changes: set[str] = field(default_factory=set)
     ignored_fields: set[str] = field(default_factory=set)  # as the client named them
     prompt_ids: list[int] = field(default_factory=list)  # on the chat route they come with vLLM's first chunk
@@ -39,6 +42,7 @@ class Record:
     malformed_calls: list[str] = field(default_factory=list)  # causes
     repairs: list[str] = field(default_factory=list)  # names from core.repairs, each once for a choice
     empty_answers: int = 0
+    traced: Json = field(default_factory=dict)  # the prompt and the output, if the observer traces
     # Moments on time.perf_counter's clock; 0 until they happen.
     started: float = field(default_factory=time.perf_counter)
     first_token: float = 0.0
@@ -62,6 +66,8 @@ class Record:
 
 class Observer:
     """Told about requests and upstreams. This one ignores everything."""
+
+    traces = False
 
     def request_routed(self, record: Record) -> None:
         """The request's model is known. Called at most once, and not for a request refused before that."""

@@ -8,6 +8,7 @@ from gateway.core.events import Event
 from gateway.core.record import Record
 from gateway.core.turn import Json
 from gateway.generation.chunks import Ask, ReportedUsage
+from gateway.generation.output import ChoiceOutput
 from gateway.generation.pauses import with_pauses
 from gateway.generation.request import UpstreamRequest
 from gateway.generation.routes import backend_for, steering_for
@@ -33,6 +34,10 @@ class Choice:
         # Only a replica's first request shows what it had cached before this reply, and the first choice goes first.
         self._seeks_cached_tokens = index == 0
         self._replicas_asked: list[Replica] = []
+
+    @property
+    def output(self) -> ChoiceOutput:
+        return self._steering.output
 
     async def read(self) -> list[Event] | None:
         """The events that one read from vLLM brought, which may be none; None at the end."""

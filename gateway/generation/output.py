@@ -30,6 +30,7 @@ class ChoiceOutput:
         turn, model = plan.turn, plan.served.model
         vocabulary = None if as_text else model.vocabulary
         self.ids: list[int] = []
+        self.texts: list[str] = []  # as vLLM sent them, where it is text that is parsed
         self.logprobs: list[Logprob] = []
         self.usage_correction = 0  # where the ids are not what the model is said to have written
         self.reasoning_tokens = 0

@@ -30,7 +30,8 @@ class SharedStore(Store):
         pool = BlockingConnectionPool.from_url(
             url, max_connections=_CONNECTIONS, retry=Retry(NoBackoff(), 1), retry_on_error=[ConnectionError]
         )
-        pool.make_connection()  # opens nothing, but finds an unknown option in the URL
+        # Opens nothing, but finds an unknown option in the URL.
+        pool.connection_class(**pool.connection_kwargs)
         self._redis = Redis.from_pool(pool)
         self._max_age_ms = math.ceil(max_age * 1000)
         self._is_down = False

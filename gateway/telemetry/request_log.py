@@ -40,6 +40,7 @@ def log_request(record: Record, duration: float) -> None:
     }
     for name, value in (
         ("error", record.error_code),
+        ("error_message", record.may_log_message and record.error_message),
         ("key_name", record.key_name),
         ("traceparent", record.upstream_headers.get("traceparent")),
         ("changes", sorted(record.changes)),

@@ -124,7 +124,6 @@ SEARCH = [{"type": "web_search", "name": "web_search"}]
         (wire.post_responses, {"input": CHAT_CALL}, "`input[1].tool_calls`: Only chat has"),
         (wire.post_messages, {"messages": CHAT_CALL}, "`messages[1].tool_calls`: Only chat has"),
         (wire.post_messages, {"tools": [wire.FUNCTION]}, "`tools[0].input_schema`: Field required"),
-        (wire.post_responses, {"input": [{"id": "msg_1"}]}, "`input[0]` is not served, because the gateway stores"),
         (wire.post_responses, {"metadata": {"a": 1}}, "`metadata.a`"),
         (wire.post_responses, {"tools": SEARCH, "tool_choice": "required"}, "none of the tools that are served"),
         (wire.post_messages, {"tools": SEARCH, "tool_choice": {"type": "any"}}, "none of the tools that are served"),

@@ -152,11 +152,9 @@ async def test_a_refusal_after_the_first_keep_alive_reaches_the_stream_helper(fa
 
 async def test_requests_that_need_storage_are_refused(gateway, fake):
     for fields, param in [
-        ({"previous_response_id": "resp_1"}, "previous_response_id"),
         ({"background": True, "stream": True}, "background"),
         ({"conversation": {"id": "conv_1"}}, "conversation"),
         ({"prompt": {"id": "pmpt_1"}}, "prompt"),
-        ({"input": [{"type": "item_reference", "id": "rs_1"}]}, "input[0]"),
     ]:
         response = await post_responses(gateway, **fields)
         assert (response.status_code, response.json()["error"]["param"]) == (400, param)

@@ -90,7 +90,9 @@ def check(sdk_type, payload):
 def _check_keys(value):
     if isinstance(value, pydantic.BaseModel):
         # The SDK's type for a custom call lacks the status that marks a broken one.
-        assert not value.model_extra or (value.type, value.model_extra) == (
+        # Its type for a response lacks `store`, which the API sends.
+        unknown = {key: item for key, item in (value.model_extra or {}).items() if key != "store"}
+        assert not unknown or (value.type, unknown) == (
             "custom_tool_call",
             {"status": "incomplete"},
         )

@@ -3,6 +3,7 @@ from time import perf_counter
 import orjson
 
 from gateway.apis.body import check_count, validated
+from gateway.apis.completions.traced import trace_output, trace_prompt
 from gateway.apis.endpoint import DONE, Endpoint, sse
 from gateway.apis.exchange import Exchange
 from gateway.apis.fields import Positive, RequestPart, refuse_operator_fields
@@ -48,12 +49,16 @@ class Completions(Endpoint):
         served = await self.pipeline.route(request.model, record)
         body["model"] = served.upstream_name
         fill_completion(body, served, record.changes)
+        if self.pipeline.observer.traces:
+            trace_prompt(body, record)
         if request.stream:
             await self._relay(exchange, served, body, request.stream_options or {})
         else:
             answer = _read(await self.pipeline.failover(served, record).post(self.path, body))
             _check_finished(answer.get("choices"))
             _note(answer, record)
+            if record.traced:
+                trace_output([answer], record)
             await exchange.respond(answer | {"model": served.name})
 
     async def _relay(self, exchange: Exchange, served: ServedModel, body: Json, options: Json) -> None:
@@ -62,9 +67,12 @@ class Completions(Endpoint):
             body["stream_options"] = {"include_usage": True}  # for the metrics
         stream, _ = await self.pipeline.failover(served, record).stream(self.path, body)
         record.first_token = perf_counter()
+        traced: list[Json] = []
         try:
             while chunks := await stream.read():
                 record.last_token = perf_counter()
+                if record.traced:
+                    traced += chunks
                 for chunk in chunks:
                     chunk["model"] = served.name
                     _note(chunk, record)
@@ -72,6 +80,8 @@ class Completions(Endpoint):
                     await exchange.write(data)
         finally:
             stream.close()
+            if traced:
+                trace_output(traced, record)
         await exchange.write(DONE, last=True)
 
 

@@ -1,1 +1,1 @@
-"""OpenAI's /v1/responses, with nothing stored."""
+"""OpenAI's /v1/responses."""

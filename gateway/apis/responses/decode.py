@@ -85,16 +85,6 @@ def _refuse_state(body: Json) -> None:
         raise not_stored("background", "Use `stream` for a long reply.")
     if body.get("prompt"):
         raise not_stored("prompt", "Send the text in `instructions` or `input`.")
-    items = body.get("input")
-    for n, item in enumerate(items if isinstance(items, list) else ()):
-        if isinstance(item, dict) and _is_reference(item):
-            hint = "Send the item itself instead of an item_reference; `store: false` may do that."
-            raise not_stored(f"input[{n}]", hint)
-
-
-def _is_reference(item: Json) -> bool:
-    """The API lets it leave its type out."""
-    return item["type"] == "item_reference" if item.get("type") else item.keys() - {"type"} == {"id"}
 
 
 def _answer_schema(text_format: shapes.TextFormat | None) -> Json | None:

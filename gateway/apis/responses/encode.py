@@ -48,7 +48,12 @@ class ResponsesEncoder(Encoder):
         return self._event("response.in_progress", {"response": self._response | {"output": self._output}})
 
     def end(self) -> bytes:
-        response = self._response | ending(self._output, self._usage, cut=self._cut, stop_reason=self._stop_reason)
+        return self.last_event(self.finished())
+
+    def finished(self) -> Json:
+        return self._response | ending(self._output, self._usage, cut=self._cut, stop_reason=self._stop_reason)
+
+    def last_event(self, response: Json) -> bytes:
         return self._event(f"response.{response['status']}", {"response": response})
 
     def fail(self, error: GatewayError) -> bytes:
@@ -57,7 +62,7 @@ class ResponsesEncoder(Encoder):
         if self._item:
             self._output.append(closed_item(self._item, self._parts[-1], cut=True))
         failure = {"code": _failure_code(error), "message": error.message}
-        response = self._response | {"status": "failed", "error": failure, "output": self._output}
+        response = self._response | {"status": "failed", "error": failure, "output": self._output, "store": False}
         details = {"code": error.code, "message": error.message, "param": error.param}
         return self._event("error", details) + self._event("response.failed", {"response": response})
 

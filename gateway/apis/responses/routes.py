@@ -1,9 +1,12 @@
+from functools import partial
+
 from gateway.apis.agents import codex_needs_it_streamed
 from gateway.apis.endpoint import Encoder, TurnEndpoint
 from gateway.apis.exchange import Exchange
 from gateway.apis.responses.decode import decode_responses
 from gateway.apis.responses.encode import FIELD_NAMES, ResponsesEncoder
 from gateway.apis.responses.output import echo, new_response
+from gateway.apis.responses.state import State
 from gateway.apis.typed import in_own_terms
 from gateway.core.errors import GatewayError
 from gateway.core.events import Usage
@@ -12,9 +15,32 @@ from gateway.core.turn import Json, Turn
 from gateway.planning.plan import Plan
 
 
+class _StoringEncoder(ResponsesEncoder):
+    """A client may go on from a response, on any worker, as soon as it has seen its end."""
+
+    def __init__(self, state: State, plan: Plan, record: Record) -> None:
+        super().__init__(new_response() | echo(plan) | state.echo(), plan.tools, record.usage)
+        self._state = state
+
+    async def kept_end(self) -> bytes:
+        return self.last_event(await self.kept(self.finished()))
+
+    async def kept(self, whole: Json) -> Json:
+        return await self._state.save(whole)
+
+
 class Responses(TurnEndpoint):
     api = "responses"
     path = "/v1/responses"
+
+    async def answer(self, exchange: Exchange) -> None:
+        state = State(self.settings, exchange, await exchange.json())
+        body = await state.whole_body()
+        try:
+            await self.answer_body(exchange, body, partial(_StoringEncoder, state))
+        except GatewayError as error:
+            state.name_as_sent(error)
+            raise
 
     def decode(self, body: Json) -> Turn:
         return decode_responses(body, self.settings)

@@ -12,7 +12,6 @@ from gateway.apis.responses.stored import History, StoredResponses, too_large
 from gateway.core.changes import Change
 from gateway.core.errors import GatewayError, InvalidRequest
 from gateway.core.turn import Json
-from gateway.pipeline import Pipeline
 from gateway.settings import Settings
 
 _PLACE = re.compile(r"input\[(\d+)\]")
@@ -23,10 +22,11 @@ class _StateFields(RequestPart):
     store: bool | None = None
 
 
-def stored_responses(pipeline: Pipeline, exchange: Exchange, param: str | None = None) -> StoredResponses:
-    if not pipeline.store:
-        raise _no_store(pipeline.settings, param)
-    return StoredResponses(pipeline.store, exchange.key_digest)
+def stored_responses(settings: Settings, exchange: Exchange, param: str | None = None) -> StoredResponses:
+    if not exchange.store:
+        raise _no_store(settings, param)
+    key = exchange.record.key
+    return StoredResponses(exchange.store, key.digest if key else b"")
 
 
 def not_found(what: str, name: str, code: str, param: str | None = None) -> GatewayError:
@@ -38,13 +38,13 @@ def not_found(what: str, name: str, code: str, param: str | None = None) -> Gate
 
 
 class State:
-    def __init__(self, pipeline: Pipeline, exchange: Exchange, body: Json) -> None:
+    def __init__(self, settings: Settings, exchange: Exchange, body: Json) -> None:
         fields = validated(_StateFields, body)
-        self._pipeline = pipeline
+        self._settings = settings
         self._exchange = exchange
         self._body = body
         self._previous = fields.previous_response_id or None
-        self._stores = fields.store is not False and pipeline.store is not None
+        self._stores = fields.store is not False and exchange.store is not None
         # Storing is the API's default, so most requests that are stored will never be asked for.
         self._insists = fields.store is True
         self._history = History([])
@@ -52,7 +52,7 @@ class State:
 
     async def whole_body(self) -> Json:
         """The request, with the stored items in its `input`."""
-        limits, given = self._pipeline.settings.limits, self._body.get("input")
+        limits, given = self._settings.limits, self._body.get("input")
         if isinstance(given, str):
             self._added = [{"role": "user", "content": given}]
         elif isinstance(given, list):
@@ -65,17 +65,17 @@ class State:
         elif self._insists and self._stores:
             await self._stored().check()  # before the model has done its work in vain
         await self._resolve_references(limits.body_bytes - self._history.size)
-        return self._body | {"input": self._history.items + self._added}
+        return self._body | {"input": self._history.items + self._added, "previous_response_id": None}
 
-    def as_sent(self, error: GatewayError) -> GatewayError:
+    def name_as_sent(self, error: GatewayError) -> None:
         """An error names an item by its place in the request, not in the whole conversation."""
         match = _PLACE.match(error.param or "")
         if not (match and self._history.items):
-            return error
+            return
         place = int(match[1]) - len(self._history.items)
         name = f"input[{place}]" if place >= 0 else "previous_response_id"
-        param = name + match.string[match.end() :] if place >= 0 else name
-        return GatewayError(error.status, error.message.replace(match[0], name), code=error.code, param=param)
+        error.param = name + match.string[match.end() :] if place >= 0 else name
+        error.message = error.message.replace(match[0], name)
 
     def echo(self) -> Json:
         if self._insists and not self._stores:
@@ -96,7 +96,7 @@ class State:
         return response
 
     def _stored(self, param: str | None = None) -> StoredResponses:
-        return stored_responses(self._pipeline, self._exchange, param)
+        return stored_responses(self._settings, self._exchange, param)
 
     async def _read_history(self, previous: str, most_bytes: int) -> History:
         param = "previous_response_id"

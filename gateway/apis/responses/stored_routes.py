@@ -1,6 +1,5 @@
 """GET and DELETE /v1/responses/{id}, and GET /v1/responses/{id}/input_items."""
 
-import re
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -28,11 +27,10 @@ class _Page(RequestPart):
 class StoredResponse(Endpoint):
     api = "responses_stored"
     path = "/v1/responses/{id}"
-    pattern = re.compile(r"/v1/responses/resp_[^/]*")
     methods = ("GET", "DELETE")
 
     async def answer(self, exchange: Exchange) -> None:
-        stored, response_id = stored_responses(self.pipeline, exchange), _id_in(exchange.path)
+        stored, response_id = stored_responses(self.settings, exchange), _id_in(exchange.path)
         if exchange.method == "DELETE":
             if not await stored.delete(response_id):
                 raise _no_such_response(response_id)
@@ -49,12 +47,11 @@ class StoredResponse(Endpoint):
 class InputItems(Endpoint):
     api = "responses_stored"
     path = "/v1/responses/{id}/input_items"
-    pattern = re.compile(r"/v1/responses/resp_[^/]*/input_items")
     methods = ("GET",)
 
     async def answer(self, exchange: Exchange) -> None:
         page, response_id = validated(_Page, exchange.query), _id_in(exchange.path)
-        items = await stored_responses(self.pipeline, exchange).input_items(response_id)
+        items = await stored_responses(self.settings, exchange).input_items(response_id)
         if items is None:
             raise _no_such_response(response_id)
         _make_ids_distinct(items)

@@ -100,6 +100,7 @@ class ChatSteering(Steering):
 
     def _take_text(self, parsed: Parsed) -> None:
         output, writer = self.output, self.output.writer
+        output.texts.append(parsed.reasoning + parsed.content + "".join(c.name + c.arguments for c in parsed.calls))
         if parsed.reasoning:
             if not self._had_text and "reasoning" not in writer.written:
                 output.skip_reasoning()
