@@ -15,7 +15,9 @@ from gateway.generation.reply import Reply
 from gateway.generation.routes import backend_for
 from gateway.models.access import KeysCatalog
 from gateway.models.catalog import Catalog
+from gateway.models.media_limits import MediaLimits
 from gateway.models.served import ServedModel
+from gateway.planning.media import settle_media
 from gateway.planning.plan import Plan
 from gateway.planning.planner import make_plan
 from gateway.profiles.library import ProfileLibrary
@@ -37,6 +39,7 @@ class Pipeline:
         self.observer = observer
         self.pool = Pool(settings, observer)
         self.catalog = Catalog(settings, self.library, self.pool)
+        self._media_limits = MediaLimits()
         self._following: asyncio.Task[None] | None = None
 
     def successor(self, settings: Settings, library: ProfileLibrary | None) -> "Pipeline":
@@ -85,6 +88,7 @@ class Pipeline:
     async def plan(self, turn: Turn, record: Record) -> Plan:
         record.changes = turn.changes
         served = await self.route(turn.model, record)
+        await self._leave_out_media(turn, served)
         began = perf_counter()
         plan = await self._make_plan(turn, served)
         record.prompt_ids = plan.prompt.token_ids
@@ -102,6 +106,7 @@ class Pipeline:
         record.changes = turn.changes
         # A prompt that is too long is counted too: that is what clients ask for.
         served = replace(await self.route(turn.model, record), context_length=None)
+        await self._leave_out_media(turn, served)
         plan = await self._make_plan(turn, served)
         return await backend_for(plan).count_prompt_tokens(self.failover(served, record))
 
@@ -111,6 +116,10 @@ class Pipeline:
         if turn and len(self.pool.replicas) > 1:
             assignment.conversation = conversation_key(turn)
         return Failover(self.pool, assignment, record)
+
+    async def _leave_out_media(self, turn: Turn, served: ServedModel) -> None:
+        if kinds := {part.kind for message in turn.messages for part in message.parts if not isinstance(part, str)}:
+            settle_media(turn, await self._media_limits.of(served, kinds, self.pool))
 
     async def _make_plan(self, turn: Turn, served: ServedModel) -> Plan:
         if not _is_long(turn):

@@ -11,7 +11,7 @@ from gateway.core.errors import SetupError
 from gateway.core.turn import Json
 from gateway.generation.routes import backend_for, planned_body
 from gateway.models.loading import load_model
-from gateway.models.served import ServedModel, with_aliases
+from gateway.models.served import ServedModel, matching_pattern, with_aliases
 from gateway.planning.grammar import Timing
 from gateway.planning.plan import Plan, TokenPlan
 from gateway.planning.planner import make_plan
@@ -24,6 +24,8 @@ from gateway.verify.findings import spell
 def plan_request(request: Json, source: str | None, settings: Settings, context_length: int | None) -> Plan:
     """`source` is the model's hub name or folder. Without one, the request's own model name is taken for it."""
     turn = decode_chat(request, settings)
+    if turn.model and turn.model not in (*settings.aliases, *settings.models, source):
+        turn.model = matching_pattern(turn.model, settings) or turn.model
     alias = settings.aliases.get(turn.model or "")
     named = ((alias.model if alias else turn.model) or "").removesuffix(":think").removesuffix(":no-think")
     only_configured = next(iter(settings.models)) if len(settings.models) == 1 else None

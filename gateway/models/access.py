@@ -40,7 +40,7 @@ class KeysCatalog:
         """A model brings its aliases and thinking variants along. An alias brings only itself."""
         if self._key.lists(served.upstream_name):
             return True
-        return served.name in self._catalog.models and self._key.lists(served.name)
+        return self._key.lists(served.pattern or served.name)
 
     def _is_own_alias(self, name: str | None) -> bool:
         return name is not None and name in self._settings.aliases and self._key.lists(name)

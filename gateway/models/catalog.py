@@ -1,11 +1,12 @@
 """The names that clients can ask for. They follow the upstreams' model lists."""
 
 import logging
+from dataclasses import replace
 
 from gateway.core.errors import GatewayError, InvalidRequest, ModelUnavailable
 from gateway.models.fitting import Fit
 from gateway.models.replica_checks import Check, ReplicaChecks
-from gateway.models.served import ServedModel, common_to, with_aliases
+from gateway.models.served import ServedModel, common_to, is_pattern, matching_pattern, with_aliases
 from gateway.profiles.library import ProfileLibrary
 from gateway.settings import Defaults, Settings, StartedUpstream
 from gateway.upstream.listing import ListedModel
@@ -57,7 +58,8 @@ class Catalog:
 
     def listed(self) -> list[ServedModel]:
         """A model leaves the list once its upstreams have been down for longer than a request would wait."""
-        return [served for served in self.models.values() if self._pool.is_worth_waiting_for(served.upstream_name)]
+        named = [served for served in self.models.values() if not is_pattern(served.name)]
+        return [served for served in named if self._pool.is_worth_waiting_for(served.upstream_name)]
 
     def loading(self) -> list[str]:
         """The names that a vLLM of the gateway's own will serve once it is up."""
@@ -80,7 +82,11 @@ class Catalog:
             seconds = self._settings.timeouts.model_wait if patience is None else patience
             served = await self._pool.wait_for(lambda: self._find_checked(name), seconds) or self._find(name)
         if served:
-            return self._least_busy_variant(served) if served.upstream_name in self._variants else served
+            if served.upstream_name in self._variants:
+                served = self._least_busy_variant(served)
+            if name and name != served.name:
+                return replace(served, name=name, pattern=served.name)
+            return served
         # One upstream that never came up must not make every mistyped name worth retrying.
         if name and self.ready and not self._is_expected(name):
             raise self._not_found(name, " More may come when all upstreams are up.")
@@ -109,11 +115,20 @@ class Catalog:
             raise InvalidRequest(f"`model` is needed, as there are several: {', '.join(self._listed)}.", param="model")
         if not name and len(self._listed) == 1 and all(replica.healthy is not None for replica in self._pool.replicas):
             return self._find(next(iter(self._listed)))
+        if name and (pattern := self._pattern_for(name)):
+            return self._find(pattern)
         if name and self.problems:
             self._refuse_if_unloadable(name)
         if name and all_seen and all(each in self.models or each in self.problems for each in self._listed):
             raise self._not_found(name)
         return None
+
+    def _pattern_for(self, name: str) -> str | None:
+        """No pattern stands in for a model that is still loading, or that an upstream may yet list."""
+        if not (pattern := matching_pattern(name, self._settings)):
+            return None
+        all_asked = all(replica.healthy is not None for replica in self._pool.replicas)
+        return pattern if all_asked and not self._is_expected(name) and name not in self.loading() else None
 
     def _refuse_if_unloadable(self, name: str) -> None:
         """A model's aliases, thinking variants and adapters share its problem."""

@@ -40,18 +40,19 @@ class MediaLimits:
         for kind in _EMPTY.keys() & kinds:
             if kind in answers and answers[kind].expires > monotonic():
                 continue
-            if answer := await _ask(served.upstream_name, kind, pool):
+            if answer := await _ask(served, kind, pool):
                 answers[kind] = answer
         return {kind: answer.most for kind, answer in answers.items() if answer.most is not None}
 
 
-async def _ask(model: str, kind: str, pool: Pool) -> _Answer | None:
+async def _ask(served: ServedModel, kind: str, pool: Pool) -> _Answer | None:
     """None if vLLM is in no state to tell."""
     part = {"type": f"{kind}_url", f"{kind}_url": {"url": _EMPTY[kind]}}
-    body = {"model": model, "messages": [{"role": "user", "content": [part] * _TOO_MANY}]}
+    body = {"model": served.upstream_name, "messages": [{"role": "user", "content": [part] * _TOO_MANY}]}
+    assignment = Assignment(served.upstream_name, checkpoint=served.server.checkpoint)
     most = None
     try:
-        await Failover(pool, Assignment(model), Record("setup")).post("/tokenize", body, _PATIENCE_SECONDS)
+        await Failover(pool, assignment, Record("setup")).post("/tokenize", body, _PATIENCE_SECONDS)
     except UpstreamError as error:
         if error.status > 500 or error.status == 429:
             return None

@@ -1,6 +1,7 @@
 """What a model name in a request stands for."""
 
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 
 from gateway.core.turn import Json
 from gateway.models.model import LoadedModel
@@ -43,6 +44,7 @@ class ServedModel:
     defaults: tuple[Defaults, ...]  # the later beats the earlier
     is_alias: bool = False
     server: Server = field(default_factory=Server)
+    pattern: str | None = None  # the alias that the name matched, if it is not that alias itself
 
 
 def with_aliases(models: dict[str, ServedModel], settings: Settings) -> dict[str, ServedModel]:
@@ -58,6 +60,18 @@ def with_aliases(models: dict[str, ServedModel], settings: Settings) -> dict[str
         if base := bases.get(entry.model or only):
             named[name] = _alias(name, base, entry.defaults)
     return named
+
+
+def is_pattern(alias: str) -> bool:
+    return "*" in alias
+
+
+def matching_pattern(name: str, settings: Settings) -> str | None:
+    """The first in the config. Only `*` is special, since clients' names hold brackets, as `opus[1m]` does."""
+    for alias in filter(is_pattern, settings.aliases):
+        if fnmatchcase(name, alias.replace("[", "[[]").replace("?", "[?]")):
+            return alias
+    return None
 
 
 def _alias(name: str, served: ServedModel, defaults: Defaults) -> ServedModel:

@@ -197,6 +197,9 @@ class Profile(Section):
     control_tokens: list[str] = []  # besides those that are special or stand in the template or this profile
     sampling: Sampling = Sampling()
     chat_template_kwargs: Json = {}
+    schema_prompt: str | None = (
+        None  # Jinja for the system text, where the publisher says how to show an answer's schema
+    )
     output: OutputSpec = OutputSpec()
     calls: Calls | None = None
     thinking: Thinking | None = None

@@ -7,6 +7,7 @@ from gateway.core.turn import Media, Message, Turn
 from gateway.profiles.schema import History, Profile
 from gateway.prompting.replayed import unpack
 from gateway.prompting.rounds import one_call_each, pair_results, result_as_user
+from gateway.prompting.schema_text import shows_schema, with_schema
 
 # Stands between a result and a user message. Some templates refuse an empty one.
 _ACKNOWLEDGEMENT = Message("assistant", ("OK.",))
@@ -20,6 +21,8 @@ def normalize(turn: Turn, profile: Profile, added_system: str = "") -> list[Mess
     if turn.continue_final_message and turn.messages[-1].role == "assistant" and messages[-1].role == "tool":
         turn.continue_final_message = False  # its display blocks ended with a result, which awaits an answer
         changes.discard(Change.FINAL_MESSAGE_CONTINUED)
+    if shows_schema(turn, profile):
+        messages = with_schema(messages, turn, profile)
     if added_system:
         messages = _with_system_text(messages, added_system)
     uses_tools = any(message.tool_calls or message.role == "tool" for message in messages)

@@ -6,6 +6,15 @@ match:
 # <|end|> ends one message, and a turn can hold several.
 stop_tokens: ["<|return|>", "<|call|>"]
 sampling: {temperature: 1.0, top_p: 1.0}
+schema_prompt: |-
+  # Response Formats
+
+  ## {{ name }}
+
+  {% for line in (description or "").splitlines() %}
+  // {{ line }}
+  {% endfor %}
+  {{ schema }}
 output:
   turn_starts: ["<|start|>assistant"]
   states:

@@ -1,0 +1,67 @@
+"""The answer's schema as text in the prompt. A grammar alone tells the model nothing of what the fields mean."""
+
+import json
+from dataclasses import replace
+from functools import lru_cache
+
+from gateway.core.changes import Change
+from gateway.core.turn import Message, Turn
+from gateway.profiles.schema import Profile
+from gateway.prompting.template import ChatTemplate
+
+_REQUEST = "Give your final answer as JSON that fits this schema:"
+
+
+@lru_cache(maxsize=32)
+def schema_template(source: str) -> ChatTemplate:
+    return ChatTemplate(source)
+
+
+def shows_schema(turn: Turn, profile: Profile) -> bool:
+    """Unless it is switched: where the publisher prescribes it, or the request describes the answer."""
+    if turn.answer_schema is None:
+        return False
+    if turn.show_schema is not None:
+        return turn.show_schema
+    if profile.schema_prompt:
+        return turn.answer_schema != {"type": "object"}  # which stands for any JSON
+    return bool(turn.answer_description) or _has_description(turn.answer_schema)
+
+
+def with_schema(messages: list[Message], turn: Turn, profile: Profile) -> list[Message]:
+    """A publisher's form ends the system text. The gateway's own ends the last user message, which leaves the cached
+    prefix and the template's default system prompt as they are.
+    """
+    turn.changes.add(Change.SCHEMA_SHOWN)
+    schema = json.dumps(turn.answer_schema, ensure_ascii=False, separators=(",", ":"))
+    if profile.schema_prompt:
+        variables = {"name": turn.answer_name or "answer", "description": turn.answer_description, "schema": schema}
+        text = schema_template(profile.schema_prompt).render(variables)
+    else:
+        text = "\n".join(filter(None, [_REQUEST, turn.answer_description, schema]))
+    users = [n for n, message in enumerate(messages) if message.role == "user"]
+    opening = next((n for n, message in enumerate(messages) if message.role != "system"), len(messages))
+    at = users[-1] if users and not profile.schema_prompt else opening - 1
+    if at < 0:
+        return [Message("system", (text,)), *messages]
+    return [*messages[:at], _ending_with(messages[at], text), *messages[at + 1 :]]
+
+
+def _ending_with(message: Message, text: str) -> Message:
+    parts = list(message.parts)
+    if parts and isinstance(parts[-1], str):
+        text = f"{parts.pop()}\n\n{text}"
+    return replace(message, parts=(*parts, text))
+
+
+def _has_description(schema: object) -> bool:
+    waiting = [schema]
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, dict):
+            if isinstance(value.get("description"), str) and value["description"].strip():
+                return True
+            waiting.extend(value.values())
+        elif isinstance(value, list):
+            waiting.extend(value)
+    return False
