@@ -36,6 +36,8 @@ class Checkpoint:
     end_token_ids: tuple[int, ...] = ()
     added_tokens: dict[str, Json] = field(default_factory=dict)  # by id, as tokenizer_config.json lists them
     sampling: Json = field(default_factory=dict)  # from generation_config.json
+    response_template: Any = None  # the publisher's description of the model's output, for transformers
+    control_tokens: tuple[str, ...] = ()  # that steer the model, though they are not flagged special
 
 
 def load_checkpoint(source: str, revision: str | None = None) -> Checkpoint:
@@ -77,6 +79,7 @@ def _read(source: str, folder: Path) -> Checkpoint:
     generation_config = _read_json(folder / "generation_config.json")
     end_ids = generation_config.get("eos_token_id")
     named = {key: value.get("content") if isinstance(value, dict) else value for key, value in config.items()}
+    controls = config.get("chat_control_tokens")
     return Checkpoint(
         source=source,
         tokenizer_file=next(filter(Path.is_file, [folder / "tokenizer.json"]), None),
@@ -86,6 +89,8 @@ def _read(source: str, folder: Path) -> Checkpoint:
         end_token_ids=tuple(n for n in (end_ids if isinstance(end_ids, list) else [end_ids]) if isinstance(n, int)),
         added_tokens=config.get("added_tokens_decoder") or {},
         sampling=sampling_in(generation_config),
+        response_template=config.get("response_template"),
+        control_tokens=tuple(map(str, controls)) if isinstance(controls, list) else (),
     )
 
 

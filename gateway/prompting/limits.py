@@ -20,6 +20,7 @@ class OverLimit(Exception):
 
 class _Deadline(threading.local):
     at = math.inf
+    earliest = math.inf  # by the wall clock, which is far cheaper to read
     seconds = 0.0
 
 
@@ -30,14 +31,15 @@ _deadline = _Deadline()
 def time_limit(seconds: float) -> Iterator[None]:
     """In this thread's CPU time, so that a busy machine refuses no template."""
     _deadline.at, _deadline.seconds = time.thread_time() + seconds, seconds
+    _deadline.earliest = time.monotonic() + seconds
     try:
         yield
     finally:
-        _deadline.at = math.inf
+        _deadline.earliest = math.inf
 
 
 def _within_time(value: Any) -> Any:
-    if time.thread_time() > _deadline.at:
+    if time.monotonic() > _deadline.earliest and time.thread_time() > _deadline.at:
         raise OverLimit(f"it ran for more than {_deadline.seconds:.3g} s")
     return value
 

@@ -15,6 +15,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from gateway.core.changes import Change
 from gateway.core.errors import InvalidRequest, SetupError
 from gateway.core.turn import Json
+from gateway.prompting.inspection import arguments_of, separators_of
 from gateway.prompting.limits import FILTERS, OverLimit, time_limit, with_checks
 from gateway.prompting.shield import Edits, unshield
 
@@ -87,6 +88,10 @@ def _complete(tool: Json) -> Json:
     return tool | {"function": function | {"description": function.get("description", ""), "parameters": parameters}}
 
 
+def _with_own_fields(tool: Json) -> Json:
+    return dict(_complete(tool)["function"] | tool)
+
+
 _STRICT, _RELAXED = _Strict(), _Relaxed(jinja2.ChainableUndefined)
 
 
@@ -94,6 +99,7 @@ class ChatTemplate:
     def __init__(self, source: str) -> None:
         self.source = source
         self._roles_that_need_parts: frozenset[str] | None = None  # found at the first rendering
+        self._reads_bare_tools: bool | None = None  # found at the first with tools
         # Why a trial broke a limit, by whether it had tools. Requests like it are then refused at once.
         self.overruns: dict[bool, str] = {}
         if len(source) > _LONGEST_SOURCE or source.count("{%") + source.count("{{") > _MOST_TAGS:
@@ -103,6 +109,8 @@ class ChatTemplate:
         try:
             tree = _STRICT.parse(source)
             self.edits = _edits(tree)
+            self.arguments = arguments_of(tree)
+            self.separators = separators_of(tree)
             self._template = _STRICT.from_string(with_checks(tree))
         except jinja2.TemplateSyntaxError as error:
             raise SetupError(f"the chat template is not valid Jinja, line {error.lineno}: {error.message}") from None
@@ -137,7 +145,24 @@ class ChatTemplate:
             self._roles_that_need_parts = self._find_roles_that_need_parts(variables)
         if self._roles_that_need_parts:
             variables = variables | {"messages": _with_parts(variables["messages"], self._roles_that_need_parts)}
+        if variables.get("tools") and self._needs_bare_tools(variables):
+            variables = variables | {"tools": [_with_own_fields(tool) for tool in variables["tools"]]}
         return self._render(variables, changes)
+
+    def _needs_bare_tools(self, variables: Json) -> bool:
+        """Some templates look for a tool's name and parameters outside its `function`."""
+        if self._reads_bare_tools is None:
+            tool = _complete({"type": "function", "function": {"name": _SOUGHT}})
+            asked = variables | {"messages": [{"role": "user", "content": "?"}]}
+            usual, bare = (self._shows(asked | {"tools": [each]}) for each in (tool, _with_own_fields(tool)))
+            self._reads_bare_tools = bare and not usual
+        return self._reads_bare_tools
+
+    def _shows(self, variables: Json) -> bool:
+        try:
+            return _SOUGHT in self._render(variables, None)
+        except InvalidRequest:
+            return False
 
     def _find_roles_that_need_parts(self, variables: Json) -> frozenset[str]:
         """Some templates read content only as a list of parts, and write nothing of a string."""
@@ -146,10 +171,7 @@ class ChatTemplate:
             return roles
 
         def shows(messages: list[Json]) -> bool:
-            try:
-                return _SOUGHT in self._render(variables | {"messages": messages}, None)
-            except InvalidRequest:
-                return False
+            return self._shows(variables | {"messages": messages})
 
         for role, order in _PLACES.items():
             messages = [{"role": each, "content": "?"} for each in order]
