@@ -10,6 +10,7 @@ import orjson
 from starlette.types import Message, Receive, Scope, Send
 
 from gateway.apis.body import parse_body
+from gateway.apis.end_user import user_in_body, user_in_headers
 from gateway.core.errors import GatewayError
 from gateway.core.record import Record
 from gateway.core.turn import Json
@@ -54,6 +55,7 @@ class Exchange:
         self._watcher: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._comment: asyncio.Task[None] | None = None
+        self.record.user = user_in_headers(self.headers)
         if _SAFE_HEADER.fullmatch(request_id := self.headers.get(b"x-request-id", b"")):
             self.record.request_id = request_id.decode()
         for name in (*_TRACE_HEADERS, *map(str.encode, settings.allow_headers)):
@@ -85,6 +87,7 @@ class Exchange:
         self._watcher = asyncio.create_task(self._watch(task))
         began = perf_counter()
         body = parse_body(b"".join(pieces), self._settings.limits.nesting)
+        self.record.user = user_in_body(body) or self.record.user
         self.record.own_seconds += perf_counter() - began
         return body
 

@@ -38,8 +38,11 @@ class ConfigFiles:
     def have_changed(self) -> bool:
         if self._pipes:
             return False
-        has_new_profile = any(path not in self._seen for path in profile_files(self._settings))
-        return has_new_profile or any(content_of(path) != content for path, content in self._seen.items())
+        try:
+            has_new_profile = any(path not in self._seen for path in profile_files(self._settings))
+            return has_new_profile or any(content_of(path) != content for path, content in self._seen.items())
+        except OSError:
+            return False
 
     def read_again(self) -> tuple[Snapshot, list[str]]:
         """The files as they are now, and the changed settings that keep their first value until a restart."""

@@ -1,5 +1,7 @@
 """The application: its routes, and nothing else is served or forwarded."""
 
+from collections.abc import Callable
+
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
 from starlette.middleware.cors import CORSMiddleware
@@ -8,31 +10,28 @@ from starlette.types import ASGIApp
 from gateway.apis.errors import openai_error
 from gateway.apis.exchange import KEY
 from gateway.apis.models import loading_entry, model_entry
-from gateway.app.dispatcher import Dispatcher, Traffic
-from gateway.app.keys import KeyRing
 from gateway.app.readiness import StrictReadiness
 from gateway.core.errors import GatewayError
 from gateway.pipeline import Pipeline
 from gateway.telemetry.observer import Telemetry
 
+PAGE_PATHS = frozenset(["/v1/models", "/health", "/ready", "/metrics"])
 _READ = ["GET", "HEAD"]
 
 
-def create_dispatcher(
-    pipeline: Pipeline, telemetry: Telemetry, readiness: StrictReadiness, keys: KeyRing | None, traffic: Traffic
-) -> Dispatcher:
-    """Called again at each reload."""
-    app, catalog = FastAPI(openapi_url=None), pipeline.catalog
+def create_pages(current: Callable[[], Pipeline], telemetry: Telemetry) -> ASGIApp:
+    """Made once, and not at each reload: FastAPI caches route functions, and would keep every old model with them."""
+    app, readiness = FastAPI(openapi_url=None), StrictReadiness()
 
     @app.api_route("/v1/models", methods=_READ)
     async def models(request: Request) -> Response:
-        own = pipeline.catalog_for(request.scope.get(KEY))
+        own = current().catalog_for(request.scope.get(KEY))
         entries = [*map(model_entry, own.listed()), *map(loading_entry, own.loading())]
         return JSONResponse({"object": "list", "data": entries})
 
     @app.api_route("/v1/models/{name:path}", methods=_READ)
     async def model(name: str, request: Request) -> Response:
-        own = pipeline.catalog_for(request.scope.get(KEY))
+        own = current().catalog_for(request.scope.get(KEY))
         if name in own.loading():
             return JSONResponse(loading_entry(name))
         return JSONResponse(model_entry(await own.resolve(name, patience=0)))
@@ -43,7 +42,8 @@ def create_dispatcher(
 
     @app.api_route("/ready", methods=_READ)
     async def ready(strict: bool = False) -> Response:
-        is_ready = (not strict or readiness.passes(pipeline)) and catalog.ready
+        pipeline = current()
+        is_ready = (not strict or readiness.passes(pipeline)) and pipeline.catalog.ready
         status = "draining" if pipeline.draining else "ready" if is_ready else "waiting"
         return JSONResponse({"status": status}, 200 if status == "ready" else 503)
 
@@ -55,7 +55,7 @@ def create_dispatcher(
     async def refused(_: Request, error: GatewayError) -> Response:
         return JSONResponse(openai_error(error), error.status)
 
-    return Dispatcher(pipeline, app, frozenset(["/v1/models", "/health", "/ready", "/metrics"]), keys, traffic)
+    return app
 
 
 def with_cors(app: ASGIApp, origins: list[str]) -> ASGIApp:

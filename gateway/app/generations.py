@@ -6,10 +6,9 @@ from typing import Self
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from gateway.app.dispatcher import Traffic
-from gateway.app.factory import create_dispatcher, with_cors
+from gateway.app.dispatcher import Dispatcher, Traffic
+from gateway.app.factory import PAGE_PATHS, create_pages, with_cors
 from gateway.app.keys import KeyRing
-from gateway.app.readiness import StrictReadiness
 from gateway.app.snapshot import Snapshot
 from gateway.core.errors import SetupError
 from gateway.core.keys import Ledger
@@ -36,7 +35,7 @@ class Generations:
         self.traffic = Traffic()
         self.telemetry = telemetry
         self._ledger = ledger
-        self._readiness = StrictReadiness()
+        self._pages = create_pages(lambda: self.pipeline, telemetry)
         self._current = self._generation(snapshot, pipeline)
         self._prepared: _Generation | None = None
         self._open = [self._current]
@@ -91,7 +90,7 @@ class Generations:
 
     def _generation(self, snapshot: Snapshot, pipeline: Pipeline) -> _Generation:
         keys = KeyRing(snapshot.keys, snapshot.settings.keys, self._ledger) if snapshot.keys else None
-        dispatcher = create_dispatcher(pipeline, self.telemetry, self._readiness, keys, self.traffic)
+        dispatcher = Dispatcher(pipeline, self._pages, PAGE_PATHS, keys, self.traffic)
         return _Generation(snapshot, pipeline, with_cors(dispatcher, snapshot.settings.cors_origins))
 
     def _retire(self, generation: _Generation) -> None:

@@ -9,6 +9,7 @@ from gateway.core.errors import SetupError
 from gateway.profiles.library import ProfileLibrary
 from gateway.profiles.schema import Profile
 from gateway.settings import ModelSettings, Settings
+from gateway.upstream.errors import lack_of_files
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +54,10 @@ def template_files(settings: Settings, library: ProfileLibrary) -> list[Path]:
 
 
 def content_of(path: Path) -> bytes | None:
+    """Raises OSError only where that tells nothing of the file."""
     try:
         return path.read_bytes()
-    except OSError:
+    except OSError as error:
+        if lack_of_files(error):
+            raise
         return None

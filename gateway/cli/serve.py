@@ -9,7 +9,7 @@ from gateway.app.reloading import Reloader
 from gateway.app.server import serve
 from gateway.app.workers import serve_with_workers
 from gateway.cli.logs import set_up_logging
-from gateway.cli.options import model_options, option, settings_from, upstream_options
+from gateway.cli.options import combined, model_options, option, settings_from, upstream_options
 from gateway.cli.vllm import launch_for, running_launch
 from gateway.telemetry.output import queued_output
 
@@ -31,6 +31,19 @@ def _own_port(_: click.Context, __: click.Parameter, value: str | None) -> str |
     return None if value and value.startswith("tcp://") else value
 
 
+key_options = combined(
+    option(
+        "--api-key",
+        "api_keys",
+        multiple=True,
+        type=_Unsplit(),
+        callback=_split_at_commas,
+        help="A key that clients must send. May be repeated, or hold several with commas between.",
+    ),
+    option("--api-key-file", type=click.Path(path_type=Path), help="File with one key, or `name: key`, a line."),
+)
+
+
 @click.command("serve")
 @click.argument("model", required=False)
 @click.argument("vllm_args", nargs=-1, type=click.UNPROCESSED)
@@ -39,15 +52,7 @@ def _own_port(_: click.Context, __: click.Parameter, value: str | None) -> str |
 @option("--host", help="Address to listen on.  [default: 127.0.0.1]")
 @option("--port", metavar="INTEGER", callback=_own_port, help="Port to listen on.  [default: 9000]")
 @option("--workers", type=int, help="Processes that serve requests.  [default: 1]")
-@option(
-    "--api-key",
-    "api_keys",
-    multiple=True,
-    type=_Unsplit(),
-    callback=_split_at_commas,
-    help="A key that clients must send. May be repeated, or hold several with commas between.",
-)
-@option("--api-key-file", type=click.Path(path_type=Path), help="File with one key, or `name: key`, a line.")
+@key_options
 @option(
     "--cors-origin",
     "cors_origins",

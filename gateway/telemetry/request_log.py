@@ -42,6 +42,7 @@ def log_request(record: Record, duration: float) -> None:
         ("error", record.error_code),
         ("error_message", record.may_log_message and record.error_message),
         ("key_name", record.key_name),
+        ("user", record.user),
         ("traceparent", record.upstream_headers.get("traceparent")),
         ("changes", sorted(record.changes)),
         ("ignored_fields", record.ignored_fields and _bounded(record.ignored_fields)),

@@ -1,7 +1,10 @@
 """vLLM's errors, as the gateway's."""
 
 import errno
+import os
 import re
+import resource
+import socket
 from collections.abc import Mapping
 
 import orjson
@@ -35,11 +38,32 @@ class Unreachable(UpstreamError):
     def __init__(self, cause: BaseException, reason: str = "") -> None:
         number = getattr(cause, "errno", 0)
         self.timed_out = isinstance(cause, TimeoutError)
-        # A name that does not resolve, or a lack of files here, says nothing about the requests that vLLM has.
+        # A name that does not resolve says nothing about the requests that vLLM has.
         self.is_down = number in (errno.ECONNREFUSED, errno.EHOSTUNREACH) or self.timed_out
         if not reason:
             reason = "connection refused" if number == errno.ECONNREFUSED else type(cause).__name__
         super().__init__(502, f"vLLM cannot be reached ({reason}).", code="upstream_unreachable")
+
+
+class OutOfFiles(UpstreamError):
+    """The gateway's own trouble, which says nothing about the replica."""
+
+    def __init__(self, number: int) -> None:
+        most, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        limit = f"its limit of {most} open files (`ulimit -n`)" if number == errno.EMFILE else "the system's limit"
+        message = f"The gateway has run out of file descriptors: it is at {limit}. A stream takes two."
+        super().__init__(503, message, code="too_many_open_files")
+
+
+def lack_of_files(cause: BaseException) -> OutOfFiles | None:
+    if isinstance(cause, socket.gaierror):
+        # The resolver hides that it could not open its own files.
+        try:
+            os.close(os.open(os.devnull, os.O_RDONLY))
+        except OSError as error:
+            cause = error
+    number = getattr(cause, "errno", None)
+    return OutOfFiles(number) if number in (errno.EMFILE, errno.ENFILE) else None
 
 
 def is_crash(error: UpstreamError) -> bool:

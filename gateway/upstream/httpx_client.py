@@ -74,6 +74,8 @@ class HttpxClient:
             response = await transport.handle_async_request(self._request(path, body, headers))
         except BaseException as error:
             self._in_background(transport.aclose())
+            if isinstance(error, Exception) and (lack := errors.lack_of_files(_first_cause(error))):
+                raise lack from None
             if isinstance(error, _NEVER_CONNECTED):
                 raise errors.Unreachable(_first_cause(error)) from None
             if isinstance(error, httpx.HTTPError | OSError):

@@ -139,6 +139,8 @@ class Replica:
         self.wants_check.clear()
         try:
             self.models = await self._list_models()
+        except errors.OutOfFiles:
+            raise
         except UpstreamError as error:
             # A server that is slow to answer a check, but sends tokens meanwhile, is only busy.
             is_busy = isinstance(error, errors.TimedOut) and self.healthy and not self._is_silent()

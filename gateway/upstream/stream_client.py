@@ -26,7 +26,7 @@ class StreamClient:
         try:
             connection = (None if fresh else self._take_idle()) or await self._connect()
         except (OSError, UnicodeError) as error:
-            raise errors.Unreachable(error) from None
+            raise errors.lack_of_files(error) or errors.Unreachable(error) from None
         try:
             await connection.request(self._message(path, body, headers))
         except BaseException as error:

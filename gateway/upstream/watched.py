@@ -6,17 +6,20 @@ import logging
 import socket
 from collections.abc import Callable
 from dataclasses import dataclass
+from time import monotonic
 from urllib.parse import urlsplit
 
 from gateway.core.errors import UpstreamError
 from gateway.core.record import Observer
 from gateway.settings import StartedUpstream, Timeouts, UpstreamSettings
+from gateway.upstream.errors import OutOfFiles
 from gateway.upstream.replica import Replica
 
 log = logging.getLogger(__name__)
 
 _RECHECK_SECONDS = 0.5  # while a replica is down
 _LEAST_SECONDS_BETWEEN_CHECKS = 0.1  # when failing requests ask for them
+_SECONDS_BETWEEN_WARNINGS = 60
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,8 +33,13 @@ class Connecting:
 
 async def addresses_of(host: str) -> list[str]:
     """Raises OSError for a name that does not resolve."""
-    found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    found = await asyncio.to_thread(socket.getaddrinfo, host, None, type=socket.SOCK_STREAM)
     return sorted({str(entry[4][0]) for entry in found})
+
+
+def _takes_requests(replica: Replica) -> bool:
+    bases = [name for name, listed in replica.models.items() if not listed.parent]
+    return bool(replica.healthy) and not any(map(replica.awaits_comparison, bases))
 
 
 class WatchedUpstream:
@@ -42,6 +50,7 @@ class WatchedUpstream:
         self.listeners: list[Callable[[], None]] = []  # called after each check, and when replicas come or go
         self.draining = False
         self._observer = observer
+        self._lacked_files_at = float("-inf")
         self._by_ip: dict[str | None, Replica] = {None: self._new_replica(None)}
         self._watchers: dict[Replica, asyncio.Task[None]] = {}
         self._discoverer: asyncio.Task[None] | None = None
@@ -93,6 +102,10 @@ class WatchedUpstream:
         while True:
             try:
                 await self.check(replica)
+            except OutOfFiles as error:
+                if monotonic() - self._lacked_files_at > _SECONDS_BETWEEN_WARNINGS:
+                    self._lacked_files_at = monotonic()
+                    log.error("%s", error)
             except Exception as error:
                 replica.healthy = False
                 if logged_as_healthy is not False and not (self.draining or replica.leaving):
@@ -147,8 +160,8 @@ class WatchedUpstream:
     async def _drop_departed(self) -> None:
         """One that has left finishes its streams, and keeps its models listed until the others have shown theirs."""
         staying = [replica for replica in self.replicas if not replica.leaving]
-        served = {name for replica in staying if replica.healthy for name in replica.models}
-        all_answer = all(replica.healthy for replica in staying)
+        served = {name for replica in filter(_takes_requests, staying) for name in replica.models}
+        all_answer = all(map(_takes_requests, staying))
         for ip, replica in list(self._by_ip.items()):
             if replica.leaving and not replica.in_flight and (all_answer or replica.models.keys() <= served):
                 del self._by_ip[ip]

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import gc
+import weakref
 
 import httpx
 import pytest
@@ -99,6 +101,12 @@ async def test_a_changed_template_is_loaded_and_the_old_model_freed(fake, tmp_pa
         template.write_text("{{ messages[0].content * 3 }}")
         await gateway.reload()
         assert (await gateway.chat()).json()["usage"]["prompt_tokens"] > short
+        second = weakref.ref(gateway.server.pipeline.catalog.models["m"].model)
+        template.write_text("{{ messages[0].content * 2 }}")
+        await gateway.reload()
+        await until(lambda: len(gateway.server.generations.pipelines) == 1)
+        gc.collect()
+        assert second() is None
 
 
 async def test_a_model_that_is_down_stays_known_through_a_reload(fake):

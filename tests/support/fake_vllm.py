@@ -63,12 +63,12 @@ class FakeVllm:
         self.seconds_per_chunk = 0
         self.cache = None  # a PrefixCache makes it report cached tokens
         self.running = 0
-        self.port = 0
+        self.host, self.port = "127.0.0.1", 0
         self._runner = None
 
     @property
     def url(self):
-        return f"http://127.0.0.1:{self.port}"
+        return f"http://{self.host}:{self.port}"
 
     async def start(self):
         """After `stop`, it comes back on the same port."""
@@ -76,7 +76,7 @@ class FakeVllm:
         app.router.add_route("*", "/{path:.*}", self._dispatch)
         self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.01)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", self.port, backlog=2048).start()
+        await web.TCPSite(self._runner, self.host, self.port, backlog=2048).start()
         self.port = self._runner.addresses[0][1]
 
     async def stop(self):

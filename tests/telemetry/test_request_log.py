@@ -35,11 +35,31 @@ async def test_a_clients_id_is_kept_if_it_is_harmless(gateway, capsys, given, is
     assert (response.headers["x-request-id"] == given) == is_kept
 
 
+OPEN_WEBUI = {"x-openwebui-user-name": "Jos%C3%A9 A", "x-openwebui-user-id": "17"}
+
+
+@pytest.mark.parametrize(
+    ("fields", "headers", "user"),
+    [
+        ({"user": "ann"}, OPEN_WEBUI, "ann"),
+        ({}, OPEN_WEBUI, "José A"),
+        ({}, OPEN_WEBUI | {"x-openwebui-user-email": "jose+ai@example.com"}, "jose+ai@example.com"),
+        ({"metadata": {"user_id": "ann"}}, {}, "ann"),
+        ({"user": 'a"\n\u2028' + "b" * 999}, {}, 'a"\n ' + "b" * 252),
+        ({"user": {"name": "ann"}}, {}, None),
+    ],
+)
+async def test_the_line_names_the_end_user(gateway, capsys, fields, headers, user):
+    await gateway.chat(headers=headers, **fields)
+    [line] = capsys.readouterr().out.splitlines()
+    assert json.loads(line).get("user") == user
+
+
 async def test_no_log_holds_text_or_keys(fake, capsys, caplog):
     async with serving(fake.url, api_keys=["marmot-1"], upstream_api_key="marmot-2") as gateway:
         await gateway.chat(headers={"authorization": "Bearer marmot-3"})
         gateway.http.headers["authorization"] = "Bearer marmot-1"
-        await gateway.chat("\nmarmot<|endofturn|>", messages=[{"role": "user", "content": "marmot"}], user="marmot")
+        await gateway.chat("\nmarmot<|endofturn|>", messages=[{"role": "user", "content": "marmot"}])
         await gateway.chat(model="marmot")
         await gateway.chat(messages=[{"role": "marmot"}])
     lines = capsys.readouterr().out
