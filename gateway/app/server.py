@@ -9,12 +9,14 @@ import resource
 import shlex
 import signal
 import socket
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from dataclasses import dataclass
 
 import uvicorn
 import uvloop
+from starlette.types import ASGIApp, Receive, Scope, Send
 
+from gateway.apis.exchange import STORE
 from gateway.app.generations import Generations
 from gateway.app.listening import BACKLOG, listening, url_of
 from gateway.app.reloading import InThisProcess, Reloader
@@ -22,7 +24,10 @@ from gateway.app.snapshot import Snapshot
 from gateway.core.keys import Ledger
 from gateway.pipeline import Pipeline, open_pipeline
 from gateway.settings import Settings
+from gateway.store.base import Store
+from gateway.store.opening import open_store
 from gateway.telemetry.observer import Telemetry
+from gateway.telemetry.trace_file import TraceFile
 
 log = logging.getLogger(__name__)
 
@@ -127,11 +132,16 @@ async def running_server(
     settings = snapshot.settings
     async with contextlib.AsyncExitStack() as stack:
         listener = listener or stack.enter_context(listening(settings.model_copy(update={"workers": 1})))[0]
-        telemetry = Telemetry()
+        trace = TraceFile(settings.trace, settings.limits.trace_bytes) if settings.trace else None
+        if trace:
+            stack.callback(trace.close)
+        if store := open_store(settings):
+            stack.push_async_callback(store.close)
+        telemetry = Telemetry(trace)
         pipeline = await stack.enter_async_context(open_pipeline(settings, telemetry, snapshot.library))
         generations = await stack.enter_async_context(Generations(snapshot, pipeline, telemetry, ledger or Ledger()))
         config = uvicorn.Config(
-            generations,
+            _with_store(generations, store),
             interface="asgi3",
             lifespan="off",
             log_config=None,
@@ -155,6 +165,14 @@ async def running_server(
             task.cancel()
             listener.close()
             await server.hang_up()
+
+
+def _with_store(app: ASGIApp, store: Store | None) -> ASGIApp:
+    def with_store(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        scope[STORE] = store
+        return app(scope, receive, send)
+
+    return with_store
 
 
 async def _wait(condition: Callable[[], bool], seconds: float) -> None:

@@ -10,6 +10,9 @@ from typing import Any
 from jinja2 import nodes
 from jinja2.visitor import NodeTransformer
 
+from gateway.core.abandon import stop_if_abandoned
+from gateway.prompting.scans import shorten_scans
+
 _LONGEST_VALUE = 1 << 26  # characters or items
 _MOST_BITS = 1 << 16  # of a number
 
@@ -39,7 +42,12 @@ def time_limit(seconds: float) -> Iterator[None]:
 
 
 def _within_time(value: Any) -> Any:
+<<<<<<< Updated upstream
     if time.monotonic() > _deadline.earliest and time.thread_time() > _deadline.at:
+=======
+    stop_if_abandoned()
+    if time.thread_time() > _deadline.at:
+>>>>>>> Stashed changes
         raise OverLimit(f"it ran for more than {_deadline.seconds:.3g} s")
     return value
 
@@ -113,6 +121,7 @@ def with_checks(tree: nodes.Template) -> nodes.Template:
     """Changes the tree. Its environment needs FILTERS."""
     environment = tree.environment
     assert environment
+    shorten_scans(tree, environment)
     _Checks().visit(tree)
     tree.set_lineno(1).set_environment(environment)
     return tree

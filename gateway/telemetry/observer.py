@@ -10,11 +10,14 @@ from gateway.core.record import Observer, Record
 from gateway.telemetry.metrics import KeySeries, Metrics, ModelSeries, UnroutedSeries
 from gateway.telemetry.output import take_dropped_lines
 from gateway.telemetry.request_log import log_request
+from gateway.telemetry.trace_file import TraceFile
 from gateway.telemetry.workers import open_registries
 
 
 class Telemetry(Observer):
-    def __init__(self) -> None:
+    def __init__(self, trace: TraceFile | None = None) -> None:
+        self._trace = trace
+        self.traces = trace is not None
         # Workers cannot share the `_created` series, and a scrape should not depend on --workers.
         disable_created_metrics()  # type: ignore[no-untyped-call]
         own, self._scraped = open_registries()
@@ -43,6 +46,8 @@ class Telemetry(Observer):
         if record.key:
             self._key_series(record.key.name, record.model).count(record)
         log_request(record, duration)
+        if self._trace:
+            self._trace.add(record, duration)
         self._count_dropped_lines()
 
     def upstream_added(self, url: str) -> None:
