@@ -42,12 +42,8 @@ def time_limit(seconds: float) -> Iterator[None]:
 
 
 def _within_time(value: Any) -> Any:
-<<<<<<< Updated upstream
-    if time.monotonic() > _deadline.earliest and time.thread_time() > _deadline.at:
-=======
     stop_if_abandoned()
-    if time.thread_time() > _deadline.at:
->>>>>>> Stashed changes
+    if time.monotonic() > _deadline.earliest and time.thread_time() > _deadline.at:
         raise OverLimit(f"it ran for more than {_deadline.seconds:.3g} s")
     return value
 
