@@ -51,6 +51,7 @@ class Chunk:
     logprobs: Sequence[Logprob] = ()
     ending: Ending | None = None
     parsed: Parsed | None = None
+    prompt_ids: list[int] | None = None  # with the placeholders of media expanded
 
 
 @dataclass(frozen=True, slots=True)

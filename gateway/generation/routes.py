@@ -5,6 +5,7 @@ from gateway.core.turn import Json
 from gateway.generation.backends.base import Backend
 from gateway.generation.backends.chat import ChatBackend
 from gateway.generation.backends.completions import CompletionsBackend
+from gateway.generation.backends.generate import GenerateBackend
 from gateway.generation.chunks import Ask
 from gateway.generation.steering.base import Steering
 from gateway.generation.steering.chat_route import ChatSteering
@@ -14,7 +15,9 @@ from gateway.planning.plan import Plan, TokenPlan
 
 
 def backend_for(plan: Plan, choice: int = 0) -> Backend:
-    return CompletionsBackend(plan, choice) if isinstance(plan, TokenPlan) else ChatBackend(plan, choice)
+    if not isinstance(plan, TokenPlan):
+        return ChatBackend(plan, choice)
+    return GenerateBackend(plan, choice) if plan.media else CompletionsBackend(plan, choice)
 
 
 def steering_for(plan: Plan, choice: int, record: Record) -> Steering:

@@ -13,11 +13,12 @@ from gateway.parsing.machine import start_after
 from gateway.planning.defaults import apply_sampling_defaults, template_arguments
 from gateway.planning.grammar import Grammar, Timing
 from gateway.planning.plan import ChatPlan
-from gateway.planning.tools import callable_tools
+from gateway.planning.tools import callable_tools, calls_are_vllms
 from gateway.profiles.schema import Calls, Profile
 from gateway.prompting.conversation import Conversation, build_conversation
 from gateway.prompting.grammar.turn import constrained_field
 from gateway.prompting.shield import Shield, unshield
+from gateway.upstream.versions import THINKING_BUDGETS
 
 _NO_SHIELD = Shield(())
 # Keeps calls in the history as calls, for a model whose call syntax only vLLM knows.
@@ -27,11 +28,14 @@ _SOME_CALL_SYNTAX = Calls(forms=["{object}"])
 def plan_chat_route(turn: Turn, served: ServedModel) -> ChatPlan:
     model = served.model
     turn.changes.add(Change.CHAT_ROUTE)
-    if turn.thinking_budget is not None and model.thinks:
+    if turn.thinking_budget is not None and model.thinks and THINKING_BUDGETS.lacking_in(served.server.version):
         turn.ignore("thinking_token_budget")
     # A vLLM with a tool parser may know a call syntax that no profile does.
     template_takes_tools = not model.checkpoint.template or model.renderer.reads("tools")
-    tools = callable_tools(turn, model.profile, serves_tools=bool(model.profile.calls) or template_takes_tools)
+    serves_tools = bool(model.profile.calls) or template_takes_tools or calls_are_vllms(turn, served)
+    tools = callable_tools(turn, model.profile, serves_tools)
+    if tools and not (served.server.shows_tools or turn.must_call):
+        turn.changes.add(Change.TOOLS_LEFT_OUT)  # by vLLM's template
     field = _enforced_field(turn, model)
     if field and model.has_thinking_switch:
         _switch_thinking_off(turn, model.profile)

@@ -49,8 +49,10 @@ def apply_sampling_defaults(sampling: Json, served: ServedModel, state: str, cha
     model, profile = served.model, served.model.profile
     thinking = profile.thinking.sampling if profile.thinking and model.may_think(state) else None
     # vLLM applies the checkpoint's values to what is left out, or those that its own flags put in their place.
-    advised = (thinking or profile.sampling).values()
-    unset = {name: value for name, value in advised.items() if name not in model.checkpoint.sampling}
+    # Of a checkpoint that the gateway cannot read, any value may be set.
+    advised = (thinking or profile.sampling).values() if model.checkpoint.source else {}
+    already_set = model.checkpoint.sampling | (served.server.sampling or {})
+    unset = {name: value for name, value in advised.items() if name not in already_set}
     for values in (*(layer.values() for layer in reversed(served.defaults)), unset):
         for name, value in values.items():
             if sampling.get(name) is None:

@@ -1,5 +1,6 @@
 """What the model will be asked, in no wire format's terms."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gateway.core.prompt import Prompt
@@ -35,6 +36,7 @@ class TokenPlan(_Plan):
     """The token route: the gateway renders the prompt, and vLLM gets its ids."""
 
     vocabulary: Vocabulary
+    media: Sequence[Json] = ()  # one for each placeholder in the prompt
 
 
 @dataclass(frozen=True, slots=True)

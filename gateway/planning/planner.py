@@ -1,5 +1,7 @@
 """Checks a Turn, fills in its defaults, and chooses its route."""
 
+from dataclasses import replace
+
 from gateway.core.changes import Change
 from gateway.core.errors import InvalidRequest
 from gateway.core.turn import Turn
@@ -8,10 +10,14 @@ from gateway.open_webui import tame_background_task
 from gateway.planning.chat_route import plan_chat_route
 from gateway.planning.defaults import apply_request_defaults
 from gateway.planning.media import settle_media
-from gateway.planning.plan import Plan
+from gateway.planning.media_parts import content_part, media_for_token_route
+from gateway.planning.plan import Plan, TokenPlan
 from gateway.planning.token_route import plan_token_route
+from gateway.planning.tools import calls_are_vllms
 from gateway.prompting.grammar.turn import constrained_field
+from gateway.prompting.placeholders import has_a_place_for_each
 from gateway.settings import Settings
+from gateway.upstream.versions import GRAMMARS
 
 
 def make_plan(turn: Turn, served: ServedModel, settings: Settings, *, may_block: bool = True) -> Plan:
@@ -25,12 +31,41 @@ def make_plan(turn: Turn, served: ServedModel, settings: Settings, *, may_block:
     apply_request_defaults(turn, served)
     settle_media(turn, {})
     _settle_continuation(turn)
+    plan = _plan_with_token_ids(turn, served, may_block) or plan_chat_route(turn, served)
+    return _as_vllm_can_enforce(plan)
+
+
+def _plan_with_token_ids(turn: Turn, served: ServedModel, may_block: bool) -> TokenPlan | None:
+    """None where vLLM knows more than the gateway."""
     model = served.model
     # A request's own template, where the operator allows one, is vLLM's to render.
-    asks_for_vllms_prompt = turn.needs_chat_route or "chat_template" in turn.sampling
-    if model.takes_chat_route or not model.vocabulary or turn.has_media or asks_for_vllms_prompt:
-        return plan_chat_route(turn, served)
-    return plan_token_route(turn, served, model.vocabulary, may_block)
+    if model.takes_chat_route or not model.vocabulary or turn.needs_chat_route or "chat_template" in turn.sampling:
+        return None
+    if turn.tools and calls_are_vllms(turn, served):
+        return None
+    if not turn.has_media:
+        return plan_token_route(turn, served, model.vocabulary, may_block)
+    if (media := media_for_token_route(turn, served)) is None:
+        return None
+    plan = plan_token_route(turn, served, model.vocabulary, may_block)
+    if not has_a_place_for_each(plan.prompt.token_ids, media, model.placeholders):
+        turn.changes.discard(Change.MARKERS_ESCAPED)
+        return None
+    return replace(plan, media=[content_part(item) for item in media])
+
+
+def _as_vllm_can_enforce(plan: Plan) -> Plan:
+    """An old vLLM would ignore a grammar, and answer as if it had none."""
+    grammar, turn = plan.grammar, plan.turn
+    if not (grammar or turn.sampling.get("structured_outputs")):
+        return plan
+    if not (too_old := GRAMMARS.lacking_in(plan.served.server.version)):
+        return plan
+    if grammar and grammar.leaves_text_free and not turn.sampling.get("structured_outputs"):
+        turn.ignore("tool_choice" if grammar.field == "tool_choice" else "tools.strict")
+        return replace(plan, grammar=None)
+    field = grammar.field if grammar else "structured_outputs"
+    raise InvalidRequest(f"`{field}` cannot be enforced. {too_old}", param=field, code="upstream_too_old")
 
 
 def _refuse_conflicts(turn: Turn) -> None:

@@ -31,6 +31,7 @@ class Feature:
 TOKEN_IDS = Feature("the token route", Version((0, 10, 2)))
 GRAMMARS = Feature("structured outputs and forced tool calls", Version((0, 11, 1)))
 ALL_GRAMMARS = Feature("some of the grammars for structured outputs and tool calls", Version((0, 24, 0)))
+THINKING_BUDGETS = Feature("thinking budgets on the chat route", Version((0, 24, 0)))
 MEDIA_WITH_TOKEN_IDS = Feature("images, audio and video on the token route", Version((0, 32, 0)))
 
 

@@ -13,6 +13,7 @@ from gateway.upstream import errors
 from gateway.upstream.failover import Failover, Tries
 from gateway.upstream.replica import Replica
 from gateway.upstream.stream import EventStream
+from gateway.upstream.versions import ALL_GRAMMARS
 
 MOST_STOP_STRINGS = 4  # vLLM's limit
 _GRAMMAR_REFUSAL = re.compile("structural.tag", re.IGNORECASE)
@@ -78,6 +79,8 @@ class Backend(ABC):
                 raise
         # vLLM refuses a grammar in terms that the client never used.
         message = f"vLLM cannot enforce `{grammar.field}`: a schema or pattern is invalid or not supported."
+        if too_old := ALL_GRAMMARS.lacking_in(self._plan.served.server.version):
+            message += f" {too_old}"
         raise InvalidRequest(message, param=grammar.field, code="invalid_schema")
 
     def _shared_fields(self, ask: Ask) -> Json:

@@ -11,6 +11,7 @@ from gateway.core.turn import Json, NamedTool, Turn
 from gateway.generation.backends.base import MOST_STOP_STRINGS, Backend
 from gateway.generation.chunks import Ask, CallPiece, Chunk, Parsed
 from gateway.planning.plan import ChatPlan
+from gateway.planning.tools import cannot_force_a_call
 from gateway.prompting.conversation import Conversation
 from gateway.upstream import errors
 from gateway.upstream.failover import Failover, Tries
@@ -24,12 +25,21 @@ def prompt_fields(turn: Turn, conversation: Conversation, template_arguments: Js
     """The fields from which vLLM renders a prompt."""
     fields = {
         "messages": conversation.messages,
-        "chat_template_kwargs": template_arguments,
         **turn.chat_fields,
         "continue_final_message": bool(turn.continue_final_message),
         "add_generation_prompt": not turn.continue_final_message and turn.add_generation_prompt is not False,
     }
+    if template_arguments:  # a vLLM that renders in code may refuse even an empty mapping
+        fields["chat_template_kwargs"] = template_arguments
     return fields | {"tools": conversation.tools} if conversation.tools else fields
+
+
+async def rendered_ids(model: str, fields: Json, failover: Failover) -> list[int]:
+    answer = await failover.post("/tokenize", {"model": model} | fields)
+    try:
+        return list(orjson.loads(answer)["tokens"])
+    except (ValueError, KeyError, TypeError):
+        raise errors.unusable("sent a token count that cannot be read") from None
 
 
 class ChatBackend(Backend):
@@ -54,24 +64,23 @@ class ChatBackend(Backend):
             body["return_tokens_as_token_ids"] = True
         if turn.truncate_prompt_tokens is not None:
             body |= {"truncate_prompt_tokens": turn.truncate_prompt_tokens, "truncation_side": turn.truncation_side}
+        if turn.thinking_budget is not None and (model.thinks or not model.checkpoint.template):
+            body["thinking_token_budget"] = turn.thinking_budget
         if "tools" in body:
             body["tool_choice"] = self._tool_choice()
         return body
 
     async def open(self, ask: Ask, failover: Failover, tries: Tries | None) -> tuple[EventStream, Replica]:
-        body = self.body(ask)
-        if body.get("tool_choice") != "auto":
-            return await self._stream(body, failover, tries)
-        replica = failover.next_replica()
-        if not replica or replica.abilities.lacks_tool_parser_until < monotonic():
+        body, replica = self.body(ask), failover.next_replica()
+        if body.get("tool_choice") == "auto" and replica and replica.abilities.lacks_tool_parser_until > monotonic():
+            body = self._without_tool_parser(body)
+        while True:
             try:
                 return await self._stream(body, failover, tries)
             except UpstreamError as error:
-                if not (error.status == 400 and "--enable-auto-tool-choice" in error.message):
+                if not (error.status == 400 and (plainer := self._without_refused(body, error.message, failover))):
                     raise
-            if refuser := failover.assignment.replica:
-                refuser.abilities.lacks_tool_parser_until = monotonic() + _REMEMBER_SECONDS
-        return await self._stream(self._without_tool_parser(body), failover, tries)
+                body = plainer
 
     def chunk(self, payload: Json) -> Chunk:
         choice = payload["choices"][0]
@@ -88,11 +97,7 @@ class ChatBackend(Backend):
     async def prompt_ids(self, failover: Failover) -> list[int]:
         plan = self._plan
         fields = prompt_fields(plan.turn, plan.conversation, plan.template_arguments)
-        answer = await failover.post("/tokenize", {"model": plan.served.upstream_name} | fields)
-        try:
-            return list(orjson.loads(answer)["tokens"])
-        except (ValueError, KeyError, TypeError):
-            raise errors.unusable("sent a token count that cannot be read") from None
+        return await rendered_ids(plan.served.upstream_name, fields, failover)
 
     def _tool_choice(self) -> str | Json:
         plan, choice = self._plan, self._plan.turn.tool_choice
@@ -103,11 +108,35 @@ class ChatBackend(Backend):
             return {"type": "function", "function": {"name": choice.name}}
         return choice
 
+    def _without_refused(self, body: Json, refusal: str, failover: Failover) -> Json | None:
+        """The request as a vLLM takes it that lacks some flag, or renders in code."""
+        if body.get("tool_choice") == "auto" and "--enable-auto-tool-choice" in refusal:
+            if refuser := failover.assignment.replica:
+                refuser.abilities.lacks_tool_parser_until = monotonic() + _REMEMBER_SECONDS
+            return self._without_tool_parser(body)
+        if "--tool-call-parser" in refusal:
+            raise cannot_force_a_call(self._plan.served.model.profile) from None
+        if "thinking_token_budget" in body and "thinking_token_budget" in refusal:
+            self._plan.turn.ignore("thinking_token_budget")
+            return _without(body, "thinking_token_budget")
+        if "chat_template_kwargs" in body and "chat_template is not supported" in refusal:
+            return self._without_template_arguments(body)
+        return None
+
+    def _without_template_arguments(self, body: Json) -> Json:
+        """Such a renderer switches thinking by `reasoning_effort`, of which it knows two."""
+        arguments, plainer = body["chat_template_kwargs"], _without(body, "chat_template_kwargs")
+        if self._plan.turn.template_kwargs.keys() - {"enable_thinking", "reasoning_effort"}:
+            self._plan.turn.ignore("chat_template_kwargs")
+        effort = arguments.get("reasoning_effort")
+        thinks = arguments.get("enable_thinking", effort and effort != "none")
+        return plainer if thinks is None else plainer | {"reasoning_effort": "high" if thinks else "none"}
+
     def _without_tool_parser(self, body: Json) -> Json:
         if self._plan.served.model.profile.calls:
             return body | {"tool_choice": "none"}  # the tools are still rendered, and the gateway parses the calls
         self._plan.turn.changes.add(Change.TOOLS_LEFT_OUT)
-        return {key: value for key, value in body.items() if key not in ("tools", "tool_choice")}
+        return _without(body, "tools", "tool_choice")
 
     def _parsed(self, payload: Json, delta: Json) -> Parsed:
         return Parsed(
@@ -117,6 +146,10 @@ class ChatBackend(Backend):
             content=delta.get("content") or "",
             calls=[_call_piece(call) for call in delta.get("tool_calls") or ()],
         )
+
+
+def _without(body: Json, *keys: str) -> Json:
+    return {key: value for key, value in body.items() if key not in keys}
 
 
 def _call_piece(call: Json) -> CallPiece:

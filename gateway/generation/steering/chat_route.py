@@ -6,6 +6,7 @@ from gateway.generation.output import ChoiceOutput
 from gateway.generation.steering.base import Steering, Verdict
 from gateway.parsing.machine import Start, start_after
 from gateway.planning.plan import ChatPlan
+from gateway.profiles.library import FALLBACK
 
 _TAIL_TOKENS = 64
 
@@ -84,7 +85,9 @@ class ChatSteering(Steering):
         # Under a grammar, either vLLM's parser splits the reasoning off or the model never gets to write any.
         reasoning_is_vllms = bool(plan.grammar) and model.syntax.states[self._start.state].part == "reasoning"
         calls_are_vllms = bool(plan.conversation.tools) and not model.profile.calls
-        self._by_ids = has_ids and model.vocabulary is not None and not (reasoning_is_vllms or calls_are_vllms)
+        knows_no_markers = model.profile.name == FALLBACK and not model.checkpoint.template
+        is_vllms = reasoning_is_vllms or calls_are_vllms or knows_no_markers
+        self._by_ids = has_ids and model.vocabulary is not None and not is_vllms
         start = Start("content") if reasoning_is_vllms else self._start
         self.output = ChoiceOutput(plan, self._choice, start, as_text=not self._by_ids)
 

@@ -77,6 +77,9 @@ class TokenSteering(Steering):
 
     def take(self, chunk: Chunk) -> Verdict:
         output, ending, logprobs = self.output, chunk.ending, chunk.logprobs
+        if chunk.prompt_ids:
+            self._record.prompt_ids = chunk.prompt_ids
+            self._record.usage.prompt_tokens = len(chunk.prompt_ids)
         ids = chunk.ids[:-1] if ending and ending.by_stop_token else chunk.ids
         for n, token_id in enumerate(ids):
             rules = self._rules

@@ -1,0 +1,288 @@
+"""Each replica is checked against what the gateway believes: its tokenizer, its rendering and its version."""
+
+import asyncio
+import shutil
+
+import huggingface_hub
+import pytest
+
+from gateway.upstream.versions import read_version
+from tests.production.helpers import error_of, text_of
+from tests.support import vocabulary
+from tests.support.rendering_vllm import ANSWER, Running, swap_words
+from tests.support.serving import has_compared_all, serving, until
+
+pytestmark = pytest.mark.slow
+
+CHATML = vocabulary.shipped_template("chatml")
+PROMPT = "<|im_start|>user\nHello.<|im_end|>\n<|im_start|>assistant\n"
+OTHER = "{% for m in messages %}<|user|>{{ m.content }}{% endfor %}<|assistant|>"
+TOOLS = [{"type": "function", "function": {"name": "clock", "parameters": {"type": "object", "properties": {}}}}]
+LISTS_TOOLS = "{% for tool in tools or [] %}You may use {{ tool.function.name }}.{% endfor %}" + CHATML
+SCHEMA = {"type": "json_schema", "json_schema": {"name": "n", "schema": {"type": "object"}}}
+QUICK = {"health_check": 0.02}
+
+
+@pytest.fixture
+def start(start_fake, tmp_path):
+    async def start(template=CHATML, *, name="model", renders=None, **options):
+        folder = vocabulary.write_checkpoint(tmp_path / name, template)
+        fake = await start_fake(folder)
+        return fake, Running(fake, folder, template=renders, **options)
+
+    return start
+
+
+def changes(response):
+    return response.headers.get("x-gateway-changes", "")
+
+
+@pytest.mark.parametrize("is_seen_down", [True, False])
+async def test_another_checkpoint_at_the_same_path_is_loaded_anew(start, tmp_path, is_seen_down):
+    fake, _ = await start()
+    async with serving(fake.url, timeouts=QUICK) as gateway:
+        before = gateway.pipeline.catalog.models["m"].model
+        if is_seen_down:
+            await fake.stop()
+            waiting = asyncio.create_task(gateway.chat())
+            await until(lambda: not gateway.pipeline.catalog.ready)
+        running = Running(fake, swap_words(tmp_path / "model"))
+        if is_seen_down:
+            await fake.start()
+            response = await waiting  # it may have been planned for the old one
+            assert response.status_code == 503 or text_of(response) == ANSWER
+        else:
+            await until(lambda: gateway.pipeline.catalog.models["m"].model is not before)
+        assert text_of(await gateway.chat()) == ANSWER
+    assert set(running.prompts) == {PROMPT}
+
+
+async def test_a_restart_with_the_same_files_loads_nothing_and_with_another_template_does(start, tmp_path):
+    fake, running = await start()
+    async with serving(fake.url, timeouts=QUICK) as gateway:
+        catalog = gateway.pipeline.catalog
+        before = catalog.models["m"].model
+        for template in (CHATML, OTHER):
+            await fake.stop()
+            await until(lambda: not catalog.ready)
+            (tmp_path / "model" / "chat_template.jinja").write_text(template)
+            running.template = template
+            await fake.start()
+            await until(lambda: catalog.ready)
+            await gateway.chat()
+            assert (catalog.models["m"].model is before) == (template == CHATML)
+    assert running.prompts == [PROMPT, "<|user|>Hello.<|assistant|>"]
+
+
+async def test_two_checkpoints_under_one_name_each_get_their_own_ids(start, tmp_path, caplog):
+    (first, on_first), (second, _) = await start(), await start(name="other")
+    on_second = Running(second, swap_words(tmp_path / "other"))
+    async with serving(first.url, second.url) as gateway:
+        await until(lambda: all(each.healthy for each in gateway.pipeline.pool.replicas))
+        await until(lambda: has_compared_all(gateway.pipeline))
+        assert [text_of(await gateway.chat()) for _ in range(4)] == [ANSWER] * 4
+    assert on_first.prompts == on_second.prompts == [PROMPT] * 2
+    assert "not the same on all its replicas" in caplog.text
+
+
+async def test_a_replica_whose_tokenizer_is_not_at_hand_gets_no_ids(start, start_fake, tmp_path):
+    good, _ = await start()
+    await start(name="hidden")
+    bad = await start_fake(tmp_path / "model")
+    on_bad = Running(bad, swap_words(tmp_path / "hidden"))
+    async with serving(good.url, bad.url, timeouts=QUICK) as gateway:
+        assert "chat_route" not in changes(await gateway.chat())
+        await good.stop()
+        await until(lambda: not gateway.pipeline.pool.replicas[0].healthy)
+        assert text_of(await gateway.chat()) == ANSWER
+    assert (on_bad.prompts, len(on_bad.chats)) == ([], 1)
+    assert "stop_token_ids" not in on_bad.chats[0]
+
+
+async def test_a_replica_with_the_same_checkpoint_in_a_folder_of_its_own_shares_the_model(start, start_fake, tmp_path):
+    here, _ = await start()
+    elsewhere = await start_fake(tmp_path / "only-on-that-machine")
+    running = Running(elsewhere, tmp_path / "model")
+    async with serving(elsewhere.url, here.url, timeouts=QUICK) as gateway:
+        replicas = gateway.pipeline.pool.replicas
+        await until(lambda: replicas[0].abilities.checkpoints == replicas[1].abilities.checkpoints != {})
+        await here.stop()
+        await gateway.chat()
+    assert running.prompts == [PROMPT]
+
+
+@pytest.mark.parametrize("hub_is_up", [True, False])
+async def test_a_cached_hub_model_follows_the_revision_that_vllm_runs(start_fake, tmp_path, monkeypatch, hub_is_up):
+    repository = tmp_path / "models--acme--chat"
+    stale = vocabulary.write_checkpoint(repository / "snapshots" / "stale", CHATML)
+    (stale / "generation_config.json").write_text("{}")
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text("stale")
+    wanted = vocabulary.write_checkpoint(tmp_path / "hub" if hub_is_up else repository / "snapshots" / "pinned", OTHER)
+
+    def model_info(*_, **__):
+        if not hub_is_up:
+            raise OSError("no network")
+
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(huggingface_hub.HfApi, "model_info", model_info)
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda *_, **__: str(wanted))
+    fake = await start_fake("acme/chat")
+    running = Running(fake, wanted)
+    async with serving(fake.url) as gateway:
+        await gateway.chat()
+    assert running.prompts == ["<|user|>Hello.<|assistant|>"]
+
+
+@pytest.mark.parametrize("template", [None, CHATML])
+async def test_vllms_own_rendering_is_used_where_it_differs(start, template, caplog):
+    fake, running = await start(template, renders=OTHER)
+    async with serving(fake.url) as gateway:
+        assert text_of(await gateway.chat()) == ANSWER
+    assert (running.prompts, len(running.chats)) == ([], 1)
+    assert "takes the chat route" in caplog.text
+
+
+async def test_a_model_with_no_template_gets_vllms_reasoning_parser_and_its_effort(start):
+    fake, running = await start(None, renders=OTHER)
+    running.deltas = [{"reasoning": "Hm."}, {"content": ANSWER}]
+    async with serving(fake.url) as gateway:
+        message = (await gateway.chat(reasoning_effort="max")).json()["choices"][0]["message"]
+    assert (message["reasoning"], message["content"]) == ("Hm.", ANSWER)
+    assert running.chats[0]["chat_template_kwargs"]["reasoning_effort"] == "max"
+
+
+async def test_a_model_that_nobody_has_a_template_for_gets_chatml(start):
+    fake, running = await start(None)
+    async with serving(fake.url) as gateway:
+        await gateway.chat()
+    assert running.prompts == [PROMPT]
+
+
+@pytest.mark.parametrize("key", ["chat_template", "tokenizer"])
+async def test_what_the_operator_named_wins_with_a_warning(start, tmp_path, key, caplog):
+    fake, running = await start(renders=OTHER)
+    async with serving(fake.url, **{key: "chatml" if key == "chat_template" else str(tmp_path / "model")}) as gateway:
+        await gateway.chat()
+    assert running.prompts == [PROMPT]
+    [warning] = [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]
+    assert "vLLM renders a chat otherwise" in warning
+    assert "<|user|>Which city?" in warning
+
+
+async def test_vllms_default_for_thinking_is_followed(start):
+    template = CHATML + "{% if enable_thinking is false %}<think></think>{% endif %}"
+    fake, running = await start(template)
+    running.default_arguments = {"enable_thinking": False}
+    async with serving(fake.url) as gateway:
+        await gateway.chat()
+        await gateway.chat(reasoning_effort="high")
+    assert running.prompts == [f"{PROMPT}<think></think>", PROMPT]
+
+
+async def test_another_clock_is_no_other_template(start):
+    fake, _ = await start("Now: {{ strftime_now('%d %b %Y %H:%M') }}." + CHATML, renders="Now: 1 Jan 1970." + CHATML)
+    async with serving(fake.url) as gateway:
+        assert "chat_route" not in changes(await gateway.chat())
+
+
+@pytest.mark.parametrize("detokenizes", [True, False])
+async def test_a_vllm_that_spells_markers_out_has_the_same_tokenizer(start, detokenizes):
+    fake, running = await start()
+    running.spells_markers = True
+    if not detokenizes:
+        del fake.handlers["/detokenize"]
+    async with serving(fake.url) as gateway:
+        await gateway.chat()
+    assert running.prompts == [PROMPT]
+
+
+async def test_a_vllm_that_takes_no_template_arguments_gets_none(start, tmp_path):
+    fake, running = await start()
+    running.spells_markers = True
+    shutil.rmtree(tmp_path / "model")
+    async with serving(fake.url) as gateway:
+        for effort in (None, "low", "none"):
+            assert text_of(await gateway.chat(reasoning_effort=effort)) == ANSWER
+    assert [chat.get("reasoning_effort") for chat in running.chats] == [None, "high", "none"]
+
+
+async def test_the_context_length_is_taken_from_tokenize_if_no_list_has_it(start):
+    fake, _ = await start()
+    fake.cards[0]["max_model_len"] = None
+    async with serving(fake.url) as gateway:
+        await gateway.chat()
+    body = fake.received[-1].body
+    assert len(body["prompt"]) + body["max_tokens"] == 777
+
+
+async def test_an_adapters_own_template_and_profile_are_obeyed(start, tmp_path):
+    fake, running = await start()
+    for name, parent in [("own", "m"), ("plain", "acme/named-by-the-operator")]:
+        fake.cards.append({"id": name, "root": f"/adapters/{name}", "parent": parent})
+    (template := tmp_path / "own.jinja").write_text(OTHER)
+    async with serving(fake.url, models={"own": {"chat_template": str(template), "profile": "hermes"}}) as gateway:
+        for name in ("m", "plain", "own"):
+            await gateway.chat(model=name)
+        assert gateway.pipeline.catalog.models["own"].model.profile.name == "hermes"
+    assert running.prompts == [PROMPT, PROMPT, "<|user|>Hello.<|assistant|>"]
+
+
+async def test_vllms_tool_parser_serves_a_model_with_no_call_syntax(start):
+    fake, running = await start(LISTS_TOOLS)
+    running.has_tool_parser = True
+    running.deltas = [{"tool_calls": [{"index": 0, "id": "x", "function": {"name": "clock", "arguments": "{}"}}]}]
+    async with serving(fake.url) as gateway:
+        response = await gateway.chat(tools=TOOLS)
+        await gateway.chat()
+    [call] = response.json()["choices"][0]["message"]["tool_calls"]
+    assert (call["function"]["name"], changes(response)) == ("clock", "chat_route")
+    assert running.prompts == [PROMPT]  # with no tools it keeps the token route
+
+
+@pytest.mark.parametrize("template", [LISTS_TOOLS, CHATML], ids=["with tools", "without"])
+async def test_tools_are_dropped_only_when_nobody_can_serve_them(start, template, caplog):
+    fake, running = await start(template)
+    async with serving(fake.url) as gateway:
+        assert ("--enable-auto-tool-choice" in caplog.text) == (template == LISTS_TOOLS)
+        assert changes(await gateway.chat(tools=TOOLS)) == "tools_left_out"
+        error = error_of(await gateway.chat(tools=TOOLS, tool_choice="required"))
+    assert error["param"] == "tool_choice"
+    assert "--tool-call-parser" in error["message"]
+    assert running.prompts == [PROMPT]
+
+
+async def test_a_vllm_that_would_ignore_a_schema_is_named_with_both_versions(start, caplog):
+    fake, running = await start(version="0.10.2")
+    async with serving(fake.url, profile="hermes") as gateway:
+        assert text_of(await gateway.chat(tools=TOOLS, tool_choice="none")) == ANSWER
+        forced = {"tools": TOOLS, "tool_choice": "required"}
+        for fields in ({"response_format": SCHEMA}, forced, {"structured_outputs": {"regex": "a"}}):
+            error = error_of(await gateway.chat(**fields))
+            assert error["code"] == "upstream_too_old"
+            assert all(version in text for version in ("0.10.2", "0.11.1") for text in (error["message"], caplog.text))
+    assert len(running.prompts) == 1
+
+
+async def test_a_vllm_that_sends_no_token_ids_gets_the_chat_route(start, caplog):
+    fake, running = await start(version="0.9.2")
+    async with serving(fake.url) as gateway:
+        assert text_of(await gateway.chat()) == ANSWER
+    assert running.prompts == []
+    assert "vLLM 0.9.2 is too old for the token route: that needs 0.10.2" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("text", "wanted"),
+    [
+        ("0.24.0+cpu", "0.24.0"),
+        ("0.11.1rc2.dev45+g1a2b3c", "0.11.1"),
+        ("0.10.1.1", "0.10.1"),
+        ("v1.0", "1.0.0"),
+        ("0.1.dev9876+g1a2b3c", "None"),
+        ("dev", "None"),
+        (7, "None"),
+    ],
+)
+def test_versions_are_read(text, wanted):
+    assert str(read_version(text)) == wanted
