@@ -86,6 +86,9 @@ class Dispatcher:
             return GatewayError(404, f"There is no route {method} {path[:200]}.", code="unknown_route")
         methods = endpoint.methods if endpoint else ("GET", "HEAD")
         if method not in methods:
+            if any(name == b"upgrade" and value.lower() == b"websocket" for name, value in scope["headers"]):
+                # At this status, and no other, Codex turns to HTTP without trying again.
+                return GatewayError(426, "WebSockets are not served. Use HTTP.", code="websocket_not_supported")
             return WrongMethod(path, ", ".join(methods))
         if endpoint and self._pipeline.draining:
             return shutting_down()

@@ -62,6 +62,14 @@ class Stop:
         self.asked.set()
 
 
+def _is_not_about_upgrades(record: logging.LogRecord) -> bool:
+    """uvicorn would advise installing a WebSocket library, which would not help."""
+    return not str(record.msg).startswith(("Unsupported upgrade request", "No supported WebSocket library"))
+
+
+logging.getLogger("uvicorn.error").addFilter(_is_not_about_upgrades)
+
+
 class _Uvicorn(uvicorn.Server):
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:

@@ -3,6 +3,7 @@
 A client sends its whole history with every request, so refusing one image in it would end the conversation.
 """
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
@@ -13,6 +14,8 @@ from gateway.core.turn import Media, Message, Turn
 
 _NAMES = {"image": "an image", "audio": "audio", "video": "a video", "file": "a PDF or other file"}
 _FILE_ADVICE = "The gateway reads and stores no files: send the text, or images by URL or in base64."
+# Chat has no media in tool results, so opencode and Pydantic AI send it in a user message that begins like this.
+_RESULT_CAPTION = re.compile(r"Attached \S+ from tool result|This is file \S+:")
 _UNREADABLE = "[Left out: {}, which you cannot read. Work from text instead, or tell the user.]"
 _DISPLACED = "[Left out: {}, to make room for later ones.]"
 
@@ -43,7 +46,7 @@ def _check_attachments(messages: list[Message], limits: Mapping[str, int]) -> No
     if messages[-1].role == "assistant":
         messages = messages[:-1]
     last = next((message for message in reversed(messages) if message.role not in ("system", "developer")), None)
-    if not last or last.role != "user":
+    if not last or last.role != "user" or _RESULT_CAPTION.match(last.text):
         return
     counts: Counter[str] = Counter()
     for part in _media(last):

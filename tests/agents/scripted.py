@@ -69,7 +69,7 @@ class ScriptedVllm(FakeVllm):
 
 def _kind(prompt):
     last_message = prompt.split("<|im_start|>")[-2]
-    if "summary" in last_message.lower() and SUMMARY not in last_message[:2000]:
+    if last_message.startswith("user") and "summary" in last_message.lower() and SUMMARY not in last_message[:2000]:
         return "summary"
     return "step" if "<|im_start|>tool definition" in prompt else "aside"
 

@@ -159,3 +159,9 @@ async def test_an_alias_may_be_a_pattern(checkpoint):
                 await ask(model, key)
         assert not [model.id async for model in gateway.openai("a").models.list() if "*" in model.id]
         assert (await gateway.openai("a").models.retrieve("claude-x")).id == "claude-x"
+
+
+async def test_a_websocket_is_declined_at_once_and_quietly(gateway, caplog):
+    response = await gateway.http.get("/v1/responses", headers={"connection": "Upgrade", "upgrade": "websocket"})
+    assert (response.status_code, response.json()["error"]["code"]) == (426, "websocket_not_supported")
+    assert "WebSocket library" not in caplog.text

@@ -45,9 +45,9 @@ class MessagesEncoder(Encoder):
         return b"".join([self._text(event) if type(event) is PartDelta else self._other(event) for event in events])
 
     def heartbeat(self) -> bytes:
-        """The SDKs do not pass a ping on, so a hidden thought shows its progress in empty deltas too."""
-        if self._parts and self._parts[-1].kind == "reasoning" and not self._finished:
-            return PING + _DELTA % (len(self._parts) - 1, _DELTA_KEYS["reasoning"], b'""')
+        """The SDKs do not pass a ping on, so an open block, such as a hidden thought, gets an empty delta too."""
+        if self._parts and not self._finished:
+            return PING + _DELTA % (len(self._parts) - 1, _DELTA_KEYS[self._parts[-1].kind], b'""')
         return PING
 
     def end(self) -> bytes:
