@@ -203,6 +203,7 @@ class StartedUpstream(UpstreamSettings):
 class ResponseStoreSettings(Section):
     enabled: bool = True
     url: Annotated[str | None, AfterValidator(_store_url), Field(repr=False)] = None  # of a Redis or Valkey
+    several_instances: bool = False  # behind one address, where a store in memory would know only some responses
     max_bytes: PositiveInt = 256 * 1024 * 1024  # of the store in memory
     max_age: PositiveFloat = 24 * 3600  # seconds
 

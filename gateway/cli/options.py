@@ -8,6 +8,7 @@ import click
 
 from gateway.checkpoint.files import is_local
 from gateway.core.errors import SetupError
+from gateway.launcher.launch import following_upstream
 from gateway.profiles.library import ProfileLibrary
 from gateway.settings import Settings, load_settings
 
@@ -55,6 +56,9 @@ def upstream_options(function: F) -> F:
     return combined(
         option("--upstream", "upstreams", multiple=True, metavar="URL", help="A running vLLM. May be repeated."),
         option("--upstream-api-key", help="The key that vLLM asks for."),
+        option(
+            "--upstream-args", metavar="'MODEL FLAGS'", help="What a running vLLM was started with, for its defaults."
+        ),
         option("--tensor-parallel-size", "-tp", type=click.IntRange(1), help="GPUs to spread MODEL over."),
         option("--dtype", help="Number format of MODEL's weights, as vLLM names it."),
         option("--max-model-len", metavar="TOKENS", help="Context length to give MODEL."),
@@ -67,7 +71,7 @@ def upstream_options(function: F) -> F:
     )(function)
 
 
-def settings_from(config: Path | None = None, **overrides: Any) -> Settings:
+def settings_from(config: Path | None = None, upstream_args: str | None = None, **overrides: Any) -> Settings:
     """Settings whose profiles, templates and folders are known to exist, before anything slow starts."""
     given = {f"--{name.replace('_', '-')}": overrides.pop(name, None) for name in _VLLM_OPTIONS}
     flags = [str(word) for flag, value in given.items() if value is not None for word in (flag, value)]
@@ -76,6 +80,8 @@ def settings_from(config: Path | None = None, **overrides: Any) -> Settings:
         if settings.upstreams:
             raise SetupError(f"{flags[0]} is for a vLLM that the gateway starts, and cannot change a running one")
         settings = _with_vllm_flags(settings, flags)
+    if upstream_args and upstream_args.strip():
+        settings = following_upstream(settings, upstream_args)
     library = ProfileLibrary(settings.profile_dirs)
     for model in [settings.for_model(), *settings.models.values()]:
         if model.profile:

@@ -14,6 +14,7 @@ from gateway.core.errors import SetupError
 from gateway.documents import read_mapping, validate
 from gateway.launcher.flags import Flags
 from gateway.launcher.installation import find_vllm, has_server_flag, installed_parsers
+from gateway.launcher.words import split_arguments
 from gateway.profiles.library import ProfileLibrary
 from gateway.profiles.schema import Profile
 from gateway.settings import Defaults, ModelSettings, Settings, StartedUpstream
@@ -94,6 +95,28 @@ def plan_launch(settings: Settings, model: str, vllm_args: Sequence[str]) -> Lau
     agreement = Agreement(model, in_force, StartedUpstream(url=f"http://{_LOOPBACK}:{port}", api_key=key, models=names))
     arguments = ["serve", model, *flags.words()]
     return Launch(executable, arguments, environment, port, agreement.applied_to(settings), agreement)
+
+
+def following_upstream(settings: Settings, arguments: str) -> Settings:
+    """With the defaults of a vLLM that someone else started as `vllm serve ARGUMENTS`."""
+    try:
+        model, *words = split_arguments(arguments)
+    except ValueError as error:
+        raise SetupError(f"--upstream-args: {error}") from None
+    if model.startswith("-"):
+        raise SetupError("--upstream-args must begin with the model, as `vllm serve` does")
+    flags = Flags(words)
+    general = _with_vllms_defaults(settings.defaults, flags).model_dump(exclude_defaults=True)
+    if general == settings.defaults.model_dump(exclude_defaults=True):
+        return settings
+    # Under the model's name, since the other upstreams have flags of their own.
+    models = dict(settings.models)
+    for name in flags.values("served-model-name") or [model]:
+        own = settings.for_model(name, model)
+        values = general | own.defaults.model_dump(exclude_defaults=True)
+        values["chat_template_kwargs"] = general.get("chat_template_kwargs", {}) | own.defaults.chat_template_kwargs
+        models[name] = own.model_copy(update={"defaults": Defaults.model_validate(values)})
+    return settings.model_copy(update={"models": models})
 
 
 def _environment_args() -> list[str]:

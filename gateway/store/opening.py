@@ -5,12 +5,13 @@ from gateway.store.memory import MemoryStore
 
 
 def open_store(settings: Settings) -> Store | None:
-    """None if it is switched off, or if each worker would have a store of its own."""
+    """None if it is switched off, or if each worker or instance would have a store of its own."""
     own = settings.response_store
     if not own.enabled:
         return None
     if not own.url:
-        return MemoryStore(own.max_bytes, own.max_age) if settings.workers == 1 else None
+        is_alone = settings.workers == 1 and not own.several_instances
+        return MemoryStore(own.max_bytes, own.max_age) if is_alone else None
     try:
         from gateway.store.shared import SharedStore
     except ImportError:

@@ -133,6 +133,8 @@ def _is_reference(item: object) -> bool:
 def _no_store(settings: Settings, param: str | None) -> InvalidRequest:
     if not settings.response_store.enabled:
         cause = "`response_store.enabled` is false"
+    elif settings.response_store.several_instances:
+        cause = "it runs as several instances, and `response_store.url` names no Redis or Valkey for them to share"
     elif settings.workers > 1:
         cause = "it has several workers, and `response_store.url` names no Redis or Valkey for them to share"
     else:
