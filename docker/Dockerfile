@@ -1,11 +1,14 @@
 # The gateway alone. From the repository's root: docker build -f docker/Dockerfile -t vllm-gateway .
 FROM python:3.11-slim AS build
 WORKDIR /src
+COPY docker/requirements.txt ./
+RUN python -m venv --without-pip /opt/gateway \
+    && pip --python /opt/gateway/bin/python install --no-cache-dir --require-hashes --no-deps -r requirements.txt
 COPY pyproject.toml README.md ./
 COPY chat_templates chat_templates
 COPY gateway gateway
-RUN python -m venv --without-pip /opt/gateway \
-    && pip --python /opt/gateway/bin/python install --no-cache-dir .
+RUN pip --python /opt/gateway/bin/python install --no-cache-dir --no-deps . \
+    && pip --python /opt/gateway/bin/python check
 
 FROM python:3.11-slim
 RUN useradd --uid 10001 --user-group --no-log-init --home-dir /var/cache/gateway --create-home gateway

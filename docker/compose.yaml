@@ -1,17 +1,27 @@
 # vLLM, the gateway and open-webui. Copy a file from examples/ to .env, then: docker compose up
 name: vllm-gateway
 
+x-hub: &hub
+  HF_TOKEN: ${HF_TOKEN:-}
+  HF_ENDPOINT: ${HF_ENDPOINT:-https://huggingface.co}
+  HF_HUB_OFFLINE: ${HF_HUB_OFFLINE:-0}
+
 services:
   vllm:
     image: vllm/vllm-openai:v0.32.0
+    entrypoint: [python3, /opt/entrypoint/serve_vllm.py]
+    # --enable-scale-out lets the gateway send token ids together with images, audio and video.
     command: >-
       "${MODEL:?copy a file from docker/examples to docker/.env, or set MODEL}"
-      --host 0.0.0.0 --port 8000 --tensor-parallel-size ${GPUS:-1} --enable-prompt-tokens-details ${VLLM_ARGS:-}
+      --host 0.0.0.0 --port 8000 --tensor-parallel-size ${GPUS:-1} --enable-prompt-tokens-details --enable-scale-out
     environment:
-      HF_TOKEN: ${HF_TOKEN:-}
+      <<: *hub
+      MORE_ARGUMENTS: ${VLLM_ARGS:-}
       HF_HOME: /cache/huggingface
       VLLM_CACHE_ROOT: /cache/vllm
     volumes:
+      - ./serve_vllm.py:/opt/entrypoint/serve_vllm.py:ro
+      - ../gateway/launcher/words.py:/opt/entrypoint/words.py:ro
       - model-cache:/cache
       - &local-models ${MODELS_DIR:-no-local-models}:/models:ro
     shm_size: 16gb
@@ -25,7 +35,7 @@ services:
     healthcheck:
       test: [CMD, python3, -c, "import http.client; c = http.client.HTTPConnection('127.0.0.1', 8000); c.request('GET', '/health'); exit(c.getresponse().status != 200)"]
       start_period: 1h
-    # Some of vLLM's routes ignore its API key, so only the gateway shares its network.
+    # Some of vLLM's routes ignore its API key, so only the gateway and Prometheus share its network.
     networks: [backend]
     restart: unless-stopped
 
@@ -35,8 +45,10 @@ services:
       dockerfile: docker/Dockerfile
     command: [serve, --config, /etc/gateway/config.yaml, --upstream, "http://vllm:8000"]
     environment:
+      <<: *hub
       GATEWAY_API_KEY: &key ${API_KEY:?set API_KEY in docker/.env to a long random text}
-      HF_TOKEN: ${HF_TOKEN:-}
+      GATEWAY_UPSTREAM_ARGS: '"${MODEL:-}" ${VLLM_ARGS:-}'
+      GATEWAY_RESPONSE_STORE_URL: ${RESPONSE_STORE_URL:-}
     volumes:
       - ./gateway.yaml:/etc/gateway/config.yaml:ro
       - tokenizer-cache:/var/cache/gateway
@@ -50,7 +62,7 @@ services:
     # Longer than timeouts.drain in gateway.yaml.
     stop_grace_period: 70s
     depends_on: [vllm]
-    networks: [default, backend]
+    networks: [default, backend, store]
     restart: unless-stopped
 
   open-webui:
@@ -74,6 +86,17 @@ services:
       gateway: {condition: service_healthy}
     restart: unless-stopped
 
+  # Keeps stored responses through a restart of the gateway, and shares them among its workers.
+  valkey:
+    profiles: [valkey]
+    image: valkey/valkey:9.1
+    command: [valkey-server, --maxmemory, 512mb, --maxmemory-policy, allkeys-lru, --protected-mode, "no"]
+    volumes:
+      - valkey:/data
+    # It asks for no password, so only the gateway shares its network.
+    networks: [store]
+    restart: unless-stopped
+
   prometheus:
     profiles: [monitoring]
     image: prom/prometheus:v3.5.0
@@ -81,6 +104,7 @@ services:
       - ./monitoring/prometheus.yaml:/etc/prometheus/prometheus.yml:ro
       - ../deploy/helm/monitoring/alerts.yaml:/etc/prometheus/alerts.yaml:ro
       - prometheus:/prometheus
+    networks: [default, backend]
     restart: unless-stopped
 
   grafana:
@@ -103,10 +127,13 @@ services:
 
 networks:
   backend:
+  store:
+    internal: true
 
 volumes:
   model-cache:
   tokenizer-cache:
   no-local-models:
   open-webui:
+  valkey:
   prometheus:

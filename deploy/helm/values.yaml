@@ -13,7 +13,7 @@ models:
   - name: qwen3-0.6b
     model: Qwen/Qwen3-0.6B
 
-# The keys that clients send, with commas between them, in a Secret that you made.
+# The keys that clients send, in a Secret that you made: `key` or `name: key`, with commas or line breaks between them.
 apiKeys:
   existingSecret: ""
   key: api-keys
@@ -26,6 +26,24 @@ hfToken:
 # A volume source, such as {persistentVolumeClaim: {claimName: models}}. Every pod mounts it read-only at /models.
 modelVolume: {}
 
+# Where the gateway's pods keep stored responses, for previous_response_id. One pod can do without.
+responseStore:
+  # The URL of your Redis or Valkey, such as redis://:PASSWORD@HOST:6379/0, in a Secret that you made.
+  existingSecret: ""
+  key: url
+  # Or start one: a single pod that keeps nothing on disk, placed and secured as the gateway's are.
+  valkey:
+    enabled: false
+    image:
+      repository: valkey/valkey
+      tag: "9.1"
+      digest: ""
+      pullPolicy: IfNotPresent
+    maxMemory: 512mb  # past this, the least recently used responses go
+    resources:
+      requests: {cpu: 100m, memory: 640Mi}
+      limits: {memory: 1Gi}
+
 imagePullSecrets: []
 
 gateway:
@@ -33,11 +51,14 @@ gateway:
   image:
     repository: vllm-gateway
     tag: ""  # the chart's appVersion
+    digest: ""  # sha256:..., which beats the tag
     pullPolicy: IfNotPresent
   replicas: 2
   # How long streams may go on when a pod is told to stop.
   drainSeconds: 120
-  # The gateway's config file. The chart adds the address, the upstreams and the tokenizers.
+  # A new pod is ready only once it has every model's tokenizer. With false, one working model is enough.
+  strictReadiness: true
+  # The gateway's config file. The chart adds the address, the upstreams, and what follows from each model's `args`.
   config: {}
   resources:
     requests: {cpu: 500m, memory: 512Mi}
@@ -52,9 +73,13 @@ gateway:
     readOnlyRootFilesystem: true
     capabilities: {drop: [ALL]}
   env: []
+  envFrom: []
   volumes: []
   volumeMounts: []
+  podLabels: {}
   podAnnotations: {}
+  serviceAccountName: ""
+  priorityClassName: ""
   nodeSelector: {}
   tolerations: []
   affinity: {}
@@ -64,8 +89,10 @@ vllm:
   image:
     repository: vllm/vllm-openai
     tag: v0.32.0
+    digest: ""
     pullPolicy: IfNotPresent
   replicas: 1
+  autoscaled: false  # true leaves the number of replicas to an autoscaler of yours, such as KEDA
   gpus: 1  # of each replica
   gpuResource: nvidia.com/gpu
   tensorParallelSize: 0  # 0 means all of the replica's GPUs
@@ -74,26 +101,36 @@ vllm:
   # For downloading, loading and compiling the model.
   startupSeconds: 3600
   drainSeconds: 120
-  # Weights and compiled kernels. Several replicas get a volume each, unless the mode is ReadWriteMany.
+  # Weights and compiled kernels.
   cache:
     enabled: true  # false uses the node's disk
     size: 100Gi
     storageClass: ""
     accessMode: ReadWriteOnce
     existingClaim: ""
+    # true gives each pod a volume that lasts as long as the pod, and false keeps one claim for the model.
+    # Unset, it turns true once a ReadWriteOnce cache has several replicas, and stays so.
+    perReplica: null
   # The old pod goes first, so that an update needs no spare GPU.
   strategy:
     rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
   resources: {}
   runtimeClassName: ""
-  # The official image runs as root.
+  # The official image runs as root. Root also gets DAC_OVERRIDE, to read weights that another user saved,
+  # unless you set capabilities.add.
   podSecurityContext:
     seccompProfile: {type: RuntimeDefault}
   securityContext:
     allowPrivilegeEscalation: false
     capabilities: {drop: [ALL]}
   env: []
+  envFrom: []
+  volumes: []
+  volumeMounts: []
+  podLabels: {}
   podAnnotations: {}
+  serviceAccountName: ""
+  priorityClassName: ""
   nodeSelector: {}
   tolerations:
     - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
@@ -133,7 +170,7 @@ networkPolicy:
   enabled: false
   alsoFrom: []  # more NetworkPolicy peers, such as a Prometheus that scrapes vLLM
 
-# These two need the Prometheus Operator.
+# These two need the Prometheus Operator. The monitors scrape the gateway and each vLLM.
 serviceMonitor:
   enabled: false
   labels: {}

@@ -7,3 +7,6 @@ scrape_configs:
   - job_name: vllm-gateway
     static_configs:
       - targets: ["gateway:9000"]
+  - job_name: vllm
+    static_configs:
+      - targets: ["vllm:8000"]

@@ -17,6 +17,8 @@ models:
   - name: hyperclovax
     model: naver-hyperclovax/HyperCLOVAX-SEED-Think-14B
     cache: {storageClass: fast}
+    autoscaled: true
+    args: [--override-generation-config, '{"temperature": 0.1}', --default-chat-template-kwargs.skip_reasoning=true]
   - name: outside
     url: https://vllm.example/v1
     tokenizer: Qwen/Qwen3-32B
@@ -25,7 +27,21 @@ apiKeys: {existingSecret: gateway-keys}
 hfToken: {existingSecret: hugging-face}
 modelVolume: {persistentVolumeClaim: {claimName: models}}
 imagePullSecrets: [{name: registry}]
+responseStore: {valkey: {enabled: true}}
+vllm:
+  image: {digest: "sha256:0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"}
+  serviceAccountName: inference
+  priorityClassName: serving
+  podLabels: {team: research, app.kubernetes.io/component: not-the-charts}
+  envFrom: [{configMapRef: {name: proxy}}]
+  volumes: [{name: profiles, configMap: {name: profiles}}]
+  volumeMounts: [{name: profiles, mountPath: /profiles}]
 gateway:
+  image: {digest: "sha256:0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"}
+  serviceAccountName: inference
+  priorityClassName: serving
+  podLabels: {team: research, app.kubernetes.io/component: not-the-charts}
+  envFrom: [{configMapRef: {name: proxy}}]
   config:
     limits: {body_bytes: 67108864}
     timeouts: {idle: 60}
@@ -39,7 +55,9 @@ service: {annotations: {team: research}}
 ingress: {enabled: true, className: nginx, host: llm.example, tlsSecret: llm-tls}
 autoscaling: {enabled: true}
 podDisruptionBudget: {enabled: true}
-networkPolicy: {enabled: true}
+networkPolicy:
+  enabled: true
+  alsoFrom: [{namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: monitoring}}}]
 serviceMonitor: {enabled: true, labels: {release: monitoring}}
 alerts: {enabled: true, labels: {release: monitoring}}
 dashboard: {enabled: true}

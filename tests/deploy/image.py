@@ -7,6 +7,7 @@ import re
 import shlex
 import shutil
 import sys
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -71,10 +72,7 @@ class Image:
         # The address is the one departure: a test does not listen on every interface.
         variables |= {"PATH": path, "GATEWAY_HOST": "127.0.0.1", "GATEWAY_PORT": str(port)}
         container = Container(self, folder, port, _machine_environment() | variables, hosts)
-        for name, text in files.items():
-            file = Path(_under(folder, name))
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_text(container.translate(text))
+        container.mount(files)
         return container
 
 
@@ -90,6 +88,21 @@ class Container:
         for inside, outside in self.hosts.items():
             text = text.replace(inside, outside)
         return _under(self.folder, text)
+
+    def mount(self, files):
+        """As the kubelet writes and updates /etc/gateway: each name is a link through `..data`, which is swapped."""
+        volume = self.folder / "etc/gateway"
+        volume.mkdir(parents=True, exist_ok=True)
+        version = Path(tempfile.mkdtemp(prefix="..", dir=volume))
+        for name, text in files.items():
+            file = version / Path(name).relative_to("/etc/gateway")
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(self.translate(text))
+        (volume / "..next").symlink_to(version.name)
+        (volume / "..next").rename(volume / "..data")
+        for entry in version.iterdir():
+            if not (volume / entry.name).is_symlink():
+                (volume / entry.name).symlink_to(f"..data/{entry.name}")
 
     def run(self, *command):
         return run(*map(self.translate, command), env=self.environment, cwd=self.folder)

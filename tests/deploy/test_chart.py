@@ -4,10 +4,21 @@ import tomllib
 import pytest
 import yaml
 
-from tests.deploy.tools import CHART, EVERYTHING, Refused, container_of, helm, pod_of, render
+from tests.deploy.tools import (
+    CHART,
+    EVERYTHING,
+    GATEWAY,
+    Refused,
+    container_of,
+    helm,
+    model,
+    pod_of,
+    render,
+    volumes_of,
+)
 from tests.support.vocabulary import ROOT
 
-GATEWAY = "llm-vllm-gateway"
+VALKEY = f"{GATEWAY}-valkey"
 EXAMPLES = {file.stem: yaml.safe_load(file.read_text()) for file in (CHART / "examples").iterdir()}
 VALUES = {"default": {}, "everything": EVERYTHING, **EXAMPLES}
 
@@ -21,14 +32,6 @@ def selected(objects, selector):
     """The names of the Deployments and Pods whose pods have these labels."""
     pods = {name: pod_of(item) for (kind, name), item in objects.items() if kind in ("Deployment", "Pod")}
     return {name for name, pod in pods.items() if selector.items() <= pod["metadata"]["labels"].items()}
-
-
-def volumes_of(item):
-    return {volume["name"]: volume for volume in pod_of(item)["spec"]["volumes"]}
-
-
-def model(**settings):
-    return {"models": [{"name": "m", "model": "org/m"} | settings]}
 
 
 @pytest.mark.parametrize("name", VALUES)
@@ -55,6 +58,15 @@ def test_the_default_image_tag_is_the_projects_version():
         (model(model="/models/m"), "cannot get the tokenizer"),
         (model(model="s3://bucket/m"), "cannot get the tokenizer"),
         ({"gateway": {"config": {"api_keys": ["secret"]}}}, "api_keys"),
+        ({"gateway": {"config": {"limit": {}}}}, "'limit' not allowed"),
+        ({"gateway": {"config": {"models": {"m": {"defaults": {"temprature": 1}}}}}}, "'temprature' not allowed"),
+        ({"gateway": {"config": {"keys": {"ann": {"inflight": 1}}}}}, "'inflight' not allowed"),
+        ({"gateway": {"config": {"aliases": {"a": {"modle": "m"}}}}}, "'modle' not allowed"),
+        (model(args=["--tokenizer", "/opt/tokenizer"]), "cannot get the tokenizer"),
+        (model(args=["--override-generation-config", "{temperature: 0}"]), "must be a JSON object"),
+        (model(replicas=2, cache={"perReplica": False}), "ReadWriteMany"),
+        ({"vllm": {"image": {"digest": "latest"}}}, "digest"),
+        ({"responseStore": {"existingSecret": "s", "valkey": {"enabled": True}}}, "not both"),
         ({"ingress": {"enabled": True, "tlsSecret": "tls"}}, "needs ingress.host"),
     ],
 )
@@ -63,35 +75,57 @@ def test_bad_values_are_refused_with_their_cause(values, cause):
         render(values)
 
 
-def test_the_config(objects):
-    config = yaml.safe_load(objects["ConfigMap", GATEWAY]["data"]["config.yaml"])
-    services = {f"http://{name}:8000" for kind, name in objects if kind == "Service" and name != GATEWAY}
-    assert {upstream["url"] for upstream in config["upstreams"]} == services | {"https://vllm.example/v1"}
-    assert config["models"] == {
-        "gemma": {
-            "tokenizer": "google/gemma-2-9b-it",
-            "tokenizer_revision": "1234567",
-            "defaults": {"temperature": 0.3},
-        },
-        "Team/Tuned_Model v1.5": {"tokenizer": "/models/tuned"},
-        "hyperclovax": {"tokenizer": "naver-hyperclovax/HyperCLOVAX-SEED-Think-14B"},
-        "outside": {"tokenizer": "Qwen/Qwen3-32B"},
-    }
-    assert (config["limits"], config["timeouts"]) == ({"body_bytes": 67108864}, {"drain": 120, "idle": 60})
+def test_the_gateway_has_time_to_drain(objects):
     assert pod_of(objects["Deployment", GATEWAY])["spec"]["terminationGracePeriodSeconds"] > 120 + 5
 
 
-def test_a_new_config_restarts_the_gateway_and_no_vllm():
-    before, after = render(model()), render(model() | {"gateway": {"config": {"background_tasks": False}}})
-    assert {key for key in before if before[key] != after[key]} == {("ConfigMap", GATEWAY), ("Deployment", GATEWAY)}
+def test_every_pod_can_read_the_models_and_has_no_service_variables(objects):
+    for (kind, name), item in objects.items():
+        if kind in ("Deployment", "Pod") and name != VALKEY:
+            assert {"name": "models", "mountPath": "/models", "readOnly": True} in container_of(item)["volumeMounts"]
+            assert pod_of(item)["spec"]["enableServiceLinks"] is False
+    assert "HF_TOKEN" in {
+        variable["name"] for variable in container_of(objects["Deployment", "llm-model-gemma"])["env"]
+    }
 
 
-def test_every_pod_can_get_the_tokenizers_and_has_no_service_variables(objects):
-    for item in (item for (kind, _), item in objects.items() if kind in ("Deployment", "Pod")):
-        container = container_of(item)
-        assert "HF_TOKEN" in {variable["name"] for variable in container["env"]}
-        assert {"name": "models", "mountPath": "/models", "readOnly": True} in container["volumeMounts"]
-        assert pod_of(item)["spec"]["enableServiceLinks"] is False
+@pytest.mark.parametrize(
+    ("name", "image"), [(GATEWAY, "vllm-gateway:[0-9.]+"), ("llm-model-gemma", "vllm/vllm-openai:v[0-9.]+")]
+)
+def test_the_pod_settings_of_both_kinds(objects, name, image):
+    deployment = objects["Deployment", name]
+    pod, container = pod_of(deployment), container_of(deployment)
+    assert (pod["spec"]["serviceAccountName"], pod["spec"]["priorityClassName"]) == ("inference", "serving")
+    assert pod["metadata"]["labels"]["team"] == "research"
+    assert container["envFrom"] == [{"configMapRef": {"name": "proxy"}}]
+    assert volumes_of(deployment)["profiles"]["configMap"] == {"name": "profiles"}
+    assert {"name": "profiles", "mountPath": "/profiles"} in container["volumeMounts"]
+    assert re.fullmatch(f"{image}@{EVERYTHING['vllm']['image']['digest']}", container["image"])
+
+
+@pytest.mark.parametrize(
+    ("tag", "has_flag"),
+    [("v0.32.0", True), ("v0.35.1-cu129", True), ("latest", True), ("v0.24.0", False), ("own", False)],
+)
+def test_a_models_own_image_has_no_other_digest_and_only_flags_that_it_knows(tag, has_flag):
+    values = model(image={"tag": tag}) | {"vllm": {"image": EVERYTHING["vllm"]["image"]}}
+    container = container_of(render(values)["Deployment", "llm-model-m"])
+    assert container["image"] == f"vllm/vllm-openai:{tag}"
+    assert ("--enable-scale-out" in container["args"]) == has_flag
+
+
+@pytest.mark.parametrize(
+    ("settings", "added"),
+    [
+        ({}, ["DAC_OVERRIDE"]),
+        ({"podSecurityContext": {"runAsUser": 1000}}, None),
+        ({"securityContext": {"runAsNonRoot": True}}, None),
+        ({"securityContext": {"capabilities": {"add": []}}}, []),
+    ],
+)
+def test_only_root_gets_the_capability_to_read_another_users_weights(settings, added):
+    context = container_of(render(model(**settings))["Deployment", "llm-model-m"])["securityContext"]
+    assert (context["capabilities"]["drop"], context["capabilities"].get("add")) == (["ALL"], added)
 
 
 def test_a_models_own_settings(objects):
@@ -122,22 +156,41 @@ def test_the_cache(settings, source, claims):
     assert sum(kind == "PersistentVolumeClaim" for kind, _ in objects) == claims
 
 
+@pytest.mark.parametrize("cache", [{"perReplica": True}, {"accessMode": "ReadWriteMany"}])
+def test_with_a_chosen_cache_the_number_of_replicas_restarts_nothing(cache):
+    one, two = (render(model(replicas=n, cache=cache))["Deployment", "llm-model-m"] for n in (1, 2))
+    assert pod_of(one) == pod_of(two)
+
+
 def test_selectors_pick_their_own_pods(objects):
     for (kind, name), item in objects.items():
         if kind in ("Service", "Deployment", "PodDisruptionBudget"):
             selector = item["spec"]["selector"]
-            assert selected(objects, selector.get("matchLabels", selector)) == {name}
-    monitored = objects["ServiceMonitor", GATEWAY]["spec"]["selector"]["matchLabels"]
-    assert monitored.items() <= objects["Service", GATEWAY]["metadata"]["labels"].items()
+            owner = item["metadata"]["labels"].get("vllm-gateway/model", name)
+            assert selected(objects, selector.get("matchLabels", selector)) == {owner}
 
 
-def test_only_the_gateway_and_its_test_reach_vllm(objects):
-    policy = objects["NetworkPolicy", GATEWAY]["spec"]
-    guarded = selected(objects, policy["podSelector"]["matchLabels"])
-    assert guarded == {name for kind, name in objects if kind == "Deployment"} - {GATEWAY}
-    (rule,) = policy["ingress"]
-    let_in = [selected(objects, peer["podSelector"]["matchLabels"]) for peer in rule["from"]]
-    assert let_in == [{GATEWAY}, {f"{GATEWAY}-verify"}]
+def test_the_gateway_and_each_vllm_are_scraped_once(objects):
+    services = {name: item["metadata"]["labels"] for (kind, name), item in objects.items() if kind == "Service"}
+    monitors = [
+        item["spec"]["selector"]["matchLabels"] for (kind, _), item in objects.items() if kind == "ServiceMonitor"
+    ]
+    scraped = [name for wanted in monitors for name, labels in services.items() if wanted.items() <= labels.items()]
+    assert sorted(scraped) == sorted(name for kind, name in objects if kind == "Deployment" and name != VALKEY)
+
+
+def test_who_reaches_vllm_and_valkey(objects):
+    def guarded_and_let_in(name):
+        policy = objects["NetworkPolicy", name]["spec"]
+        (rule,) = policy["ingress"]
+        let_in = [
+            selected(objects, peer["podSelector"]["matchLabels"]) for peer in rule["from"] if "podSelector" in peer
+        ]
+        return selected(objects, policy["podSelector"]["matchLabels"]), let_in
+
+    vllms = {name for kind, name in objects if kind == "Deployment"} - {GATEWAY, VALKEY}
+    assert guarded_and_let_in(GATEWAY) == (vllms, [{GATEWAY}, {f"{GATEWAY}-verify"}])
+    assert guarded_and_let_in(VALKEY) == ({VALKEY}, [{GATEWAY}])
 
 
 def test_the_ingress_streams_and_keeps_metrics_inside(objects):
@@ -148,6 +201,10 @@ def test_the_ingress_streams_and_keeps_metrics_inside(objects):
 
 def test_the_autoscaler_alone_sets_replicas(objects):
     assert "replicas" not in objects["Deployment", GATEWAY]["spec"]
+    autoscaled = objects["Deployment", "llm-model-hyperclovax"]
+    assert "replicas" not in autoscaled["spec"]
+    assert "ephemeral" in volumes_of(autoscaled)["cache"]
+    assert ("PodDisruptionBudget", "llm-model-hyperclovax") in objects
 
 
 @pytest.mark.parametrize("release", ["7", "a.b", "r" * 53])
@@ -155,5 +212,5 @@ def test_any_names_make_distinct_services(release):
     names = ["a.b", "a-b", "A-B", "한국어", "日本語", "gateway", "m" * 80, "m" * 81, "true"]
     objects = render({"models": [{"name": name, "model": "org/m"} for name in names]}, release)
     services = [name for kind, name in objects if kind == "Service"]
-    assert len(services) == len(names) + 1
+    assert len(services) == 2 * len(names) + 1
     assert all(re.fullmatch("[a-z]([a-z0-9-]{0,61}[a-z0-9])?", name) for name in services)

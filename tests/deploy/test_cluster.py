@@ -10,8 +10,24 @@ import httpx
 import pytest
 import yaml
 
-from tests.deploy.tools import CHART, EVERYTHING, Refused, helm, pod_of, render, run, tool
+from gateway.settings import Settings
+from tests.deploy.tools import (
+    CHART,
+    EVERYTHING,
+    GATEWAY,
+    Refused,
+    container_of,
+    helm,
+    model,
+    pod_of,
+    render,
+    run,
+    tool,
+    volumes_of,
+)
 from tests.support.processes import free_port, running, wait_until
+
+RELEASED = Path(__file__).with_name("released")
 
 
 @dataclass
@@ -27,6 +43,11 @@ class Cluster:
         if not response.is_success:
             raise Refused(response.text)
         return response.json()
+
+    def objects(self, namespace, plural):
+        group = "/apis/apps/v1" if plural == "deployments" else "/api/v1"
+        items = self.api.get(f"{group}/namespaces/{namespace}/{plural}").json()["items"]
+        return {item["metadata"]["name"]: item | {"kind": plural} for item in items}
 
 
 def api_server_command(folder, port, etcd_url, token):
@@ -127,9 +148,59 @@ def test_install_upgrade_and_uninstall(cluster):
     assert "WARNING: apiKeys" in cluster.helm("install", "llm", CHART, *where, "--create-namespace")
     assert len(deployments()) == 2
     assert "WARNING" not in cluster.helm("upgrade", "llm", CHART, *where, values=EVERYTHING)
-    assert len(deployments()) == 4
+    assert len(deployments()) == 5
     cluster.helm("uninstall", "llm", *where)
     assert deployments() == []
+
+
+@pytest.mark.parametrize("how", ["values", "reuse-values"])
+def test_an_upgrade_from_the_released_chart_keeps_every_cache_and_address(cluster, how):
+    def kept():
+        named = cluster.objects(how, "persistentvolumeclaims") | cluster.objects(how, "configmaps")
+        services = cluster.objects(how, "services")
+        return (
+            {
+                name: item["metadata"]["uid"]
+                for name, item in named.items()
+                if "deletionTimestamp" not in item["metadata"]
+            },
+            {name: item["spec"]["clusterIP"] for name, item in services.items() if item["spec"]["clusterIP"] != "None"},
+            {name: volumes_of(item).get("cache") for name, item in cluster.objects(how, "deployments").items()},
+        )
+
+    where, values = ["--namespace", how], ["--values", RELEASED / "values.yaml"]
+    cluster.helm("install", "llm", RELEASED / "vllm-gateway-0.1.0.tgz", *where, "--create-namespace", *values)
+    before = kept()
+    assert "llm-model-hyperclovax" in before[0]
+    cluster.helm("upgrade", "llm", CHART, *where, *(values if how == "values" else ["--reuse-values"]))
+    assert kept() == before
+
+    config = yaml.safe_load(cluster.objects(how, "configmaps")[GATEWAY]["data"]["config.yaml"])
+    assert Settings.model_validate(config).models["gemma"].defaults.temperature == 0.3
+    assert cluster.objects(how, "services")["llm-pods-gemma"]["spec"]["clusterIP"] == "None"
+    deployments = cluster.objects(how, "deployments")
+    assert container_of(deployments[GATEWAY])["readinessProbe"]["httpGet"]["path"] == "/ready?strict=true"
+    assert container_of(deployments["llm-model-gemma"])["securityContext"]["capabilities"]["add"] == ["DAC_OVERRIDE"]
+
+
+def test_going_from_two_replicas_to_one_leaves_the_last_pod_alone(cluster):
+    def deployed(**settings):
+        where = ["--namespace", "scaling", "--create-namespace"]
+        cluster.helm("upgrade", "--install", "llm", CHART, *where, values=model(**settings))
+        return cluster.objects("scaling", "deployments")["llm-model-m"]
+
+    two, one = deployed(replicas=2), deployed(replicas=1)
+    assert (one["spec"]["replicas"], pod_of(one)) == (1, pod_of(two))
+    assert "persistentVolumeClaim" in volumes_of(deployed(replicas=1, cache={"perReplica": False}))["cache"]
+
+
+def test_the_notes_tell_of_what_will_not_work(cluster):
+    values = model(args=["--chat-template", "/vllm-workspace/own.jinja"])
+    values |= {"serviceMonitor": {"enabled": True}, "networkPolicy": {"enabled": True}}
+    notes = cluster.helm("install", "notes", CHART, values=values)
+    assert "cannot read /vllm-workspace/own.jinja" in notes
+    assert "cannot scrape vLLM" in notes
+    assert "share no responseStore" in notes
 
 
 @pytest.mark.parametrize("example", sorted((CHART / "examples").iterdir()), ids=lambda file: file.stem)
@@ -152,8 +223,9 @@ def test_the_gateway_and_its_test_meet_the_restricted_standard_and_vllm_the_base
     for level in ("restricted", "baseline"):
         labels = {"pod-security.kubernetes.io/enforce": level}
         cluster.create("/api/v1/namespaces", {"metadata": {"name": level, "labels": labels}})
+    cluster.create("/apis/scheduling.k8s.io/v1/priorityclasses", {"metadata": {"name": "serving"}, "value": 1})
     objects = render(EVERYTHING)
-    for key in [("Deployment", "llm-vllm-gateway"), ("Pod", "llm-vllm-gateway-verify")]:
+    for key in [("Deployment", GATEWAY), ("Deployment", f"{GATEWAY}-valkey"), ("Pod", f"{GATEWAY}-verify")]:
         assert create_pod("restricted", objects[key])["spec"]["securityContext"]["runAsNonRoot"]
     create_pod("baseline", objects["Deployment", "llm-model-gemma"])
     with pytest.raises(Refused, match="runAsNonRoot"):

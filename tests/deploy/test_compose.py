@@ -1,14 +1,20 @@
+import re
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 import yaml
 
 from gateway.settings import load_settings
-from tests.deploy.tools import CHART, DOCKER, Refused, compose
+from tests.deploy.tools import CHART, DOCKER, Refused, compose, vllm_arguments
 
 
 def published(services):
     return {name: [port["host_ip"] for port in s["ports"]] for name, s in services.items() if "ports" in s}
+
+
+def neighbours(services, of):
+    return {name for name, s in services.items() if s["networks"].keys() & services[of]["networks"].keys()} - {of}
 
 
 def test_only_the_gateway_and_the_ui_publish_ports():
@@ -17,17 +23,17 @@ def test_only_the_gateway_and_the_ui_publish_ports():
     assert published(services) == {"gateway": ["127.0.0.1"], "open-webui": ["127.0.0.1"]}
 
 
-def test_monitoring_stays_on_loopback_and_only_the_gateway_reaches_vllm():
-    services = compose(".env.example", "--profile", "monitoring", LISTEN_ADDRESS="0.0.0.0")
+def test_monitoring_stays_on_loopback_and_few_reach_vllm_and_valkey():
+    services = compose(".env.example", "--profile", "*", LISTEN_ADDRESS="0.0.0.0")
     assert published(services) == {"gateway": ["0.0.0.0"], "open-webui": ["0.0.0.0"], "grafana": ["127.0.0.1"]}
-    neighbours = {name for name, s in services.items() if s["networks"].keys() & services["vllm"]["networks"].keys()}
-    assert neighbours == {"vllm", "gateway"}
+    assert neighbours(services, "vllm") == {"gateway", "prometheus"}
+    assert neighbours(services, "valkey") == {"gateway"}
 
 
 def test_mounted_files_exist_and_monitoring_is_the_charts():
     services = compose(".env.example", "--profile", "monitoring")
     files = {Path(v["source"]) for s in services.values() for v in s["volumes"] if v["type"] == "bind"}
-    assert all(file.is_file() and yaml.safe_load(file.read_text()) for file in files)
+    assert all(file.is_file() and (file.suffix == ".py" or yaml.safe_load(file.read_text())) for file in files)
     assert files >= set((CHART / "monitoring").iterdir())
 
 
@@ -63,3 +69,52 @@ def test_a_local_model_is_where_the_gateway_can_read_its_tokenizer(tmp_path):
 def test_the_gateway_has_time_to_drain():
     assert compose(".env.example")["gateway"]["stop_grace_period"] == "1m10s"
     assert load_settings(DOCKER / "gateway.yaml", {}).timeouts.drain < 70
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        """--a {"t": 0.1, "s": "it's {x}"} --b=["c d"] --e 'f; g'""",
+        """--a '{"t": 0.1, "s": "it'"'"'s {x}"}' '--b=["c d"]' --e "f; g\"""",
+        r"""--a "{\"t\": 0.1, \"s\": \"it's {x}\"}" --b=[\"c\ d\"] --e f\;\ g""",
+    ],
+)
+def test_vllm_args_keep_their_quotes(line, tmp_path):
+    (tmp_path / "env").write_text(f"MODEL=org/m\nVLLM_ARGS={line}\n")
+    arguments = vllm_arguments(compose(tmp_path / "env")["vllm"], tmp_path)
+    assert arguments[-5:] == ["--a", """{"t": 0.1, "s": "it's {x}"}""", '--b=["c d"]', "--e", "f; g"]
+    assert "--enable-scale-out" in arguments
+
+
+def test_an_open_quote_in_vllm_args_is_named(tmp_path):
+    with pytest.raises(Refused, match="VLLM_ARGS: No closing quotation"):
+        vllm_arguments(compose(".env.example", VLLM_ARGS="--a 'b")["vllm"], tmp_path)
+
+
+def test_all_that_download_get_the_hubs_settings():
+    hub = {"HF_ENDPOINT": "https://hub.example", "HF_HUB_OFFLINE": "1", "HF_TOKEN": "hf_token"}
+    services = compose("examples/chat-documents-speech.env", **hub)
+    for name in services.keys() - {"open-webui"}:
+        assert hub.items() <= services[name]["environment"].items()
+    # The hub's client would take an empty one for its address.
+    assert compose(".env.example", HF_ENDPOINT="")["vllm"]["environment"]["HF_ENDPOINT"].startswith("https://")
+
+
+def test_open_webui_gets_each_kind_of_model_through_the_gateway():
+    services = compose("examples/chat-documents-speech.env")
+    ui = services["open-webui"]["environment"]
+    uses = {"embedding": "RAG_EMBEDDING_MODEL", "rerank": "RAG_RERANKING_MODEL", "speech": "AUDIO_STT_MODEL"}
+    for name, variable in uses.items():
+        assert ui[variable] == services[name]["command"][0]
+        assert f"--upstream=http://{name}:8000" in services["gateway"]["command"]
+        assert "open-webui" not in neighbours(services, name)
+    assert all(value.startswith("http://gateway:9000") for name, value in ui.items() if name.endswith("_URL"))
+    assert ui["RAG_EXTERNAL_RERANKER_API_KEY"] == services["gateway"]["environment"]["GATEWAY_API_KEY"]
+
+
+def test_the_example_file_names_the_valkey_that_it_starts(tmp_path):
+    (tmp_path / "env").write_text(
+        re.sub("#(?=COMPOSE_PROFILES|RESPONSE_STORE)", "", (DOCKER / ".env.example").read_text())
+    )
+    services = compose(tmp_path / "env")
+    assert urlsplit(services["gateway"]["environment"]["GATEWAY_RESPONSE_STORE_URL"]).hostname in services

@@ -1,9 +1,16 @@
 import json
+import re
+import tomllib
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from tests.deploy.image import stages
 from tests.deploy.tools import DOCKER, Refused, run, tool
+from tests.support.vocabulary import ROOT
+
+LOCKED = dict(re.findall(r"^([\w-]+)==(\S+)", (DOCKER / "requirements.txt").read_text(), re.MULTILINE))
 
 
 def test_hadolint_finds_nothing():
@@ -14,6 +21,20 @@ def test_the_last_stage_takes_only_the_environment_and_is_not_root():
     *_, final = stages()
     assert [rest for word, rest in final if word == "COPY"] == ["--from=build /opt/gateway /opt/gateway"]
     assert dict(final)["USER"] == "10001:10001"
+
+
+def test_the_lock_file_has_what_the_project_asks_for():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    for needed in map(Requirement, project["dependencies"] + project["optional-dependencies"]["redis"]):
+        version = LOCKED.get(canonicalize_name(needed.name))
+        assert version and version in needed.specifier, f"the lock file lacks {needed}: run `make image-lock`"
+
+
+def test_the_image_holds_only_locked_versions(image):
+    names = (path.stem.split("-") for path in image.root.glob("opt/gateway/lib/*/site-packages/*.dist-info"))
+    installed = {canonicalize_name(name): version for name, version in names}
+    assert dict(installed.items() - LOCKED.items()).keys() == {"vllm-gateway"}
+    assert "redis" in installed
 
 
 def test_the_install_is_small_and_whole(image, tmp_path):

@@ -11,8 +11,8 @@ import yaml
 from aiohttp import web
 
 from tests.deploy.tools import CHART, DOCKER, EVERYTHING, render, tool
-from tests.support.processes import free_port, running
-from tests.support.serving import HELLO, script, serving, until
+from tests.support.processes import GATEWAY, free_port, running
+from tests.support.serving import HELLO, Gateway, script, until
 
 DASHBOARD = json.loads((CHART / "monitoring" / "dashboard.json").read_text())
 ALERTS = yaml.safe_load((CHART / "monitoring" / "alerts.yaml").read_text())
@@ -28,6 +28,7 @@ def prometheus_command(folder, port, gateway_url):
     config = yaml.safe_load((DOCKER / "monitoring" / "prometheus.yaml").read_text())
     targets = [gateway_url.removeprefix("http://")]
     config["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
+    del config["scrape_configs"][1:]
     config["scrape_configs"][0]["static_configs"][0]["targets"] = targets
     chart_targets = {"targets": targets, "labels": {"namespace": "serving"}}
     config["scrape_configs"].append({"job_name": CHART_JOB, "static_configs": [chart_targets]})
@@ -54,6 +55,14 @@ class Prometheus:
         numbers = [float(series["value"][1]) for series in (await self.get("query", query=query))["result"]]
         return [number for number in numbers if not math.isnan(number)]
 
+    async def comes_to_have_data(self, query, may_be_zero):
+        for _ in range(50):
+            values = await self.values(query)
+            if any(values) or (values and may_be_zero):
+                return True
+            await asyncio.sleep(0.2)
+        return False
+
     async def alerts(self):
         """How often each alert is pending or firing. Their texts must be filled in."""
         active = (await self.get("alerts"))["alerts"]
@@ -75,6 +84,18 @@ class Prometheus:
                 await asyncio.sleep(0.2)
 
 
+@contextlib.asynccontextmanager
+async def serving(config_file):
+    """A process, so that it reloads. Its request log goes to a full disk."""
+    port = free_port()
+    command = ["sh", "-c", 'exec "$@" >/dev/full', "sh", *GATEWAY, "serve", "--config", config_file, "--port", port]
+    with running(command, port) as process:
+        await asyncio.to_thread(process.wait_for, "/ready")
+        headers = {"x-api-key": "the-key"}
+        async with httpx.AsyncClient(base_url=process.url, headers=headers, timeout=60, trust_env=False) as http:
+            yield Gateway(process.url, None, http)
+
+
 async def be_refused_then_leave(gateway, fake):
     """One client takes the only slot, so that another is refused, and leaves before the end."""
     fake.seconds_per_chunk = 60
@@ -93,6 +114,7 @@ async def fail_in_every_way(gateway, fake):
     await gateway.chat("\nI will say this again and again. ", max_tokens=4000)
     await gateway.chat(f"\n{END}")
     await gateway.chat(f' -> tool/function_call\n[{{"name": "no_such_tool", "arguments": {{}}}}]{END}', tools=TOOLS)
+    await gateway.chat(f' -> tool/function_call\n[{{"name": "clock", "arguments": {{"a": 1,}}}}]{END}', tools=TOOLS)
     for _ in range(6):
         await gateway.chat(f"/think\nOne two three four five six{END}", thinking_token_budget=2, max_tokens=12)
     for _ in range(8):
@@ -113,7 +135,11 @@ def test_the_silent_failures_come_first_and_the_chart_ships_the_same_dashboard()
 async def test_every_panel_has_data_and_every_alert_sees_its_failure(fake, tmp_path):
     port = free_port()
     async with contextlib.AsyncExitStack() as stack, contextlib.AsyncExitStack() as gateway_life:
-        gateway = await gateway_life.enter_async_context(serving(fake.url, limits={"in_flight": 1}))
+        config = tmp_path / "gateway.yaml"
+        config.write_text(
+            yaml.safe_dump({"upstreams": fake.url, "api_keys": {"ann": "the-key"}, "limits": {"in_flight": 1}})
+        )
+        gateway = await gateway_life.enter_async_context(serving(config))
         server = stack.enter_context(running(prometheus_command(tmp_path, port, gateway.url), port))
         await asyncio.to_thread(server.wait_for, "/-/ready")
         http = httpx.AsyncClient(base_url=server.url, timeout=60, trust_env=False)
@@ -130,6 +156,7 @@ async def test_every_panel_has_data_and_every_alert_sees_its_failure(fake, tmp_p
         for _ in range(8):
             await fail_in_every_way(gateway, fake)
         await fake.stop()
+        config.write_text("no_such_key: 1")
         raised = RULES.keys() - {"GatewayDown", "GatewaySlowFirstToken"}
         await prometheus.until_alerts(raised)
         # No test waits 20 s for a token, so this one's query runs without its threshold.
@@ -137,8 +164,8 @@ async def test_every_panel_has_data_and_every_alert_sees_its_failure(fake, tmp_p
 
         for panel in DASHBOARD["panels"]:
             for target in panel.get("targets", ()):
-                values = await prometheus.values(target["expr"])
-                assert any(values) or (values and panel["title"] in ("In flight", "Health")), panel["title"]
+                may_be_zero = panel["title"] in ("In flight", "Health")
+                assert await prometheus.comes_to_have_data(target["expr"], may_be_zero), panel["title"]
         for variable in DASHBOARD["templating"]["list"][1:]:
             series, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
             assert await prometheus.values(f"count by ({label}) ({series}) unless on ({label}) vector(0)")

@@ -1,6 +1,7 @@
 """The installed gateway and real vLLM, started from the arguments and files that compose and the chart produce."""
 
 import asyncio
+import contextlib
 import json
 import os
 from pathlib import Path
@@ -9,12 +10,25 @@ import openai
 import pytest
 import yaml
 
-from tests.deploy.tools import CHART, DOCKER, EVERYTHING, compose, container_of, pod_of, render, run
-from tests.support.processes import free_port, running
+from tests.deploy.tools import (
+    CHART,
+    DOCKER,
+    EVERYTHING,
+    GATEWAY,
+    compose,
+    config_of,
+    container_of,
+    pod_of,
+    render,
+    run,
+    tool,
+    vllm_arguments,
+)
+from tests.support.processes import answers, free_port, running, wait_until
 from tests.support.real_vllm import ON_A_SMALL_CPU, vllm_python
 from tests.support.vocabulary import SMOLLM2
 
-GATEWAY = "llm-vllm-gateway"
+SMALL_MODELS = {"embedding", "rerank", "speech"}
 SECRETS = {"gateway-keys": {"api-keys": "first-key,second-key"}, "outside": {"key": "outside-key\n"}}
 VALUES = {
     "models": [{"name": SMOLLM2, "model": SMOLLM2, "gpus": 0, "args": [*ON_A_SMALL_CPU, "--max-model-len", 2048]}],
@@ -31,7 +45,7 @@ print(json.dumps([parser.parse_args(arguments).tensor_parallel_size for argument
 
 
 def vllm_containers(objects):
-    return [container_of(item) for (kind, name), item in objects.items() if kind == "Deployment" and name != GATEWAY]
+    return [container_of(item) for (kind, name), item in objects.items() if kind == "Deployment" and "-model-" in name]
 
 
 @pytest.fixture(scope="module")
@@ -52,43 +66,47 @@ def vllm(objects):
         yield server.url
 
 
-def as_kubelet(image, folder, objects, item, vllm_url=None):
-    """The item's container, with its variables and its config volume filled from the ConfigMap and SECRETS."""
-    container, environment, files = container_of(item), {}, {}
-    for variable in container["env"]:
-        secret = variable.get("valueFrom", {}).get("secretKeyRef")
-        environment[variable["name"]] = SECRETS[secret["name"]][secret["key"]] if secret else variable["value"]
-    mounts = {mount["name"]: mount["mountPath"] for mount in container["volumeMounts"]}
-    assert {environment["HF_HOME"], "/tmp"} <= set(mounts.values()), "the root file system is read-only"
+def projected_files(objects, item, secrets=SECRETS):
+    mounts, files = {mount["name"]: mount["mountPath"] for mount in container_of(item)["volumeMounts"]}, {}
     for volume in pod_of(item)["spec"]["volumes"]:
         for source in volume.get("projected", {}).get("sources", ()):
             if secret := source.get("secret"):
-                data = {entry["path"]: SECRETS[secret["name"]][entry["key"]] for entry in secret["items"]}
+                data = {entry["path"]: secrets[secret["name"]][entry["key"]] for entry in secret["items"]}
             else:
                 data = objects["ConfigMap", source["configMap"]["name"]]["data"]
             files |= {f"{mounts[volume['name']]}/{name}": text for name, text in data.items()}
-    hosts = {f"http://{name}:8000": vllm_url for kind, name in objects if kind == "Service" and name != GATEWAY}
-    return image.container(folder, environment, files, hosts)
+    return files
 
 
-def ask(url, key, model=SMOLLM2):
+def as_kubelet(image, folder, objects, item, *urls):
+    """The item's container, with its config volume filled from the ConfigMap and SECRETS. `urls` are the vLLMs'."""
+    container = container_of(item)
+    environment = {variable["name"]: variable["value"] for variable in container["env"]}
+    writable = {mount["mountPath"] for mount in container["volumeMounts"] if not mount.get("readOnly")}
+    assert {environment["HF_HOME"], "/tmp"} <= writable, "the root file system is read-only"
+    hosts = {upstream["url"]: url for upstream, url in zip(config_of(objects)["upstreams"], urls, strict=False)}
+    return image.container(folder, environment, projected_files(objects, item), hosts)
+
+
+def ask(url, key, model=SMOLLM2, max_tokens=12):
     with openai.OpenAI(base_url=f"{url}/v1", api_key=key, max_retries=0) as client:
         messages = [{"role": "user", "content": "What is the capital of France?"}]
         response = client.chat.completions.with_raw_response.create(
-            model=model, messages=messages, temperature=0, max_tokens=12
+            model=model, messages=messages, temperature=0, max_tokens=max_tokens
         )
     assert "chat_route" not in response.headers.get("x-gateway-changes", ""), "the gateway got no tokenizer"
     return response.parse().choices[0].message.content
 
 
 def test_the_gateway_as_compose_starts_it(image, vllm, tmp_path):
-    services = compose("examples/smollm2-cpu.env")
+    services = compose("examples/smollm2-cpu.env", VLLM_ARGS='--override-generation-config {"max_new_tokens": 3}')
     service, ui = services["gateway"], services["open-webui"]["environment"]
     files = {v["target"]: Path(v["source"]).read_text() for v in service["volumes"] if v["type"] == "bind"}
     container = image.container(tmp_path, service["environment"], files, {"http://vllm:8000": vllm})
     with container.serving(service["command"]) as gateway:
         container.check_health()
         assert "Paris" in ask(gateway.url, ui["OPENAI_API_KEY"])
+        assert ask(gateway.url, ui["OPENAI_API_KEY"], max_tokens=None) == "The capital of"
         with pytest.raises(openai.AuthenticationError):
             ask(gateway.url, "another-key")
     assert gateway.process.returncode == 0
@@ -108,6 +126,15 @@ def test_the_gateway_as_the_chart_starts_it(image, vllm, objects, tmp_path):
             ask(gateway.url, "another-key")
         container.hosts[f"http://{GATEWAY}:9000"] = gateway.url
         container.run(*test["spec"]["initContainers"][0]["command"])
+
+        # A `helm upgrade` and an edit of the Secret, which leave the pod running.
+        upgraded = render(VALUES | {"gateway": {"config": {"workers": 2, "aliases": {"gpt-4o": SMOLLM2}}}})
+        assert upgraded["Deployment", GATEWAY] == deployment
+        container.mount(projected_files(upgraded, deployment, {"gateway-keys": {"api-keys": "ann: third-key"}}))
+        wait_until(lambda: "config reloaded" in gateway.log, "the reload")
+        assert ask(gateway.url, "third-key", "gpt-4o", max_tokens=3) == "The capital of"
+        with pytest.raises(openai.AuthenticationError):
+            ask(gateway.url, "second-key")
     assert gateway.process.returncode == 0
 
 
@@ -133,8 +160,45 @@ async def test_an_outside_url_gets_its_own_key(image, fake, tmp_path):
     assert fake.received[-1].headers["authorization"] == "Bearer outside-key"
 
 
-def test_vllm_accepts_the_arguments_of_every_example():
-    commands = [compose(file)["vllm"]["command"] for file in sorted((DOCKER / "examples").iterdir())]
+def test_a_pod_with_no_tokenizer_fails_the_charts_readiness_probe(image, vllm, tmp_path):
+    gated = {"name": "gated", "model": "org/gated"}
+    offline = {"env": [{"name": "HF_HUB_OFFLINE", "value": "1"}]}
+    objects = render({"models": [gated, {"name": SMOLLM2, "url": vllm}], "gateway": offline})
+    deployment = objects["Deployment", GATEWAY]
+    container = as_kubelet(image, tmp_path, objects, deployment, f"http://127.0.0.1:{free_port()}")
+    with container.serving(container_of(deployment)["args"]) as gateway:
+        probe = gateway.url + container_of(deployment)["readinessProbe"]["httpGet"]["path"]
+        wait_until(lambda: answers(probe) or "could not get org/gated" in gateway.log, "the log to name the cause")
+        assert not answers(probe)
+
+
+def test_two_pods_continue_each_others_responses_through_the_charts_valkey(image, vllm, tmp_path):
+    objects = render({"models": [{"name": SMOLLM2, "url": vllm}], "responseStore": {"valkey": {"enabled": True}}})
+    valkey, deployment = container_of(objects["Deployment", f"{GATEWAY}-valkey"]), objects["Deployment", GATEWAY]
+    port = free_port()
+    with contextlib.ExitStack() as stack:
+        command = [tool(*valkey["command"]), *valkey["args"], "--bind", "127.0.0.1", "--port", port]
+        stack.enter_context(running(command, port, cwd=tmp_path))
+        clients = []
+        for _ in range(2):
+            container = as_kubelet(image, tmp_path, objects, deployment)
+            url = container.environment["GATEWAY_RESPONSE_STORE_URL"]
+            container.environment["GATEWAY_RESPONSE_STORE_URL"] = url.replace(
+                f"{GATEWAY}-valkey:6379", f"127.0.0.1:{port}"
+            )
+            gateway = stack.enter_context(container.serving(container_of(deployment)["args"]))
+            clients.append(stack.enter_context(openai.OpenAI(base_url=f"{gateway.url}/v1", api_key="none")))
+        first = clients[0].responses.create(model=SMOLLM2, input="Hello.", max_output_tokens=2)
+        second = clients[1].responses.create(
+            model=SMOLLM2, input="Hello.", max_output_tokens=2, previous_response_id=first.id
+        )
+    assert second.usage.input_tokens > first.usage.input_tokens
+
+
+def test_vllm_accepts_the_arguments_of_every_example(tmp_path):
+    stacks = [compose(file) for file in sorted((DOCKER / "examples").iterdir())]
+    commands = [vllm_arguments(services["vllm"], tmp_path) for services in stacks]
+    commands += [services[name]["command"] for services in stacks for name in services.keys() & SMALL_MODELS]
     examples = [yaml.safe_load(file.read_text()) for file in sorted((CHART / "examples").iterdir())]
     commands += [
         container["args"] for values in [*examples, EVERYTHING] for container in vllm_containers(render(values))

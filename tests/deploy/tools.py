@@ -2,7 +2,9 @@
 
 import json
 import os
+import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import yaml
@@ -11,6 +13,7 @@ from tests.support.vocabulary import ROOT
 
 DOCKER = ROOT / "docker"
 CHART = ROOT / "deploy" / "helm"
+GATEWAY = "llm-vllm-gateway"
 EVERYTHING = yaml.safe_load(Path(__file__).with_name("everything.yaml").read_text())
 
 
@@ -40,9 +43,9 @@ def helm(*arguments, values=None):
     return run(tool("helm"), *arguments, *given, input=yaml.safe_dump(values))
 
 
-def render(values, release="llm"):
+def render(values, release="llm", chart=CHART):
     """The chart's objects, by kind and name."""
-    text = helm("template", release, CHART, "--namespace", "serving", values=values)
+    text = helm("template", release, chart, "--namespace", "serving", values=values)
     objects = list(filter(None, yaml.safe_load_all(text)))
     named = {(item["kind"], item["metadata"]["name"]): item for item in objects}
     assert len(named) == len(objects), "two objects share a name"
@@ -56,3 +59,31 @@ def pod_of(item):
 def container_of(item):
     (container,) = pod_of(item)["spec"]["containers"]
     return container
+
+
+def volumes_of(item):
+    return {volume["name"]: volume for volume in pod_of(item)["spec"]["volumes"]}
+
+
+def config_of(objects):
+    return yaml.safe_load(objects["ConfigMap", GATEWAY]["data"]["config.yaml"])
+
+
+def model(**settings):
+    """Values with one model, whose Deployment is llm-model-m."""
+    return {"models": [{"name": "m", "model": "org/m"} | settings]}
+
+
+def vllm_arguments(service, folder):
+    """What compose's entry point gives `vllm serve`."""
+    for volume in service["volumes"]:
+        if volume["target"].startswith("/opt/entrypoint/"):
+            shutil.copy(volume["source"], folder / Path(volume["target"]).name)
+    (folder / "vllm").write_text('#!/bin/sh\nprintf "%s\\0" "$@"\n')
+    (folder / "vllm").chmod(0o755)
+    script = service["entrypoint"][1].replace("/opt/entrypoint", str(folder))
+    # -S leaves it only the standard library.
+    printed = run(sys.executable, "-S", script, *service["command"], env=service["environment"] | {"PATH": str(folder)})
+    serve, *arguments, _ = printed.split("\0")
+    assert serve == "serve"
+    return arguments

@@ -73,6 +73,13 @@ groups:
         annotations:
           summary: "vLLM at {{ $labels.upstream }} does not answer"
           description: It is down, or has been loading for a long time. See its log.
+      - alert: GatewayConfigRefused
+        expr: min by (namespace, job) (gateway_config_valid{job="vllm-gateway"}) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The gateway refused its new config, and runs on the earlier one
+          description: Its log names the file and the cause. A withdrawn key still works, and a restart may fail.
       - alert: GatewayErrors
         expr: |
           (sum by (namespace, job, model) (increase(gateway_requests_total{job="vllm-gateway", status=~"5.."}[15m])) > 4)
@@ -88,7 +95,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Requests are being refused with 429
-          description: Add replicas, or raise limits.in_flight.
+          description: The dashboard shows whose they are. Raise that key's limits or limits.in_flight, or add replicas.
       - alert: GatewaySlowFirstToken
         expr: |
           histogram_quantile(0.95, sum by (namespace, job, model, le) (

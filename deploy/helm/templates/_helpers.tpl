@@ -48,11 +48,24 @@ securityContext: {{ toJson $settings.podSecurityContext }}
 {{- with (first .).Values.imagePullSecrets }}
 imagePullSecrets: {{ toJson . }}
 {{- end }}
-{{- range $key := list "nodeSelector" "tolerations" "affinity" "runtimeClassName" }}
+{{- range $key := list "nodeSelector" "tolerations" "affinity" "runtimeClassName" "serviceAccountName" "priorityClassName" }}
 {{- with get $settings $key }}
 {{ $key }}: {{ toJson . }}
 {{- end }}
 {{- end }}
+{{- end }}
+
+{{/* A pod's labels. The chart's own win, since selectors rest on them. Takes (list own settings). */}}
+{{- define "gateway.podLabels" -}}
+{{ merge (fromYaml (first .)) ((last .).podLabels | default dict) | toYaml }}
+{{- end }}
+
+{{/* Takes (list image defaultTag). */}}
+{{- define "gateway.imageOf" -}}
+{{- $image := first . -}}
+{{- $tagged := list $image.repository ($image.tag | default (last .)) | compact | join ":" -}}
+image: {{ list $tagged $image.digest | compact | join "@" | quote }}
+imagePullPolicy: {{ $image.pullPolicy }}
 {{- end }}
 
 {{/* An entry of `env`, if the secret is named. Takes (list variable secret). */}}

@@ -9,7 +9,7 @@ spec:
     matchLabels:
       {{- include "gateway.selector" (list . "gateway") | nindent 6 }}
 {{- range (include "gateway.deployedModels" . | fromJson).list }}
-{{- if gt (int .replicas) 1 }}
+{{- if .mayBeSeveral }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

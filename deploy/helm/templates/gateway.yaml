@@ -7,6 +7,11 @@ metadata:
 data:
   config.yaml: |
     {{- $config | nindent 4 }}
+  {{- range (include "gateway.deployedModels" . | fromJson).list }}
+  {{- if eq (include "gateway.templateKind" (list $ .)) "text" }}
+  {{ .id }}.jinja: {{ get .flags "chat-template" | toJson }}
+  {{- end }}
+  {{- end }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -26,9 +31,9 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "gateway.labels" (list . "gateway") | nindent 8 }}
+        {{- include "gateway.podLabels" (list (include "gateway.labels" (list . "gateway")) .Values.gateway) | nindent 8 }}
       annotations:
-        checksum/config: {{ sha256sum $config | quote }}
+        checksum/config: {{ include "gateway.restartConfig" $config | sha256sum | quote }}
         {{- with .Values.gateway.podAnnotations }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
@@ -57,7 +62,7 @@ spec:
             timeoutSeconds: 5
             failureThreshold: 6
           readinessProbe:
-            httpGet: {path: /ready, port: http}
+            httpGet: {path: {{ eq (toString .Values.gateway.strictReadiness) "false" | ternary "/ready" "/ready?strict=true" | quote }}, port: http}
             periodSeconds: 5
             timeoutSeconds: 5
           lifecycle:

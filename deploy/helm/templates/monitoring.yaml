@@ -14,6 +14,25 @@ spec:
       {{- include "gateway.selector" (list . "gateway") | nindent 6 }}
   endpoints:
     - {port: http, path: /metrics, interval: {{ .Values.serviceMonitor.interval }}}
+{{- if (include "gateway.deployedModels" . | fromJson).list }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  name: {{ $name }}-vllm
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "gateway.labels" (list . "vllm") | nindent 4 }}
+    {{- with .Values.serviceMonitor.labels }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "gateway.selector" (list . "vllm") | nindent 6 }}
+  endpoints:
+    - {port: http, path: /metrics, interval: {{ .Values.serviceMonitor.interval }}}
+{{- end }}
 {{- end }}
 {{- if .Values.alerts.enabled }}
 ---

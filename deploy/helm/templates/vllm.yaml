@@ -1,7 +1,7 @@
 {{- $preStop := include "gateway.preStopSeconds" . }}
 {{- range $model := (include "gateway.deployedModels" . | fromJson).list }}
 {{- $both := list $ $model }}
-{{- $cache := include "gateway.cacheKind" . }}
+{{- $cache := include "gateway.cacheKind" $both }}
 {{- $resources := .resources }}
 {{- if .gpus }}
 {{- $resources = mergeOverwrite (dict) .resources (dict "limits" (dict .gpuResource .gpus)) }}
@@ -12,7 +12,9 @@ kind: Deployment
 metadata:
   {{- include "gateway.modelMetadata" $both | nindent 2 }}
 spec:
+  {{- if not .autoscaled }}
   replicas: {{ .replicas }}
+  {{- end }}
   progressDeadlineSeconds: {{ add .startupSeconds 600 }}
   strategy: {{ ternary (pick .strategy "type") .strategy (eq (get .strategy "type") "Recreate") | toJson }}
   selector:
@@ -22,7 +24,7 @@ spec:
     metadata:
       # No version among these, since a new chart alone is no reason to load a model again.
       labels:
-        {{- include "gateway.modelSelector" $both | nindent 8 }}
+        {{- include "gateway.podLabels" (list (include "gateway.modelSelector" $both) .) | nindent 8 }}
       {{- with .podAnnotations }}
       annotations: {{ toJson . }}
       {{- end }}
@@ -31,24 +33,11 @@ spec:
       terminationGracePeriodSeconds: {{ add $preStop .drainSeconds 10 }}
       containers:
         - name: vllm
-          image: {{ printf "%s:%s" .image.repository .image.tag | quote }}
-          imagePullPolicy: {{ .image.pullPolicy }}
+          {{- include "gateway.imageOf" (list .image "") | nindent 10 }}
           command: [vllm, serve]
           args:
-            - {{ quote .model }}
-            - {{ printf "--served-model-name=%s" .name | quote }}
-            - --host=0.0.0.0
-            - --port=8000
-            - --tensor-parallel-size={{ .tensorParallelSize }}
-            - --shutdown-timeout={{ .drainSeconds }}
-            - --enable-prompt-tokens-details
-            {{- with .revision }}
-            - {{ printf "--revision=%s" . | quote }}
-            - {{ printf "--tokenizer-revision=%s" . | quote }}
-            {{- end }}
-            {{- range .args }}
-            {{- /* toJson, since Helm would print 1000000 as 1e+06. */}}
-            - {{ kindIs "string" . | ternary . (toJson .) | quote }}
+            {{- range .arguments }}
+            - {{ toJson . }}
             {{- end }}
           env:
             - {name: HF_HOME, value: /cache/huggingface}
@@ -57,7 +46,10 @@ spec:
             {{- with .env }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
-          securityContext: {{ toJson .securityContext }}
+          {{- with .envFrom }}
+          envFrom: {{ toJson . }}
+          {{- end }}
+          securityContext: {{ include "gateway.vllmSecurityContext" . }}
           resources: {{ toJson $resources }}
           ports:
             - {name: http, containerPort: 8000}
@@ -82,6 +74,9 @@ spec:
             {{- if $.Values.modelVolume }}
             - {name: models, mountPath: /models, readOnly: true}
             {{- end }}
+            {{- with .volumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
       volumes:
         - name: shm
           emptyDir: {medium: Memory, sizeLimit: {{ quote .sharedMemory }}}
@@ -99,7 +94,27 @@ spec:
         {{- with $.Values.modelVolume }}
         - {{ merge (dict "name" "models") . | toJson }}
         {{- end }}
+        {{- with .volumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
 ---
+# Headless, so that its name gives the gateway the address of each ready pod.
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ .podsId }}
+  namespace: {{ $.Release.Namespace | quote }}
+  labels:
+    {{- include "gateway.labels" (list $ "vllm-pods") | nindent 4 }}
+    vllm-gateway/model: {{ .id }}
+spec:
+  clusterIP: None
+  selector:
+    {{- include "gateway.modelSelector" $both | nindent 4 }}
+  ports:
+    - {name: http, port: 8000, targetPort: http}
+---
+# For Prometheus and other clients. During an upgrade from chart 0.1.0, the old gateway pods use it too.
 apiVersion: v1
 kind: Service
 metadata:
