@@ -106,20 +106,17 @@ class Generations:
 
 
 async def _wait_for_models(old: Pipeline, new: Pipeline) -> None:
-    def missing() -> list[str]:
+    def not_loaded() -> list[str]:
+        """The models that work now, and that an upstream of the new settings serves."""
         working = {served.upstream_name for served in old.catalog.models.values()}
-        return sorted(
-            name
-            for name in working
-            if old.pool.can_serve(name) and not (name in new.catalog.models and new.pool.can_serve(name))
-        )
+        both = [name for name in sorted(working) if old.pool.can_serve(name) and new.pool.can_serve(name)]
+        return [name for name in both if name not in new.catalog.models]
 
-    def is_settled() -> bool:
-        return new.catalog.is_settled
+    def is_decided() -> bool:
+        return new.pool.has_asked_all and all(name in new.catalog.problems for name in not_loaded())
 
-    await new.pool.wait_for(is_settled, _NEW_MODELS_SECONDS)
-    await new.pool.wait_for(lambda: is_settled() or not missing(), _SERVED_MODELS_SECONDS)
-    for name in missing():
-        if new.catalog.is_listed(name) and name not in new.catalog.models:
-            problem = new.catalog.problems.get(name, f"it did not load within {_SERVED_MODELS_SECONDS} s")
-            raise SetupError(f"{name} could no longer be served: {problem}")
+    await new.pool.wait_for(lambda: new.catalog.is_settled, _NEW_MODELS_SECONDS)
+    await new.pool.wait_for(is_decided, _SERVED_MODELS_SECONDS)
+    if lost := not_loaded():
+        problem = new.catalog.problems.get(lost[0], f"it did not load within {_SERVED_MODELS_SECONDS} s")
+        raise SetupError(f"{lost[0]} could no longer be served: {problem}")

@@ -44,14 +44,12 @@ class Catalog:
     @property
     def has_loaded_all(self) -> bool:
         """Of the models that the upstreams list. Each upstream has been asked."""
-        all_asked = all(replica.healthy is not None for replica in self._pool.replicas)
-        return all_asked and self._listed.keys() <= self.models.keys()
+        return self._pool.has_asked_all and self._listed.keys() <= self.models.keys()
 
     @property
     def is_settled(self) -> bool:
         """Each upstream has been asked, and each model that they list has loaded or failed to."""
-        all_asked = all(replica.healthy is not None for replica in self._pool.replicas)
-        return all_asked and all(name in self.models or name in self.problems for name in self._listed)
+        return self._pool.has_asked_all and all(name in self.models or name in self.problems for name in self._listed)
 
     def is_listed(self, name: str) -> bool:
         return name in self._listed
@@ -113,7 +111,7 @@ class Catalog:
         all_seen = all(replica.seen for replica in self._pool.replicas)
         if not name and len(self._listed) > 1:
             raise InvalidRequest(f"`model` is needed, as there are several: {', '.join(self._listed)}.", param="model")
-        if not name and len(self._listed) == 1 and all(replica.healthy is not None for replica in self._pool.replicas):
+        if not name and len(self._listed) == 1 and self._pool.has_asked_all:
             return self._find(next(iter(self._listed)))
         if name and (pattern := self._pattern_for(name)):
             return self._find(pattern)
@@ -127,8 +125,9 @@ class Catalog:
         """No pattern stands in for a model that is still loading, or that an upstream may yet list."""
         if not (pattern := matching_pattern(name, self._settings)):
             return None
-        all_asked = all(replica.healthy is not None for replica in self._pool.replicas)
-        return pattern if all_asked and not self._is_expected(name) and name not in self.loading() else None
+        return (
+            pattern if self._pool.has_asked_all and not self._is_expected(name) and name not in self.loading() else None
+        )
 
     def _refuse_if_unloadable(self, name: str) -> None:
         """A model's aliases, thinking variants and adapters share its problem."""
@@ -207,7 +206,7 @@ class Catalog:
         self._warn_of_unused_names()
 
     def _warn_of_unused_names(self) -> None:
-        if not self._listed or any(replica.healthy is None for replica in self._pool.replicas):
+        if not self._listed or not self._pool.has_asked_all:
             return
         known = {*self._listed, *(listed.root for listed in self._listed.values())}
         for name in self._settings.models.keys() - known:

@@ -38,6 +38,10 @@ class Pool:
         if earlier:
             self._remember_models(earlier)
 
+    @property
+    def has_asked_all(self) -> bool:
+        return all(replica.healthy is not None for replica in self.replicas)
+
     async def close(self) -> None:
         upstreams, self._upstreams = self._upstreams, []
         self.after_check.clear()

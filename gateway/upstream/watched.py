@@ -43,7 +43,7 @@ def _takes_requests(replica: Replica) -> bool:
 
 
 class WatchedUpstream:
-    """With `discovery: dns`, the name itself is the one replica until it first resolves."""
+    """With `discovery: dns`, one replica stands for the name until it first resolves."""
 
     def __init__(self, connecting: Connecting, observer: Observer) -> None:
         self.connecting = connecting
@@ -57,11 +57,13 @@ class WatchedUpstream:
 
     @property
     def replicas(self) -> list[Replica]:
-        return list(self._by_ip.values())
+        """A new address counts from its first check, so that no request waits to learn what it serves."""
+        known = list(self._by_ip.values())
+        return [replica for replica in known if replica.healthy is not None] or known
 
     def watch(self) -> None:
         """Check each replica from now on, each at its own pace."""
-        for replica in self.replicas:
+        for replica in self._by_ip.values():
             if replica not in self._watchers:
                 self._observer.upstream_added(replica.url)
                 self._watchers[replica] = asyncio.create_task(self._watch(replica))
@@ -72,7 +74,7 @@ class WatchedUpstream:
         if self._discoverer:
             self._discoverer.cancel()
             await asyncio.wait([self._discoverer])
-        for replica in self.replicas:
+        for replica in self._by_ip.values():
             await self._close(replica)
 
     async def check(self, replica: Replica) -> None:
@@ -97,6 +99,8 @@ class WatchedUpstream:
         await replica.close()
 
     async def _watch(self, replica: Replica) -> None:
+        if self.connecting.upstream.discovery and replica is self._by_ip.get(None):
+            return  # whether the name resolves is all that there is to know
         # That a vLLM of the gateway's own is down at first is no news.
         logged_as_healthy = False if isinstance(self.connecting.upstream, StartedUpstream) else None
         while True:
@@ -140,9 +144,16 @@ class WatchedUpstream:
                 if resolved:
                     log.warning("%s does not resolve, so its replicas stay as they are: %s", host, error)
                 resolved = False
+                self._note_unresolved()
             await self._drop_departed()
             all_is_well = all(replica.healthy and not replica.leaving for replica in self.replicas)
             await asyncio.sleep(seconds if all_is_well else min(seconds, _RECHECK_SECONDS))
+
+    def _note_unresolved(self) -> None:
+        if replica := self._by_ip.get(None):
+            replica.healthy = False
+            self._observer.upstream_checked(replica.url, False)
+            self._tell_listeners()
 
     def _follow(self, addresses: list[str], host: str) -> None:
         before = {ip for ip, replica in self._by_ip.items() if not replica.leaving}
@@ -159,7 +170,7 @@ class WatchedUpstream:
 
     async def _drop_departed(self) -> None:
         """One that has left finishes its streams, and keeps its models listed until the others have shown theirs."""
-        staying = [replica for replica in self.replicas if not replica.leaving]
+        staying = [replica for replica in self._by_ip.values() if not replica.leaving]
         served = {name for replica in filter(_takes_requests, staying) for name in replica.models}
         all_answer = all(map(_takes_requests, staying))
         for ip, replica in list(self._by_ip.items()):
