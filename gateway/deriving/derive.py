@@ -232,7 +232,7 @@ class _Deriver:
             opening = self._frame.opening(mode)
             if not (reasoning and opening.strip()):
                 return 0
-            return 1 if table.walk("start", opening)[0] == "reasoning" else -1
+            return 1 if reasoning.opener.strip() in opening and reasoning.closer not in opening else -1
 
         switch = find_switch(self._sampler, self._modes, leaning)
         if not reasoning:

@@ -55,7 +55,11 @@ def _from_prompts(frame: Frame, modes: Sequence[Json]) -> Reasoning | None:
             closers = [*_removed_closers(frame), *({twin(opener)} & known), *others]
             if closers and closers[0] != opener and twin(closers[0]) != opener:
                 blanks = "\n" if text.endswith("\n") else ""
-                return Reasoning(text, closers[0], blanks + closers[0] + blanks * 2 + answer_opener.lstrip())
+                return Reasoning(
+                    text,
+                    closers[0],
+                    blanks + closers[0] + blanks * 2 + answer_opener.rpartition(closers[0])[2].lstrip(),
+                )
     return None
 
 

@@ -29,8 +29,8 @@ def misreadings(profile: Profile, samples: Sequence[Sample], tokens: Collection[
     texts = "\0".join(profile.output_texts())
     markers = Markers({token: n for n, token in enumerate(token for token in tokens if token in texts)})
     syntax = Syntax(profile, markers)
-    table = "\0".join(marker for state in profile.output.states.values() for marker in state.markers)
-    all_stops = [*profile.stop_tokens, *(stop for stop in stops if stop not in table)]
+    within = profile.texts_within_turn()
+    all_stops = [*profile.stop_tokens, *(stop for stop in stops if stop not in within)]
     found = {}
     for sample in samples:
         example = sample.example

@@ -2,13 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from gateway.checkpoint.files import Checkpoint
 from gateway.checkpoint.tokenizer import Tokenizer
+from gateway.core.errors import SetupError
 from gateway.core.markers import Markers
 from gateway.core.turn import Turn
+from gateway.models.origin import Origin, settle_profile
 from gateway.parsing.detokenize import Pieces
 from gateway.parsing.machine import start_after
 from gateway.parsing.syntax import Syntax
@@ -51,22 +53,33 @@ class LoadedModel:
         settings: ModelSettings,
         library: ProfileLibrary,
     ) -> None:
-        self.checkpoint = checkpoint
         selection = library.select(settings.profile, _template_sources(checkpoint, settings, library), names)
-        self.profile_reason = selection.reason
         # The name of the template in use, unless it is the checkpoint's own.
         self.template_name = _template_name(checkpoint, settings, selection.profile)
+        self.checkpoint = checkpoint
         self.lacks_template = not (self.template_name or checkpoint.template)
+        self.origin = Origin(selection.profile, selection.reason)
+        try:
+            template, tool_template = self._templates(library)
+        except SetupError as error:
+            if self.template_name:
+                raise
+            self.lacks_template = True  # vLLM may be able to render it
+            self.origin = replace(self.origin, gaps=[str(error)])
+            template = tool_template = ChatTemplate(library.template(_ANY_TEMPLATE))
         wants_chat_route = (settings.route or selection.profile.route) == "chat"
         self.takes_chat_route = wants_chat_route or self.lacks_template or not tokenizer
+        if self._knows_template():
+            is_named = bool(settings.profile)
+            self.origin = settle_profile(selection, (template, tool_template), checkpoint, tokenizer, library, is_named)
+        self.profile_reason = self.origin.reason
 
-        template, tool_template = self._templates(library)
-        variables = {**checkpoint.named_tokens, "documents": None, **selection.profile.chat_template_kwargs}
+        variables = {**checkpoint.named_tokens, "documents": None, **self.origin.profile.chat_template_kwargs}
         probe = Probe(template, tool_template, variables)
         if self._knows_template():
-            self.profile, self.has_thinking_switch = _probed(selection.profile, probe)
+            self.profile, self.has_thinking_switch = _probed(self.origin.profile, probe)
         else:
-            self.profile, self.has_thinking_switch = _guessed(selection.profile)
+            self.profile, self.has_thinking_switch = _guessed(self.origin.profile)
 
         templates = {template, tool_template, tools_template(self.profile.history.tools_prompt)}
         controls = self._control_tokens(tokenizer, templates) if tokenizer else {}
@@ -78,6 +91,10 @@ class LoadedModel:
         # Stop tokens that this tokenizer spells in several are found as text.
         self.stop_texts = [text for text in self.profile.stop_tokens if text not in controls]
         self.thinks = self._thinks(probe)
+        # Its requests are planned off the event loop.
+        self.has_costly_template = any(each.overruns for each in templates)
+        if causes := [cause for each in templates for cause in each.overruns.values()]:
+            self.origin = replace(self.origin, costliness=causes[0])
 
     @cached_property
     def text_syntax(self) -> Syntax:
@@ -104,6 +121,7 @@ class LoadedModel:
         profile = self.profile
         trusted_texts = [*(template.source for template in templates), *profile.output_texts()]
         named = [*profile.control_tokens, *profile.stop_tokens, *self.checkpoint.named_tokens.values()]
+        named += self.checkpoint.control_tokens
         return control_tokens(tokenizer, trusted_texts, named)
 
     def _markers(self, controls: dict[str, int]) -> Markers:
@@ -128,7 +146,7 @@ class LoadedModel:
         return template, ChatTemplate(self.checkpoint.tool_template) if self.checkpoint.tool_template else template
 
     def _vocabulary(self, tokenizer: Tokenizer, controls: dict[str, int], markers: Markers) -> Vocabulary:
-        table = "".join(marker for state in self.syntax.states.values() for marker, _ in state.markers)
+        table = markers.mark(self.profile.texts_within_turn())
         block_ids = {token_id for token_id, character in markers.by_id.items() if character in table}
 
         def ids(*texts: str | None) -> set[int]:

@@ -1,5 +1,6 @@
 """Where a model's profile comes from: the operator, a built-in one that reads the template's turns, or derivation."""
 
+import logging
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
@@ -18,6 +19,10 @@ from gateway.prompting.encoder import control_tokens
 from gateway.prompting.limits import OverLimit
 from gateway.prompting.template import ChatTemplate
 
+log = logging.getLogger(__name__)
+
+_MOST_SHOWN = 2
+
 
 @dataclass(frozen=True, slots=True)
 class Origin:
@@ -27,6 +32,17 @@ class Origin:
     gaps: list[str] = field(default_factory=list)  # what could not be derived, where no other profile knows it
     misread: dict[str, str] = field(default_factory=dict)  # turns that the template writes, and the profile misreads
     template_has_tools: bool = False
+    costliness: str | None = None  # the limit that the template broke
+
+    def warnings(self) -> list[str]:
+        """Each goes on from the model's name."""
+        found = [f"has a chat template that broke a limit: {self.costliness}"] if self.costliness else []
+        if self.gaps:
+            found.append(f"has a profile that could not be derived in full: {'; '.join(self.gaps[:_MOST_SHOWN])}")
+        elif self.misread:
+            name, how = next(iter(self.misread.items()))
+            found.append(f"has a profile that misreads {name} as its chat template writes it: {how}")
+        return found
 
 
 def settle_profile(
@@ -35,7 +51,6 @@ def settle_profile(
     checkpoint: Checkpoint,
     tokenizer: Tokenizer | None,
     library: ProfileLibrary,
-    *,
     is_named: bool,
 ) -> Origin:
     """Tries the selected profile on the template. `is_named` says that the operator asked for it."""
@@ -49,6 +64,9 @@ def settle_profile(
         derivation = Derivation(gaps=[f"the chat template is too costly: {error}"])
     except Underivable as error:
         derivation = Derivation(gaps=[str(error)])
+    except Exception as error:  # a template can write anything, and must never keep its model from being served
+        log.debug("derivation failed", exc_info=True)
+        derivation = Derivation(gaps=[f"the chat template's turns could not be taken apart: {error!r}"])
     if checkpoint.response_template:
         derivation = with_declared(derivation, checkpoint.response_template, fallback, tokens)
 
@@ -64,7 +82,7 @@ def settle_profile(
             return Origin(
                 derived, reason, True, derivation.gaps, _essential(still_wrong, derivation), derivation.shows_tools
             )
-    is_unserved = selected.name == FALLBACK or (derivation.shows_tools and not selected.calls)
+    is_unserved = selected.name == FALLBACK or not derived or (derivation.shows_tools and not selected.calls)
     gaps = derivation.gaps if is_unserved and not is_operators else []
     return Origin(selected, selection.reason, False, gaps, _essential(wrong, derivation), derivation.shows_tools)
 

@@ -215,6 +215,13 @@ class Profile(Section):
             raise ValueError("there are `calls`, but no state has `calls: true`")
         return self
 
+    def texts_within_turn(self) -> str:
+        """All after which the turn goes on, so that no token in it may stop the model."""
+        texts = [marker for state in self.output.states.values() for marker in state.markers]
+        if calls := self.calls:
+            texts += [calls.begin, calls.separator, calls.parameter, calls.quote]
+        return "\0".join(texts)
+
     def output_texts(self) -> list[str]:
         """Everything in which a marker of the model's turn can stand."""
         texts = [
