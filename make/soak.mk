@@ -1,10 +1,16 @@
 ROUTER := .venv-router
 
-.PHONY: soak scaling test-router
+.PHONY: soak soak-changes scaling test-router
 
 ## 50,000 mixed requests on loopback, with disconnects and killed upstreams. Takes some minutes.
 soak: $(ENVIRONMENT)
 	$(BIN)/python -m tests.production.soak $(SOAK_ARGS)
+
+## The same load through 100 reloads, with one worker and with two, and while replicas come and go in DNS.
+soak-changes: $(ENVIRONMENT)
+	$(BIN)/python -m tests.production.soak --requests 5000 --streams 200 --scenario reloads $(SOAK_ARGS)
+	$(BIN)/python -m tests.production.soak --requests 5000 --streams 200 --scenario reloads --workers 2 $(SOAK_ARGS)
+	$(BIN)/python -m tests.production.soak --requests 5000 --streams 200 --scenario dns $(SOAK_ARGS)
 
 ## How time and memory grow with a request's size, and what a refusal costs.
 scaling: $(ENVIRONMENT)
