@@ -62,7 +62,7 @@ def standardize(schema: Any) -> Any:
     return result
 
 
-def _alternatives(schema: Any, root: Json) -> list[Json]:
+def alternatives(schema: Any, root: Json) -> list[Json]:
     """The schema and all that it refers to or combines."""
     found: list[Json] = []
     waiting = [schema]
@@ -81,7 +81,7 @@ def _alternatives(schema: Any, root: Json) -> list[Json]:
 def member_schemas(schemas: list[Any], key: str | None, root: Json) -> list[Any]:
     """What these schemas say of an object's member, or with None of an array's items."""
     found = []
-    for owner in (alternative for schema in schemas for alternative in _alternatives(schema, root)):
+    for owner in (alternative for schema in schemas for alternative in alternatives(schema, root)):
         if key is None:
             found += [*_as_list(owner.get("items")), *_as_list(owner.get("prefixItems"))]
         elif isinstance(properties := owner.get("properties"), dict) and key in properties:
@@ -94,7 +94,7 @@ def member_schemas(schemas: list[Any], key: str | None, root: Json) -> list[Any]
 def allowed_types(schemas: list[Any], root: Json) -> set[str]:
     """The JSON types that a value may have; empty when the schemas do not say."""
     names: list[object] = []
-    for schema in (alternative for each in schemas for alternative in _alternatives(each, root)):
+    for schema in (alternative for each in schemas for alternative in alternatives(each, root)):
         names += _as_list(schema.get("type", []))
         values = [schema["const"]] if "const" in schema else _as_list(schema.get("enum", []))
         names += [type(value).__name__ for value in values]

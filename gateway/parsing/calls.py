@@ -1,91 +1,230 @@
-"""Reading tool calls. A call counts once valid structure and a name follow its opener."""
+"""Reading tool calls. A call counts once valid structure and a name follow its opener.
+
+Each call is first read as its profile has it. Failing that, a declared tool's call may have damaged markup, or be in a
+kindred format.
+"""
 
 import re
-from collections.abc import Mapping
+from functools import cached_property
 
-from gateway.core.markers import MARKER_CHARACTER, Markers
-from gateway.core.turn import Tool
-from gateway.parsing.arguments.json_text import loads, quoted, read_value
+from gateway.core.markers import Markers
+from gateway.core.repairs import Repair
+from gateway.parsing.arguments.base import ArgumentReader
 from gateway.parsing.arguments.registry import SYNTAXES
+from gateway.parsing.call_ending import CallEnding
+from gateway.parsing.call_names import declared_name
+from gateway.parsing.call_objects import ObjectReader
+from gateway.parsing.call_output import CallOutput
 from gateway.parsing.cursor import Cursor, Reader
+from gateway.parsing.loose import Spell, loose_words
 from gateway.parsing.syntax import CallSyntax, Form, Words
-from gateway.parsing.writer import PartWriter
 from gateway.profiles.forms import Slot, is_punctuation
 
 _NAME = re.compile(r"[\w./:-]*")
 _NAME_BEFORE_COLON = re.compile(r"[\w./-]*")
-_PRINTABLE_NAME = re.compile("[^\x00-\x1f\ud800-\udfff]+")
-_ARGUMENT_KEYS = ("arguments", "parameters", "input")
-_ENVELOPE_KEYS = ("id", "type")
 
 
 class CallReader:
-    def __init__(
-        self, cursor: Cursor, syntax: CallSyntax, markers: Markers, writer: PartWriter, tools: Mapping[str, Tool]
-    ) -> None:
-        self._rehearsing = False
+    def __init__(self, cursor: Cursor, syntax: CallSyntax, markers: Markers, output: CallOutput) -> None:
         self._cursor = cursor
         self._syntax = syntax
         self._markers = markers
-        self._writer = writer
-        self._tools = tools
-        self._argument_reader = SYNTAXES[syntax.spec.arguments].reader(cursor, syntax, markers)
-        self._argument_keys = {syntax.object_keys.arguments, *_ARGUMENT_KEYS}
-        self._name_keys = {syntax.object_keys.name, "name"}
-        self._envelope_keys = {*syntax.object_keys.others, *_ENVELOPE_KEYS} - self._name_keys
+        self._output = output
+        self._tools = output.tools
         self._in_section = False  # after an opener that leaves no doubt
-        self._arguments: list[str] = []
+        self._lacks_begin = False
+        self._follows_call = False
 
-    def section(self) -> Reader[bool]:
+    def section(self, *, is_opened: bool = False) -> Reader[bool]:
         """Read a row of calls. Use it within `attempt`: when it finds none, the text stays text."""
-        cursor = self._cursor
-        has_begun = yield from cursor.attempt(cursor.words(self._syntax.begin))
-        self._in_section = has_begun and not is_punctuation("".join(self._syntax.begin))
-        if not ((has_begun or self._syntax.spec.begin_optional) and (yield from self._call())):
+        cursor, syntax = self._cursor, self._syntax
+        begin = yield from loose_words(cursor, syntax.begin)
+        self._in_section, self._follows_call = is_opened or begin.whole > 0, False
+        has_slipped = bool(begin.slips) and not syntax.spec.begin_optional
+        self._lacks_begin = has_slipped and not begin.whole
+        if not (yield from self._call()):
             return False
+        if has_slipped:
+            self._output.writer.repairs.add(Repair.CALL_MARKUP)
+        self._follows_call = True
         while (yield from cursor.attempt(self._next_call())):
             pass
-        yield from cursor.closing_words(self._syntax.end)
+        if syntax.separator and (yield from cursor.attempt(self._trailing_separator())):
+            self._output.writer.repairs.add(Repair.CALL_MARKUP)
+        if not begin.slips or not is_punctuation("".join(syntax.end)):
+            yield from self._ending.read_closer(syntax.end)
         return True
 
-    def rehearse(self) -> Reader[bool]:
-        """Read as `section` does, but report nothing and let the attempt go back. False if a call is left open."""
-        writer, self._writer = self._writer, PartWriter(0, self._markers.spell)
-        self._rehearsing = True
-        found = (yield from self.section()) and "unclosed" not in self._writer.faults
-        self._writer, self._rehearsing = writer, False
-        return found
+    def kindred_section(self, *, is_opened: bool) -> Reader[bool]:
+        """Calls of declared tools in another family's format."""
+        for reader in self._kindred:
+            if (yield from self._cursor.attempt(reader.section(is_opened=is_opened))):
+                return True
+        return False
+
+    def arguments_of(self, name: str) -> Reader[None]:
+        """The rest of a call whose name stood in a message's header."""
+        self._output.repairs.clear()
+        if (yield from self._named(name, (), is_sure=True, is_loose=name in self._tools)):
+            return
+        self._output.start(name)
+        yield from self._ending.spoil(())
+
+    @cached_property
+    def _ending(self) -> CallEnding:
+        return CallEnding(self._cursor, self._syntax, self._output)
+
+    @cached_property
+    def _objects(self) -> ObjectReader:
+        return ObjectReader(self._cursor, self._syntax, self._markers, self._output)
+
+    @cached_property
+    def _argument_readers(self) -> list[ArgumentReader]:
+        """The profile's own first."""
+        names = dict.fromkeys([self._syntax.spec.arguments, "json", "python"])
+        return [
+            SYNTAXES[name].reader(self._cursor, self._syntax, self._markers, self._output.repairs) for name in names
+        ]
+
+    @cached_property
+    def _kindred(self) -> list["CallReader"]:
+        return [CallReader(self._cursor, syntax, self._markers, self._output) for syntax in self._syntax.kindred]
+
+    def _trailing_separator(self) -> Reader[bool]:
+        cursor = self._cursor
+        if not (yield from cursor.words(self._syntax.separator)):
+            return False
+        return (yield from cursor.any_ahead(self._syntax.end)) or (yield from cursor.at_end())
 
     def _next_call(self) -> Reader[bool]:
         yield from self._cursor.attempt(self._cursor.words(self._syntax.separator))
         return (yield from self._call())
 
     def _call(self) -> Reader[bool]:
-        for form in self._syntax.forms:
-            if (yield from self._cursor.attempt(self._form(form))):
+        cursor, syntax = self._cursor, self._syntax
+        forms = [form for form in syntax.forms if not self._lacks_begin or syntax.is_marked(form)]
+        for form in forms:
+            if (yield from cursor.attempt(self._form(form))):
+                return True
+        if syntax.is_kindred or syntax.has_headers:
+            return False
+        if not (self._in_section or self._follows_call or (yield from cursor.any_ahead(*syntax.entries))):
+            return False
+        for spell in (None, self._markers.spell):
+            for form in forms:
+                if (yield from cursor.attempt(self._loose_form(form, spell))):
+                    return True
+        for form in forms:
+            if (yield from cursor.attempt(self._kindred_after_opener(form))):
+                self._output.writer.repairs.add(Repair.CALL_FORMAT)
                 return True
         return False
 
     def _form(self, form: Form) -> Reader[bool]:
         cursor, name = self._cursor, ""
         cursor.ended_in_literal = False
+        self._output.repairs.clear()
         for n, step in enumerate(form):
             closer = _literal_after(form, n)
             if not isinstance(step, Slot):
                 found = yield from cursor.words(step)
             elif step is Slot.NAME:
-                name = yield from self._word(closer)
+                name = yield from self._name(closer, is_opened=self._is_opened(form, n))
                 found = bool(name)
             elif step in (Slot.ID, Slot.INDEX):
                 found = bool((yield from self._word(closer)))
             else:
-                found = yield from self._body(form, n, name)
+                found = yield from self._body(form, n, name, is_loose=False)
                 if found:
-                    yield from self._close(form, n + 1)
                     return True
             if not found:
                 return self._cut_after(name)
         return False
+
+    def _loose_form(self, form: Form, spell: Spell | None) -> Reader[bool]:
+        """The form with any of its words missing or doubled, or with `spell` also cut short."""
+        cursor, name = self._cursor, ""
+        is_marked = self._in_section or self._follows_call
+        self._output.repairs.clear()
+        for n, step in enumerate(form):
+            if not isinstance(step, Slot):
+                fit = yield from loose_words(cursor, step, spell if is_marked or n or len(step) > 1 else None)
+                is_marked = is_marked or fit.whole > 0
+                if fit.slips:
+                    self._output.repairs.add(Repair.CALL_MARKUP)
+                yield from cursor.attempt(self._sign_again(step[-1]))
+            elif not is_marked:
+                return False
+            elif step is Slot.NAME:
+                if not (name := (yield from self._declared_name())):
+                    return False
+            elif step in (Slot.ID, Slot.INDEX):
+                yield from cursor.attempt(self._word(_literal_after(form, n)))
+            else:
+                return (yield from self._body(form, n, name, is_loose=True))
+        return False
+
+    def _sign_again(self, word: str) -> Reader[bool]:
+        return is_punctuation(word) and word[-1] not in "{[(" and (yield from self._cursor.literal(word))
+
+    def _kindred_after_opener(self, form: Form) -> Reader[bool]:
+        opener = yield from loose_words(self._cursor, () if isinstance(form[0], Slot) else form[0][:1])
+        return (self._in_section or opener.whole > 0) and (yield from self.kindred_section(is_opened=True))
+
+    def _is_opened(self, form: Form, n: int) -> bool:
+        literals = "".join(word for step in form[:n] if not isinstance(step, Slot) for word in step)
+        return self._in_section or not is_punctuation(literals)
+
+    def _word(self, closer: Words) -> Reader[str]:
+        yield from self._cursor.blanks()
+        ends_at_colon = bool(closer) and closer[0].startswith(":")
+        return (yield from self._cursor.run(_NAME_BEFORE_COLON if ends_at_colon else _NAME))
+
+    def _name(self, closer: Words, is_opened: bool) -> Reader[str]:
+        if not is_opened and not (yield from self._cursor.ahead(self._may_be_declared())):
+            return ""
+        written = yield from self._word(closer)
+        declared = declared_name(written, self._tools, self._syntax)
+        if declared and declared != written:
+            self._output.repairs.add(Repair.CALL_NAME)
+        return declared or written
+
+    def _may_be_declared(self) -> Reader[bool]:
+        """Spares an answer's first word the wait for its end."""
+        yield from self._cursor.blanks()
+        names, length = list(self._tools), 0
+        while names and all(len(name) > length for name in names) and (letter := (yield from self._cursor.peek())):
+            names = [name for name in names if name[length] == letter]
+            self._cursor.take()
+            length += 1
+        return bool(names)
+
+    def _declared_name(self) -> Reader[str]:
+        written = yield from self._name((), is_opened=True)
+        if written in self._tools:
+            return written
+        for length in range(1, len(written)):
+            # With no marker between them, the first key sticks to the name.
+            if written[:length] in self._tools and written[length:] in self._output.expected(written[:length]).keys:
+                self._cursor.give_back(len(written) - length)
+                return written[:length]
+        return ""
+
+    def _body(self, form: Form, n: int, name: str, *, is_loose: bool) -> Reader[bool]:
+        """The form's slot that holds the arguments, and what follows it."""
+        closer, is_opened = _literal_after(form, n), self._is_opened(form, n)
+        takes_any_name = is_opened and not (is_loose or self._lacks_begin or self._syntax.is_kindred)
+        if form[n] is not Slot.ARGUMENTS:
+            found = yield from self._objects.read(closer, is_opened=is_opened, takes_any_name=takes_any_name)
+        elif name in self._tools or takes_any_name:
+            # Any word between an opener and its closer would do as a bare name with no arguments.
+            is_sure = name in self._tools or form[n - 1] is not Slot.NAME
+            found = yield from self._named(name, closer, is_sure=is_sure, is_loose=is_loose)
+        else:
+            found = False
+        if found:
+            yield from self._close(form, n + 1)
+        return found
 
     def _close(self, form: Form, start: int) -> Reader[None]:
         """What follows the arguments, as far as it is there."""
@@ -93,24 +232,7 @@ class CallReader:
             if isinstance(step, Slot):
                 yield from self._cursor.attempt(self._word(_literal_after(form, n)))
             else:
-                yield from self._cursor.closing_words(step)
-
-    def _word(self, closer: Words) -> Reader[str]:
-        yield from self._cursor.blanks()
-        ends_at_colon = bool(closer) and closer[0].startswith(":")
-        return (yield from self._cursor.run(_NAME_BEFORE_COLON if ends_at_colon else _NAME))
-
-    def _body(self, form: Form, n: int, name: str) -> Reader[bool]:
-        """The form's slot that holds the arguments."""
-        literals = "".join(word for step in form[:n] if not isinstance(step, Slot) for word in step)
-        opened = self._in_section or not is_punctuation(literals)
-        if form[n] is not Slot.ARGUMENTS:
-            return (yield from self._objects(opened))
-        if not (opened or name in self._tools):
-            return False
-        # Any word between an opener and its closer would do as a bare name with no arguments.
-        is_sure = name in self._tools or form[n - 1] is not Slot.NAME
-        return (yield from self._named(name, _literal_after(form, n), is_sure))
+                yield from self._ending.read_closer(step)
 
     def _cut_after(self, name: str) -> bool:
         """A known name, and then a limit before the arguments could begin."""
@@ -118,147 +240,36 @@ class CallReader:
         if not (cursor.cut and name in self._tools and (cursor.ended_in_literal or not cursor.rest)):
             return False
         cursor.position = len(cursor.text)
-        self._start(name)
-        self._end(whole=False)
+        self._output.start(name)
+        self._output.end("cut")
         return True
 
-    def _named(self, name: str, closer: Words, is_sure: bool) -> Reader[bool]:
-        beginning = self._argument_reader.begins(closer if is_sure else ())
-        if not (yield from self._cursor.attempt(beginning, consume=False)):
-            return False
-        self._start(name)
-        tool = self._tools.get(name)
-        whole = yield from self._argument_reader.read(self._write, tool.parameters if tool else None, closer)
-        self._end(whole)
-        return True
-
-    def _objects(self, opened: bool) -> Reader[bool]:
-        """One JSON call, or an array of them: models write either, whatever their template does."""
-        cursor = self._cursor
-        in_array = yield from cursor.words(["["])
-        if not (yield from self._object(opened)):
-            return False
-        while in_array and (yield from cursor.attempt(self._next_object(opened))):
-            pass
-        if in_array:
-            yield from cursor.closing_words([",", "]"])
-        return True
-
-    def _next_object(self, opened: bool) -> Reader[bool]:
-        return (yield from self._cursor.words([","])) and (yield from self._object(opened))
-
-    def _object(self, opened: bool) -> Reader[bool]:
-        """With no opener, only a known name and its arguments tell a call from an answer in JSON."""
-        cursor = self._cursor
-        if not (yield from cursor.words(["{"])):
-            return False
-        name = ""
-        members: dict[str, str] = {}
-        while (key := (yield from self._key())) is not None:
-            is_arguments = key in self._argument_keys
-            if self._is_name_as_key(key, opened) and not name:
-                name, is_arguments = key, True
-            if is_arguments and name and (yield from cursor.attempt(cursor.words(["{"]), consume=False)):
-                yield from self._stream_arguments(name)
+    def _named(self, name: str, closer: Words, *, is_sure: bool, is_loose: bool) -> Reader[bool]:
+        cursor, output = self._cursor, self._output
+        expected, own = output.expected(name), self._argument_readers[0]
+        for reader in self._argument_readers if is_loose else [own]:
+            if (yield from cursor.ahead(reader.begins(expected, closer if is_sure else ()))):
+                if reader is not own:
+                    output.repairs.add(Repair.CALL_FORMAT)
+                output.start(name)
+                is_whole = yield from reader.read(output.write, expected, closer)
+                if is_whole and (yield from cursor.attempt(self._ending.is_sound(reader, closer))):
+                    output.end()
+                else:
+                    yield from self._ending.spoil(closer, reader.open_braces)
                 return True
-            if not (opened or is_arguments or key in self._name_keys or key in self._envelope_keys):
-                return False
-            if (value := (yield from self._json())) is None:
-                break
-            if key in self._name_keys and not name:
-                name = self._name(value, opened)
-                if not name:
-                    return False
-            elif key not in self._envelope_keys:
-                members["arguments" if is_arguments and key == name else key] = value
-            if not (yield from cursor.words([","])):
-                break
-        return (yield from self._close_object(name, members, opened))
+        if is_loose and not expected.keys and (yield from self._ends_without_arguments(closer)):
+            output.repairs.add(Repair.ARGUMENT_SYNTAX)
+            output.start(name)
+            output.write("{}")
+            output.end()
+            return True
+        return False
 
-    def _is_name_as_key(self, key: str, opened: bool) -> bool:
-        if self._syntax.object_keys.name is not None:
-            return False
-        is_usual_key = key in self._name_keys or key in self._argument_keys or key in self._envelope_keys
-        return key in self._tools or (opened and not is_usual_key)
-
-    def _close_object(self, name: str, members: dict[str, str], opened: bool) -> Reader[bool]:
-        """The end of an object whose arguments could not be streamed."""
-        cursor = self._cursor
-        cursor.ended_in_literal = False
-        closed = yield from cursor.words(["}"])
-        is_call = bool(name) and (opened or bool(members))
-        was_cut = opened and cursor.cut and cursor.ended_in_literal
-        if not (is_call and (closed or was_cut)):
-            return False
-        self._start(name)
-        if closed:
-            self._write(self._gathered(members))
-        else:
-            cursor.position = len(cursor.text)
-        self._end(closed)
-        return True
-
-    def _stream_arguments(self, name: str) -> Reader[None]:
-        cursor = self._cursor
-        self._start(name)
-        whole = yield from read_value(cursor, self._markers, self._write)
-        self._end(whole)
-        while whole and (yield from cursor.attempt(self._envelope_member())):
-            pass
-        yield from cursor.closing_words(["}"])
-
-    def _envelope_member(self) -> Reader[bool]:
-        if not (yield from self._cursor.words([","])):
-            return False
-        found = (yield from self._key()) in self._envelope_keys and (yield from self._json()) is not None
-        return found or (self._cursor.cut and not self._cursor.rest)
-
-    def _gathered(self, members: dict[str, str]) -> str:
-        """Arguments that came before the name, as a JSON string, beside the name, or not at all."""
-        if len(members) == 1 and (key := next(iter(members))) in self._argument_keys:
-            value = loads(members[key])
-            if isinstance(value, str) and not MARKER_CHARACTER.search(value):
-                return value or "{}"
-            return "{}" if members[key] == "null" else members[key]
-        return "{" + ", ".join(f"{quoted(key)}: {value}" for key, value in members.items()) + "}"
-
-    def _name(self, value: str, opened: bool) -> str:
-        name = loads(value)
-        if not (isinstance(name, str) and _PRINTABLE_NAME.fullmatch(name)):
-            return ""
-        return name if opened or name in self._tools else ""
-
-    def _key(self) -> Reader[str | None]:
-        """A member's key, and the colon after it."""
-        yield from self._cursor.blanks()
-        if (yield from self._cursor.peek()) != '"':
-            return None
-        key = loads((yield from self._json()) or "")
-        if not (isinstance(key, str) and _PRINTABLE_NAME.fullmatch(key)):
-            return None
-        return key if (yield from self._cursor.words([":"])) else None
-
-    def _json(self) -> Reader[str | None]:
-        pieces: list[str] = []
-        return "".join(pieces) if (yield from read_value(self._cursor, self._markers, pieces.append)) else None
-
-    def _start(self, name: str) -> None:
-        if not self._rehearsing:
-            self._cursor.commit()
-        self._arguments.clear()
-        self._writer.start_call(name)
-        if name not in self._tools:
-            self._writer.faults.append("unknown_tool")
-
-    def _write(self, text: str) -> None:
-        self._arguments.append(text)
-        self._writer.arguments(text)
-
-    def _end(self, whole: bool) -> None:
-        if not whole:
-            self._writer.end_call("cut" if self._cursor.cut else "unclosed")
-        else:
-            self._writer.end_call(None if isinstance(loads("".join(self._arguments)), dict) else "invalid_json")
+    def _ends_without_arguments(self, closer: Words) -> Reader[bool]:
+        if closer:
+            return (yield from self._cursor.any_ahead(*self._syntax.sure_words(closer)))
+        return (yield from self._cursor.at_end()) and not self._cursor.cut
 
 
 def _literal_after(form: Form, n: int) -> Words:

@@ -13,6 +13,8 @@ Reader = Generator[None, None, T]
 Sink = Callable[[str], object]
 
 _BLANKS = re.compile(r"[ \t\r\n]*")
+_NOT_BLANK = re.compile(r"[^ \t\r\n]")
+NO_STOPS = re.compile(r"\A(?!)")
 _WORDS = re.compile("[\ud800-\udfff]|[^\\s\ud800-\udfff]+")
 _LONGEST_RUN = 256  # of a name or of blanks in a structure; more is not structure, and must not be held back
 _MOST_READINGS = 16  # of each character, on average
@@ -25,7 +27,7 @@ def words_of(literal: str) -> tuple[str, ...]:
 
 def first_characters(literals: Iterable[str]) -> re.Pattern[str]:
     characters = "".join(sorted({re.escape(literal[0]) for literal in literals}))
-    return re.compile(f"[{characters}]" if characters else r"\A(?!)")
+    return re.compile(f"[{characters}]") if characters else NO_STOPS
 
 
 class Cursor:
@@ -39,6 +41,7 @@ class Cursor:
         self._commits = 0
         self._dropped = 0
         self._reread = 0
+        self._furthest = 0
         self._scanning: tuple[re.Pattern[str], Sink] | None = None
 
     def feed(self, text: str) -> bool:
@@ -65,19 +68,24 @@ class Cursor:
         return self.text[self.position : self.position + 2 * _LONGEST_RUN]
 
     @property
+    def next_character(self) -> str:
+        """For a caller that knows it to be there."""
+        return self.text[self.position]
+
+    @property
     def overworked(self) -> bool:
         """Whether so much has been read in vain that more attempts would take quadratic time."""
-        return self._reread > _MOST_READINGS * (self._dropped + self.position + _LONGEST_RUN * 4)
+        return self._reread > _MOST_READINGS * (max(self._dropped + self.position, self._furthest) + _LONGEST_RUN * 4)
 
     @property
     def settled(self) -> bool:
         """Whether no text is waiting to be recognised."""
         return not self._attempts and self.position == len(self.text)
 
-    def take(self) -> str:
-        """The next character, which the caller knows to be there."""
-        self.position += 1
-        return self.text[self.position - 1]
+    def take(self, count: int = 1) -> str:
+        """The next characters, which the caller knows to be there."""
+        self.position += count
+        return self.text[self.position - count : self.position]
 
     def attempt(self, reader: Reader[T], *, consume: bool = True) -> Reader[T]:
         """Run a reader, and go back when it finds nothing."""
@@ -87,9 +95,36 @@ class Cursor:
         if commits == self._commits:
             self._attempts -= 1
             if not (found and consume):
-                self._reread += self.position - start
-                self.position = start
+                self.give_back(self.position - start)
         return found
+
+    def ahead(self, reader: Reader[T]) -> Reader[T]:
+        """Run a reader, and go back whatever it finds."""
+        return self.attempt(reader, consume=False)
+
+    def ahead_until(self, reader: Reader[T], gives_up: Callable[[], bool]) -> Reader[T | None]:
+        """The same, but the wait for more text can be called off."""
+        start, attempts = self.position, self._attempts
+        looking = self.ahead(reader)
+        try:
+            next(looking)
+            while not gives_up():
+                yield
+                next(looking)
+        except StopIteration as end:
+            found: T = end.value
+            return found
+        looking.close()
+        self._attempts, self._scanning = attempts, None
+        self.give_back(self.position - start)
+        return None
+
+    def give_back(self, count: int) -> None:
+        """Unread characters of the last `run`, or of a running attempt."""
+        if count:
+            self._furthest = max(self._furthest, self._dropped + self.position)
+            self._reread += count
+            self.position -= count
 
     def commit(self) -> None:
         """No running attempt will go back, so what has been read can be let go."""
@@ -125,6 +160,35 @@ class Cursor:
 
     def blanks(self) -> Reader[str]:
         return self.run(_BLANKS)
+
+    def all_blanks(self) -> Reader[str]:
+        return self.text_before(_NOT_BLANK)
+
+    def text_before(self, stops: re.Pattern[str]) -> Reader[str]:
+        pieces: list[str] = []
+        yield from self.scan(stops, pieces.append)
+        return "".join(pieces)
+
+    def one_of(self, literals: Iterable[str]) -> Reader[str]:
+        for literal in literals:
+            if (yield from self.literal(literal)):
+                return literal
+        return ""
+
+    def any_ahead(self, *options: Sequence[str]) -> Reader[bool]:
+        """Whether any of these rows of words comes next."""
+        for words in options:
+            if words and (yield from self.ahead(self.words(words))):
+                return True
+        return False
+
+    def at_end(self) -> Reader[bool]:
+        """Whether nothing but blanks is left. If so, they are read."""
+        return self.attempt(self._blanks_to_the_end())
+
+    def _blanks_to_the_end(self) -> Reader[bool]:
+        yield from self.blanks()
+        return not (yield from self.peek())
 
     def words(self, wanted: Sequence[str]) -> Reader[bool]:
         """Read the words, each after any blanks. Use it within `attempt`, or where failure is final."""

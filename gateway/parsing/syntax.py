@@ -1,13 +1,19 @@
 """A profile's output table and call forms, compiled for one tokenizer."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from gateway.core.markers import Markers
 from gateway.parsing.cursor import first_characters, words_of
+from gateway.parsing.headers import HeaderSyntax
+from gateway.parsing.kindred import KINDRED
+from gateway.parsing.quoting import QUOTE_SIGNS
+from gateway.parsing.thought_markers import ThoughtMarkers
 from gateway.profiles.forms import Slot, is_punctuation, object_keys, split_form
-from gateway.profiles.schema import Calls, Profile
+from gateway.profiles.schema import Calls, Profile, StateSpec
 
 Words = tuple[str, ...]
 Form = tuple[Slot | Words, ...]
@@ -21,17 +27,27 @@ class State:
     slotted_markers: tuple[tuple[str, str, str], ...]  # what stands before and after the slot, and the next state
     calls: bool
     otherwise: str
-    marker_starts: re.Pattern[str]
-    marker_or_call_starts: re.Pattern[str]
+    # Where reading plain text must pause: at first, in a request without tools, with them, and then within a code span.
+    first_stops: re.Pattern[str]
+    stops: re.Pattern[str]
+    stops_with_tools: re.Pattern[str]
+    stops_in_span: re.Pattern[str]
 
 
 class CallSyntax:
-    def __init__(self, calls: Calls, markers: Markers) -> None:
+    def __init__(
+        self, calls: Calls, markers: Markers, followers: Sequence[Words] = (), *, has_headers: bool = False
+    ) -> None:
+        """`followers` are the markers that can come right after a call, besides those of calls."""
+
         def compile_form(form: str) -> Form:
             steps = [step if isinstance(step, Slot) else words_of(markers.mark(step)) for step in split_form(form)]
             return tuple(step for step in steps if step)
 
         self.spec = calls
+        self.is_kindred = False
+        self.has_headers = has_headers
+        self._markers = markers
         self.forms = [compile_form(form) for form in calls.forms]
         self.begin, self.separator, self.end = (
             words_of(markers.mark(text)) for text in (calls.begin, calls.separator, calls.end)
@@ -46,9 +62,11 @@ class CallSyntax:
         self.value_wrapper = markers.mark(calls.value_wrapper).partition("{value}")[::2]
         self.newline_before_value = head.endswith("\n")
         self.newline_after_value = after_value.startswith("\n")
+        self.newline_after_key = "\n" in head.partition("{key}")[2].rstrip("\n")
+        self.newlines_after_value = after_value.count("\n")
         self.form_openers = [form[0] for form in self.forms if not isinstance(form[0], Slot)]
         # A call with no opener can only be told from prose at the start, so it adds nothing here.
-        self.openers = [self.begin] if self.begin else self.form_openers
+        self.openers = [self.begin] if self.begin else list(self.form_openers)
         if self.begin and calls.begin_optional:
             self.openers += self.form_openers
         # Those that say that the model meant a call, as `[` does not.
@@ -59,13 +77,51 @@ class CallSyntax:
         self.opener_ids = (
             {markers.ids[word] for word in firsts} if is_marked and firsts <= markers.ids.keys() else set()
         )
+        # Where a call can begin that has lost its opener.
+        self.entries = list(dict.fromkeys(word for words in self.form_openers for word in self.sure_words(words)))
+        tags = [word for (word,) in self.entries if not word[0].isalnum()]
+        self.first_characters = {word[0] for word in (*firsts, *tags)}
+        marked = [words for words in (self.begin, self.end, *self.form_openers) if not is_punctuation("".join(words))]
+        self.followers = list(dict.fromkeys([*marked, *followers]))
+        self.has_bare_objects = not self.begin and any(form[0] in (Slot.OBJECT, Slot.OBJECTS) for form in self.forms)
+        self.has_index = any(Slot.INDEX in form for form in self.forms)
+        self.name_prefixes = {"functions", *re.findall(r"(\w+)[.:]\{name\}", " ".join(calls.forms))}
+        words = [word for form in self.forms for step in form if not isinstance(step, Slot) for word in step]
+        self.name_suffixes = {".call", *(word for word in words if has_headers and word.isalpha())}
+
+    @staticmethod
+    def sure_words(words: Words) -> list[Words]:
+        """Each of the words that is markup for sure, on its own."""
+        return [(word,) for word in words if not is_punctuation(word)]
+
+    def is_marked(self, form: Form) -> bool:
+        return not isinstance(form[0], Slot) and bool(self.sure_words(form[0]))
+
+    @cached_property
+    def kindred(self) -> list["CallSyntax"]:
+        """Other formats, each ending in this one's last word."""
+        last = self.forms[0][-1]
+        closer = "" if isinstance(last, Slot) or is_punctuation(last[-1]) else self._markers.spell(last[-1])
+        syntaxes = []
+        for calls in KINDRED:
+            forms = [f"{form} {closer}" for form in calls.forms]
+            syntax = CallSyntax(calls.model_copy(update={"forms": forms}), self._markers, self.followers)
+            syntax.is_kindred = True
+            syntaxes.append(syntax)
+        return syntaxes
 
 
 class Syntax:
     def __init__(self, profile: Profile, markers: Markers) -> None:
         self.markers = markers
-        self.calls = CallSyntax(profile.calls, markers) if profile.calls else None
-        openers = [words[0] for words in self.calls.openers] if self.calls else []
+        self.headers = HeaderSyntax.of(profile, markers)
+        self.thoughts = ThoughtMarkers(profile, markers)
+        specs = profile.output.states.values()
+        block_ends = [words_of(markers.mark(m)) for state in specs if state.part for m in state.exact_markers()]
+        followers = [words for words in block_ends if not is_punctuation("".join(words))]
+        self.calls = None
+        if profile.calls:
+            self.calls = CallSyntax(profile.calls, markers, followers, has_headers=self.headers is not None)
         self.states: dict[str, State] = {}
         for name, state in profile.output.states.items():
             table = {markers.mark(marker): target for marker, target in state.markers.items()}
@@ -73,6 +129,10 @@ class Syntax:
                 # Such a state skips blanks itself, so a marker's own are optional.
                 table = {marker.lstrip() or marker: target for marker, target in table.items()}
             ordered = sorted(table.items(), key=lambda item: -len(item[0]))
+            stops = [*table, *(self.headers.first_characters if self.headers else ())]
+            with_tools = [*stops, *self._stops_for_calls(state)]
+            own_blanks = "".join(marker[0] for marker in table)
+            blanks = "".join(blank for blank in " \t\r\n" if blank not in own_blanks)
             self.states[name] = State(
                 name=name,
                 part=state.part,
@@ -84,9 +144,20 @@ class Syntax:
                 ),
                 calls=state.calls,
                 otherwise=state.otherwise,
-                marker_starts=first_characters(table),
-                marker_or_call_starts=first_characters([*table, *(openers if state.calls else [])]),
+                first_stops=re.compile(f"[^\0{blanks}]"),
+                stops=first_characters(stops),
+                stops_with_tools=first_characters(with_tools),
+                stops_in_span=first_characters([*with_tools, "\n"]),
             )
+
+    def _stops_for_calls(self, state: StateSpec) -> list[str]:
+        if not (self.calls and state.calls):
+            return []
+        stops = list(self.calls.first_characters)
+        if state.part == "content":
+            stops += [*QUOTE_SIGNS, *self.thoughts.openers, *self.thoughts.closers]
+            stops += ["{"] if self.calls.has_bare_objects else []
+        return stops
 
     def may_think(self, name: str) -> bool:
         """Whether the model is thinking in this state, or can begin to before it writes anything else."""

@@ -72,8 +72,8 @@ def test_damaged_output_does_not_depend_on_chunking(name):
         (r"text='\x41\u00e9\ud83d\ude42\101\N{BULLET}\d'", {"text": "Aé🙂A•\\d"}),
         (r"text=r'C:\new'", {"text": r"C:\new"}),
         (
-            "points=({'x': -1e3, 'label': None}, {'label': 'a)'})",
-            {"points": [{"x": -1e3, "label": None}, {"label": "a)"}]},
+            "points=({'x': -1e3, 'extra': None}, {'label': 'a)'})",
+            {"points": [{"x": -1e3, "extra": None}, {"label": "a)"}]},
         ),
         ("text=Lima, Peru, count=2", {"text": "Lima, Peru", "count": 2}),
         ("from='a', max-size=null", {"from": "a", "max-size": None}),

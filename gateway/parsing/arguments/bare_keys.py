@@ -1,25 +1,17 @@
 """Arguments like JSON, but with bare keys, and strings between quote markers with no escaping."""
 
 import json
-import re
 from typing import Any
 
 from gateway.core import grammar as el
-from gateway.core.schemas import property_types
 from gateway.core.turn import Json
-from gateway.parsing.arguments.base import ArgumentReader, ArgumentSyntax
-from gateway.parsing.arguments.json_text import quoted, read_value
+from gateway.parsing.arguments.bare_key_reader import BareKeyReader
+from gateway.parsing.arguments.base import ArgumentSyntax
+from gateway.parsing.arguments.json_text import quoted
 from gateway.parsing.arguments.schema_walker import ANY_KEY, SchemaWalker, bound
 from gateway.parsing.arguments.tags import TagGrammar
-from gateway.parsing.arguments.untyped import UntypedValue, as_text
-from gateway.parsing.cursor import Reader, Sink, first_characters
-from gateway.parsing.syntax import Words
+from gateway.parsing.arguments.untyped import as_text
 from gateway.profiles.schema import Calls
-
-_KEY = re.compile("[^{}\\[\\],:\ud800-\udfff]*")
-_VALUE = re.compile("[^{}\\[\\],\ud800-\udfff]*")
-_SCALAR = re.compile(r"true|false|null|-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?")
-_PYTHON_KEYWORDS = {"True": "true", "False": "false", "None": "null"}
 
 _SCALARS = ("integer", "number", "boolean", "null")
 # Structural tags cannot recurse, so values are unrolled: this deep where a schema describes them,
@@ -27,51 +19,6 @@ _DEEPEST = 8
 # and this deep where it allows anything.
 _DEEPEST_UNDESCRIBED = 2
 _MOST_VALUES = 2000
-
-
-class BareKeyReader(ArgumentReader):
-    def read(self, sink: Sink, parameters: Json | None, closer: Words) -> Reader[bool]:
-        cursor = self.cursor
-        nesting: list[str] = []
-        wants_key, key = False, ""
-        while True:
-            yield from cursor.blanks()
-            character = yield from cursor.peek()
-            if not character:
-                return False
-            if character in "{[}],:":
-                cursor.take()
-                sink(f"{character} " if character in ",:" else character)
-                if character in "{[":
-                    nesting.append(character)
-                elif character in "}]":
-                    nesting.pop()
-                if not nesting:
-                    return True
-                wants_key = character in "{," and nesting[-1] == "{"
-            elif (yield from cursor.literal(self.syntax.quote)):
-                is_untyped = self.syntax.spec.quotes_all_values and len(nesting) == 1 and not wants_key
-                types = property_types(parameters, key) if is_untyped else {"string"}
-                if not (yield from self._quoted_value(sink, types)):
-                    return False
-            elif character == '"':  # models fall back into JSON
-                if not (yield from read_value(cursor, self.markers, sink)):
-                    return False
-            elif word := (yield from cursor.run(_KEY if wants_key else _VALUE)).strip():
-                key = word if wants_key else key
-                value = _PYTHON_KEYWORDS.get(word, word)
-                sink(value if not wants_key and _SCALAR.fullmatch(value) else quoted(word))
-            else:
-                return False
-
-    def _quoted_value(self, sink: Sink, types: set[str]) -> Reader[bool]:
-        value, whole = UntypedValue(sink, types, self.markers.spell), False
-        while not whole and (yield from self.cursor.scan(first_characters([self.syntax.quote]), value.add)):
-            whole = yield from self.cursor.literal(self.syntax.quote)
-            if not whole:
-                value.add(self.cursor.take())
-        value.end(whole)
-        return whole
 
 
 def _write(value: Any, calls: Calls) -> str:

@@ -6,8 +6,11 @@ from dataclasses import dataclass
 
 from gateway.core.grammar import Literals
 from gateway.core.markers import Markers
+from gateway.core.repairs import Repair
 from gateway.core.turn import Json
+from gateway.parsing.arguments.expected import Expected
 from gateway.parsing.cursor import Cursor, Reader, Sink
+from gateway.parsing.loose import loose_words
 from gateway.parsing.syntax import CallSyntax, Words
 from gateway.profiles.schema import Calls
 
@@ -15,28 +18,50 @@ from gateway.profiles.schema import Calls
 class ArgumentReader(ABC):
     """Turns arguments into JSON text as they arrive."""
 
-    def __init__(self, cursor: Cursor, syntax: CallSyntax, markers: Markers) -> None:
+    def __init__(self, cursor: Cursor, syntax: CallSyntax, markers: Markers, repairs: set[Repair]) -> None:
         self.cursor = cursor
         self.syntax = syntax
         self.markers = markers
+        self.repairs = repairs
+        # For syntaxes with braces: how many `read` left open, and whether one brace more or less would move a member.
+        self.open_braces = 0
+        self.nesting_in_doubt = False
 
-    def begins(self, closer: Words) -> Reader[bool]:
+    def begins(self, expected: Expected, closer: Words) -> Reader[bool]:
         """Whether arguments follow. Only then does the call count."""
         return self.cursor.words(["{"])
 
     @abstractmethod
-    def read(self, sink: Sink, parameters: Json | None, closer: Words) -> Reader[bool]:
+    def read(self, sink: Sink, expected: Expected, closer: Words) -> Reader[bool]:
         """Hand the arguments to the sink, and say whether they were whole. `closer` is what ends the call."""
 
-    def any_ahead(self, *options: Words) -> Reader[bool]:
-        for words in options:
-            if words and (yield from self.cursor.attempt(self.cursor.words(words), consume=False)):
-                return True
-        return False
+    def arguments_end(self, closer: Words) -> Reader[bool]:
+        """For syntaxes whose arguments have no closer of their own."""
+        cursor = self.cursor
+        if (yield from cursor.any_ahead(*[(word,) for word in closer])) or (yield from self.closer_follows(closer)):
+            return True
+        return (yield from cursor.at_end()) and not cursor.cut
 
-    def at_end(self) -> Reader[bool]:
-        yield from self.cursor.blanks()
-        return not (yield from self.cursor.peek())
+    def closer_follows(self, closer: Words) -> Reader[bool]:
+        """Whether the call ends here though its closer is damaged or missing."""
+        if not closer:
+            return False
+        return (yield from self.cursor.any_ahead(*self.syntax.followers)) or (
+            yield from self.cursor.ahead(self._damaged_call_closer(closer))
+        )
+
+    def nothing_but_calls_follow(self) -> Reader[bool]:
+        cursor = self.cursor
+        return (yield from cursor.any_ahead(*self.syntax.followers)) or (
+            (yield from cursor.at_end()) and not cursor.cut
+        )
+
+    def _damaged_call_closer(self, closer: Words) -> Reader[bool]:
+        fit = yield from loose_words(self.cursor, closer, self.markers.spell)
+        if fit.whole:
+            return (yield from self.nothing_but_calls_follow())
+        # At the very end, the stump of a closer may as well be that of another key's tag.
+        return fit.stumps > 0 and (yield from self.cursor.any_ahead(*self.syntax.followers))
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,21 +1,12 @@
-"""Arguments that are JSON already, and pass through as they were written."""
+"""Small tools for JSON text."""
 
 import json
 import re
 
-from gateway.core.grammar import (
-    Literals,
-    json_value,
-)
-from gateway.core.markers import Markers
-from gateway.core.turn import Json
-from gateway.parsing.arguments.base import ArgumentReader, ArgumentSyntax
 from gateway.parsing.cursor import Cursor, Reader, Sink
-from gateway.parsing.syntax import Words
-from gateway.profiles.schema import Calls
 
-_STRUCTURE = re.compile('["{}\\[\\]\ud800-\udfff]')
-_IN_STRING = re.compile('["\\\\\x00-\x1f\ud800-\udfff]')
+_STRUCTURE = re.compile(r'["{}\[\]]')
+_IN_STRING = re.compile(r'["\\]')
 _SCALAR = re.compile(r"[\w.+-]*")
 
 quoted = json.JSONEncoder(ensure_ascii=False).encode
@@ -34,51 +25,31 @@ def loads(text: str) -> object:
         return None
 
 
-def read_value(cursor: Cursor, markers: Markers, sink: Sink) -> Reader[bool]:
-    """Read one JSON value to its end. A marker ends it early, unless it stands in a string."""
-    yield from cursor.blanks()
+def pass_value(cursor: Cursor, sink: Sink) -> Reader[bool]:
+    """Hand on one JSON value as it is, minding only its quotes and brackets."""
     if (yield from cursor.peek()) not in ('"', "{", "["):
         scalar = yield from cursor.run(_SCALAR)
         sink(scalar)
         return bool(scalar)
     depth = 0
-    while (yield from cursor.scan(_STRUCTURE, sink)) and (yield from cursor.peek()) in '"{}[]':
+    while (yield from cursor.scan(_STRUCTURE, sink)):
         character = cursor.take()
         sink(character)
         if character != '"':
             depth += 1 if character in "{[" else -1
-        elif not (yield from _read_string_rest(cursor, markers, sink)):
+        elif not (yield from _pass_string_rest(cursor, sink)):
             return False
         if depth == 0:
             return True
     return False
 
 
-def _read_string_rest(cursor: Cursor, markers: Markers, sink: Sink) -> Reader[bool]:
+def _pass_string_rest(cursor: Cursor, sink: Sink) -> Reader[bool]:
     while (yield from cursor.scan(_IN_STRING, sink)):
         character = cursor.take()
+        sink(character)
         if character == '"':
-            sink(character)
             return True
-        if character == "\\":
-            sink(character + cursor.take() if (yield from cursor.peek()) in ('"', "\\") else character)
-        else:
-            # Models write real line breaks into strings, which JSON forbids.
-            sink(escaped(markers.spell(character)))
+        if (yield from cursor.peek()):
+            sink(cursor.take())
     return False
-
-
-class JsonReader(ArgumentReader):
-    def read(self, sink: Sink, parameters: Json | None, closer: Words) -> Reader[bool]:
-        return read_value(self.cursor, self.markers, sink)
-
-
-def _write(arguments: Json, calls: Calls) -> str:
-    return quoted(arguments)
-
-
-def _grammar(schema: Json | None, calls: Calls, literals: Literals) -> Json:
-    return json_value(schema or {"type": "object"})
-
-
-SYNTAX = ArgumentSyntax(JsonReader, _write, _grammar)

@@ -1,17 +1,20 @@
 """Arguments as tags that are named for their keys, and that nest as the values do."""
 
 import re
+from dataclasses import dataclass
 from typing import Any
 
 from gateway.core import grammar as el
-from gateway.core.schemas import allowed_types, member_schemas
+from gateway.core.repairs import Repair
 from gateway.core.turn import Json
 from gateway.parsing.arguments.base import ArgumentReader, ArgumentSyntax
+from gateway.parsing.arguments.expected import Expected
 from gateway.parsing.arguments.json_text import quoted
 from gateway.parsing.arguments.schema_walker import bound
 from gateway.parsing.arguments.tags import TagGrammar
 from gateway.parsing.arguments.untyped import UntypedValue, as_text
 from gateway.parsing.cursor import Reader, Sink, first_characters, words_of
+from gateway.parsing.loose import ends_in_piece_of
 from gateway.parsing.syntax import Words
 from gateway.profiles.schema import Calls
 
@@ -22,35 +25,48 @@ _DEEPEST_GRAMMAR = 8
 _MOST_VALUES = 2000
 
 
+@dataclass(frozen=True, slots=True)
+class _Place:
+    """Where a value stands."""
+
+    key: str
+    closer: Words
+    outer_closer: Words
+    keys_to_come: set[str]
+
+
 class NestedTagReader(ArgumentReader):
-    _root: Json
+    _closer: Words
 
-    def begins(self, closer: Words) -> Reader[bool]:
-        return (yield from self.any_ahead(closer)) or bool((yield from self._key()))
+    def begins(self, expected: Expected, closer: Words) -> Reader[bool]:
+        if (yield from self.cursor.any_ahead(closer)) or (yield from self.closer_follows(closer)):
+            return True
+        return bool((yield from self._key()))
 
-    def read(self, sink: Sink, parameters: Json | None, closer: Words) -> Reader[bool]:
-        self._root = parameters or {}
+    def read(self, sink: Sink, expected: Expected, closer: Words) -> Reader[bool]:
+        self._closer = closer
         sink("{")
-        if not (yield from self._members(sink, [self._root], closer, 0, in_array=False)):
+        if not (
+            (yield from self._members(sink, expected, closer, 0, in_array=False))
+            and (yield from self.arguments_end(closer))
+        ):
             return False
-        if not (yield from self.any_ahead(closer)):
-            if self.cursor.cut:
-                yield from self.cursor.scan(first_characters([]), lambda _: None)
-                return False
-            if not (yield from self.cursor.attempt(self.at_end())):
-                return False
         sink("}")
         return True
 
-    def _members(self, sink: Sink, schemas: list[Any], closer: Words, depth: int, *, in_array: bool) -> Reader[bool]:
-        lead = ""
+    def _members(self, sink: Sink, expected: Expected, closer: Words, depth: int, *, in_array: bool) -> Reader[bool]:
+        lead, keys_to_come = "", set(expected.keys)
         while key := (yield from self.cursor.attempt(self._key())):
             sink(lead if in_array else f"{lead}{quoted(key)}: ")
             lead = ", "
-            own = member_schemas(schemas, None if in_array else key, self._root)
-            if not (yield from self._value(sink, key, own, closer, depth + 1)):
+            keys_to_come.discard(key)
+            place = _Place(key, self._closer_of(key), closer, keys_to_come)
+            if not (yield from self._value(sink, expected.member(None if in_array else key), place, depth + 1)):
                 return False
         return True
+
+    def _closer_of(self, key: str) -> Words:
+        return tuple(word for each in self.syntax.after_value for word in words_of(each.replace("{key}", key)))
 
     def _key(self) -> Reader[str]:
         cursor = self.cursor
@@ -61,47 +77,86 @@ class NestedTagReader(ArgumentReader):
             return ""
         return key
 
-    def _value(self, sink: Sink, key: str, schemas: list[Any], outer_closer: Words, depth: int) -> Reader[bool]:
-        cursor, item = self.cursor, self.syntax.spec.item
-        types = allowed_types(schemas, self._root)
-        closer = tuple(word for each in self.syntax.after_value for word in words_of(each.replace("{key}", key)))
+    def _value(self, sink: Sink, expected: Expected, place: _Place, depth: int) -> Reader[bool]:
+        cursor, item, types, closer = self.cursor, self.syntax.spec.item, expected.types, place.closer
         containers = types & {"array", "object"}
         if item and depth < _DEEPEST_READ and (containers or not types):
-            first = yield from cursor.attempt(self._key(), consume=False)
-            if first or (containers and "string" not in types and (yield from self.any_ahead(closer))):
+            first = yield from cursor.ahead(self._key())
+            if first or (containers and "string" not in types and (yield from cursor.any_ahead(closer))):
                 in_array = containers == {"array"} or (containers != {"object"} and first == item)
                 sink("[" if in_array else "{")
-                whole = yield from self._members(sink, schemas, closer, depth, in_array=in_array)
+                whole = yield from self._members(sink, expected, closer, depth, in_array=in_array)
                 if not (whole and (yield from cursor.attempt(cursor.words(closer)))):
                     return False
                 sink("]" if in_array else "}")
                 return True
         value = UntypedValue(sink, types, self.markers.spell)
-        whole = yield from self._text(value.add, closer, outer_closer)
-        value.end(whole)
-        return whole
+        whole = yield from self._text(value.add, place)
+        return value.end(whole)
 
-    def _text(self, sink: Sink, closer: Words, outer_closer: Words) -> Reader[bool]:
-        cursor, syntax = self.cursor, self.syntax
+    def _text(self, sink: Sink, place: _Place) -> Reader[bool]:
+        cursor, syntax, spell = self.cursor, self.syntax, self.markers.spell
+        pieces: list[str] = []
+
+        def write(text: str) -> None:
+            pieces.append(text)
+            sink(text)
+
         if syntax.newline_before_value:
             yield from cursor.literal("\n")
-        starts = first_characters([closer[0], *("\n" if syntax.newline_after_value else "")])
-        while (yield from cursor.scan(starts, sink)):
-            if (yield from cursor.attempt(self._text_ends(closer, outer_closer))):
-                return True
-            sink(cursor.take())
+        words = [place.closer[0], *syntax.before_key[:1], *place.outer_closer[:1]]
+        stops = first_characters([*words, *("\n" if syntax.newline_after_value else "")])
+        opener = spell("".join([*syntax.before_key, place.key, *syntax.head_slots[0][1]]))
+        closer = spell("".join(place.closer))
+
+        def has_own_tag(text: str) -> bool:
+            return opener in text or spell(place.closer[-1]) in text
+
+        may_be_unclosed = True
+        while (yield from cursor.scan(stops, write)):
+            if (yield from cursor.attempt(self._text_ends(place, copies=1))):
+                # An opener of its own with no closer shows that a tag was doubled or lost.
+                text = spell("".join(pieces))
+                return text.count(opener) <= text.count(closer)
+            if may_be_unclosed and (yield from cursor.ahead(self._text_ends(place, copies=2))):
+                may_be_unclosed = opener not in spell("".join(pieces))
+                if may_be_unclosed:
+                    self.repairs.add(Repair.CALL_MARKUP)
+                    return (yield from self._text_ends(place, copies=2))
+            elif may_be_unclosed and (yield from cursor.ahead(self._text_ends(place, copies=0))):
+                may_be_unclosed = not (yield from cursor.ahead(self._closes_later(place)))
+                if may_be_unclosed:
+                    self.repairs.add(Repair.CALL_MARKUP)
+                    text = spell("".join(pieces))
+                    is_clean = not (ends_in_piece_of(text, [closer]) or closer[:2] in text or has_own_tag(text))
+                    return is_clean and (yield from self._text_ends(place, copies=0))
+            write(cursor.take())
         return False
 
-    def _text_ends(self, closer: Words, outer_closer: Words) -> Reader[bool]:
+    def _text_ends(self, place: _Place, copies: int) -> Reader[bool]:
         """A closing tag counts only when what follows fits, since a value may hold the same letters."""
         cursor = self.cursor
         if self.syntax.newline_after_value:
             yield from cursor.literal("\n")
-        if (yield from cursor.peek()).isspace() or not (yield from cursor.words(closer)):
+        if (yield from cursor.peek()).isspace() or not (yield from cursor.words(place.closer * copies)):
             return False
-        if (yield from self.any_ahead(outer_closer)) or (yield from cursor.attempt(self._key(), consume=False)):
+        if (yield from cursor.any_ahead(place.outer_closer)):
             return True
-        return (yield from self.at_end())
+        key = yield from cursor.ahead(self._key())
+        if not copies:
+            return key in place.keys_to_come
+        return bool(key) or (yield from self.closer_follows(self._closer)) or (yield from cursor.at_end())
+
+    def _closes_later(self, place: _Place) -> Reader[bool]:
+        """Whether the value's own closer is still to come in this call. If the output ends first, it may have been."""
+        cursor = self.cursor
+        while (yield from cursor.scan(first_characters([place.closer[0], *self._closer[:1]]), len)):
+            if (yield from cursor.any_ahead(place.closer)):
+                return True
+            if (yield from cursor.any_ahead(self._closer)) and (yield from self.closer_follows(self._closer)):
+                return False
+            cursor.take()
+        return True
 
 
 def _write(arguments: Json, calls: Calls) -> str:

@@ -7,9 +7,10 @@ from contextlib import suppress
 from typing import Any
 
 from gateway.core import grammar as el
-from gateway.core.schemas import property_types
+from gateway.core.repairs import Repair
 from gateway.core.turn import Json
 from gateway.parsing.arguments.base import ArgumentReader, ArgumentSyntax
+from gateway.parsing.arguments.expected import Expected
 from gateway.parsing.arguments.json_text import quoted
 from gateway.parsing.arguments.tags import TagGrammar
 from gateway.parsing.arguments.untyped import UntypedValue, as_text, python_literal
@@ -19,6 +20,7 @@ from gateway.profiles.schema import Calls
 
 _KEY = re.compile(r"[\w.$@-]*")
 _IN_STRING = re.compile("[\"'\\\\]")
+_IN_ARGUMENT = re.compile("[\"'\\\\,]")
 _STRUCTURE = re.compile("[\"'()\\[\\]{},\ud800-\udfff]")
 _OPERATORS = re.compile(r"[+*%]|\.\w+\(|(if|or|and) ")
 _AFTER_STRING = re.compile(r"[\w +*%.(]*")
@@ -35,25 +37,36 @@ _STRING_LIMITS = ("pattern", "format", "minLength", "maxLength")
 
 
 class PythonReader(ArgumentReader):
-    def begins(self, closer: Words) -> Reader[bool]:
+    _keys_to_come: set[str]
+    _closer: Words
+
+    def begins(self, expected: Expected, closer: Words) -> Reader[bool]:
         if not (yield from self.cursor.literal("(")):
             return False
-        return (yield from self.any_ahead((")",))) or bool((yield from self._key()))
+        return (yield from self.cursor.any_ahead([")"])) or bool((yield from self._key()))
 
-    def read(self, sink: Sink, parameters: Json | None, closer: Words) -> Reader[bool]:
+    def read(self, sink: Sink, expected: Expected, closer: Words) -> Reader[bool]:
         cursor, lead = self.cursor, ""
+        self._keys_to_come, self._closer = set(expected.keys), closer
         yield from cursor.literal("(")
         sink("{")
         while key := (yield from cursor.attempt(self._key())):
             sink(f"{lead}{quoted(key)}: ")
             lead = ", "
-            if not (yield from self._value(sink, property_types(parameters, key))):
+            self._keys_to_come.discard(key)
+            if not (yield from self._value(sink, expected.member(key).types)):
                 return False
-            yield from cursor.attempt(cursor.words([","]))
-        if not (yield from cursor.attempt(cursor.words([")"]))):
+            if not ((yield from cursor.attempt(cursor.words([","]))) or (yield from cursor.any_ahead([")"]))):
+                self.repairs.add(Repair.ARGUMENT_SYNTAX)
+        if not ((yield from cursor.attempt(cursor.words([")"]))) or (yield from self._call_closes())):
             return False
         sink("}")
         return True
+
+    def _call_closes(self) -> Reader[bool]:
+        """Whether a marker ends the call here, though its parenthesis is still open."""
+        closer = self._closer or self.syntax.end
+        return bool(self.syntax.sure_words(closer)) and (yield from self.cursor.any_ahead(closer))
 
     def _key(self) -> Reader[str]:
         yield from self.cursor.blanks()
@@ -68,8 +81,7 @@ class PythonReader(ArgumentReader):
                 is_untyped = self.syntax.spec.quotes_all_values
                 value = UntypedValue(sink, types if is_untyped else {"string"}, self.markers.spell)
                 whole = yield from self._string(value.add, opening.lstrip("r"), is_raw=opening[0] == "r")
-                value.end(whole)
-                return whole
+                return value.end(whole)
         pieces: list[str] = []
         whole = yield from self._expression(pieces.append)
         text = self.markers.spell("".join(pieces)).strip()
@@ -79,7 +91,9 @@ class PythonReader(ArgumentReader):
     def _string(self, sink: Sink, quote: str, *, is_raw: bool) -> Reader[bool]:
         """Some templates escape nothing, so a quote ends the string only if the argument ends there too."""
         cursor = self.cursor
-        while (yield from cursor.scan(_IN_STRING, sink)):
+        while (yield from cursor.scan(_IN_ARGUMENT, sink)):
+            if (yield from cursor.ahead(self._next_string_begins(quote))):
+                return False
             if (yield from cursor.literal("\\")):
                 sink("\\" + (yield from self._next_character()) if is_raw else (yield from self._escape()))
             elif (yield from cursor.attempt(self._string_ends(quote))):
@@ -90,6 +104,15 @@ class PythonReader(ArgumentReader):
                 sink(cursor.take())
         return False
 
+    def _next_string_begins(self, quote: str) -> Reader[bool]:
+        """Another parameter's opening quote shows that this string has lost its closing one."""
+        cursor = self.cursor
+        if not (self._keys_to_come and (yield from cursor.literal(","))):
+            return False
+        if (yield from self._key()) not in self._keys_to_come or not (yield from cursor.words([quote])):
+            return False
+        return not (yield from self._argument_ends())
+
     def _string_ends(self, quote: str) -> Reader[bool]:
         if not (yield from self.cursor.literal(quote)):
             return False
@@ -99,12 +122,24 @@ class PythonReader(ArgumentReader):
         """A string within an expression is not the argument's value."""
         if not (yield from self.cursor.literal(quote)):
             return False
+        if (yield from self.cursor.attempt(self._next_call_begins())):
+            return True
         return bool(_OPERATORS.match((yield from self.cursor.run(_AFTER_STRING)).lstrip()))
+
+    def _next_call_begins(self) -> Reader[bool]:
+        cursor = self.cursor
+        if not (yield from cursor.words([","])):
+            return False
+        yield from cursor.blanks()
+        return bool((yield from cursor.run(_KEY)) and (yield from cursor.literal("(")) and (yield from self._key()))
 
     def _argument_ends(self) -> Reader[bool]:
         cursor = self.cursor
         has_comma = yield from cursor.attempt(cursor.words([","]))
-        return (yield from self.any_ahead((")",))) or (has_comma and bool((yield from self._key())))
+        if (yield from cursor.any_ahead([")"])) or (yield from self._call_closes()):
+            return True
+        key = yield from self._key()
+        return bool(key) and (has_comma or key in self._keys_to_come)
 
     def _next_character(self) -> Reader[str]:
         return self.cursor.take() if (yield from self.cursor.peek()) else ""
@@ -179,7 +214,7 @@ def _as_json(text: str, types: set[str]) -> str:
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             return json.dumps(read(text), ensure_ascii=False, allow_nan=False).encode().decode()
     # Some templates write strings with no quotes.
-    is_words = "string" in types and text and not re.search(r"[(\[{]|^\w?[\"']", text)
+    is_words = "string" in types and text and not re.search(r"[(\[{]|^\w?[\"']|[\"']$|\w=", text)
     return quoted(text) if is_words else text
 
 

@@ -4,117 +4,15 @@ import re
 from typing import Any
 
 from gateway.core import grammar as el
-from gateway.core.schemas import property_types, type_of
+from gateway.core.schemas import type_of
 from gateway.core.turn import Json
-from gateway.parsing.arguments.base import ArgumentReader, ArgumentSyntax
-from gateway.parsing.arguments.json_text import quoted
+from gateway.parsing.arguments.base import ArgumentSyntax
 from gateway.parsing.arguments.schema_walker import ANY_KEY, SchemaWalker
-from gateway.parsing.arguments.untyped import UntypedValue, as_text
-from gateway.parsing.cursor import Reader, Sink, first_characters
-from gateway.parsing.syntax import Words
+from gateway.parsing.arguments.tag_reader import TagReader
+from gateway.parsing.arguments.untyped import NOT_STRING, as_text
 from gateway.profiles.schema import Calls
 
-_KEY = re.compile('[^<>"\n\ud800-\udfff]*')
-_TYPE = re.compile(r"[\w.-]*")
 _NEEDS_WRAPPER = re.compile("[<&\n]")
-_NOT_STRING = {"integer", "number", "boolean", "null", "array", "object"}
-
-
-class TagReader(ArgumentReader):
-    def begins(self, closer: Words) -> Reader[bool]:
-        return self.any_ahead(self.syntax.before_key, closer[:1])
-
-    def read(self, sink: Sink, parameters: Json | None, closer: Words) -> Reader[bool]:
-        cursor, lead = self.cursor, ""
-        sink("{")
-        while head := (yield from cursor.attempt(self._head())):
-            key = head["key"]
-            sink(f"{lead}{quoted(key)}: ")
-            lead = ", "
-            if not (yield from self._value(sink, self._types(head, parameters), closer)):
-                return False
-        if not (yield from self.any_ahead(*_each(closer))):
-            if cursor.cut:
-                yield from cursor.scan(first_characters([]), lambda _: None)
-                return False
-            if not (yield from cursor.attempt(self.at_end())):
-                return False
-        sink("}")
-        return True
-
-    def _head(self) -> Reader[dict[str, str]]:
-        """What stands before a value: its key, and perhaps its type."""
-        if not (yield from self.cursor.words(self.syntax.before_key)):
-            return {}
-        head = {}
-        for slot, words in self.syntax.head_slots:
-            head[slot] = (yield from self.cursor.run(_KEY if slot == "key" else _TYPE)).strip()
-            if not (yield from self.cursor.words(words)):
-                return {}
-        return head if head["key"] else {}
-
-    def _types(self, head: dict[str, str], parameters: Json | None) -> set[str]:
-        if "type" not in head:
-            return property_types(parameters, head["key"])
-        return {"string"} if head["type"] == self.syntax.spec.type_name("string") else _NOT_STRING
-
-    def _value(self, sink: Sink, types: set[str], closer: Words) -> Reader[bool]:
-        value = UntypedValue(sink, types, self.markers.spell)
-        whole = yield from self._text(value.add, closer)
-        value.end(whole)
-        return whole
-
-    def _wrapped_text(self, sink: Sink, closer: Words) -> Reader[bool]:
-        """The rest of a value whose wrapper has opened. Tags within it are text."""
-        cursor, (opening, closing) = self.cursor, self.syntax.value_wrapper
-        while (yield from cursor.scan(first_characters([closing]), sink)):
-            if (yield from cursor.attempt(self._wrapper_ends(closer))):
-                return True
-            # A value that holds the wrapper's end is split over two wrappers.
-            if not (yield from cursor.literal(closing + opening)):
-                sink(cursor.take())
-        return False
-
-    def _wrapper_ends(self, closer: Words) -> Reader[bool]:
-        if not (yield from self.cursor.literal(self.syntax.value_wrapper[1])):
-            return False
-        yield from self.cursor.blanks()
-        return (yield from self._value_ends(closer))
-
-    def _text(self, sink: Sink, closer: Words) -> Reader[bool]:
-        cursor, syntax = self.cursor, self.syntax
-        if syntax.newline_before_value:
-            yield from cursor.literal("\n")
-        if syntax.value_wrapper[0] and (yield from cursor.literal(syntax.value_wrapper[0])):
-            return (yield from self._wrapped_text(sink, closer))
-        starts = first_characters([*syntax.after_value[:1], *closer[:1], *("\n" if syntax.newline_after_value else "")])
-        while (yield from cursor.scan(starts, sink)):
-            if (yield from cursor.attempt(self._value_ends(closer))):
-                return True
-            sink(cursor.take())
-        return False
-
-    def _value_ends(self, closer: Words) -> Reader[bool]:
-        """A closing tag counts only when what follows fits, since a value may hold the same letters."""
-        cursor, syntax = self.cursor, self.syntax
-        if syntax.newline_after_value:
-            yield from cursor.literal("\n")
-        if (yield from cursor.peek()).isspace():
-            return False
-        if (yield from cursor.attempt(cursor.words(syntax.after_value))):
-            return (yield from self.any_ahead(syntax.before_key, *_each(closer))) or (yield from self.at_end())
-        return bool(closer) and (yield from cursor.attempt(self._call_ends(closer), consume=False))
-
-    def _call_ends(self, closer: Words) -> Reader[bool]:
-        """Models sometimes leave the last value's closing tag out."""
-        if not (yield from self.cursor.words(closer)):
-            return False
-        return (yield from self.any_ahead(*self.syntax.form_openers, self.syntax.end)) or (yield from self.at_end())
-
-
-def _each(words: Words) -> list[Words]:
-    """Models leave out one or another of the tags that close a call."""
-    return [(word,) for word in words]
 
 
 def _write(arguments: Json, calls: Calls) -> str:
@@ -168,7 +66,7 @@ class TagGrammar(SchemaWalker):
     def _typed_options(self, schema: Any) -> list[Json]:
         options = self.options(schema)
         if {} in options and "{type}" in self.calls.parameter:
-            return [{"type": name} for name in ("string", *sorted(_NOT_STRING))]
+            return [{"type": name} for name in ("string", *sorted(NOT_STRING))]
         return options
 
     def _wrappable_value(self, schema: Json, closer: str) -> Json:

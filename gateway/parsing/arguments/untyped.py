@@ -3,13 +3,17 @@
 import ast
 import json
 import math
+import re
 import warnings
 from collections.abc import Callable
 
 from gateway.parsing.arguments.json_text import escaped, quoted
 from gateway.parsing.cursor import Sink
 
+NOT_STRING = {"integer", "number", "boolean", "null", "array", "object"}
+
 _LONGEST_SCALAR = 64
+_BRACKET = re.compile(r"\A[\[{]|[\]}]\Z")
 _KEYWORDS = {"true": True, "false": False, "null": None, "none": None}
 _TYPE_NAMES: dict[type, set[str]] = {
     bool: {"boolean"},
@@ -44,12 +48,17 @@ class UntypedValue:
             self._sink(quoted("".join(self._held))[:-1])
             self._held = None
 
-    def end(self, whole: bool) -> None:
+    def end(self, whole: bool) -> bool:
+        """Whether the value is whole. One that can only be a list or an object is not, if a bracket is amiss."""
         if self._held is None:
             self._sink('"' if whole else "")
-        else:
-            text = "".join(self._held)
-            self._sink(typed(text, self._types) if whole else quoted(text)[:-1])
+            return whole
+        text = "".join(self._held)
+        value = typed(text, self._types) if whole else quoted(text)
+        if self._types and "string" not in self._types and value.startswith('"') and _BRACKET.search(text.strip()):
+            whole = False
+        self._sink(value if whole else value[:-1])
+        return whole
 
 
 def typed(text: str, types: set[str]) -> str:

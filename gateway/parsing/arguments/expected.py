@@ -1,0 +1,64 @@
+"""What a tool's schema says of one value. Repairs rest on it: they are made only where it leaves one reading."""
+
+from functools import cached_property
+from typing import Any
+
+from gateway.core.schemas import allowed_types, alternatives, member_schemas
+from gateway.core.turn import Json
+
+_RESTRICTING = ("type", "const", "enum", "$ref", "anyOf", "oneOf", "allOf")
+
+
+class Expected:
+    def __init__(self, schemas: list[Any], root: Json) -> None:
+        self._schemas = schemas
+        self._root = root
+        self._members: dict[str | None, Expected] = {}
+
+    @classmethod
+    def of_tool(cls, parameters: Json | None) -> "Expected":
+        return cls([parameters or {}], parameters or {})
+
+    def member(self, key: str | None) -> "Expected":
+        """With None, an array's items."""
+        if key is not None and key not in self.keys:
+            return self._other_member
+        if key not in self._members:
+            self._members[key] = Expected(member_schemas(self._schemas, key, self._root), self._root)
+        return self._members[key]
+
+    @cached_property
+    def types(self) -> set[str]:
+        """Empty when the schema does not say."""
+        return allowed_types(self._schemas, self._root)
+
+    @cached_property
+    def keys(self) -> set[str]:
+        return {
+            key for each in self._alternatives if isinstance(each.get("properties"), dict) for key in each["properties"]
+        }
+
+    @cached_property
+    def required(self) -> set[str]:
+        lists = [each["required"] for each in self._alternatives if isinstance(each.get("required"), list)]
+        return {key for keys in lists for key in keys if isinstance(key, str)}
+
+    def allows(self, json_type: str) -> bool:
+        if json_type in self.types or self._allows_anything:
+            return True
+        if json_type == "null":
+            return any(each.get("nullable") for each in self._alternatives)
+        return json_type == "integer" and "number" in self.types
+
+    @cached_property
+    def _allows_anything(self) -> bool:
+        return not self.types or any(each.keys().isdisjoint(_RESTRICTING) for each in self._alternatives)
+
+    @cached_property
+    def _other_member(self) -> "Expected":
+        schemas = [each.get("additionalProperties") for each in self._alternatives]
+        return Expected([schema for schema in schemas if isinstance(schema, dict)], self._root)
+
+    @cached_property
+    def _alternatives(self) -> list[Json]:
+        return [each for schema in self._schemas for each in alternatives(schema, self._root)]

@@ -1,0 +1,272 @@
+"""Reading tagged keys and plain values. Where a tag is damaged, the schema's keys and the other tags show the way."""
+
+import re
+from enum import Enum, auto
+
+from gateway.core.repairs import Repair
+from gateway.parsing.arguments.base import ArgumentReader
+from gateway.parsing.arguments.expected import Expected
+from gateway.parsing.arguments.json_text import quoted
+from gateway.parsing.arguments.notation import PLAIN_KEY
+from gateway.parsing.arguments.untyped import NOT_STRING, UntypedValue
+from gateway.parsing.cursor import Reader, Sink, first_characters
+from gateway.parsing.loose import ends_in_piece_of, loose_words, stump
+from gateway.parsing.syntax import Words
+from gateway.profiles.forms import is_punctuation
+
+_KEY = re.compile('[^<>"\n\ud800-\udfff]*')
+_TYPE = re.compile(r"[\w.-]*")
+_BEFORE_KEY = re.compile("[ =\"']*")
+_TAG_ENDING = re.compile("[ /]{0,2}>?")
+
+Head = dict[str, str]  # the key, and perhaps the type
+
+
+class _Ending(Enum):
+    RIGHT = auto()
+    DAMAGED = auto()  # the closing tag is doubled, cut short or misspelt
+    NAMED_FOR_KEY = auto()
+    MISSING = auto()
+
+
+class TagReader(ArgumentReader):
+    _keys_to_come: set[str]
+    _closer: Words
+    _key = ""
+
+    def begins(self, expected: Expected, closer: Words) -> Reader[bool]:
+        self._keys_to_come, self._closer = expected.keys, closer
+        if (yield from self.cursor.any_ahead(self.syntax.before_key, closer[:1])):
+            return True
+        if (yield from self.cursor.ahead(self._damaged_head())):
+            return True
+        yield from self._skip_stray_closers()
+        return (yield from self.cursor.any_ahead(self.syntax.before_key)) or (yield from self.closer_follows(closer))
+
+    def read(self, sink: Sink, expected: Expected, closer: Words) -> Reader[bool]:
+        lead = ""
+        self._keys_to_come, self._closer = set(expected.keys), closer
+        sink("{")
+        yield from self._skip_stray_closers()
+        while head := (yield from self._next_head()):
+            self._key = head["key"]
+            self._keys_to_come.discard(self._key)
+            sink(f"{lead}{quoted(self._key)}: ")
+            lead = ", "
+            value = UntypedValue(sink, self._types(head, expected), self.markers.spell)
+            whole = yield from self._text(value.add)
+            if not value.end(whole):
+                return False
+        if not (yield from self.arguments_end(closer)):
+            return False
+        sink("}")
+        return True
+
+    def _skip_stray_closers(self) -> Reader[None]:
+        for words in (self.syntax.after_value, self.syntax.head_slots[0][1][:1]):
+            while not is_punctuation("".join(words)) and (yield from self.cursor.attempt(self.cursor.words(words))):
+                self._note()
+
+    def _next_head(self) -> Reader[Head]:
+        cursor = self.cursor
+        head = yield from cursor.attempt(self._head())
+        if not head and (head := (yield from cursor.attempt(self._damaged_head()))):
+            self._note()
+        if head:
+            while (yield from cursor.attempt(self._head_again(head))):
+                self._note()
+        return head
+
+    def _head(self) -> Reader[Head]:
+        """What stands before a value."""
+        if not (yield from self.cursor.words(self.syntax.before_key)):
+            return {}
+        head = {}
+        for slot, words in self.syntax.head_slots:
+            head[slot] = (yield from self.cursor.run(_KEY if slot == "key" else _TYPE)).strip()
+            if not (yield from self.cursor.words(words)):
+                return {}
+        return head if head["key"] else {}
+
+    def _head_again(self, head: Head) -> Reader[bool]:
+        """The whole head once more, or its last word where no value would begin like that."""
+        cursor, last = self.cursor, self.syntax.head_slots[-1][1][-1:]
+        if (yield from cursor.attempt(self._head_of(head["key"]))):
+            return True
+        if not (last and (yield from cursor.literal(last[0]))):
+            return False
+        return not is_punctuation(last[0]) or (self.syntax.newline_before_value and (yield from cursor.peek()) == "\n")
+
+    def _head_of(self, key: str) -> Reader[bool]:
+        return (yield from self._head()).get("key") == key
+
+    def _damaged_head(self) -> Reader[Head]:
+        if not self._keys_to_come:
+            return {}
+        head = yield from self.cursor.attempt(self._loose_head(allows_stumps=False))
+        return head or (yield from self._loose_head(allows_stumps=True))
+
+    def _loose_head(self, allows_stumps: bool) -> Reader[Head]:
+        """It needs a declared key, and some of the markup around that."""
+        cursor, syntax = self.cursor, self.syntax
+        spell = self.markers.spell if allows_stumps else None
+        if allows_stumps and not (yield from cursor.ahead(stump(cursor, self.markers.spell(syntax.before_key[0])))):
+            yield from cursor.attempt(cursor.words([self.markers.spell(syntax.before_key[0])[0]]))
+        before = yield from loose_words(cursor, syntax.before_key, spell)
+        yield from cursor.blanks()
+        yield from cursor.attempt(cursor.words(["name", "="]))
+        yield from cursor.run(_BEFORE_KEY)
+        head = {"key": (yield from cursor.run(PLAIN_KEY))}
+        if head["key"] not in self._keys_to_come:
+            return {}
+        is_marked = bool(before.whole or before.stumps)
+        for slot, words in syntax.head_slots:
+            if slot != "key":
+                head[slot] = yield from cursor.run(_TYPE)
+            elif not (words and words[0].startswith('"')):
+                yield from cursor.attempt(cursor.literal('"'))
+            after = yield from loose_words(cursor, words[:-1], spell)
+            if (yield from cursor.attempt(cursor.words(words[-1:]))):
+                is_marked = True
+            elif not (yield from self._does_without(words[-1])):
+                return {}
+            is_marked = is_marked or bool(after.whole)
+        return head if is_marked else {}
+
+    def _does_without(self, word: str) -> Reader[bool]:
+        """Whether the value's beginning is clear, though the word before it is missing or lacks its last letter."""
+        cursor, spelled = self.cursor, self.markers.spell(word)
+        if len(spelled) > 1 and (yield from cursor.attempt(cursor.words([spelled[:-1]]))):
+            return (yield from cursor.peek()) != spelled[-1]
+        if is_punctuation(word):
+            return self.syntax.newline_before_value and (yield from cursor.peek()) == "\n"
+        if self.syntax.newline_after_key:
+            yield from cursor.literal("\n")
+        return (yield from cursor.peek()) not in (spelled[0], "\n")
+
+    def _types(self, head: Head, expected: Expected) -> set[str]:
+        if not head.get("type"):
+            return expected.member(head["key"]).types
+        return {"string"} if head["type"] == self.syntax.spec.type_name("string") else NOT_STRING
+
+    def _text(self, sink: Sink) -> Reader[bool]:
+        cursor, syntax = self.cursor, self.syntax
+        pieces: list[str] = []
+
+        def write(text: str) -> None:
+            pieces.append(text)
+            sink(text)
+
+        if syntax.newline_before_value:
+            yield from cursor.literal("\n")
+        if syntax.value_wrapper[0] and (yield from cursor.literal(syntax.value_wrapper[0])):
+            return (yield from self._wrapped_text(sink))
+        words = [*syntax.after_value[:1], *syntax.before_key[:1], *self._closer[:1]]
+        stops = first_characters(
+            [*words, *map(self.markers.spell, words), *("\n" if syntax.newlines_after_value else "")]
+        )
+        while (yield from cursor.scan(stops, write)):
+            if ending := (yield from cursor.attempt(self._ending())):
+                text = self.markers.spell("".join(pieces))
+                return not self._is_half_wrapped(text) and (ending is _Ending.RIGHT or self._is_clean(text, ending))
+            write(cursor.take())
+        return False
+
+    def _is_half_wrapped(self, text: str) -> bool:
+        opening, closing = map(self.markers.spell, self.syntax.value_wrapper)
+        return bool(opening) and text.startswith(opening[0]) and text.endswith(closing)
+
+    def _is_clean(self, text: str, ending: _Ending) -> bool:
+        """Whether a value that did not end rightly is free of what may be remains of its tags."""
+        self._note()
+        if ending is _Ending.DAMAGED:
+            return True
+        if ending is _Ending.NAMED_FOR_KEY:
+            return f"<{self._key}" not in text
+        closer = [self.markers.spell(word) for word in self.syntax.after_value]
+        return not (ends_in_piece_of(text.rstrip(), closer) or (closer and closer[0] in text))
+
+    def _wrapped_text(self, sink: Sink) -> Reader[bool]:
+        """The rest of a value whose wrapper has opened. Tags within it are text."""
+        cursor, (opening, closing) = self.cursor, self.syntax.value_wrapper
+        while (yield from cursor.scan(first_characters([closing]), sink)):
+            if ending := (yield from cursor.attempt(self._wrapper_ending())):
+                return ending is _Ending.RIGHT or self._is_clean("", ending)
+            # A value that holds the wrapper's end is split over two wrappers.
+            if not (yield from cursor.literal(closing + opening)):
+                sink(cursor.take())
+        return False
+
+    def _wrapper_ending(self) -> Reader[_Ending | None]:
+        if not (yield from self.cursor.literal(self.syntax.value_wrapper[1])):
+            return None
+        yield from self.cursor.blanks()
+        return (yield from self._ending())
+
+    def _ending(self) -> Reader[_Ending | None]:
+        """A closing tag counts only when what follows fits, since a value may hold the same letters."""
+        cursor, syntax = self.cursor, self.syntax
+        newlines = 1 if syntax.newline_after_value and (yield from cursor.literal("\n")) else 0
+        if not (yield from cursor.peek()).isspace():
+            if (yield from cursor.attempt(cursor.words(syntax.after_value))):
+                if (yield from self._more_follows()) or (yield from cursor.at_end()):
+                    return _Ending.RIGHT
+                return _Ending.DAMAGED if (yield from self._closer_again()) else None
+            if (yield from cursor.attempt(self._damaged_closer())):
+                return _Ending.DAMAGED
+            if (yield from cursor.attempt(cursor.literal(f"</{self._key}>"))):
+                return _Ending.NAMED_FOR_KEY if (yield from self._more_follows()) else None
+        while newlines < syntax.newlines_after_value and (yield from cursor.literal("\n")):
+            newlines += 1
+        if (yield from cursor.peek()).isspace():
+            return None
+        if (yield from cursor.ahead(self._call_ends())) or (yield from cursor.ahead(self._next_parameter())):
+            return _Ending.MISSING
+        return None
+
+    def _closer_again(self) -> Reader[bool]:
+        cursor, closer = self.cursor, self.syntax.after_value
+        if not ((yield from cursor.attempt(cursor.words(closer))) or (yield from cursor.words(closer[-1:]))):
+            return False
+        return (yield from self._more_follows())
+
+    def _damaged_closer(self) -> Reader[bool]:
+        cursor = self.cursor
+        if (yield from cursor.any_ahead(self.syntax.before_key, self._closer[:1])):
+            return False
+        fit = yield from loose_words(cursor, self.syntax.after_value, self.markers.spell)
+        if fit.stumps:
+            yield from cursor.run(_TAG_ENDING)
+        return bool(fit.whole or fit.stumps) and (yield from self._more_follows())
+
+    def _more_follows(self) -> Reader[bool]:
+        """Whether another parameter or the end of the call comes next."""
+        cursor = self.cursor
+        if (yield from cursor.any_ahead(self.syntax.before_key, *[(word,) for word in self._closer])):
+            return True
+        return (yield from self.closer_follows(self._closer)) or bool((yield from cursor.ahead(self._damaged_head())))
+
+    def _call_ends(self) -> Reader[bool]:
+        fit = yield from loose_words(self.cursor, self._closer)
+        return fit.whole > 0 and (yield from self.nothing_but_calls_follow())
+
+    def _next_parameter(self) -> Reader[bool]:
+        """Whether a parameter that is still due stands here, and not just text about one within the open value."""
+        cursor, syntax = self.cursor, self.syntax
+        if not self._keys_to_come or cursor.overworked:
+            return False
+        key = (yield from self._head()).get("key")
+        if key not in self._keys_to_come:
+            return False
+        while (yield from cursor.scan(first_characters([*syntax.after_value[:1], *self._closer[:1]]), len)):
+            if (yield from cursor.attempt(cursor.words(syntax.after_value))):
+                return not (yield from cursor.ahead(self._head_of(key))) and (
+                    (yield from cursor.any_ahead(syntax.before_key)) or (yield from self._call_ends())
+                )
+            if (yield from cursor.ahead(self._call_ends())):
+                return True
+            cursor.take()
+        return False
+
+    def _note(self) -> None:
+        self.repairs.add(Repair.CALL_MARKUP)

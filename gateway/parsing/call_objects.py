@@ -1,0 +1,203 @@
+"""Reading calls that are JSON objects with the name and the arguments in them."""
+
+import re
+
+from gateway.core.markers import Markers
+from gateway.core.repairs import Repair
+from gateway.parsing.arguments.expected import Expected
+from gateway.parsing.arguments.json_text import loads, quoted
+from gateway.parsing.arguments.notation import NotationReader
+from gateway.parsing.call_ending import CallEnding
+from gateway.parsing.call_names import declared_name
+from gateway.parsing.call_output import CallOutput
+from gateway.parsing.cursor import Cursor, Reader
+from gateway.parsing.syntax import CallSyntax, Words
+
+_PRINTABLE_NAME = re.compile("[^\x00-\x1f\ud800-\udfff]+")
+_ARGUMENT_KEYS = ("arguments", "parameters", "input")
+_STRAY_ARGUMENT_KEYS = ("args", "params")
+_KINDRED_NAME_KEYS = ("tool", "tool_name", "function")
+_ENVELOPE_KEYS = ("id", "type")
+
+
+class ObjectReader:
+    def __init__(self, cursor: Cursor, syntax: CallSyntax, markers: Markers, output: CallOutput) -> None:
+        self._cursor = cursor
+        self._syntax = syntax
+        self._output = output
+        self._ending = CallEnding(cursor, syntax, output)
+        self._notation = NotationReader(cursor, syntax, markers, output.repairs)
+        self._argument_keys = {syntax.object_keys.arguments, *_ARGUMENT_KEYS, *_STRAY_ARGUMENT_KEYS}
+        self._name_keys = {syntax.object_keys.name, "name", *(_KINDRED_NAME_KEYS if syntax.is_kindred else ())}
+        self._envelope_keys = {*syntax.object_keys.others, *_ENVELOPE_KEYS} - self._name_keys
+        self._closer: Words = ()
+        self._is_opened = False
+        self._takes_any_name = False
+
+    def read(self, closer: Words, *, is_opened: bool, takes_any_name: bool) -> Reader[bool]:
+        """One call, or an array of them: models write either, whatever their template does."""
+        cursor = self._cursor
+        self._closer, self._is_opened, self._takes_any_name = closer, is_opened, takes_any_name
+        in_array = yield from cursor.words(["["])
+        if not (yield from self._object()):
+            return False
+        while in_array and (yield from cursor.attempt(self._next_object())):
+            pass
+        if in_array:
+            yield from cursor.closing_words([",", "]"])
+        return True
+
+    def _next_object(self) -> Reader[bool]:
+        yield from self._cursor.attempt(self._cursor.words([","]))
+        return (yield from self._object())
+
+    def _object(self) -> Reader[bool]:
+        """With no opener, only a known name and its arguments tell a call from an answer in JSON."""
+        cursor = self._cursor
+        if not (yield from cursor.words(["{"])):
+            return False
+        if self._is_opened and (yield from cursor.literal("{")):
+            self._output.repairs.add(Repair.ARGUMENT_SYNTAX)
+        name = ""
+        members: dict[str, str] = {}
+        while (key := (yield from self._key())) is not None:
+            is_arguments = key in self._argument_keys
+            if self._is_name_as_key(key) and not name:
+                name, is_arguments = key, True
+            if is_arguments and name and not self._is_parameter(name, key) and (yield from cursor.any_ahead(["{"])):
+                yield from self._stream_arguments(name)
+                return True
+            if not (self._is_opened or is_arguments or key in self._name_keys or key in self._envelope_keys):
+                return False
+            if (value := (yield from self._json())) is None:
+                if cursor.rest:
+                    return False
+                break
+            if key in self._name_keys and not name:
+                name = self._name(value)
+                if not name:
+                    return False
+            elif key not in self._envelope_keys:
+                members["arguments" if is_arguments and key == name else key] = value
+            if not (yield from self._comma(name)):
+                break
+        return (yield from self._close_object(name, members))
+
+    def _is_parameter(self, name: str, key: str) -> bool:
+        """Arguments may stand beside the name, and one of them may be called `args`."""
+        is_stray_key = key in _STRAY_ARGUMENT_KEYS and key != self._syntax.object_keys.arguments
+        return is_stray_key and key in self._output.expected(name).keys
+
+    def _comma(self, name: str) -> Reader[bool]:
+        if (yield from self._cursor.words([","])):
+            return True
+        if name and (yield from self._cursor.ahead(self._key())) in self._argument_keys:
+            self._output.repairs.add(Repair.ARGUMENT_SYNTAX)
+            return True
+        return False
+
+    def _is_name_as_key(self, key: str) -> bool:
+        if self._syntax.object_keys.name is not None:
+            return False
+        is_usual_key = key in self._name_keys or key in self._argument_keys or key in self._envelope_keys
+        return key in self._output.tools or (self._takes_any_name and not is_usual_key)
+
+    def _close_object(self, name: str, members: dict[str, str]) -> Reader[bool]:
+        """The end of an object whose arguments could not be streamed."""
+        cursor, output = self._cursor, self._output
+        cursor.ended_in_literal = False
+        closed = yield from cursor.words(["}"])
+        if not (name and (self._is_opened or members)):
+            return False
+        if closed:
+            output.start(name)
+            output.write(self._gathered(name, members))
+            yield from self._end(
+                is_whole=(yield from cursor.attempt(self._ending.is_sound(self._notation, self._closer)))
+            )
+        elif self._is_opened and cursor.cut and cursor.ended_in_literal:
+            cursor.position = len(cursor.text)
+            output.start(name)
+            output.end("cut")
+        else:
+            return False
+        return True
+
+    def _stream_arguments(self, name: str) -> Reader[None]:
+        output = self._output
+        output.start(name)
+        is_whole = yield from self._notation.read(output.write, output.expected(name), self._closer)
+        yield from self._end(is_whole and (yield from self._cursor.attempt(self._rest_of_object())))
+
+    def _end(self, is_whole: bool) -> Reader[None]:
+        if is_whole:
+            self._output.end()
+        else:
+            yield from self._ending.spoil(self._closer, self._notation.open_braces, in_object=True)
+            yield from self._cursor.closing_words(["}"])
+
+    def _rest_of_object(self) -> Reader[bool]:
+        cursor, notation = self._cursor, self._notation
+        is_in_doubt, has_members = notation.nesting_in_doubt, False
+        while (yield from cursor.attempt(self._further_member(any_key=False))):
+            has_members = True
+        if (yield from cursor.attempt(cursor.words(["}"]))):
+            notation.nesting_in_doubt = is_in_doubt
+            return (yield from self._ending.is_sound(notation, self._closer, allows_braces=not has_members))
+        if cursor.cut and (yield from cursor.at_end()):
+            return True
+        if (yield from cursor.ahead(self._unknown_members())):
+            return True  # they stay text
+        self._output.repairs.add(Repair.ARGUMENT_SYNTAX)
+        return not is_in_doubt and (yield from self._ending.is_sound(notation, self._closer))
+
+    def _unknown_members(self) -> Reader[bool]:
+        cursor = self._cursor
+        while (yield from cursor.attempt(self._further_member(any_key=True))):
+            pass
+        return (yield from cursor.words(["}"])) and not (yield from cursor.any_ahead(["}"], [",", '"']))
+
+    def _further_member(self, any_key: bool) -> Reader[bool]:
+        cursor = self._cursor
+        if not (yield from cursor.words([","])):
+            return False
+        if (yield from cursor.any_ahead(["}"])):
+            return True
+        key = yield from self._key()
+        found = key is not None and (any_key or key in self._envelope_keys) and (yield from self._json()) is not None
+        return found or (cursor.cut and not cursor.rest)
+
+    def _gathered(self, name: str, members: dict[str, str]) -> str:
+        """Arguments that came before the name, as a JSON string, beside the name, or not at all."""
+        key = next(iter(members), "")
+        if len(members) == 1 and key in self._argument_keys and not self._is_parameter(name, key):
+            value = loads(members[key])
+            if isinstance(value, str) and value.encode(errors="ignore").decode() == value:
+                return value.strip() or "{}"
+            return "{}" if members[key] == "null" else members[key]
+        return "{" + ", ".join(f"{quoted(key)}: {value}" for key, value in members.items()) + "}"
+
+    def _name(self, value: str) -> str:
+        name = loads(value)
+        if not (isinstance(name, str) and _PRINTABLE_NAME.fullmatch(name)):
+            return ""
+        if declared := declared_name(name, self._output.tools, self._syntax):
+            if declared != name:
+                self._output.repairs.add(Repair.CALL_NAME)
+            return declared
+        return name if self._takes_any_name else ""
+
+    def _key(self) -> Reader[str | None]:
+        """A member's key, and the colon after it."""
+        yield from self._cursor.blanks()
+        if (yield from self._cursor.peek()) not in ('"', "'"):
+            return None
+        key = loads((yield from self._json()) or "")
+        if not (isinstance(key, str) and _PRINTABLE_NAME.fullmatch(key)):
+            return None
+        return key if (yield from self._cursor.words([":"])) else None
+
+    def _json(self) -> Reader[str | None]:
+        pieces: list[str] = []
+        whole = yield from self._notation.read(pieces.append, Expected.of_tool(None), self._closer)
+        return "".join(pieces) if whole else None
