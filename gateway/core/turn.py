@@ -106,6 +106,7 @@ class Turn:
     thinking: bool | None = None  # on or off, with no effort named
     thinking_budget: int | None = None
     loop_guard: bool | None = None
+    repairs_valid_output: bool = True
     template_kwargs: Json = field(default_factory=dict)
     continue_final_message: bool | None = None
     add_generation_prompt: bool | None = None

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from gateway.core.markers import Markers
+from gateway.core.repairs import Repair
 from gateway.core.turn import Json
 from gateway.deriving.frame import Frame
 from gateway.deriving.reasoning import Reasoning
@@ -14,6 +15,7 @@ from gateway.parsing.whole import before_stop, differences, message_of, read_who
 from gateway.profiles.schema import Example, Profile
 
 _PAST_THE_END = "And on it goes"
+_OTHER_FORMAT = {Repair.CALL_FORMAT, Repair.CALL_NAME, Repair.ANSWER_AS_CALL}
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,10 +38,12 @@ def misreadings(profile: Profile, samples: Sequence[Sample], tokens: Collection[
         example = sample.example
         output = before_stop(example.output + (_PAST_THE_END if sample.is_ended else ""), all_stops)
         tail = profile.output.tail_of(example.prompt_ends or "")
-        answer, _ = read_whole(syntax, markers.mark(tail), markers.mark(output), TOOLS if example.calls else {})
+        answer, writer = read_whole(syntax, markers.mark(tail), markers.mark(output), TOOLS if example.calls else {})
         got = message_of(answer) | {"reasoning": answer.reasoning.strip(), "content": answer.content.strip()}
         if wrong := differences(example, got):
             found[sample.name] = "; ".join(wrong)
+        elif repairs := writer.repairs & _OTHER_FORMAT:
+            found[sample.name] = f"it is read only with the repair {min(repairs)}"
     return found
 
 

@@ -49,7 +49,7 @@ class ChoiceOutput:
             most_calls=None if turn.parallel_tool_calls else 1,
             guards_calls=bool(turn.loop_guard and plan.tools),
         )
-        self.machine = Machine(self._syntax, start, self.writer, plan.tools)
+        self.machine = self._new_machine(start)
         self.detokenizer = Detokenizer(vocabulary.pieces if vocabulary else _NO_PIECES)
         self._guard = self._new_guard()
         self._skipped_ids: frozenset[int] = frozenset()
@@ -105,7 +105,7 @@ class ChoiceOutput:
 
     def skip_reasoning(self) -> None:
         """vLLM has split the reasoning off, so the text that follows begins with the answer."""
-        self.machine = Machine(self._syntax, Start("content"), self.writer, self._plan.tools)
+        self.machine = self._new_machine(Start("content"))
 
     def forget_loop(self) -> None:
         self.looping = False
@@ -173,6 +173,13 @@ class ChoiceOutput:
         ids, logprobs = self.ids[self._sent_ids :], self.logprobs[self._sent_logprobs :]
         self._sent_ids, self._sent_logprobs = len(self.ids), len(self.logprobs)
         return [Tokens(self._choice, ids, logprobs)] if ids or logprobs else []
+
+    def _new_machine(self, start: Start) -> Machine:
+        plan = self._plan
+        repairs = plan.turn.repairs_valid_output
+        # Under a grammar, an answer is meant as one, and a call made of it would escape its tool's schema.
+        as_call = repairs and not plan.grammar
+        return Machine(self._syntax, start, self.writer, plan.tools, retypes=repairs, reads_answer_as_call=as_call)
 
     def _new_guard(self) -> LoopGuard | None:
         if not self._plan.turn.loop_guard:

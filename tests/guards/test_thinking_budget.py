@@ -1,5 +1,6 @@
 import pytest
 
+from tests.guards import corpus
 from tests.guards.replies import END, THINK, TOOLS, ask
 from tests.support import vocabulary
 from tests.support.models import library
@@ -75,6 +76,16 @@ async def test_a_call_that_begins_in_a_thought_is_never_cut(fake):
         for budget in range(thought + 1, len(vocabulary.encode(output))):
             reply, _ = await ask(gateway, output, thinking_token_budget=budget, tools=TOOLS, max_tokens=100)
             assert (reply.calls, reply.finish_reason) == ([("note", arguments)], "tool_calls"), budget
+
+
+async def test_a_draft_call_that_is_left_open_does_not_lift_the_budget(fake, in_turn):
+    draft = '<tool_call>\n{"name": "note", "arguments": {"text": "' + vocabulary.decode(corpus.prose(400))
+    in_turn(f"<think>\nMaybe {draft}", "Four.<|im_end|>")
+    async with serving(fake.url, profile="qwen3", chat_template="chatml") as gateway:
+        reply, usage = await ask(gateway, thinking_token_budget=10, tools=TOOLS, max_tokens=300)
+    assert (reply.content, reply.calls) == ("Four.", [])
+    assert reply.reasoning.startswith(f"Maybe {draft[:200]}")
+    assert usage["completion_tokens_details"]["reasoning_tokens"] == 10 + 64
 
 
 async def test_defaults_per_alias_and_per_effort(fake):

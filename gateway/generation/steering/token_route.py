@@ -20,6 +20,7 @@ from gateway.planning.plan import TokenPlan
 from gateway.profiles.schema import Thinking
 
 _MOST_THOUGHTS_CLOSED = 3
+_ROOM_FOR_A_CALL = 64  # tokens past the budget; a call that is still open then is taken for a draft
 _GO_ON = Verdict.GO_ON  # looking a member up costs as much as the rest of a token's checks
 
 
@@ -119,6 +120,8 @@ class TokenSteering(Steering):
             return _GO_ON
         if output.looping:
             return self._end_loop()
+        if output.machine.is_in_draft and output.reasoning_tokens >= (self._budget or 0) + _ROOM_FOR_A_CALL:
+            output.machine.drop_draft()
         return self._spend_budget() if output.machine.mid_thought else _GO_ON
 
     def _see_if_model_thinks(self) -> Verdict:
