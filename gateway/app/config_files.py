@@ -44,16 +44,16 @@ class ConfigFiles:
         except OSError:
             return False
 
-    def read_again(self) -> tuple[Snapshot, list[str]]:
+    def read_again(self, in_force: Settings) -> tuple[Snapshot, list[str]]:
         """The files as they are now, and the changed settings that keep their first value until a restart."""
         if self._pipes:
             raise SetupError(f"{self._pipes[0]} is no regular file, so it cannot be read again")
         snapshot = self._read_when_settled()
         first, settings = self._first_settings, self._settings
-        if first.asks_for_key and not settings.asks_for_key:
-            raise SetupError("it names no API key any more. Opening the gateway to everyone takes a restart.")
+        if in_force.asks_for_key and not settings.asks_for_key:
+            raise SetupError("the config names no API key any more. Opening the gateway to everyone takes a restart.")
         if first.upstreams and not settings.upstreams:
-            raise SetupError("it names no upstream any more")
+            raise SetupError("the config names no upstream any more")
         kept = snapshot.settings.model_copy(update={name: getattr(first, name) for name in _NEED_RESTART})
         return replace(snapshot, settings=kept), _needing_restart(first, settings)
 

@@ -65,6 +65,7 @@ class Reloader:
         self._asked: queue.SimpleQueue[None] = queue.SimpleQueue()
         signal.signal(signal.SIGHUP, lambda *_: self._asked.put(None))
         self.files = ConfigFiles(load)
+        self._in_force = self.files.first.settings
         self._stopped = False
         self._refusal: str | None = None
         self._refused_at = 0.0
@@ -99,7 +100,7 @@ class Reloader:
 
     def _reload(self, target: Target, *, is_retry: bool) -> None:
         try:
-            snapshot, needing_restart = self.files.read_again()
+            snapshot, needing_restart = self.files.read_again(self._in_force)
             target.prepare(snapshot)
         except Exception as error:
             if self._stopped:
@@ -113,7 +114,7 @@ class Reloader:
             return
         if self._stopped:
             return
-        self._refusal = None
+        self._in_force, self._refusal = snapshot.settings, None
         target.finish(Outcome(applied=True, counts=True))
         _log_warnings(snapshot)
         if needing_restart:

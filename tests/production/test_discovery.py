@@ -3,8 +3,11 @@
 import asyncio
 import contextlib
 import socket
+import ssl
 
 import pytest
+import trustme
+from aiohttp import web
 
 from gateway.core.errors import SetupError
 from gateway.settings import load_settings
@@ -117,6 +120,17 @@ async def test_the_name_need_not_resolve_at_the_start(pods):
         asking = asyncio.create_task(gateway.chat(model="m"))
         await pods.start()
         assert text_of(await asking) == "Hi."
+
+
+async def test_a_certificate_is_checked_against_the_name(pods, tmp_path, monkeypatch):
+    authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert(NAME).configure_cert(tls)
+    authority.cert_pem.write_to_path(tmp_path / "authority.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "authority.pem"))
+    fake, port = await pods.start(), free_port()
+    await web.TCPSite(fake._runner, fake.host, port, ssl_context=tls).start()
+    async with serving({"url": f"https://{NAME}:{port}", "discovery": "dns"}) as gateway:
+        assert text_of(await gateway.chat()) == "Hi."
 
 
 def test_it_goes_with_no_proxy():

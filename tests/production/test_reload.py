@@ -150,7 +150,7 @@ class TestTheFiles:
         assert not files.have_changed()
         (tmp_path / name).write_text(text)
         assert files.have_changed()
-        assert files.read_again()[1] == []
+        assert files.read_again(files.first.settings)[1] == []
         assert not files.have_changed()
 
     def test_a_kubernetes_volume_swaps_a_link(self, files, tmp_path):
@@ -162,12 +162,12 @@ class TestTheFiles:
             (tmp_path / "..next").symlink_to(version)
             (tmp_path / "..next").rename(tmp_path / "..data")
             assert files.have_changed()
-            assert files.read_again()[0].keys == {version: "ann"}
+            assert files.read_again(files.first.settings)[0].keys == {version: "ann"}
 
     def test_a_missing_file_is_refused_once_and_seen_when_it_comes(self, files, tmp_path):
         self.write(api_key_file="later")
         with pytest.raises(SetupError, match="later: No such file"):
-            files.read_again()
+            files.read_again(files.first.settings)
         assert not files.have_changed()
         (tmp_path / "later").write_text("key")
         assert files.have_changed()
@@ -178,10 +178,10 @@ class TestTheFiles:
     def test_a_file_that_has_lost_its_keys_or_upstreams_is_refused(self, files, changes, cause):
         self.write(**changes)
         with pytest.raises(SetupError, match=cause):
-            files.read_again()
+            files.read_again(files.first.settings)
 
     def test_what_needs_a_restart_is_named_and_keeps_its_value(self, files):
         self.write(port=1234, workers=3, limits={"n": 2})
-        snapshot, needing_restart = files.read_again()
+        snapshot, needing_restart = files.read_again(files.first.settings)
         assert needing_restart == ["port", "workers"]
         assert (snapshot.settings.port, snapshot.settings.workers, snapshot.settings.limits.n) == (9000, 1, 2)
