@@ -145,6 +145,8 @@ class Alias(Section):
     @model_validator(mode="before")
     @classmethod
     def _from_name(cls, value: Any) -> Any:
+        if not isinstance(value, str | dict | Alias):
+            raise ValueError("expected a model's name, or a mapping with `model` and `defaults`")
         return {"model": value} if isinstance(value, str) else value
 
 
@@ -165,6 +167,14 @@ class KeySettings(Section):
     requests_per_minute: Allowance = None
     tokens_per_minute: Allowance = None
     priority: Annotated[int | None, BeforeValidator(_not_yes_or_no), Field(ge=-(2**63), lt=2**63)] = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _models_are_stated(cls, values: Any) -> Any:
+        """A list whose last line was taken out must not come to allow everything."""
+        if isinstance(values, dict) and "models" in values and values["models"] is None:
+            raise ValueError("`models` is empty; write [] for none, or leave it out for all")
+        return values
 
 
 class UpstreamSettings(Section):

@@ -33,6 +33,8 @@ def test_a_good_config_passes_with_no_server(check):
     [
         ("keys: {ann: {model: [m]}}", {}, 2, "keys.ann: unknown key 'model'; did you mean 'models'?"),
         ("keys: {ann: {in_flight: yes}}", {}, 2, "keys.ann.in_flight: expected a number"),
+        ("keys: {ann: {models: }}", {}, 2, "keys.ann: `models` is empty"),
+        ("aliases: {gpt-4o: }", {}, 2, "aliases.gpt-4o: expected a model's name"),
         ("api_key_file: none.txt", {}, 2, "none.txt: No such file"),
         ("models: {m: {profile: none}}", {}, 2, "there is no profile 'none'"),
         ("", {"yaml": "version: 1\nextends: generic\nchat_template: none"}, 2, "own.yaml: the chat template 'none'"),

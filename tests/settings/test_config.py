@@ -123,9 +123,10 @@ def test_a_bad_key_file_does_not_leave_the_gateway_open(tmp_path, text, message)
 
 def test_the_port_variable_that_kubernetes_injects_is_passed_over(tmp_path, monkeypatch):
     (config := tmp_path / "config.yaml").write_text("port: 0\nupstreams: http://127.0.0.1:1")
-    monkeypatch.setattr(serve, "serve", lambda settings, _: click.echo(settings.port))
-    result = CliRunner().invoke(main, ["serve", "--config", str(config)], env={"GATEWAY_PORT": "tcp://10.0.0.1:80"})
-    assert result.stdout == "0\n"
+    ports = []
+    monkeypatch.setattr(serve, "serve", lambda reloader, _: ports.append(reloader.files.first.settings.port))
+    CliRunner().invoke(main, ["serve", "--config", str(config)], env={"GATEWAY_PORT": "tcp://10.0.0.1:80"})
+    assert ports == [0]
 
 
 def test_keys_from_the_command_line_and_the_environment(monkeypatch):
@@ -135,7 +136,7 @@ def test_keys_from_the_command_line_and_the_environment(monkeypatch):
         )
 
     seen = []
-    monkeypatch.setattr(serve, "serve", lambda settings, _: seen.append(settings.client_keys()))
+    monkeypatch.setattr(serve, "serve", lambda reloader, _: seen.append(reloader.files.first.keys))
     run(GATEWAY_API_KEY="ann: k1, k2,\n")
     run("--api-key", "k3", "--api-key", "bob: k4", GATEWAY_API_KEY="k1")
     assert seen == [{"k1": "ann", "k2": "key-2"}, {"k3": "key-1", "k4": "bob"}]
