@@ -16,7 +16,8 @@ from gateway.verify import departures
 from gateway.verify.clients import Direct, Gateway, Observed, is_refusal
 from gateway.verify.conversations import BUILT_IN, SampleConversation
 from gateway.verify.findings import Check, ConversationReport
-from gateway.verify.outputs import check_output, check_stream
+from gateway.verify.media import chat_logprobs
+from gateway.verify.outputs import NextLogprobs, check_output, check_stream
 from gateway.verify.prompts import check_prompt
 from gateway.verify.reshaping import reshaping_behind
 from gateway.verify.vocabulary import check_tokenizer
@@ -79,17 +80,31 @@ async def _check(
     report.departures += [departures.refusal(model, refusal)] if refusal else []
     report.departures += departures.prompt_departures(model, ours, as_sent)
 
-    if plan.turn.has_media or not ours.prompt_ids:
+    likeliest: NextLogprobs = direct.next_logprobs
+    if plan.turn.has_media:
+        reference = _with_same_sampling(_with_changes(plain_request, plan), plan)
+
+        async def likeliest(ids: list[int]) -> dict[int, float]:
+            return await chat_logprobs(direct, reference, len(ids) - len(ours.prompt_ids))
+
+        theirs, _ = await _own_chat(direct, reference)
+        if theirs.prompt_ids != ours.prompt_ids or plan.grammar:
+            message = "vLLM's chat endpoint cannot be given this very prompt and grammar."
+            report.checks["output"] = Check("skipped", message=message)
+        else:
+            theirs.content = f"{theirs.reasoning}\n{theirs.content}"
+            report.checks["output"] = await check_output(plan, ours, record, theirs, likeliest)
+    elif not ours.prompt_ids:
         report.checks["output"] = Check("skipped", message="/v1/completions cannot be given this prompt.")
     else:
         completion = await direct.complete(_completion_body(plan, ours))
-        report.checks["output"] = await check_output(plan, ours, record, completion, direct)
+        report.checks["output"] = await check_output(plan, ours, record, completion, likeliest)
         # A stop string would end the two at different places.
         if as_changed.prompt_ids == ours.prompt_ids and not request.get("stop"):
             report.departures += departures.output_departures(model, ours, completion, as_changed)
 
     streamed, _ = await gateway.chat(request, stream=True)
-    report.checks["stream"] = await check_stream(plan, ours, streamed, direct)
+    report.checks["stream"] = await check_stream(plan, ours, streamed, likeliest)
 
 
 async def _own_chat(direct: Direct, request: Json) -> tuple[Observed, GatewayError | None]:
@@ -126,6 +141,13 @@ def _with_changes(request: Json, plan: Plan) -> Json:
     dropped = (*_PROMPT_FIELDS, "reasoning_effort", "documents", "add_special_tokens", "truncate_prompt_tokens")
     kept = {key: value for key, value in request.items() if key not in dropped}
     return kept | {key: changed[key] for key in _PROMPT_FIELDS if key in changed}
+
+
+def _with_same_sampling(request: Json, plan: Plan) -> Json:
+    body = planned_body(plan)
+    sent = body.get("sampling_params", body)
+    stops = {key: sent[key] for key in ("stop_token_ids", "ignore_eos", "skip_special_tokens") if key in sent}
+    return request | plan.turn.sampling | stops
 
 
 def _completion_body(plan: Plan, ours: Observed) -> Json:

@@ -1,18 +1,22 @@
 """Whether the model writes the same through the gateway as through /v1/completions, streamed or not."""
 
+from collections.abc import Awaitable, Callable
+
 from gateway.core.record import Record
 from gateway.planning.grammar import Timing
 from gateway.planning.plan import Plan
-from gateway.verify.clients import Direct, Observed
+from gateway.verify.clients import Observed
 from gateway.verify.findings import Check, Difference, first_difference
 
 # Batching changes the order of a GPU's sums. This is two steps of a bfloat16 logit between 16 and 32.
 _NEAR_TIE = 0.25
 _REPORT_IT = "Run it again while the server is idle. If it stays, report it with the output of --json."
 
+NextLogprobs = Callable[[list[int]], Awaitable[dict[int, float]]]  # the likeliest tokens after a prompt and a reply
 
-async def check_output(plan: Plan, ours: Observed, record: Record, theirs: Observed, direct: Direct) -> Check:
-    difference = _difference(plan, ("gateway", ours), ("completions", theirs))
+
+async def check_output(plan: Plan, ours: Observed, record: Record, theirs: Observed, likeliest: NextLogprobs) -> Check:
+    difference = _difference(plan, ("gateway", ours), ("chat" if plan.turn.has_media else "completions", theirs))
     if not difference:
         if line := _line_not_in(theirs.content, ours, plan):
             message = f"The tokens agree, but the gateway spelled {line!r}, which is not in vLLM's text."
@@ -20,15 +24,16 @@ async def check_output(plan: Plan, ours: Observed, record: Record, theirs: Obser
         return Check("ok", tokens=len(ours.ids))
     if cause := _intervention(plan, ours, record, difference.position):
         return Check("explained", cause, tokens=difference.position, difference=difference)
-    if tie := await _near_tie(ours, difference, direct):
+    if tie := await _near_tie(ours, difference, likeliest):
         return tie
-    message = "With the same prompt, the model wrote other tokens through the gateway than through /v1/completions."
+    reference = "vLLM's chat endpoint" if plan.turn.has_media else "/v1/completions"
+    message = f"With the same prompt, the model wrote other tokens through the gateway than through {reference}."
     return Check("fault", "other_output", message, _REPORT_IT, difference=difference)
 
 
-async def check_stream(plan: Plan, whole: Observed, streamed: Observed, direct: Direct) -> Check:
+async def check_stream(plan: Plan, whole: Observed, streamed: Observed, likeliest: NextLogprobs) -> Check:
     if difference := _difference(plan, ("unstreamed", whole), ("streamed", streamed)):
-        if tie := await _near_tie(whole, difference, direct):
+        if tie := await _near_tie(whole, difference, likeliest):
             return tie
         message = "The model wrote other tokens for the streamed request."
         return Check("fault", "other_stream", message, _REPORT_IT, difference=difference)
@@ -71,9 +76,9 @@ def _intervention(plan: Plan, ours: Observed, record: Record, at: int) -> str | 
     return None
 
 
-async def _near_tie(reply: Observed, difference: Difference, direct: Direct) -> Check | None:
+async def _near_tie(reply: Observed, difference: Difference, likeliest: NextLogprobs) -> Check | None:
     left, right = (side.token_id for side in difference.sides)
-    logprobs = await direct.next_logprobs(reply.prompt_ids + reply.ids[: difference.position])
+    logprobs = await likeliest(reply.prompt_ids + reply.ids[: difference.position])
     if left is None or right is None or not {left, right} <= logprobs.keys():
         return None
     if (gap := abs(logprobs[left] - logprobs[right])) > _NEAR_TIE:

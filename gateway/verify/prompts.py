@@ -66,6 +66,11 @@ def _is_same_but_for_own_edits(plan: Plan, ours: list[int], theirs: list[int]) -
     model, changes = plan.served.model, plan.turn.changes
     if ours == theirs or not model.vocabulary:
         return ours == theirs
+    if plan.turn.has_media:  # vLLM has expanded the placeholders in both
+        decode = model.vocabulary.tokenizer.decode
+        added = [skipped_thought(model, state) for state in model.syntax.states if Change.THINKING_SWITCHED in changes]
+        is_edited = bool({Change.MARKERS_ESCAPED, Change.THINKING_SWITCHED} & changes)
+        return is_edited and any(decode(ours) == decode(theirs) + text for text in ["", *added])
     encode, texts = model.vocabulary.tokenizer.encode, [plan.prompt.text]
     if Change.THINKING_SWITCHED in changes:
         texts += [plan.prompt.text.removesuffix(skipped_thought(model, state)) for state in model.syntax.states]

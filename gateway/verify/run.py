@@ -15,8 +15,9 @@ from gateway.upstream.listing import ListedModel
 from gateway.upstream.replica import Replica
 from gateway.verify.clients import Direct, Gateway, Records, is_refusal
 from gateway.verify.conversation_checks import check_conversation
-from gateway.verify.conversations import SampleConversation
+from gateway.verify.conversations import BUILT_IN, SampleConversation
 from gateway.verify.findings import Check, ConversationReport, ModelReport
+from gateway.verify.media import IMAGE, takes_images
 from gateway.verify.vocabulary import check_stops, check_tokenizer, text_prompt_departures
 
 _AT_ONCE = 8  # conversations
@@ -75,7 +76,7 @@ async def _verify_model(
     if not await _generates(direct):
         report.skipped = "It has no /v1/completions, so it is no chat model."
         return
-    base = replica.models.get(listed.parent or "", listed)  # a LoRA adapter has its parent's tokenizer
+    base = replica.parent_of(listed)  # a LoRA adapter has its parent's tokenizer
     # The catalog sets a wrong tokenizer aside, and that is the very fault to be shown.
     try:
         served = await gateway.pipeline.catalog.resolve(listed.name, _LOADING_SECONDS)
@@ -104,7 +105,10 @@ async def _verify_model(
         async with slots:
             return await check_conversation(conversation, job.max_tokens, served, gateway, direct)
 
-    chosen = [(conversation, _model_for(conversation, served, job, gateway)) for conversation in job.conversations]
+    conversations = list(job.conversations)
+    if conversations == BUILT_IN and await takes_images(model, direct):
+        conversations.append(IMAGE)
+    chosen = [(conversation, _model_for(conversation, served, job, gateway)) for conversation in conversations]
     report.conversations = await asyncio.gather(*(run(c, served) for c, served in chosen if served))
 
 
