@@ -109,7 +109,9 @@ class Client:
     async def _send_to_route(self, request: Request, record: Record) -> Json:
         from gateway.apis.registry import ENDPOINTS  # most jobs need none of them, and start sooner without
 
-        routes = {endpoint.path: endpoint for endpoint in ENDPOINTS}
+        routes = {
+            endpoint.path: endpoint for endpoint in ENDPOINTS if endpoint.shapes and "json" in endpoint.media_type
+        }
         if request.path not in routes:
             raise InvalidRequest(f"Its `url` must be one of {', '.join(routes)}.", code="invalid_row")
         body = {name: value for name, value in self._body(request).items() if value is not None and name != "stream"}

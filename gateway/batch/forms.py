@@ -2,11 +2,12 @@
 
 import logging
 from array import array
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 
+from gateway.batch.columns import cell_of
 from gateway.batch.prompts import Prompter
-from gateway.batch.rows import find_column
+from gateway.batch.rows import find_column, listed
 from gateway.batch.spool import Spool, SpooledRow
 from gateway.core.errors import GatewayError, InvalidRequest, SetupError
 from gateway.core.record import Record, new_id
@@ -17,6 +18,7 @@ log = logging.getLogger(__name__)
 CHAT = "/v1/chat/completions"
 _RESPONSES = "/v1/responses"
 _TOKEN_LIMITS = ("max_completion_tokens", "max_tokens", "max_output_tokens")  # one thing, in each API's words
+_SYSTEM_COLUMNS = ("system", "system_prompt")
 _DETAILS = ("finish_reason", "stop_reason", "usage")
 
 
@@ -35,12 +37,26 @@ def _check_readable(row: SpooledRow) -> None:
         raise InvalidRequest(row.problem, code="invalid_row")
 
 
+@dataclass(frozen=True, slots=True)
+class RowOptions:
+    """What the command line asks of each row."""
+
+    column: str | None = None
+    prompt: str | None = None
+    system: str | None = None
+    body: Json = field(default_factory=dict)  # request fields
+    output_field: str = "output"
+    details: bool = False
+    keep: tuple[str, ...] = ()
+
+
 class PlainForm:
-    def __init__(
-        self, spool: Spool, prompter: Prompter, system: str | None, body: Json, output_field: str, details: bool
-    ) -> None:
-        if spool.columns:
-            prompter.check(spool.columns)
+    def __init__(self, spool: Spool, prompter: Prompter, options: RowOptions, reads_system: bool) -> None:
+        body, system, details, output_field = options.body, options.system, options.details, options.output_field
+        self.origin = prompter.check(spool.columns) if spool.columns else ""  # of the prompt, in words
+        self._system_column = _system_column(spool.columns, prompter) if reads_system and system is None else None
+        if self._system_column or system:
+            self.origin += f"; the system message is {repr(self._system_column) if self._system_column else '--system'}"
         if body.get("n") not in (None, 1) or body.get("logprobs") or body.get("return_token_ids"):
             raise SetupError(
                 "a row's output has no place for n, logprobs or return_token_ids. Rows in OpenAI's batch format do."
@@ -51,11 +67,24 @@ class PlainForm:
         self._details = details
         added = ["reasoning", "tool_calls", "error", *(_DETAILS if details else ())]
         self.names = _free_names(output_field, added, spool.columns)
+        self._kept = _kept_columns(options.keep, [*spool.columns, *self.names.values()])
 
     def request(self, row: SpooledRow) -> Request:
         _check_readable(row)
-        own = self._prompter.request(row.fields)
-        return Request(CHAT, self._body | own | {"messages": self._system + own["messages"]})
+        fields = row.fields
+        own = self._prompter.request(fields)
+        system = self._system or self._rows_system(fields, own["messages"])
+        return Request(CHAT, self._body | own | {"messages": system + own["messages"]})
+
+    def _rows_system(self, fields: Json, messages: list[object]) -> list[Json]:
+        text = cell_of(self._system_column, fields) if self._system_column else None
+        if text is None or not str(text).strip():
+            return []
+        message = {"role": "system", "content": text if isinstance(text, list | dict) else str(text)}
+        return [] if message in messages else [message]
+
+    def _line(self, fields: Json) -> Json:
+        return {name: fields.get(name) for name in self._kept} if self._kept else fields
 
     def success(self, row: SpooledRow, completion: Json, record: Record) -> Json:
         choice = completion["choices"][0]
@@ -67,10 +96,26 @@ class PlainForm:
             added["tool_calls"] = calls
         if self._details:
             added |= {name: choice.get(name, completion.get(name)) for name in _DETAILS}
-        return row.fields | {self.names[name]: value for name, value in added.items()}
+        return self._line(row.fields | {self.names[name]: value for name, value in added.items()})
 
     def failure(self, row: SpooledRow, error: GatewayError) -> Json:
-        return row.fields | {self.names["output"]: None, self.names["error"]: _error(row, error)}
+        return self._line(row.fields | {self.names["output"]: None, self.names["error"]: _error(row, error)})
+
+
+def _system_column(columns: Collection[str], prompter: Prompter) -> str | None:
+    """One that the prompt itself uses is no system message."""
+    unused = [name for name in _SYSTEM_COLUMNS if find_column(name, prompter.wanted) is None]
+    return next(filter(None, (find_column(name, columns) for name in unused)), None)
+
+
+def _kept_columns(keep: Sequence[str], columns: Sequence[str]) -> list[str]:
+    kept = []
+    for option in keep:
+        for name in [option] if option in columns else option.split(","):
+            if (column := find_column(name, columns)) is None:
+                raise SetupError(f"--keep: the output has no column {name.strip()!r}. It has {listed(columns)}.")
+            kept.append(column)
+    return kept
 
 
 def _free_names(output_field: str, added: Sequence[str], columns: dict[str, str]) -> dict[str, str]:
@@ -95,6 +140,7 @@ class OpenAIForm:
     def __init__(self, spool: Spool, body: Json) -> None:
         _warn_of_repeated_ids(spool)
         self.names: dict[str, str] = {}
+        self.origin = "'body', in OpenAI's batch format"
         self._body = {name: value for name, value in body.items() if name not in _TOKEN_LIMITS}
         self._token_limit = next(filter(None, map(body.get, _TOKEN_LIMITS)), None)
 

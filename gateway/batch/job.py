@@ -4,7 +4,7 @@ import logging
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
@@ -12,9 +12,10 @@ import orjson
 
 from gateway.apis.chat.decode import decode_chat
 from gateway.apis.chat.request import ChatRequest
-from gateway.batch.forms import CHAT, Form, OpenAIForm, PlainForm
-from gateway.batch.prompts import ColumnPrompt, Prompter, TemplatePrompt
-from gateway.batch.rows import listed
+from gateway.batch.columns import PLAIN_COLUMNS, ColumnPrompt
+from gateway.batch.forms import CHAT, Form, OpenAIForm, PlainForm, RowOptions
+from gateway.batch.prompts import Prompter, TemplatePrompt
+from gateway.batch.rows import find_column, listed
 from gateway.batch.sources import Source, read_rows
 from gateway.batch.spool import Spool
 from gateway.core.errors import GatewayError, SetupError
@@ -33,13 +34,8 @@ class JobOptions:
 
     source: Source
     model: str | None = None
-    column: str | None = None
-    prompt: str | None = None
-    system: str | None = None
-    body: Json = field(default_factory=dict)  # request fields for every row
-    output_field: str = "output"
-    details: bool = False
     limit: int | None = None
+    rows: RowOptions = field(default_factory=RowOptions)
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,19 +44,38 @@ class Job:
     spool: Spool
     form: Form
     identity: Json  # what must be the same for a resume
+    plain: bool  # its prompts follow rules 1, as the unfinished job's on its output did
+
+    def begun_anew(self) -> "Job":
+        """The job for when there turns out to be nothing to resume."""
+        if not self.plain:
+            return self
+        form = _form(self.options.rows, self.spool, plain=False)
+        log.info("starting again; the prompt is %s", form.origin)
+        return replace(self, form=form, plain=False)
 
 
 @contextmanager
-def open_job(options: JobOptions, settings: Settings, scratch: Path | None) -> Iterator[Job]:
+def open_job(options: JobOptions, settings: Settings, scratch: Path | None, plain: bool = False) -> Iterator[Job]:
     """`scratch` is the folder for a copy of the input."""
-    _check_body(options.body, settings)
-    prompter = ColumnPrompt(options.column) if options.prompt is None else TemplatePrompt(options.prompt)
+    _check_body(options.rows.body, settings)
+    wanted = _prompter(options.rows, options.source.plain).wanted
     with tempfile.TemporaryFile(dir=scratch) as file:
-        with closing(read_rows(options.source, prompter.wanted)) as rows:
+        with closing(read_rows(options.source, wanted)) as rows:
             spool = Spool(file, options.source.name, islice(rows, options.limit))
-        form = _form(options, spool, prompter)
+        if not (
+            options.rows.column or options.rows.prompt or any(find_column(n, spool.columns) for n in PLAIN_COLUMNS)
+        ):
+            plain = False  # rules 1 find no prompt here, so they began no job on it
+        form = _form(options.rows, spool, plain)
+        if form.origin:
+            log.info("the prompt is %s%s", form.origin, ", as when the job began" if plain else "")
         _check_some_row_can_run(spool, form, settings)
-        yield Job(options, spool, form, _identity(options, form, settings))
+        yield Job(options, spool, form, _identity(options, form, settings), plain)
+
+
+def _prompter(options: RowOptions, plain: bool) -> Prompter:
+    return ColumnPrompt(options.column, plain=plain) if options.prompt is None else TemplatePrompt(options.prompt)
 
 
 def _check_body(body: Json, settings: Settings) -> None:
@@ -78,11 +93,11 @@ def _check_body(body: Json, settings: Settings) -> None:
         )
 
 
-def _form(options: JobOptions, spool: Spool, prompter: Prompter) -> Form:
+def _form(options: RowOptions, spool: Spool, plain: bool) -> Form:
     if options.column or options.prompt is not None or not OpenAIForm.fits(spool):
-        return PlainForm(spool, prompter, options.system, options.body, options.output_field, options.details)
-    if options.system or options.output_field != "output":
-        raise SetupError("--system and --output-field do not apply to rows in OpenAI's batch format.")
+        return PlainForm(spool, _prompter(options, plain), options, reads_system=not plain)
+    if options.system or options.output_field != "output" or options.keep:
+        raise SetupError("--system, --output-field and --keep do not apply to rows in OpenAI's batch format.")
     return OpenAIForm(spool, options.body)
 
 
@@ -111,16 +126,19 @@ def _identity(options: JobOptions, form: Form, settings: Settings) -> Json:
     )
     if "models" in config:
         config["models"] = {name: values for name, values in config["models"].items() if values}
+    rows = options.rows
     identity = {
         "--model": options.model,
-        "--column": options.column,
-        "--prompt": options.prompt,
-        "--system": options.system,
-        "--output-field": options.output_field,
-        "--details": options.details or None,
+        "--sheet": options.source.sheet,
+        "--column": rows.column,
+        "--prompt": rows.prompt,
+        "--system": rows.system,
+        "--output-field": rows.output_field,
+        "--details": rows.details or None,
+        "--keep": rows.keep or None,
         "renamed": {name: new for name, new in form.names.items() if name not in (new, "output")} or None,
         **{f"config.{name}": value or None for name, value in config.items()},
-        **options.body,
+        **rows.body,
     }
     stored: Json = orjson.loads(orjson.dumps({name: value for name, value in identity.items() if value is not None}))
     return stored

@@ -10,6 +10,7 @@ from array import array
 from collections import Counter
 from collections.abc import Iterator
 from enum import StrEnum, auto
+from itertools import islice
 from pathlib import Path
 
 from gateway.batch.rows import dumps
@@ -21,6 +22,11 @@ log = logging.getLogger(__name__)
 
 _FORMAT = "gateway-batch-resume"
 _VERSION = 1
+# How rows become prompts. Rules 1 knew neither Alpaca, ShareGPT, a system column, .txt nor rows within an object.
+_RULES = 2
+_MOST_MARKED_ROWS = 10_000_000  # so that the first line stays within what `load` reads
+_WROTE = b'{"wrote":"%b"}\n'
+_WROTE_PATTERN = re.compile(rb'\{"wrote":"([0-9a-f]{64})"\}\n')
 _OPENING = b'{"format":"%b",' % _FORMAT.encode()
 _ENTRY = b'{"row":%d,"digest":"%016x","status":"%b","result":%b}\n'
 _ENTRY_PATTERN = re.compile(
@@ -42,6 +48,7 @@ class Journal:
         self.path = path
         self.header: Json | None = None
         self.counts: Counter[Status] = Counter()  # of the rows' latest entries, but for failures in earlier runs
+        self.tables_written: set[str] = set()  # the SHA-256 of each table that the job has left as its output
         self._descriptor = _open_locked(path)
         self._reader = os.fdopen(self._descriptor, "rb")
         self._size = 0  # of the whole lines
@@ -61,24 +68,50 @@ class Journal:
             # A damaged entry counts as never written, so its row is done again.
             if (entry := _ENTRY_PATTERN.fullmatch(line)) and int(entry[1]) < len(self._offsets) and _is_json(entry[4]):
                 self._index(int(entry[1]), int(entry[2], 16), Status(entry[3].decode()))
+            elif wrote := _WROTE_PATTERN.fullmatch(line):
+                self.tables_written.add(wrote[1].decode())
             self._size += len(line) if line.endswith(b"\n") else 0
+
+    @property
+    def has_plain_rules(self) -> bool:
+        return self.header is not None and "rules" not in self.header
 
     def input_difference(self, spool: Spool) -> str | None:
         """Rows that failed may have been mended. All others must be as they were."""
+        changed = self._changed_row(spool)
         if spool.count != len(self._offsets):
-            return f"it had {len(self._offsets)} rows, and has {spool.count} now"
-        unseen = 0
+            first = f"; the first that differs is {changed}" if changed else ""
+            return f"it had {len(self._offsets)} rows, and has {spool.count} now{first}"
+        if changed:
+            return f"{changed} has changed"
+        unseen, first, last = 0, "", ""
         for row in spool:
             if not self._offsets[row.number]:
                 unseen ^= row.digest
-            elif self._settled[row.number] and int(self._entry(row.number)[2], 16) != row.digest:
-                return f"{row.place} has changed"
-        return None if unseen == self._unseen_digest else "a row that is still to do has changed"
+                first, last = first or row.place, row.place
+        if unseen == self._unseen_digest:
+            return None
+        return f"{first} has changed" if first == last else f"a row that is still to do has changed ({first} to {last})"
+
+    def _changed_row(self, spool: Spool) -> str | None:
+        marks = str((self.header or {}).get("marks", ""))
+        for row in islice(spool, len(self._offsets)):
+            if self._settled[row.number]:
+                if int(self._entry(row.number)[2], 16) != row.digest:
+                    return row.place
+            elif marks and not self._offsets[row.number] and not marks.startswith(_mark(row), 4 * row.number):
+                return row.place
+        return None
 
     def start(self, spool: Spool, settings: Json, models: Json) -> None:
         """Forget all entries, and begin a job."""
         facts = {"rows": spool.count, "digest": f"{spool.digest:016x}", "settings": settings, "models": models}
-        self.header = {"format": _FORMAT, "version": _VERSION} | facts
+        self.header = {"format": _FORMAT, "version": _VERSION} | facts | {"rules": _RULES}
+        if spool.count <= _MOST_MARKED_ROWS:
+            marks = bytearray()
+            for row in spool:
+                marks += _mark(row).encode()
+            self.header["marks"] = marks.decode()
         self._size = 0
         self._allot(spool.count)
         self.drop_torn_line()
@@ -93,6 +126,10 @@ class Journal:
         self._append(_ENTRY % (row.number, row.digest, status.encode(), result))
         self._offsets[row.number], self._settled[row.number] = offset, 1
         self.counts[status] += 1
+
+    def note_table(self, sha256: str) -> None:
+        self._append(_WROTE % sha256.encode())
+        self.sync()
 
     def is_settled(self, number: int) -> bool:
         return number < len(self._settled) and bool(self._settled[number])
@@ -160,6 +197,11 @@ class Journal:
         if not all(isinstance(header.get(key), kind) for key, kind in kinds.items()):
             raise SetupError(f"{self.path} is in the way: it is damaged, or no job's resume state. {advice}")
         return header
+
+
+def _mark(row: SpooledRow) -> str:
+    """Enough of its digest to say which row changed. Whether any did is for the whole digests to say."""
+    return f"{row.digest & 0xFFFF:04x}"
 
 
 def _is_json(data: bytes) -> bool:

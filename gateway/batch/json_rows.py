@@ -1,22 +1,26 @@
 """Rows from JSON: one object a line, objects spread over lines, or an array of them."""
 
 import json
+import math
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import IO, Any
 
-from gateway.batch.rows import LONGEST_ROW, Row, line_range
+from gateway.batch.json_tables import rows_within
+from gateway.batch.rows import LONGEST_ROW, TEXT_COLUMN, Row, line_range
 from gateway.batch.text import NOT_TEXT, UNDECODABLE
 from gateway.core.turn import Json
 
 _CHUNK = 64 * 1024
+_LONGEST_FIRST_VALUE = 16 * LONGEST_ROW  # it may be the whole file, with the rows inside
 # Joined files have byte-order marks in the middle, pasted ones zero-width spaces, and DOS ends a file with Ctrl-Z.
 _BETWEEN_ROWS = re.compile(r"[\s,\ufeff\u200b\x1a]*")
 _ARRAY_OF_ROWS = re.compile(r"\[[\s\[]{0,200}\{")
 REMARKS = ("//", "#", "```")  # what a line that is no row begins with: a comment, or a Markdown fence
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\\n]|\\.)*+"|["{}\[\]]')
 _AFTER_A_STRING = re.compile(r"\s*[:,}\]]")
+_AFTER_A_TEXT = re.compile(r"\s*([,\]]|$)")
 _NEXT_ITEM = re.compile(r",\s*\{")
 _AFTER_A_ROW = re.compile(r"[ \t]*(\n|$|,?\s*[{\]])")
 
@@ -28,14 +32,24 @@ def _object(pairs: list[tuple[str, Any]]) -> Json:
     return fields
 
 
-# People paste line breaks into strings, and Python writes NaN for a missing value.
-_decode = json.JSONDecoder(strict=False, object_pairs_hook=_object, parse_constant=lambda _: None).raw_decode
+def _number(text: str) -> float | str:
+    """One that no float can hold, such as 1e400, is kept as text."""
+    number = float(text)
+    return number if math.isfinite(number) else text
 
 
 class _Window:
     """The part of the text that is being read."""
 
-    def __init__(self, stream: IO[str]) -> None:
+    def __init__(self, stream: IO[str], plain: bool) -> None:
+        # People paste line breaks into strings, and Python writes NaN for a missing value.
+        self.decode = json.JSONDecoder(
+            strict=False,
+            object_pairs_hook=_object,
+            parse_constant=lambda _: None,
+            parse_float=float if plain else _number,
+        ).raw_decode
+        self.longest = LONGEST_ROW
         self.text = ""
         self.at = 0
         self.line = 1
@@ -44,7 +58,7 @@ class _Window:
 
     def grow(self) -> bool:
         kept = self.text[self.at :]
-        more = self._stream.read(max(_CHUNK, len(kept))) if len(kept) < LONGEST_ROW else ""
+        more = self._stream.read(max(_CHUNK, len(kept))) if len(kept) < self.longest else ""
         self.text, self.at = kept + more, 0
         return bool(more)
 
@@ -82,9 +96,23 @@ class _Window:
         self.move_to(found.start())
 
 
-def json_rows(stream: IO[str]) -> Iterator[Row]:
-    window = _Window(stream)
-    holds_arrays = window.next_character() == "["
+def json_rows(stream: IO[str], wanted: Collection[str], plain: bool) -> Iterator[Row]:
+    window = _Window(stream, plain)
+    if plain or window.next_character() != "{":
+        yield from _rows(window, window.next_character() == "[", takes_texts=False if plain else None)
+        return
+    window.longest = _LONGEST_FIRST_VALUE
+    first = _read_row(window, in_array=False, takes_texts=False)
+    window.longest = LONGEST_ROW
+    if not window.next_character() and (within := rows_within(first.fields, wanted)):
+        yield from within
+    else:
+        yield first
+        yield from _rows(window, holds_arrays=False, takes_texts=False)
+
+
+def _rows(window: _Window, holds_arrays: bool, takes_texts: bool | None) -> Iterator[Row]:
+    """With `takes_texts` open, the first row settles it: a string among objects is more likely a broken object."""
     depth = inner_line = 0
     while character := window.next_character():
         # An array within the array is opened too: read as one row, a stray [ would swallow all that follow.
@@ -96,7 +124,9 @@ def json_rows(stream: IO[str]) -> Iterator[Row]:
             depth -= 1
             window.move_to(window.at + 1)
         else:
-            yield (row := _read_row(window, depth > 0))
+            if takes_texts is None:
+                takes_texts = character == '"' and depth > 0
+            yield (row := _read_row(window, depth > 0, takes_texts))
             if row.problem and not window.next_character():
                 return
     if depth:
@@ -105,17 +135,21 @@ def json_rows(stream: IO[str]) -> Iterator[Row]:
         yield Row(f"line {window.line}", problem=problem)
 
 
-def _read_row(window: _Window, in_array: bool) -> Row:
+def _read_row(window: _Window, in_array: bool, takes_texts: bool) -> Row:
     first = window.line
     try:
         value = _read_value(window, in_array)
+        if takes_texts and isinstance(value, str) and not _ends_its_item(window):
+            raise ValueError("a quote within the text is not escaped, or a comma is missing")
     except (ValueError, RecursionError) as error:
         cause = str(error)
         if isinstance(error, json.JSONDecodeError):
             excerpt = error.doc[error.pos : error.pos + 30].partition("\n")[0]
             cause = f"{error.msg.removesuffix(' at')} at {excerpt!r}"
             if error.pos >= len(error.doc.rstrip()) or error.msg.startswith("Unterminated"):
-                cause = "it is not closed" if len(error.doc) < LONGEST_ROW else f"it is over {LONGEST_ROW} characters"
+                cause = (
+                    "it is not closed" if len(error.doc) < window.longest else f"it is over {window.longest} characters"
+                )
         # In Shift-JIS, half of a character may be a backslash.
         is_text = UNDECODABLE not in window.text[window.at : window.at + 4096].partition("\n{")[0]
         _skip_broken_row(window, in_array)
@@ -123,7 +157,15 @@ def _read_row(window: _Window, in_array: bool) -> Row:
         return Row(place, problem=f"Not valid JSON: {cause}.") if is_text else Row(place, problem=NOT_TEXT)
     if isinstance(value, dict):
         return Row(f"line {first}", value)
+    if takes_texts and isinstance(value, str):
+        return Row(f"line {first}", {TEXT_COLUMN: value})
     return Row(f"line {first}", problem='A row must be a JSON object, such as {"input": "…"}.')
+
+
+def _ends_its_item(window: _Window) -> bool:
+    if len(window.text) - window.at < 256:
+        window.grow()
+    return bool(_AFTER_A_TEXT.match(window.text, window.at))
 
 
 def _read_value(window: _Window, in_array: bool) -> Any:
@@ -131,7 +173,7 @@ def _read_value(window: _Window, in_array: bool) -> Any:
         raise json.JSONDecodeError("Expecting an object", window.text, window.at)
     while True:
         try:
-            value, end = _decode(window.text, window.at)
+            value, end = window.decode(window.text, window.at)
         except json.JSONDecodeError as error:
             may_go_on = error.msg.startswith("Unterminated") or error.pos > len(window.text) - 16
             if not (may_go_on and window.grow()):

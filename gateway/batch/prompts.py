@@ -1,72 +1,17 @@
-"""From a row's fields to its messages."""
+"""A prompt that a template makes of a row."""
 
 import json
-import logging
 from collections.abc import Collection
 from typing import Any
 
 import jinja2
-import orjson
 from jinja2 import meta, nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from gateway.batch.columns import PLAIN_COLUMNS, ColumnPrompt, user_message
 from gateway.batch.rows import find_column, listed
 from gateway.core.errors import InvalidRequest, SetupError
 from gateway.core.turn import Json
-
-log = logging.getLogger(__name__)
-
-_USUAL_COLUMNS = ("messages", "input", "prompt", "text")
-
-
-def _user(text: str, origin: str) -> Json:
-    if not text.strip():
-        raise InvalidRequest(f"{origin} is empty.", code="invalid_row")
-    return {"messages": [{"role": "user", "content": text}]}
-
-
-class ColumnPrompt:
-    def __init__(self, column: str | None) -> None:
-        self.wanted: Collection[str] = (column,) if column else _USUAL_COLUMNS
-
-    def check(self, columns: Collection[str]) -> None:
-        found = [column for name in self.wanted if (column := find_column(name, columns))]
-        if not found:
-            raise SetupError(
-                f"the input has no column {' or '.join(map(repr, self.wanted))}; its columns are {listed(columns)}. "
-                "Name one with --column, or write a --prompt."
-            )
-        if len(found) > 1:
-            log.warning("the prompt is the first that a row has of %s; --column chooses one", listed(found))
-
-    def request(self, fields: Json) -> Json:
-        for name in self.wanted:
-            column = find_column(name, fields)
-            # A table has a cell for messages in every row, also where the prompt is in another.
-            if column is not None and (fields[column] or name != "messages"):
-                return self._from_value(fields[column], name, fields)
-        raise InvalidRequest(f"It has no {' or '.join(map(repr, self.wanted))}.", code="invalid_row")
-
-    def _from_value(self, value: Any, name: str, fields: Json) -> Json:
-        if name == "messages":
-            value = _listed_in(value, name)
-        if isinstance(value, list):
-            tools = fields.get(find_column("tools", fields) or "tools")
-            return {"messages": value} | ({"tools": _listed_in(tools, "tools")} if tools else {})
-        if isinstance(value, dict | bool):
-            raise InvalidRequest(f"{name!r} must be text, or a list of messages.", code="invalid_row")
-        return _user("" if value is None else str(value), repr(name))
-
-
-def _listed_in(value: Any, name: str) -> list[Any]:
-    """A table's cell holds a list as JSON text."""
-    try:
-        value = orjson.loads(value) if isinstance(value, str) else value
-    except ValueError:
-        value = None
-    if not isinstance(value, list):
-        raise InvalidRequest(f"{name!r} must be a JSON list.", code="invalid_row")
-    return value
 
 
 def _printable(value: Any) -> Any:
@@ -90,9 +35,11 @@ class TemplatePrompt:
             raise SetupError(f"the prompt is not valid Jinja, line {error.lineno}: {error.message}") from None
         self._variables = sorted(meta.find_undeclared_variables(tree))
         self._required = _names_used(tree, self._variables) - _names_allowed_missing(tree, self._variables)
-        self.wanted: Collection[str] = _names_used(tree, self._variables) or _USUAL_COLUMNS
+        self._used = _names_used(tree, self._variables)
+        self.wanted: Collection[str] = self._used or PLAIN_COLUMNS
 
-    def check(self, columns: Collection[str]) -> None:
+    def check(self, columns: Collection[str]) -> str:
+        """Says which of the input's columns make the prompt."""
         if not self._variables:
             raise SetupError(
                 f"the prompt uses no column, so every row would get the same. Write one as {{{{ name }}}}; "
@@ -100,6 +47,7 @@ class TemplatePrompt:
             )
         if missing := sorted(name for name in self._required if find_column(name, columns) is None):
             raise SetupError(f"the prompt uses {listed(missing)}, but the input's columns are {listed(columns)}.")
+        return f"the template, with {listed(sorted(self._used)) if self._used else 'the whole row'}"
 
     def request(self, fields: Json) -> Json:
         used = {name: fields[column] for name in self.wanted if (column := find_column(name, fields)) is not None}
@@ -109,7 +57,7 @@ class TemplatePrompt:
             text = self._template.render({"row": fields | used} | fields | used)
         except Exception as error:  # a template is a program, and fails on odd input in any way
             raise InvalidRequest(f"The prompt cannot be filled in: {error}.", code="invalid_row") from None
-        return _user(text, "The prompt")
+        return user_message(text, "The prompt")
 
 
 def _column_of(node: nodes.Node | None, variables: Collection[str]) -> str | None:

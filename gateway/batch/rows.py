@@ -12,6 +12,7 @@ import orjson
 from gateway.core.turn import Json
 
 LONGEST_ROW = 32 * 1024 * 1024  # in characters; it bounds what an unclosed quote can swallow
+TEXT_COLUMN = "text"  # of a row that is only a text
 
 
 @dataclass(slots=True)

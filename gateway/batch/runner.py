@@ -51,6 +51,9 @@ class Runner:
                 async with open_pipeline(settings) as pipeline:
                     client = Client(pipeline, model)
                     models = await client.connect(rows_name_models=isinstance(self._job.form, OpenAIForm))
+                    self._output.check_models(models)
+                    if not self._output.resumes:
+                        self._job = self._job.begun_anew()
                     self._output.begin(self._job.spool, self._job.identity, models)
                     gc.freeze()  # or the collector walks all the modules and the model again and again, and at exit
                     self._tally.start()

@@ -1,4 +1,4 @@
-"""Rows from CSV and TSV."""
+"""Rows from CSV, TSV, a worksheet or plain lines."""
 
 import csv
 import logging
@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice, pairwise
 
-from gateway.batch.rows import LONGEST_ROW, Row, folded, line_range, listed
+from gateway.batch.rows import LONGEST_ROW, TEXT_COLUMN, Row, folded, line_range, listed
 from gateway.batch.text import ENCODING_ADVICE, UNDECODABLE
 from gateway.core.errors import SetupError
 
@@ -49,14 +49,62 @@ def table_rows(lines: Iterator[str], wanted: Collection[str]) -> Iterator[Row]:
         return
     names = _column_names(header)
     if any(line.strip(_DELIMITERS + ' "\n') for line in head[: header.line - 1]):
-        log.info("line %d is taken as the header (%s); what stands above it is passed over", header.line, listed(names))
+        log.info("line %d is taken as the header (%s); what stands above it is ignored", header.line, listed(names))
     padded = len(header.cells) > 1 and all(cell.startswith(" ") for cell in header.cells[1:])
     below = chain(["\n"] * (header.line - 1), head[header.line - 1 :], lines)
-    for record in islice(_records(below, header.delimiter, padded), 1, None):
-        if record.cells and [cell.strip() for cell in record.cells] == names and len(names) > 1:
-            log.info("line %d repeats the header, and is passed over", record.first)
+    for record in _without_headers(islice(_records(below, header.delimiter, padded), 1, None), names, "line"):
+        yield _row(record, names, header.delimiter)
+
+
+def sheet_rows(rows: Iterable[list[str]], wanted: Collection[str]) -> Iterator[Row]:
+    """The same for a worksheet, whose cells are split already."""
+    records = (_Record(n, n, cells) for n, cells in enumerate(rows, 1) if any(cell.strip() for cell in cells))
+    head = list(islice(records, _HEAD_LINES))
+    width = max((len(record.cells or ()) for record in head), default=0)
+    padded = [(record.first, _padded(record.cells or [], width)) for record in head]
+    if not (header := _best_header(_candidates(padded, ","), {folded(name) for name in wanted})):
+        return
+    names = _column_names(header)
+    if header.line > head[0].first:
+        log.info("row %d is taken as the header (%s); what stands above it is ignored", header.line, listed(names))
+    below = chain((record for record in head if record.first > header.line), records)
+    for record in _without_headers(below, names, "row"):
+        cells = record.cells or []
+        yield Row(f"row {record.first}", _fields(_padded(names, len(cells)), cells))
+
+
+def text_rows(lines: Iterator[str], wanted: Collection[str]) -> Iterator[Row]:
+    """A .txt has one prompt a line, unless it is a table: spreadsheets save TSV under that name."""
+    head = list(islice(lines, _HEAD_LINES))
+    csv.field_size_limit(LONGEST_ROW)
+    lines, names = chain(head, lines), {folded(name) for name in wanted}
+    header = _find_header(head, _DELIMITERS, names)
+    if header and _names_one_of(header, names):
+        is_first = not any(map(str.strip, head[: header.line - 1]))
+        if is_first or header.fits:
+            yield from table_rows(lines, wanted)
+            return
+    for number, line in enumerate(lines, 1):
+        text = line.strip("\n\ufeff\x1a")
+        if text.strip():
+            yield Row(f"line {number}", {TEXT_COLUMN: text})
+
+
+def _without_headers(records: Iterable[_Record], names: list[str], unit: str) -> Iterator[_Record]:
+    for record in records:
+        if len(names) > 1 and _padded([cell.strip() for cell in record.cells or ()], len(names)) == names:
+            log.info("%s %d repeats the header, and is ignored", unit, record.first)
         else:
-            yield _row(record, names, header.delimiter)
+            yield record
+
+
+def _padded(cells: list[str], width: int) -> list[str]:
+    return cells + [""] * (width - len(cells))
+
+
+def _fields(names: list[str], cells: list[str]) -> dict[str, str]:
+    pairs = enumerate(zip(names, _padded(cells, len(names)), strict=False), 1)
+    return {name or f"column_{n}": cell for n, (name, cell) in pairs if name or cell}
 
 
 def _without_fence(lines: Iterator[str]) -> Iterator[str]:
@@ -75,9 +123,7 @@ def _row(record: _Record, names: list[str], delimiter: str) -> Row:
     if any(cell.strip() for cell in cells[len(names) :]):
         problem = f"It has {len(cells)} cells under {len(names)} columns. Put text that holds {delimiter!r} in quotes."
         return Row(line_range(record.first, record.last), problem=problem)
-    cells += [""] * (len(names) - len(cells))
-    pairs = enumerate(zip(names, cells, strict=False), 1)
-    return Row(f"line {record.first}", {name or f"column_{n}": cell for n, (name, cell) in pairs if name or cell})
+    return Row(f"line {record.first}", _fields(names, cells))
 
 
 def _records(lines: Iterable[str], delimiter: str, padded: bool = False) -> Iterator[_Record]:
@@ -111,15 +157,28 @@ def _find_header(head: list[str], delimiters: str, wanted: set[str]) -> _Header 
     candidates = []
     for delimiter in delimiters:
         records = [(record.first, record.cells) for record in _records(head, delimiter) if record.cells]
-        table = [cells for _, cells in records]
-        for n, (line, cells) in enumerate(records[:_MOST_TITLE_ROWS]):
-            if _is_data(cells, table[:n], table[n + 1 :]):
-                continue
-            widths = [len(below) for below in table[n + 1 :]]
-            fits = _count_names(cells) > 1 and widths.count(len(cells)) * 2 >= max(len(widths), 1)
-            candidates.append(_Header(line, delimiter if len(cells) > 1 else _NO_DELIMITER, cells, fits))
+        candidates += _candidates(records, delimiter)
+    return _best_header(candidates, wanted)
+
+
+def _candidates(records: list[tuple[int, list[str]]], delimiter: str) -> list[_Header]:
+    candidates, table = [], [cells for _, cells in records]
+    for n, (line, cells) in enumerate(records[:_MOST_TITLE_ROWS]):
+        if _is_data(cells, table[:n], table[n + 1 :]):
+            continue
+        widths = [len(below) for below in table[n + 1 :]]
+        fits = _count_names(cells) > 1 and widths.count(len(cells)) * 2 >= max(len(widths), 1)
+        candidates.append(_Header(line, delimiter if len(cells) > 1 else _NO_DELIMITER, cells, fits))
+    return candidates
+
+
+def _names_one_of(header: _Header, wanted: set[str]) -> bool:
+    return any(folded(cell) in wanted for cell in header.cells)
+
+
+def _best_header(candidates: list[_Header], wanted: set[str]) -> _Header | None:
     candidates.sort(key=lambda header: (header.line, not header.fits, -len(header.cells)))
-    named = [header for header in candidates if any(folded(cell) in wanted for cell in header.cells)]
+    named = [header for header in candidates if _names_one_of(header, wanted)]
     # Data may hold a wanted word too. So only a lone word, which may be a title, gives way to a later line.
     if named and _count_names(named[0].cells) > 1:
         return named[0]

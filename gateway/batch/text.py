@@ -2,8 +2,8 @@
 
 import codecs
 import io
+import json
 import logging
-import re
 from typing import IO, Any
 
 from gateway.core.errors import SetupError
@@ -12,18 +12,11 @@ log = logging.getLogger(__name__)
 
 # Stands for bytes that are not text, so that they spoil one row and no more. No decoder gives it otherwise.
 UNDECODABLE = "\udfff"
-ENCODING_ADVICE = "Name its encoding, as in --encoding shift_jis, cp949 or cp1252, or save it as UTF-8."
+ENCODING_ADVICE = "Name its encoding, as in --encoding cp932 (Japanese), cp949 (Korean) or cp1252, or save it as UTF-8."
 NOT_TEXT = f"It holds bytes that are not text. {ENCODING_ADVICE}"
 
 _HEAD_BYTES = 16 * 1024
-_OPENS_AS_UTF_16 = re.compile(rb"\0?([^\0]\0){3}")  # the rest may hold hardly any ASCII
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF8: "utf-8-sig",
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_WIDE_ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
 # What Windows writes under these names has more characters, such as ① and ㈱.
 _WINDOWS_SUPERSETS = {"shift_jis": "cp932", "euc_kr": "cp949", "gb2312": "gbk", "big5": "cp950"}
 
@@ -71,21 +64,15 @@ def _encoding_of(head: bytes, named: str | None) -> str:
         try:
             "a".encode(named)
         except (LookupError, UnicodeError):
-            raise SetupError(f"--encoding: {named!r} is not known. Try shift_jis, cp949, cp1252 or utf-16.") from None
+            raise SetupError(f"--encoding: {named!r} is not known. Try cp932, cp949, cp1252 or utf-16.") from None
         named = codecs.lookup(named).name
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if head.startswith(mark):
-            return encoding
+    found = json.detect_encoding(head)
+    if found in ("utf-8-sig", "utf-16", "utf-32"):  # by a byte-order mark
+        return found
     if named and named not in ("utf-16", "utf-32"):
         if not named.startswith("utf") and not head.isascii() and "\ufffd" not in head.decode(errors="replace")[:-1]:
             log.warning("the input looks like UTF-8, but is read as %s because --encoding says so", named)
         return named
-    # Without a mark, the zero bytes of ASCII letters show the width and the byte order.
-    zeros = [head[start::4].count(0) for start in range(4)]
-    order = "le" if zeros[1] + zeros[3] > zeros[0] + zeros[2] else "be"
-    if named:
-        return f"{named}-{order}"
-    if max(zeros[0], zeros[3]) == len(head) // 4 > 0 and min(zeros[1], zeros[2]) > 0:
-        return "utf-32-le" if zeros[3] > zeros[0] else "utf-32-be"
-    is_lopsided = abs(zeros[1] + zeros[3] - zeros[0] - zeros[2]) > len(head) / 50 + 1
-    return f"utf-16-{order}" if is_lopsided or _OPENS_AS_UTF_16.match(head) else "utf-8"
+    # The library expects ASCII first. A table may begin with any script, but has a line end.
+    wide = (name for name in _WIDE_ENCODINGS if head.count(0) > 1 and {"\n", "\r"} & set(head.decode(name, "ignore")))
+    return next(wide, found)

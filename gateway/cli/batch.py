@@ -1,6 +1,7 @@
 import logging
 import signal
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import orjson
 import uvloop
 
 from gateway.batch import preview
+from gateway.batch.forms import RowOptions
 from gateway.batch.job import Job, JobOptions, open_job
 from gateway.batch.journal import Status
 from gateway.batch.output import OutputFile, open_output
@@ -30,17 +32,24 @@ _RESUMES = "The same command resumes the job."
 @click.command("batch")
 @click.argument("location", metavar="INPUT")
 @click.argument("vllm_args", nargs=-1, type=click.UNPROCESSED, metavar="[-- VLLM_ARGS]")
-@click.option("--output", "-o", type=click.Path(path_type=Path, readable=False), help="JSON Lines file to write.")
+@click.option(
+    "--output",
+    "-o",
+    type=click.Path(path_type=Path, readable=False),
+    help="File to write: JSON Lines, or .csv, .xlsx or .parquet.",
+)
 @click.option("--overwrite", is_flag=True, help="Replace a finished output, or another job's unfinished one.")
 @click.option("--model", help="Model to start vLLM for. With --upstream, which of its models to use.")
-@click.option("--encoding", help="Encoding of INPUT, such as shift_jis or cp949.  [default: UTF-8 or UTF-16]")
+@click.option("--encoding", help="Encoding of INPUT, such as cp932 or cp949.  [default: UTF-8 or UTF-16]")
 @click.option("--split", help="Split of an hf:// dataset.  [default: the only one, or train]")
 @click.option("--subset", help="Subset (config) of an hf:// dataset.")
-@click.option("--column", help="Column that holds the prompt.  [default: messages, input, prompt or text]")
+@click.option("--sheet", help="Sheet of an .xlsx workbook.  [default: the first]")
+@click.option("--column", help="Column that holds the prompt, or a path such as data.text.  [default: a usual one]")
 @click.option("--prompt", help="Jinja template for the prompt, such as 'Translate: {{ text }}'.")
 @click.option("--prompt-file", type=click.Path(path_type=Path), help="File with such a template.")
-@click.option("--system", help="System message for every row.")
+@click.option("--system", help="System message for every row.  [default: the column `system`]")
 @click.option("--output-field", default="output", show_default=True, help="Name of the field for the answer.")
+@click.option("--keep", multiple=True, metavar="COLUMNS", help="Write only these columns, such as id,output.")
 @click.option("--details", is_flag=True, help="Add finish_reason, stop_reason and usage to each row.")
 @click.option("--temperature", type=click.FloatRange(0), help="Sampling temperature.")
 @click.option("--top-p", type=click.FloatRange(0, 1, min_open=True), help="Nucleus sampling's share.")
@@ -57,8 +66,8 @@ def command(
 ) -> None:
     """Run each row of INPUT through a model.
 
-    INPUT is a file of JSON, JSON Lines, CSV, TSV or Parquet, - for standard input, or hf://NAME for a dataset.
-    After any interruption, the same command resumes the job.
+    INPUT is a file of JSON, JSON Lines, CSV, TSV, text, .xlsx, Parquet or Arrow; - for standard input; or hf://NAME
+    for a dataset. After any interruption, the same command resumes the job.
     """
     order = _take_order(options)
     settings = settings_from(**options).model_copy(update={"background_tasks": False})
@@ -76,11 +85,12 @@ def command(
     if not (settings.upstreams or order.model):
         raise click.UsageError("name a running vLLM with --upstream URL, or a model to start one for with --model.")
     try:
-        with (
-            open_output(output, order.source.location, overwrite) as out,
-            open_job(order, settings, out.path.parent) as job,
-        ):
-            raise SystemExit(_run(job, out, settings, vllm_args, concurrency))
+        with open_output(output, order.source.location, overwrite) as out:
+            plain = out.journal.has_plain_rules
+            if plain and not overwrite:
+                order = replace(order, source=replace(order.source, plain=True))
+            with open_job(order, settings, out.path.parent, plain) as job:
+                raise SystemExit(_run(job, out, settings, vllm_args, concurrency))
     except OSError as error:
         raise click.ClickException(f"cannot write {output}: {error.strerror}. {_RESUMES}") from None
     except KeyboardInterrupt:
@@ -108,10 +118,9 @@ def _take_order(options: dict[str, Any]) -> JobOptions:
     if sampling["max_tokens"]:
         body.pop("max_completion_tokens", None)
     body |= {name: value for name, value in sampling.items() if value is not None}
-    source = Source(**take("location", "encoding", "split", "subset"))
-    return JobOptions(
-        source, body=body, **take("model", "column", "prompt", "system", "output_field", "details", "limit")
-    )
+    source = Source(**take("location", "encoding", "split", "subset", "sheet"))
+    rows = RowOptions(body=body, **take("column", "prompt", "system", "output_field", "details", "keep"))
+    return JobOptions(source, rows=rows, **take("model", "limit"))
 
 
 def _extra_body(text: str | None) -> Json:
@@ -128,7 +137,7 @@ def _run(job: Job, output: OutputFile, settings: Settings, vllm_args: Sequence[s
     output.check_job(job.spool, job.identity)
     tally = Tally(job.spool.count, output.journal.counts)
     if output.resumes and not tally.left:
-        output.begin(job.spool, job.identity, None)
+        output.begin(job.spool, job.identity, {})
         return _conclude(tally, output)
     with running_vllm(settings, None if settings.upstreams else job.options.model, vllm_args) as running:
         upstream = running.upstreams[0]
@@ -142,6 +151,8 @@ def _run(job: Job, output: OutputFile, settings: Settings, vllm_args: Sequence[s
 def _conclude(tally: Tally, output: OutputFile) -> int:
     output.end()
     click.echo(tally.summary(), err=True)
+    if output.problem:
+        click.echo(output.problem, err=True)
     if tally.left:
         click.echo(f"The job stopped early, because {tally.stopped_by}. {_RESUMES}", err=True)
         return 128 + tally.signal if tally.signal else 1
@@ -149,7 +160,7 @@ def _conclude(tally: Tally, output: OutputFile) -> int:
         click.echo(f"Wrote {output.path}. The same command tries the failed rows again.", err=True)
         return 1
     click.echo(f"Wrote {output.path}.", err=True)
-    return 0
+    return 1 if output.problem else 0
 
 
 def _dry_run(order: JobOptions, settings: Settings, vllm_args: Sequence[str]) -> int:

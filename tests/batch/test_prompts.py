@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from gateway.batch.prompts import ColumnPrompt, TemplatePrompt
+from gateway.batch.columns import ColumnPrompt
+from gateway.batch.prompts import TemplatePrompt
 from gateway.core.errors import InvalidRequest
 
 MESSAGES = [{"role": "user", "content": "a"}]
@@ -51,7 +52,7 @@ def test_a_template_is_filled_in(template, fields, text):
         (ColumnPrompt(None), {"input": " ", "text": "b"}, "'input' is empty"),
         (ColumnPrompt(None), {"input": {"a": 1}}, "must be text"),
         (ColumnPrompt(None), {"messages": "hello"}, "must be a JSON list"),
-        (ColumnPrompt(None), {"id": 1}, "It has no 'messages' or 'input'"),
+        (ColumnPrompt(None), {"id": 1}, "It has no 'messages' or 'conversations'"),
         (TemplatePrompt("Say {{ text }}"), {"text": None}, "null"),
         (TemplatePrompt("Say {{ text }}"), {"text": ""}, "'text' is empty"),
         (TemplatePrompt("Say {{ text }}"), {"id": 1}, "'text' is undefined"),

@@ -157,6 +157,7 @@ def test_what_cannot_be_seen_between_rows_is_passed_over(read):
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
 def test_utf_16_with_no_mark_and_little_ascii_is_recognised(read, encoding):
     assert read(f"input\n{'あ' * 2000}\n".encode(encoding)) == [{"input": "あ" * 2000}]
+    assert read("一番,input\n1,あ\n".encode(encoding)) == [{"一番": "1", "input": "あ"}]
 
 
 def test_an_array_that_was_cut_short_is_noticed(read):

@@ -53,6 +53,34 @@ def test_a_state_of_version_1_is_resumed(batch, echo, unfinished):
     assert not batch.state.exists()
 
 
+@pytest.mark.parametrize(
+    ("arguments", "prompts"),
+    [
+        ([], ["row 1"]),
+        (["--overwrite"], ["row 1"]),
+        (["--overwrite", "--seed", 1], ["Be brief.\n\nSay.\n\nrow 0", "Be brief.\n\nSay.\n\nrow 1"]),
+    ],
+)
+def test_a_job_keeps_the_prompt_that_it_began_with(batch, echo, arguments, prompts):
+    """The sample is from a gateway that sent only `input`."""
+    shutil.copytree(SAMPLE.with_name("resume_v1_alpaca"), batch.output.parent, dirs_exist_ok=True)
+    echo.cards[0]["root"] = "example/model"
+    assert batch.run("--upstream", echo.url, "--concurrency", 1, *arguments).status == 0
+    assert [prompt.partition("user\n")[2].partition("<end_of_turn>")[0] for prompt in echo.prompts] == prompts
+
+
+@pytest.mark.parametrize(
+    ("new", "cause"), [("row 9", "line 3 has changed"), ('a"}\n{"input": "b', "differs is line 3")]
+)
+def test_a_row_that_changed_before_its_turn_is_named(batch, echo, new, cause):
+    batch.write(5)
+    order = JobOptions(Source(str(batch.input)))
+    with open_job(order, Settings(), None) as job, open_output(batch.output, "in", False) as output:
+        output.begin(job.spool, job.identity, {})
+    replacing("input", "row 2", new)(batch, echo)
+    assert cause in batch.run("--upstream", echo.url).said
+
+
 @pytest.mark.slow
 def test_a_failed_row_may_be_mended_and_is_tried_again(batch, echo):
     batch.write([{"id": 0, "input": "row 0"}, "{oops", {"id": 2, "input": "row 2"}])
@@ -84,7 +112,7 @@ def replacing(name, old, new):
         (["--profile", "generic"], "config.profile"),
         (["--limit", 4], "it had 5 rows, and has 4 now"),
         (replacing("input", "row 3", "row 9"), "line 4 has changed"),
-        (replacing("input", "row 4", "row 9"), "a row that is still to do has changed"),
+        (replacing("input", "row 4", "row 9"), "a row that is still to do has changed (line 3 to line 5)"),
         (replacing("output", "answer 0", "my own"), "line 1 of"),
         (replacing("state", '"version":1', '"version":2'), "format version 2"),
         (replacing("state", '{"format"', "My notes"), "is in the way"),
