@@ -18,7 +18,7 @@ from gateway.models.catalog import Catalog
 from gateway.models.media_limits import MediaLimits
 from gateway.models.served import ServedModel
 from gateway.planning.media import settle_media
-from gateway.planning.plan import Plan
+from gateway.planning.plan import Plan, TokenPlan
 from gateway.planning.planner import make_plan
 from gateway.profiles.library import ProfileLibrary
 from gateway.settings import Settings
@@ -86,8 +86,9 @@ class Pipeline:
         return served
 
     async def plan(self, turn: Turn, record: Record) -> Plan:
-        record.changes = turn.changes
+        record.changes, record.ignored_fields = turn.changes, turn.ignored_fields
         served = await self.route(turn.model, record)
+        served.check_generates_text()
         await self._leave_out_media(turn, served)
         began = perf_counter()
         plan = await self._make_plan(turn, served)
@@ -96,6 +97,10 @@ class Pipeline:
         record.own_seconds += perf_counter() - began
         if record.admission:
             record.admission.charge_prompt(record.usage.prompt_tokens)
+        if turn.presentation.prompt_text and isinstance(plan, TokenPlan):
+            record.prompt_text = plan.prompt.text
+        if turn.prompt_logprobs is not None:
+            record.prompt_logprobs = await backend_for(plan).prompt_logprobs(self.failover(served, record, turn))
         return plan
 
     def reply(self, plan: Plan, record: Record) -> Reply:
@@ -103,12 +108,15 @@ class Pipeline:
         return Reply(plan, self.failover(plan.served, record, plan.turn), record, self.settings.limits.resumes)
 
     async def count_prompt_tokens(self, turn: Turn, record: Record) -> int:
-        record.changes = turn.changes
-        # A prompt that is too long is counted too: that is what clients ask for.
-        served = replace(await self.route(turn.model, record), context_length=None)
+        return len(await self.prompt_ids(turn, await self.route(turn.model, record), record))
+
+    async def prompt_ids(self, turn: Turn, served: ServedModel, record: Record) -> list[int]:
+        """Also of a prompt that is too long, since that is what clients want to find out."""
+        record.changes, record.ignored_fields = turn.changes, turn.ignored_fields
+        served.check_generates_text()
         await self._leave_out_media(turn, served)
-        plan = await self._make_plan(turn, served)
-        return await backend_for(plan).count_prompt_tokens(self.failover(served, record))
+        plan = await self._make_plan(turn, replace(served, context_length=None))
+        return await backend_for(plan).prompt_ids(self.failover(served, record))
 
     def failover(self, served: ServedModel, record: Record, turn: Turn | None = None) -> Failover:
         """The way to the model's replicas. With a turn, it leads to the one that has the conversation in its cache."""

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from time import perf_counter
 
 import orjson
+from pydantic import BaseModel
 from starlette.types import Receive, Scope, Send
 
 from gateway.apis.errors import error_headers, openai_error
@@ -36,6 +37,8 @@ class Endpoint(ABC):
     api: str  # its name in metrics and logs
     path: str
     methods: tuple[str, ...] = ("POST",)
+    shapes: tuple[type[BaseModel], ...] = ()  # of its body, for /openapi.json
+    media_type = "application/json"
 
     def __init__(self, pipeline: Pipeline) -> None:
         self.pipeline = pipeline

@@ -67,6 +67,14 @@ class Exchange:
         return dict(parse_qsl(self._query.decode(errors="replace")))
 
     async def json(self) -> Json:
+        data = await self.body()
+        began = perf_counter()
+        body = parse_body(data, self._settings.limits.nesting)
+        self.record.user = user_in_body(body) or self.record.user
+        self.record.own_seconds += perf_counter() - began
+        return body
+
+    async def body(self) -> bytes:
         """Read the body. From then on, a client that leaves cancels the calling task."""
         limit = self._settings.limits.body_bytes
         declared = self.headers.get(b"content-length", b"")
@@ -85,11 +93,7 @@ class Exchange:
         task = asyncio.current_task()
         assert task
         self._watcher = asyncio.create_task(self._watch(task))
-        began = perf_counter()
-        body = parse_body(b"".join(pieces), self._settings.limits.nesting)
-        self.record.user = user_in_body(body) or self.record.user
-        self.record.own_seconds += perf_counter() - began
-        return body
+        return b"".join(pieces)
 
     def keep_alive(self) -> None:
         """Send a comment or the heartbeat whenever the stream is quiet. The first one settles the status as 200."""
@@ -105,10 +109,16 @@ class Exchange:
             await self._send({"type": "http.response.start", "status": 200, "headers": self._headers(_STREAM_HEADERS)})
         await self._send({"type": "http.response.body", "body": data, "more_body": not last})
 
-    async def respond(self, body: Json | bytes, status: int = 200, headers: Sequence[tuple[bytes, bytes]] = ()) -> None:
+    async def respond(
+        self,
+        body: Json | bytes,
+        status: int = 200,
+        headers: Sequence[tuple[bytes, bytes]] = (),
+        media_type: bytes = b"application/json",
+    ) -> None:
         self.close()
         data = body if isinstance(body, bytes) else orjson.dumps(body)
-        headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(data)), *headers]
+        headers = [(b"content-type", media_type), (b"content-length", b"%d" % len(data)), *headers]
         await self._send({"type": "http.response.start", "status": status, "headers": self._headers(headers)})
         await self._send({"type": "http.response.body", "body": data})
 

@@ -3,19 +3,21 @@
 from collections.abc import Callable
 
 from fastapi import FastAPI, Request, Response
+from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.responses import JSONResponse
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp
 
 from gateway.apis.errors import openai_error
 from gateway.apis.exchange import KEY
-from gateway.apis.models import loading_entry, model_entry
+from gateway.apis.models import loading_entry, model_entry, model_list
+from gateway.app.description import openapi_document
 from gateway.app.readiness import StrictReadiness
 from gateway.core.errors import GatewayError
 from gateway.pipeline import Pipeline
 from gateway.telemetry.observer import Telemetry
 
-PAGE_PATHS = frozenset(["/v1/models", "/health", "/ready", "/metrics"])
+PAGE_PATHS = frozenset(["/v1/models", "/health", "/ready", "/metrics", "/openapi.json", "/docs"])
 _READ = ["GET", "HEAD"]
 
 
@@ -27,7 +29,7 @@ def create_pages(current: Callable[[], Pipeline], telemetry: Telemetry) -> ASGIA
     async def models(request: Request) -> Response:
         own = current().catalog_for(request.scope.get(KEY))
         entries = [*map(model_entry, own.listed()), *map(loading_entry, own.loading())]
-        return JSONResponse({"object": "list", "data": entries})
+        return JSONResponse(model_list(entries))
 
     @app.api_route("/v1/models/{name:path}", methods=_READ)
     async def model(name: str, request: Request) -> Response:
@@ -50,6 +52,14 @@ def create_pages(current: Callable[[], Pipeline], telemetry: Telemetry) -> ASGIA
     @app.api_route("/metrics", methods=_READ)
     async def metrics() -> Response:
         return Response(telemetry.exposition(), media_type="text/plain; version=0.0.4; charset=utf-8")
+
+    @app.api_route("/openapi.json", methods=_READ)
+    def description() -> Response:  # not async, so that it is built in a thread
+        return Response(openapi_document(), media_type="application/json")
+
+    @app.api_route("/docs", methods=_READ)
+    async def docs() -> Response:
+        return get_swagger_ui_html(openapi_url="openapi.json", title="vllm-gateway")
 
     @app.exception_handler(GatewayError)
     async def refused(_: Request, error: GatewayError) -> Response:

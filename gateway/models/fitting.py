@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from gateway.core.errors import SetupError
 from gateway.core.turn import Json
 from gateway.models.comparison import Comparison, compare
+from gateway.models.kinds import find_kind
 from gateway.models.loading import Identified, Loader
 from gateway.models.model import LoadedModel
 from gateway.models.questions import CHAT, TOOLS, Questions
@@ -40,6 +41,11 @@ class _Choice:
 
 async def find_fit(listed: ListedModel, loader: Loader, arguments: Json, questions: Questions) -> Fit:
     """Raises SetupError for what the operator named wrongly."""
+    kind = await find_kind(questions)
+    if kind != "chat":
+        model, digest = await loader.without_files(listed.root)
+        server = Server(checkpoint=(listed.name, digest), kind=kind, version=await questions.version())
+        return Fit(model, server, lacks_tokenizer=False, notes=[(logging.INFO, f"is served for {kind}")])
     choice = await _choose(listed.root, loader, arguments, questions)
     (model, digest), comparison = choice.identified, choice.comparison
     notes = _notes_on_model(model, choice)

@@ -52,6 +52,11 @@ class Loader:
     async def for_chat_route(self, root: str, checkpoint: Checkpoint) -> Identified:
         return await self._load(root, checkpoint, route="chat")
 
+    async def without_files(self, root: str) -> Identified:
+        """For a model that cannot chat. The operator's template and profile are meant for others."""
+        model = await asyncio.to_thread(LoadedModel, [], Checkpoint(), None, ModelSettings(), self._library)
+        return self._in_use.setdefault(f"{root} no files", model), f"{root} no files"
+
     async def without_tokenizer(self, root: str) -> Identified:
         try:
             checkpoint = await asyncio.to_thread(_checkpoint, root, self.settings)

@@ -32,9 +32,16 @@ class Questions:
         self._answers: dict[bytes, Json | UpstreamError] = {}
         self._silence: UpstreamError | None = None
 
-    async def sample(self) -> list[object]:
+    async def sample(self, chats: bool) -> list[object]:
         """Answers that change with the replica's checkpoint or version."""
+        if not chats:
+            return [None, None, await self.version()]
         return [await self.tokenize(TEXT), await self.render(CHAT), await self.version()]
+
+    async def has_route(self, path: str) -> bool:
+        """A GET of a POST route is a 405. /openapi.json would tell too, but building it holds vLLM's streams up."""
+        answer = await self._ask(path, None)
+        return isinstance(answer, UpstreamError) and answer.status == 405
 
     async def version(self) -> Version | None:
         return read_version((await self._answer("/version", None)).get("version"))

@@ -12,6 +12,7 @@ from time import monotonic
 
 from gateway.core.errors import SetupError
 from gateway.models.fitting import Fit, find_fit
+from gateway.models.kinds import find_kind
 from gateway.models.loading import Loader
 from gateway.models.questions import Questions
 from gateway.profiles.library import ProfileLibrary
@@ -119,23 +120,24 @@ class ReplicaChecks:
         pause = _FIRST_RETRY_SECONDS
         while True:
             questions = Questions(check.replica, check.listed.name)
-            sample = await questions.sample()
+            chats = await find_kind(questions) == "chat"
+            sample = await questions.sample(chats)
             await self._check(check, run, questions)
             is_incomplete = not check.fit or check.fit.lacks_tokenizer
             with suppress(TimeoutError):
                 async with asyncio.timeout(pause if is_incomplete else None):
-                    await self._wait_for_change(check, run, sample)
+                    await self._wait_for_change(check, run, sample, chats)
             if is_incomplete:
                 pause = min(pause * 2, _LONGEST_RETRY_SECONDS)  # loading a tokenizer holds up the streams
 
-    async def _wait_for_change(self, check: Check, run: Abilities, sample: list[object]) -> None:
+    async def _wait_for_change(self, check: Check, run: Abilities, sample: list[object], chats: bool) -> None:
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_CHECKS_BETWEEN_SAMPLES * self._settings.timeouts.health_check):
                     await check.try_again.wait()
                     check.try_again.clear()
                     return
-            now = await Questions(check.replica, check.listed.name).sample()
+            now = await Questions(check.replica, check.listed.name).sample(chats)
             if now[0] and sample[0] and now[0] != sample[0]:
                 run.checkpoints.pop(check.listed.name, None)  # another tokenizer
                 self._on_result()

@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
+from gateway.core.errors import GatewayError
 from gateway.core.turn import Json
+from gateway.models.kinds import Kind
 from gateway.models.model import LoadedModel
 from gateway.settings import Defaults, Settings
 from gateway.upstream.versions import Version
@@ -14,6 +16,7 @@ class Server:
     """What checking a model's replicas has shown. The defaults are for planning with no server."""
 
     checkpoint: tuple[str, str] | None = None  # the loaded model's name and digest: only replicas that run it will do
+    kind: Kind = "chat"
     version: Version | None = None
     context_length: int | None = None
     template_arguments: Json = field(default_factory=dict)  # vLLM's defaults
@@ -44,6 +47,12 @@ class ServedModel:
     defaults: tuple[Defaults, ...]  # the later beats the earlier
     is_alias: bool = False
     server: Server = field(default_factory=Server)
+
+    def check_generates_text(self) -> None:
+        if self.server.kind != "chat":
+            message = f"The model {self.name!r} cannot chat or complete text: its kind is {self.server.kind}."
+            raise GatewayError(404, message, code="unsupported_route", param="model")
+
     pattern: str | None = None  # the alias that the name matched, if it is not that alias itself
 
 

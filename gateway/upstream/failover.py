@@ -12,6 +12,7 @@ from gateway.upstream.affinity import Assignment
 from gateway.upstream.pool import Pool
 from gateway.upstream.replica import Replica
 from gateway.upstream.stream import EventStream
+from gateway.upstream.transport import Body, Whole
 
 T = TypeVar("T")
 Send = Callable[[Replica, bool], Awaitable[T]]  # on a new connection or not
@@ -36,7 +37,7 @@ class Failover:
         self._record = record
         self._headers = {"x-request-id": record.request_id, **record.upstream_headers}
 
-    async def stream(self, path: str, body: Json, tries: Tries | None = None) -> tuple[EventStream, Replica]:
+    async def stream(self, path: str, body: Body, tries: Tries | None = None) -> tuple[EventStream, Replica]:
         """A stream whose first chunk has arrived, and who sends it."""
         body = self._prioritized(body)
 
@@ -46,10 +47,14 @@ class Failover:
         return await self._send(send, tries or Tries(), moves_on_timeout=True)
 
     async def post(self, path: str, body: Json, patience: float | None = None) -> bytes:
-        seconds = patience or self._pool.timeouts.first_token
-        body = self._prioritized(body)
+        return (await self.relay(path, body, patience)).data
 
-        def send(replica: Replica, fresh: bool) -> Awaitable[bytes]:
+    async def relay(self, path: str, body: Body | None, patience: float | None = None) -> Whole:
+        """A POST, or with no body a GET."""
+        seconds = patience or self._pool.timeouts.first_token
+        body = body and self._prioritized(body)
+
+        def send(replica: Replica, fresh: bool) -> Awaitable[Whole]:
             return replica.fetch(path, body, self._headers, seconds, fresh=fresh)
 
         # A whole answer that is late may just be long, and would be as late from another replica.
@@ -64,9 +69,11 @@ class Failover:
         await self._wait_for_checks()
         return bool(await self._pool.wait_for(self._has_sound_replica, self._pool.timeouts.model_wait))
 
-    def _prioritized(self, body: Json) -> Json:
+    def _prioritized(self, body: Body) -> Body:
         key = self._record.key
-        return body | {"priority": key.priority} if key and key.priority is not None else body
+        if key and key.priority is not None and isinstance(body, dict):
+            return body | {"priority": key.priority}
+        return body
 
     async def _send(self, send: Send[T], tries: Tries, moves_on_timeout: bool) -> T:
         waits = 0

@@ -104,7 +104,7 @@ class HttpxClient:
             "GET" if body is None else "POST",
             address.origin + address.path_prefix + path,
             content=body,
-            headers=[*address.headers.items(), *((name, value.strip()) for name, value in headers.items())],
+            headers=address.headers | {name: value.strip() for name, value in headers.items()},
             extensions=self._extensions,
         )
 

@@ -16,7 +16,7 @@ from gateway.upstream.httpx_client import HttpxClient
 from gateway.upstream.listing import ListedModel, read_listing
 from gateway.upstream.stream import EventStream
 from gateway.upstream.stream_client import StreamClient
-from gateway.upstream.transport import KEEP_ALIVE_SECONDS, Address, Client, Response, read_all
+from gateway.upstream.transport import KEEP_ALIVE_SECONDS, Address, Body, Client, Encoded, Response, Whole, read_all
 
 T = TypeVar("T")
 
@@ -105,8 +105,8 @@ class Replica:
         await self._check_client.close()
 
     async def fetch(
-        self, path: str, body: Json | None, headers: Mapping[str, str], patience: float, *, fresh: bool = False
-    ) -> bytes:
+        self, path: str, body: Body | None, headers: Mapping[str, str], patience: float, *, fresh: bool = False
+    ) -> Whole:
         self.in_flight += 1
         self.last_used = monotonic()
         try:
@@ -114,12 +114,13 @@ class Replica:
         finally:
             self.in_flight -= 1
 
-    async def stream(self, path: str, body: Json, headers: Mapping[str, str], *, fresh: bool = False) -> EventStream:
+    async def stream(self, path: str, body: Body, headers: Mapping[str, str], *, fresh: bool = False) -> EventStream:
         """A stream whose first chunk has arrived."""
         self.in_flight += 1
         self.last_used = monotonic()
         try:
-            sending = self._send(self._stream_client, path, body, headers, fresh)
+            client = self._client if isinstance(body, Encoded) else self._stream_client
+            sending = self._send(client, path, body, headers, fresh)
             response = await self._within(self._timeouts.first_token, sending)
         except BaseException:
             self.in_flight -= 1
@@ -212,7 +213,8 @@ class Replica:
                 except UpstreamError as error:
                     if error.status != 404:  # a proxy may pass /v1 alone
                         raise
-                return read_listing(await self._fetch(self._check_client, "/v1/models", None, {}, fresh=False))
+                listing = await self._fetch(self._check_client, "/v1/models", None, {}, fresh=False)
+                return read_listing(listing.data)
         except TimeoutError:
             raise errors.TimedOut(self.check_seconds) from None
 
@@ -228,20 +230,23 @@ class Replica:
             self._pending.remove(pending)
 
     async def _fetch(
-        self, client: Client, path: str, body: Json | None, headers: Mapping[str, str], fresh: bool
-    ) -> bytes:
-        data = await _read(await self._send(client, path, body, headers, fresh))
+        self, client: Client, path: str, body: Body | None, headers: Mapping[str, str], fresh: bool
+    ) -> Whole:
+        response = await self._send(client, path, body, headers, fresh)
+        whole = Whole(await _read(response), response.headers)
         self._answered_at = monotonic()
-        return data
+        return whole
 
     async def _send(
-        self, client: Client, path: str, body: Json | None, headers: Mapping[str, str], fresh: bool
+        self, client: Client, path: str, body: Body | None, headers: Mapping[str, str], fresh: bool
     ) -> Response:
         """A response with the status 200."""
         if self._abandoned:
             raise errors.shutting_down()
+        if isinstance(body, Encoded):
+            headers = {**headers, "content-type": body.content_type}
         try:
-            response = await client.send(path, None if body is None else orjson.dumps(body), headers, fresh)
+            response = await client.send(path, _encoded(body), headers, fresh)
         except errors.Unreachable as error:
             self.healthy, self.unreachable = False, error
             raise
@@ -255,7 +260,7 @@ class Replica:
                     "Turn compression off for text/event-stream in the proxy in front of it"
                 )
             refusal = errors.from_response(response.status, await read_all(response), response.headers)
-            raise self._clarified(refusal, body or {})
+            raise self._clarified(refusal, body if isinstance(body, dict) else {})
         except ConnectionError:
             raise errors.Dropped() from None
         finally:
@@ -282,8 +287,16 @@ async def _read(response: Response) -> bytes:
         response.release()
 
 
-def _choices(body: Json) -> int:
+def _encoded(body: Body | None) -> bytes | None:
+    if isinstance(body, Encoded):
+        return body.data
+    return None if body is None else orjson.dumps(body)
+
+
+def _choices(body: Body) -> int:
     """How many a whole answer has: `n` for each prompt."""
+    if isinstance(body, Encoded):
+        return 1
     prompt, n = body.get("prompt"), body.get("n")
     per_prompt = n if isinstance(n, int) else 1
     if isinstance(prompt, list) and prompt and isinstance(prompt[0], str | list):

@@ -3,14 +3,35 @@
 import base64
 import ssl
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Protocol
 from urllib.parse import quote, unquote, urlsplit
 
 from gateway.core.errors import SetupError
+from gateway.core.turn import Json
 from gateway.settings import UpstreamSettings
 
 # vLLM closes idle connections after 5 s without saying so.
 KEEP_ALIVE_SECONDS = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Encoded:
+    """A request body that is not JSON."""
+
+    data: bytes
+    content_type: str
+
+
+Body = Json | Encoded
+
+
+@dataclass(frozen=True, slots=True)
+class Whole:
+    """An answer that has been read to its end."""
+
+    data: bytes
+    headers: dict[bytes, bytes]
 
 
 class Response(Protocol):

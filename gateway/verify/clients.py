@@ -95,9 +95,9 @@ class Direct:
         return reply
 
     async def _post(self, path: str, body: Json) -> Json:
-        data = await self._replica.fetch(path, body | {"model": self._model}, {}, self._patience)
+        whole = await self._replica.fetch(path, body | {"model": self._model}, {}, self._patience)
         try:
-            return dict(orjson.loads(data))
+            return dict(orjson.loads(whole.data))
         except (ValueError, TypeError):
             raise errors.broken(f"sent an answer from {path} that is not a JSON object") from None
 

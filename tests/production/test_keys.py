@@ -83,7 +83,7 @@ def test_listening_beyond_loopback_with_no_key_warns(monkeypatch, caplog, addres
 
 
 async def test_only_the_listed_routes_are_served(gateway, fake):
-    for path in ["/invocations", "/v1/load_lora_adapter", "/tokenize", "/docs", "/v1/responses/resp_1/cancel", "/"]:
+    for path in ["/invocations", "/v1/load_lora_adapter", "/sleep", "/v1/responses/resp_1/cancel", "/"]:
         assert error_of(await gateway.http.post(path, json={}))["code"] == "unknown_route"
     assert (await gateway.http.post("/v1/messages/batches", json={})).json()["type"] == "error"
     wrong_method = await gateway.http.get(CHAT)

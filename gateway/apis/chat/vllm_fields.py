@@ -35,8 +35,10 @@ def take_vllm_fields(request: ChatRequest, turn: Turn) -> None:
 def _take_logprob_fields(request: ChatRequest, turn: Turn) -> None:
     if request.prompt_logprobs is not None and turn.stream:
         turn.ignore("prompt_logprobs")  # no chunk has a place for them
-    else:
+    elif request.prompt_logprobs is not None:
         turn.prompt_logprobs = request.prompt_logprobs
+    elif request.echo and not turn.stream:
+        turn.prompt_logprobs = turn.top_logprobs
     if request.logprob_token_ids and not request.logprobs:
         turn.ignore("logprob_token_ids")
     elif request.logprob_token_ids:

@@ -1,12 +1,11 @@
 from time import perf_counter
 
-import orjson
-
 from gateway.apis.body import check_count, validated
 from gateway.apis.completions.traced import trace_output, trace_prompt
 from gateway.apis.endpoint import DONE, Endpoint, sse
 from gateway.apis.exchange import Exchange
-from gateway.apis.fields import Positive, RequestPart, refuse_operator_fields
+from gateway.apis.fields import Positive, RequestPart, SamplingFields, refuse_operator_fields
+from gateway.apis.relayed.base import note_usage, read_answer
 from gateway.core.errors import InvalidRequest
 from gateway.core.record import Record
 from gateway.core.turn import Json
@@ -17,22 +16,29 @@ from gateway.upstream import errors
 _FINISH_REASONS = ("stop", "length", "repetition")
 
 
-class _Named(RequestPart):
-    model: str | None = None
-
-
-class _CompletionRequest(_Named):
+class _CompletionRequest(RequestPart):
     """Only what the gateway itself reads. vLLM checks the rest."""
 
+    model: str | None = None
     stream: bool | None = None
     stream_options: Json | None = None
     stop: str | list[str] | None = None
     n: Positive | None = None
 
 
+class CompletionRequest(_CompletionRequest, SamplingFields):
+    """For the description only."""
+
+    prompt: str | list[str] | list[int] | list[list[int]]
+    max_tokens: int | None = None
+    logprobs: int | None = None
+    echo: bool | None = None
+
+
 class Completions(Endpoint):
     api = "completions"
     path = "/v1/completions"
+    shapes = (CompletionRequest,)
 
     async def answer(self, exchange: Exchange) -> None:
         record, limits = exchange.record, self.settings.limits
@@ -47,6 +53,7 @@ class Completions(Endpoint):
         if request.stream:
             exchange.keep_alive()
         served = await self.pipeline.route(request.model, record)
+        served.check_generates_text()
         body["model"] = served.upstream_name
         fill_completion(body, served, record.changes)
         if self.pipeline.observer.traces:
@@ -54,7 +61,7 @@ class Completions(Endpoint):
         if request.stream:
             await self._relay(exchange, served, body, request.stream_options or {})
         else:
-            answer = _read(await self.pipeline.failover(served, record).post(self.path, body))
+            answer = read_answer(await self.pipeline.failover(served, record).post(self.path, body))
             _check_finished(answer.get("choices"))
             _note(answer, record)
             if record.traced:
@@ -85,32 +92,6 @@ class Completions(Endpoint):
         await exchange.write(DONE, last=True)
 
 
-class Embeddings(Endpoint):
-    api = "embeddings"
-    path = "/v1/embeddings"
-
-    async def answer(self, exchange: Exchange) -> None:
-        record = exchange.record
-        body = await exchange.json()
-        refuse_operator_fields(body, self.settings)
-        served = await self.pipeline.route(validated(_Named, body).model, record)
-        answer = await self.pipeline.failover(served, record).post(self.path, body | {"model": served.upstream_name})
-        _note(_read(answer), record)
-        await exchange.respond(answer)
-
-
-def _read(data: bytes) -> Json:
-    try:
-        answer = orjson.loads(data)
-    except ValueError:
-        answer = None
-    if not isinstance(answer, dict):
-        raise errors.broken("sent an answer that is not a JSON object")
-    if answer.get("error"):
-        raise errors.from_payload(answer)
-    return answer
-
-
 def _check_finished(choices: object) -> None:
     if not (choices and isinstance(choices, list) and all(isinstance(choice, dict) for choice in choices)):
         raise errors.broken("sent an answer with no choices")
@@ -122,7 +103,4 @@ def _note(answer: Json, record: Record) -> None:
     for choice in answer.get("choices", ()):
         if choice.get("finish_reason") in _FINISH_REASONS:
             record.finish_reasons.append(choice["finish_reason"])
-    if usage := answer.get("usage"):
-        record.usage.prompt_tokens = usage.get("prompt_tokens") or 0
-        record.usage.completion_tokens = usage.get("completion_tokens") or 0
-        record.usage.cached_tokens = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
+    note_usage(answer, record)

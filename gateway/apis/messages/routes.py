@@ -4,7 +4,7 @@ from gateway.apis.exchange import Exchange
 from gateway.apis.messages.decode import decode_messages
 from gateway.apis.messages.encode import PING, MessagesEncoder
 from gateway.apis.messages.errors import anthropic_error
-from gateway.apis.messages.request import CountRequest
+from gateway.apis.messages.request import CountRequest, MessagesRequest
 from gateway.apis.typed import named_event
 from gateway.core.errors import GatewayError
 from gateway.core.record import Record
@@ -23,6 +23,7 @@ class _AnthropicEndpoint(Endpoint):
 class Messages(_AnthropicEndpoint, TurnEndpoint):
     api = "messages"
     path = "/v1/messages"
+    shapes = (MessagesRequest,)
 
     def decode(self, body: Json) -> Turn:
         return decode_messages(body, self.settings)
@@ -38,6 +39,7 @@ class Messages(_AnthropicEndpoint, TurnEndpoint):
 class CountTokens(_AnthropicEndpoint):
     api = "messages_count_tokens"
     path = "/v1/messages/count_tokens"
+    shapes = (CountRequest,)
 
     async def answer(self, exchange: Exchange) -> None:
         turn = decode_messages(await exchange.json(), self.settings, CountRequest)

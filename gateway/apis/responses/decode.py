@@ -58,8 +58,10 @@ def decode_responses(body: Json, settings: Settings) -> Turn:
     is_finished = items and isinstance(items[-1], shapes.MessageItem) and items[-1].status == "completed"
     if is_finished and turn.continue_final_message is None:
         turn.continue_final_message = False
-    if request.truncation == "auto" or "message.output_text.logprobs" in (request.include or ()):
-        turn.changes.add(Change.FIELDS_IGNORED)
+    if request.truncation == "auto":
+        turn.ignore("truncation")
+    if "message.output_text.logprobs" in (request.include or ()):
+        turn.ignore("include")
     return turn
 
 

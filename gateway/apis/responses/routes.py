@@ -1,11 +1,12 @@
 from functools import partial
 
 from gateway.apis.agents import codex_needs_it_streamed
-from gateway.apis.endpoint import Encoder, TurnEndpoint
+from gateway.apis.endpoint import Encoder, Endpoint, TurnEndpoint
 from gateway.apis.exchange import Exchange
 from gateway.apis.responses.decode import decode_responses
 from gateway.apis.responses.encode import FIELD_NAMES, ResponsesEncoder
 from gateway.apis.responses.output import echo, new_response
+from gateway.apis.responses.request import ResponsesRequest
 from gateway.apis.responses.state import State
 from gateway.apis.typed import in_own_terms
 from gateway.core.errors import GatewayError
@@ -29,9 +30,26 @@ class _StoringEncoder(ResponsesEncoder):
         return await self._state.save(whole)
 
 
+class InputTokens(Endpoint):
+    api = "responses_input_tokens"
+    path = "/v1/responses/input_tokens"
+    shapes = (ResponsesRequest,)
+
+    async def answer(self, exchange: Exchange) -> None:
+        state = State(self.settings, exchange, await exchange.json())
+        body = await state.whole_body()
+        try:
+            count = await self.pipeline.count_prompt_tokens(decode_responses(body, self.settings), exchange.record)
+        except GatewayError as error:
+            state.name_as_sent(error)
+            raise in_own_terms(error, FIELD_NAMES) from None
+        await exchange.respond({"object": "response.input_tokens", "input_tokens": count})
+
+
 class Responses(TurnEndpoint):
     api = "responses"
     path = "/v1/responses"
+    shapes = (ResponsesRequest,)
 
     async def answer(self, exchange: Exchange) -> None:
         state = State(self.settings, exchange, await exchange.json())

@@ -1,0 +1,1 @@
+"""The routes that vLLM answers itself. The gateway adds keys, limits, failover and metrics."""
