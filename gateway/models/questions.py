@@ -20,6 +20,7 @@ _PARAMETERS = {"type": "object", "properties": {"city": {"type": "string", "desc
 TOOL: Json = {"name": "get_weather", "description": "Tell the weather.", "parameters": _PARAMETERS}
 TOOLS = [{"type": "function", "function": TOOL}]
 _NO_SUCH_ROUTE = (404, 405, 501)
+_NEUTRAL = {"temperature": 1, "top_p": 1, "repetition_penalty": 1}  # the other sampling values are neutral at 0
 
 
 class Questions:
@@ -83,7 +84,14 @@ class Questions:
 
     async def sampling_defaults(self) -> Json | None:
         """What vLLM gives a chat request that sets nothing. The flag that opens the generate endpoint opens this."""
-        sampling = (await self._answer("/v1/chat/completions/render", {"messages": CHAT})).get("sampling_params")
+        sampling = await self._rendered_sampling({})
+        if sampling and sampling.get("temperature") == 0:  # then vLLM resets top_p and its like
+            sampling = (await self._rendered_sampling({"temperature": 1}) or {}) | {"temperature": 0}
+        return sampling and {name: value for name, value in sampling.items() if value != _NEUTRAL.get(name, 0)}
+
+    async def _rendered_sampling(self, fields: Json) -> Json | None:
+        answer = await self._answer("/v1/chat/completions/render", {"messages": CHAT} | fields)
+        sampling = answer.get("sampling_params")
         return sampling_in(sampling) if isinstance(sampling, dict) else None
 
     async def _tokens(self, body: Json) -> list[int] | None:

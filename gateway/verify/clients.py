@@ -68,7 +68,7 @@ class Direct:
     async def tokenize(self, text: str, *, add_special_tokens: bool = False) -> list[int]:
         body = {"prompt": text, "add_special_tokens": add_special_tokens}
         try:
-            return list((await self._post("/tokenize", body))["tokens"])
+            return list((await self.post("/tokenize", body))["tokens"])
         except (UpstreamError, KeyError, TypeError):
             # A proxy may pass /v1 alone.
             return (await self.complete(body | {"max_tokens": 1})).prompt_ids
@@ -77,7 +77,7 @@ class Direct:
         """The likeliest tokens after these; none when the server does not tell."""
         body = {"prompt": ids, "max_tokens": 1, "temperature": 0, "logprobs": _BEST_TOKENS}
         try:
-            answer = await self._post("/v1/completions", body | {"return_tokens_as_token_ids": True})
+            answer = await self.post("/v1/completions", body | {"return_tokens_as_token_ids": True})
             best = answer["choices"][0]["logprobs"]["top_logprobs"][0]
             return {int(name.removeprefix("token_id:")): value for name, value in best.items()}
         except (UpstreamError, LookupError, TypeError, ValueError):
@@ -85,7 +85,7 @@ class Direct:
 
     async def _generate(self, path: str, body: Json) -> Observed:
         whole = {key: value for key, value in body.items() if key not in ("stream", "stream_options")}
-        answer, reply = await self._post(path, whole | {"return_token_ids": True}), Observed()
+        answer, reply = await self.post(path, whole | {"return_token_ids": True}), Observed()
         try:
             reply.add(answer)
         except (LookupError, TypeError, AttributeError):
@@ -94,7 +94,7 @@ class Direct:
             raise errors.broken("gave the answer up before it was finished")
         return reply
 
-    async def _post(self, path: str, body: Json) -> Json:
+    async def post(self, path: str, body: Json) -> Json:
         whole = await self._replica.fetch(path, body | {"model": self._model}, {}, self._patience)
         try:
             return dict(orjson.loads(whole.data))

@@ -32,7 +32,7 @@ IMAGE = SampleConversation("image", {"messages": [{"role": "user", "content": _C
 async def takes_images(model: LoadedModel, direct: Direct) -> bool:
     """A template with a place for images proves nothing, since text-only models of its family share it."""
     try:
-        return bool((await direct._post("/tokenize", IMAGE.request)).get("tokens"))
+        return bool((await direct.post("/tokenize", IMAGE.request)).get("tokens"))
     except GatewayError as error:
         return error.status != 400 and "image" in model.placeholders
 
@@ -41,7 +41,7 @@ async def chat_logprobs(direct: Direct, request: Json, position: int) -> dict[in
     """The likeliest tokens at this position of vLLM's own answer; none when the server does not tell."""
     fields = {"logprobs": True, "top_logprobs": _BEST_TOKENS, "return_tokens_as_token_ids": True}
     try:
-        answer = await direct._post("/v1/chat/completions", request | fields | {"max_tokens": position + 1})
+        answer = await direct.post("/v1/chat/completions", request | fields | {"max_tokens": position + 1})
         best = answer["choices"][0]["logprobs"]["content"][position]["top_logprobs"]
         return {int(entry["token"].removeprefix("token_id:")): entry["logprob"] for entry in best}
     except (GatewayError, LookupError, TypeError, ValueError):

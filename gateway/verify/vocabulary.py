@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gateway.core.errors import InvalidRequest
+from gateway.core.errors import GatewayError, InvalidRequest
 from gateway.core.turn import Message, Tool, ToolCall, Turn
 from gateway.models.model import LoadedModel, Vocabulary
 from gateway.verify.clients import Direct
@@ -23,7 +23,8 @@ async def check_tokenizer(model: LoadedModel, vocabulary: Vocabulary, direct: Di
     tokenizer, count = vocabulary.tokenizer, 0
     for text in texts or _probes(vocabulary):
         ours, theirs = tokenizer.encode(text), await direct.tokenize(text)
-        if difference := first_difference(model, ("gateway", ours), ("vLLM", theirs)):
+        difference = first_difference(model, ("gateway", ours), ("vLLM", theirs))
+        if difference and not await _only_spells_markers(vocabulary, ours, theirs, direct):
             # The gateway cannot spell the ids of a vocabulary that it does not have.
             unspelled = first_difference(None, ("gateway", ours), ("vLLM", theirs)) or difference
             return Check(
@@ -35,6 +36,17 @@ async def check_tokenizer(model: LoadedModel, vocabulary: Vocabulary, direct: Di
             )
         count += len(ours)
     return Check("ok", tokens=count)
+
+
+async def _only_spells_markers(vocabulary: Vocabulary, ours: list[int], theirs: list[int], direct: Direct) -> bool:
+    """Some of vLLM's tokenizers write a marker as its token only where they render a chat."""
+    markers, decode = set(vocabulary.controls.values()), vocabulary.tokenizer.decode
+    if markers.isdisjoint(ours) or not markers.isdisjoint(theirs) or decode(ours) != decode(theirs):
+        return False
+    try:
+        return (await direct.post("/detokenize", {"tokens": ours})).get("prompt") == decode(ours)
+    except GatewayError:
+        return False
 
 
 def _probes(vocabulary: Vocabulary) -> Iterator[str]:

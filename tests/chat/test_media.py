@@ -119,3 +119,11 @@ async def test_what_the_endpoint_cannot_take_goes_to_the_chat_route(vllm, fields
     async with serving(vllm.url, allow_fields=["custom"]) as gateway:
         response = await gateway.chat(**fields)
     assert (response.headers["x-gateway-changes"], vllm.bodies) == ("chat_route", [])
+
+
+async def test_a_template_with_no_placeholder_token_gets_the_chat_route_and_one_warning(vllm, tmp_path, caplog):
+    (template := tmp_path / "plain.jinja").write_text(TEMPLATE.replace("<start_of_image>", "[image]"))
+    async with serving(vllm.url, chat_template=str(template)) as gateway:
+        for _ in range(2):
+            await gateway.chat(messages=saying(IMAGE))
+    assert (len(vllm.chats), caplog.text.count("no placeholder token")) == (2, 1)

@@ -14,7 +14,8 @@ MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 ARGUMENTS = [
     *[*real_vllm.ON_A_SMALL_CPU, "--max-model-len", 2048, "--enable-scale-out"],
     *["--mm-processor-kwargs", '{"size": {"longest_edge": 512}}', "--limit-mm-per-prompt", '{"image": 2}'],
-    *["--override-generation-config", '{"temperature": 0, "repetition_penalty": 1.1}'],
+    *["--override-generation-config", '{"temperature": 0, "repetition_penalty": 1.1, "top_k": 5}'],
+    *["--enable-auto-tool-choice", "--tool-call-parser", "hermes"],
 ]
 QUESTION = "What colour is this?"
 END_OF_UTTERANCE, IMAGE_TOKEN, TOKENS_AN_IMAGE = 49279, 49190, 64
@@ -101,6 +102,19 @@ async def test_the_other_apis_see_the_image_and_count_its_tokens(gateway):
     assert "red" in message.content[0].text.lower()
     assert response.output_text == message.content[0].text
     assert response.usage.input_tokens == count.input_tokens > TOKENS_AN_IMAGE
+
+
+async def test_vllms_own_sampling_defaults_are_known(gateway):
+    sampling = gateway.pipeline.catalog.models[MODEL].server.sampling
+    assert sampling == {"temperature": 0, "repetition_penalty": 1.1, "top_k": 5}
+
+
+async def test_vllms_tool_parser_forces_a_call_of_a_model_with_no_call_syntax(gateway):
+    parameters = {"type": "object", "properties": {"side": {"enum": ["left"]}}, "required": ["side"]}
+    tool = {"type": "function", "function": {"name": "turn", "parameters": parameters}}
+    choice = {"type": "function", "function": {"name": "turn"}}
+    reply = await ask(gateway.openai(), said("Turn."), tools=[tool], tool_choice=choice, max_tokens=40)
+    assert reply.choices[0].message.tool_calls[0].function.name == "turn"
 
 
 async def test_a_broken_image_is_a_400(gateway):
