@@ -124,6 +124,7 @@ class Defaults(Sampling):
     thinking_token_budget: NonNegativeInt | None = None
     thinking_budgets: dict[Effort, NonNegativeInt] = {}
     loop_guard: bool | None = None
+    show_schema: bool | None = None
     repair_valid_output: bool | None = None
     chat_template_kwargs: Json = {}
 

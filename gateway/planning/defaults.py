@@ -40,6 +40,8 @@ def apply_request_defaults(turn: Turn, served: ServedModel) -> None:
             setattr(turn, name, value)
             turn.changes.add(Change.REQUEST_DEFAULTS)
     turn.repairs_valid_output = operator_default(layers, "repair_valid_output") is not False
+    if turn.answer_schema is not None and turn.show_schema is None:
+        turn.show_schema = operator_default(layers, "show_schema")
     if turn.loop_guard is None:
         # With ignore_eos a client asks for text past the end, which is bound to repeat.
         turn.loop_guard = operator_default(layers, "loop_guard") is not False and not turn.sampling.get("ignore_eos")

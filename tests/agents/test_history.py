@@ -12,7 +12,7 @@ from gateway.core.turn import Media, Message, Turn
 from gateway.models.served import ServedModel
 from gateway.planning.media import settle_media
 from gateway.planning.planner import make_plan
-from gateway.settings import Settings
+from gateway.settings import Defaults, Settings
 from tests.agents.scripted import TEMPLATE
 from tests.apis.wire import MESSAGES_TOOL, RESPONSES_TOOL
 from tests.support import publishers
@@ -182,11 +182,13 @@ def answering(schema, **fields):
         (CELL, None, None, True),
         (BARE, None, None, False),
         (CELL, False, None, False),
+        (CELL, None, False, False),
+        (BARE, None, True, True),
         (BARE, True, False, True),
     ],
 )
 def test_a_schema_with_descriptions_is_shown_unless_switched(schema, switch, default, shown):
-    plan = planned(decode_chat, answering(schema, show_schema=switch))
+    plan = planned(decode_chat, answering(schema, show_schema=switch), defaults=(Defaults(show_schema=default),))
     assert (json.dumps(schema, separators=(",", ":")) in plan.prompt.text) == shown
     assert ("schema_shown" in plan.turn.changes) == shown
     assert plan.prompt.text.startswith("<|im_start|>system\nHelp.<|im_end|>\n<|im_start|>user\nWeather?")

@@ -1,0 +1,1 @@
+"""How each coding agent is pointed at a gateway, by its environment and arguments alone."""
