@@ -7,12 +7,14 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from time import perf_counter
 
+from gateway.core.abandon import in_thread
 from gateway.core.errors import ModelUnavailable, WouldBlock
 from gateway.core.keys import Key
 from gateway.core.record import Observer, Record
 from gateway.core.turn import Turn
 from gateway.generation.reply import Reply
 from gateway.generation.routes import backend_for
+from gateway.generation.traced import TracedReply, traced_prompt
 from gateway.models.access import KeysCatalog
 from gateway.models.catalog import Catalog
 from gateway.models.media_limits import MediaLimits
@@ -93,6 +95,8 @@ class Pipeline:
         began = perf_counter()
         plan = await self._make_plan(turn, served)
         record.prompt_ids = plan.prompt.token_ids
+        if self.observer.traces:
+            record.traced = traced_prompt(plan)
         record.usage.prompt_tokens = len(plan.prompt.token_ids)
         record.own_seconds += perf_counter() - began
         if record.admission:
@@ -105,7 +109,8 @@ class Pipeline:
 
     def reply(self, plan: Plan, record: Record) -> Reply:
         """Nothing goes upstream until the reply is read."""
-        return Reply(plan, self.failover(plan.served, record, plan.turn), record, self.settings.limits.resumes)
+        reply = TracedReply if self.observer.traces else Reply
+        return reply(plan, self.failover(plan.served, record, plan.turn), record, self.settings.limits.resumes)
 
     async def count_prompt_tokens(self, turn: Turn, record: Record) -> int:
         return len(await self.prompt_ids(turn, await self.route(turn.model, record), record))
@@ -133,7 +138,7 @@ class Pipeline:
         if not _is_long(turn):
             with suppress(WouldBlock):
                 return make_plan(turn, served, self.settings, may_block=False)
-        return await asyncio.to_thread(make_plan, turn, served, self.settings)
+        return await in_thread(lambda: make_plan(turn, served, self.settings))
 
 
 def _is_long(turn: Turn) -> bool:

@@ -11,7 +11,9 @@ from gateway.app.workers import serve_with_workers
 from gateway.cli.logs import set_up_logging
 from gateway.cli.options import combined, model_options, option, settings_from, upstream_options
 from gateway.cli.vllm import launch_for, running_launch
+from gateway.store.opening import open_store
 from gateway.telemetry.output import queued_output
+from gateway.telemetry.trace_file import prepare_trace
 
 
 def _split_at_commas(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> list[str]:
@@ -74,6 +76,9 @@ def command(model: str | None, vllm_args: tuple[str, ...], print_command: bool, 
     # A bad key file, like a port that is taken, is found before vLLM starts.
     reloader = Reloader(lambda: settings_from(**options))
     settings = reloader.files.first.settings
+    open_store(settings)  # connects to nothing yet
+    if settings.trace:
+        prepare_trace(settings.trace.expanduser())
     with (
         queued_output(),
         listening(settings) as listeners,
