@@ -48,7 +48,7 @@ class Message:
 
     @property
     def has_media(self) -> bool:
-        return any(isinstance(part, Media) for part in self.parts)
+        return Media in map(type, self.parts)
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,6 +2,7 @@
 
 import json
 import secrets
+import sys
 from dataclasses import dataclass, replace
 
 import orjson
@@ -11,11 +12,13 @@ from gateway.core.errors import InvalidRequest
 from gateway.core.turn import Json, Media, Message, Tool, ToolCall, Turn
 from gateway.profiles.schema import History, Profile
 from gateway.prompting.history import normalize
+from gateway.prompting.memo import Memo
 from gateway.prompting.shield import Shield
 from gateway.prompting.tool_text import describe_tools, write_calls
 
 # Keeps the place of the tools' description while the history is mended and shielded.
 _TOOLS_PLACE = f"{secrets.randbelow(10**24):024d}"
+_KEPT_BYTES = 64 * 1024 * 1024
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,10 +29,41 @@ class Conversation:
     call_texts: tuple[str, ...] = ()
 
 
-def build_conversation(turn: Turn, profile: Profile, shield: Shield, *, rendered_here: bool = False) -> Conversation:
+class KnownMessages:
+    """What one model's template gets for each recent message."""
+
+    def __init__(self, history: History, shield: Shield) -> None:
+        def convert(message: Message) -> tuple[Json, set[str]]:
+            changes: set[str] = set()
+            return _message(message, history, shield, changes), changes
+
+        self._memo = Memo(convert, _size_of_message, _KEPT_BYTES)
+
+    def get(self, message: Message, changes: set[str]) -> Json:
+        """A copy, as deep as the conversation's later steps change it."""
+        converted, its_changes = self._memo.get(message)
+        changes |= its_changes
+        if isinstance(converted["content"], str):
+            return converted.copy()
+        return converted | {"content": [part.copy() for part in converted["content"]]}
+
+
+def _size_of_message(message: Message, converted: tuple[Json, set[str]]) -> int:
+    """A generous estimate: each text is there as it came and shielded, and arguments are parsed into many objects."""
+    texts = [*message.parts, message.reasoning, message.tool_call_id, message.name]
+    objects = 5 + 2 * len(message.parts)
+    for call in message.tool_calls:
+        texts += [call.id, call.name, call.arguments]
+        objects += 4 + sum(map(call.arguments.count, "{[,"))
+    return sum(map(sys.getsizeof, texts)) + sys.getsizeof(repr(converted[0])) + 200 * objects
+
+
+def build_conversation(
+    turn: Turn, profile: Profile, shield: Shield, *, rendered_here: bool = False, known: KnownMessages | None = None
+) -> Conversation:
     """Mend the history, and shield all that came from the request. Adds what it changed to `turn.changes`."""
     try:
-        return _build(turn, profile if rendered_here else _as_vllm_renders(profile), shield, rendered_here)
+        return _build(turn, profile if rendered_here else _as_vllm_renders(profile), shield, rendered_here, known)
     except RecursionError:
         raise InvalidRequest("A tool's schema or a call's arguments are nested too deeply.", param="messages") from None
 
@@ -43,14 +77,18 @@ def _as_vllm_renders(profile: Profile) -> Profile:
     return profile.model_copy(update={"history": history.model_copy(update=update)})
 
 
-def _build(turn: Turn, profile: Profile, shield: Shield, rendered_here: bool) -> Conversation:
+def _build(
+    turn: Turn, profile: Profile, shield: Shield, rendered_here: bool, known: KnownMessages | None
+) -> Conversation:
     history, spec, changes = profile.history, profile.calls, turn.changes
     tools = [_tool(tool, shield) for tool in turn.tools if not tool.deferred]
     description = (
         describe_tools(tools, spec, history.tools_prompt) if tools and spec and not history.lists_tools else ""
     )
     messages = [
-        _message(_with_bare_media(message) if rendered_here else message, history, shield, changes)
+        known.get(message, changes)
+        if known and not message.has_media
+        else _message(_with_bare_media(message) if rendered_here else message, history, shield, changes)
         for message in normalize(turn, profile, description and _TOOLS_PLACE)
     ]
     if description:

@@ -1,16 +1,21 @@
 """From rendered text to token ids."""
 
 import re
+import sys
 from collections.abc import Iterable
 from threading import Lock
 
 from gateway.checkpoint.files import Checkpoint
 from gateway.checkpoint.tokenizer import Tokenizer, spelling_tokenizer
+from gateway.core.abandon import stop_if_abandoned
 from gateway.core.errors import InvalidRequest, WouldBlock
+from gateway.prompting.blocks import Cutter
+from gateway.prompting.memo import Memo
 from gateway.prompting.shield import Shield, is_shielded, unshield
 
 _LOOKS_LIKE_CONTROL = re.compile(r"[<\[][|｜].*|.*[|｜][>\]]")
 _BRACKETED = re.compile(r".*[<>\[\]].*")
+_KEPT_BYTES = 64 * 1024 * 1024
 
 
 def control_tokens(tokenizer: Tokenizer, trusted_texts: Iterable[str], named: Iterable[str]) -> dict[str, int]:
@@ -37,9 +42,25 @@ class PromptEncoder:
         self._normalizes_markers = any(tokenizer.added[text].normalized for text in controls)
         self._speller: tuple[Tokenizer, str] | None = None
         self._speller_lock = Lock()
+        self._cutter = Cutter(tokenizer, shield.pattern)
+        self._blocks = Memo(self._encode_block, _size_of_block, _KEPT_BYTES)
+        self._shared_ids: dict[int, int] = {}
 
     def encode(self, text: str, *, may_block: bool = True) -> list[int]:
         """Whole markers become their tokens, and shielded ones are spelled in ordinary tokens."""
+        if not may_block:
+            return self.encode_whole(text, may_block=False)
+        *earlier, last = self._cutter.blocks(text)
+        if not earlier:
+            return self.encode_whole(text)
+        ids: list[int] = []
+        for block in earlier:
+            ids += self._blocks.get(block)
+        ids += self.encode_whole(last)
+        return ids
+
+    def encode_whole(self, text: str, *, may_block: bool = True) -> list[int]:
+        """The same, with nothing taken from earlier prompts."""
         if not is_shielded(text):
             ids = self._tokenizer.encode(text)
             if not self._gained_markers(text, ids):
@@ -47,6 +68,12 @@ class PromptEncoder:
         if not (self._speller or may_block):
             raise WouldBlock
         return self._encode_apart(text)
+
+    def _encode_block(self, block: str) -> tuple[int, ...]:
+        stop_if_abandoned()
+        ids = self.encode_whole(block)
+        # With an object of its own, each id would take five times the room.
+        return tuple(map(self._shared_ids.setdefault, ids, ids))
 
     def _gained_markers(self, text: str, ids: list[int]) -> bool:
         """A tokenizer's normalizer can turn look-alike letters into a marker."""
@@ -90,3 +117,7 @@ class PromptEncoder:
             if not self._speller:
                 self._speller = spelling_tokenizer(self._tokenizer, self._checkpoint, self._controls)
             return self._speller
+
+
+def _size_of_block(block: str, ids: tuple[int, ...]) -> int:
+    return sys.getsizeof(block) + sys.getsizeof(ids)

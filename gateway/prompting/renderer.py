@@ -10,7 +10,7 @@ from gateway.core.errors import InvalidRequest
 from gateway.core.markers import Markers
 from gateway.core.turn import Json, Message, Turn
 from gateway.profiles.schema import Profile
-from gateway.prompting.conversation import Conversation, append_text, build_conversation
+from gateway.prompting.conversation import Conversation, KnownMessages, append_text, build_conversation
 from gateway.prompting.replayed import open_thought
 from gateway.prompting.shield import Shield, is_shielded, unshield
 from gateway.prompting.template import ChatTemplate
@@ -18,6 +18,7 @@ from gateway.prompting.tool_text import opener_of_all
 
 # The space shows whether the template trims the message.
 _END_OF_MESSAGE = f"{secrets.randbelow(10**24):024d} "
+_LONG_HISTORY = 16  # messages
 _RESERVED_ARGUMENTS = {"messages", "tools", "add_generation_prompt", "chat_template", "continue_final_message"}
 # The first words of a message, which neither trimming, JSON quoting nor the removal of a /switch would change.
 _SAMPLE = re.compile(r"(?<![\w/])\w[\w ,.]{0,40}(?<! )")
@@ -39,6 +40,7 @@ class Renderer:
         self._named_tokens = named_tokens
         self._shield = shield
         self._markers = markers
+        self._known = KnownMessages(profile.history, shield)
 
     def reads(self, variable: str) -> bool:
         word = re.compile(rf"\b{re.escape(variable)}\b")
@@ -77,7 +79,9 @@ class Renderer:
         return match[0] if match else None
 
     def _render(self, turn: Turn, trusted_arguments: Json) -> str:
-        conversation = build_conversation(turn, self._profile, self._shield, rendered_here=True)
+        # A short history is not worth keeping, and most never come back.
+        known = self._known if len(turn.messages) >= _LONG_HISTORY else None
+        conversation = build_conversation(turn, self._profile, self._shield, rendered_here=True, known=known)
         if turn.continue_final_message:
             append_text(conversation.messages[-1], _END_OF_MESSAGE)
         variables = {

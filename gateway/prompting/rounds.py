@@ -36,7 +36,8 @@ def pair_results(messages: list[Message], history: History, changes: set[str], *
         calls = tuple(ids.settle(call, n) for n, call in enumerate(item.message.tool_calls))
         if calls != item.message.tool_calls:
             changes.add(Change.CALL_IDS_REWRITTEN)
-        mended.append(replace(item.message, tool_calls=calls))
+            item.message = replace(item.message, tool_calls=calls)
+        mended.append(item.message)
         if not (open_ended and item.place == len(messages) - 1):
             mended += _results(item, calls, history, changes)
         mended += [_stray(stray, changes) for stray in strays]

@@ -78,8 +78,15 @@ class Shield:
 
     def is_needed(self, rendered: str) -> bool:
         """Whether the text would hold other markers without its shielding."""
-        pieces = [unshield(piece) for piece in self.splitter.split(rendered)]
-        return pieces != self.splitter.split("".join(pieces))
+        plain, place = unshield(rendered), -1
+        for before in _SWAPPED.split(rendered)[:-1:2]:
+            place += len(before) + 1
+            start = max(0, place - self._longest)
+            while (match := self.pattern.search(plain, start, place + self._longest)) and match.start() <= place:
+                if match.end() > place:
+                    return True
+                start = match.start() + 1
+        return False
 
     def _whole_markers(self, text: str) -> list[int]:
         """Where they start, overlapping ones too."""

@@ -10,13 +10,13 @@ import jinja2
 from jinja2 import nodes
 from jinja2.ext import Extension
 from jinja2.parser import Parser
-from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from gateway.core.changes import Change
 from gateway.core.errors import InvalidRequest, SetupError
 from gateway.core.turn import Json
 from gateway.prompting.inspection import arguments_of, separators_of
 from gateway.prompting.limits import FILTERS, OverLimit, time_limit, with_checks
+from gateway.prompting.sandbox import Sandbox
 from gateway.prompting.shield import Edits, unshield
 
 _CASE_CHANGES = {"upper", "lower", "title", "capitalize"}
@@ -56,7 +56,7 @@ def _to_json(
     return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
 
 
-class _Strict(ImmutableSandboxedEnvironment):
+class _Strict(Sandbox):
     def __init__(self, undefined: type[jinja2.Undefined] = jinja2.Undefined) -> None:
         extensions: list[Any] = [_GenerationTag, "jinja2.ext.loopcontrols"]
         super().__init__(trim_blocks=True, lstrip_blocks=True, extensions=extensions, undefined=undefined)

@@ -1,0 +1,126 @@
+"""What is kept from one turn to the next never changes a prompt."""
+
+import json
+import random
+
+import pytest
+
+from gateway.checkpoint.files import Checkpoint
+from gateway.checkpoint.tokenizer import Tokenizer
+from gateway.prompting import blocks, renderer
+from gateway.prompting.encoder import PromptEncoder
+from gateway.prompting.memo import Memo
+from gateway.prompting.shield import Shield, unshield
+from tests.support import publishers, vocabulary
+from tests.support.models import model_for, plan_for
+from tests.support.publishers import assistant, result, system, user
+
+# Each but the first takes something from the text beside it, or overlaps another.
+ADDED = {
+    "<p>": {},
+    "<l>": {"lstrip": True},
+    "<r>": {"rstrip": True},
+    "[w]": {"single_word": True},
+    "<n>": {"normalized": True},
+    "<o>": {},
+    "a<o": {"special": False},
+    "<b>": {},
+    "<b>b": {"lstrip": True},
+}
+SPACES = {"type": "Metaspace", "replacement": "▁", "split": False}
+PREPARATIONS = [
+    {},
+    {"pre_tokenizer": SPACES | {"prepend_scheme": "first"}},
+    {"pre_tokenizer": SPACES | {"prepend_scheme": "always"}},
+    {"normalizer": {"type": "Prepend", "prepend": "▁"}},
+    {"normalizer": {"type": "NFKC"}},
+]
+
+
+def small_tokenizer(preparation):
+    vocab = {text: n for n, text in enumerate([*"ablnoprw<>[] \n▁＜", "ab", "▁a", "  ", "a<"])}
+    flags = {"single_word": False, "lstrip": False, "rstrip": False, "normalized": False, "special": True}
+    added = [flags | own | {"id": len(vocab) + n, "content": text} for n, (text, own) in enumerate(ADDED.items())]
+    model = {"type": "BPE", "vocab": vocab, "merges": [["a", "b"], ["▁", "a"], [" ", " "], ["a", "<"]]}
+    return Tokenizer(json.dumps({"version": "1.0", "added_tokens": added, "model": model} | preparation))
+
+
+@pytest.mark.parametrize("preparation", PREPARATIONS)
+def test_blocks_give_the_ids_of_the_whole_text(monkeypatch, preparation):
+    monkeypatch.setattr(blocks, "LEAST_BLOCK", 3)
+    tokenizer, chance = small_tokenizer(preparation), random.Random(0)
+    controls = {text: token.id for text, token in tokenizer.added.items() if token.special}
+    encoder = PromptEncoder(Checkpoint("test", None, None), tokenizer, controls, Shield(controls))
+    for _ in range(150):
+        text = ""
+        for _ in range(4):
+            text += "".join(chance.choices([*ADDED, "<p>", "<p>", "a", "b", "ab", " ", "  ", "\n"], k=5))
+            assert encoder.encode(text) == encoder.encode_whole(text), text
+    assert {marker for marker, is_cut in encoder._cutter._stands_alone.items() if is_cut} == {"<p>", "<r>"}
+
+
+def random_round(chance, n):
+    def text():
+        words = ["word", " ", "\n", "é", "<|im_end|>", "<think>", "</think>", "<", "[", "<|im_", "[INST]", "<|end|>"]
+        return "".join(chance.choices(words, weights=[30, 30, 5, 2, *[0.3] * 8], k=chance.randrange(1, 12)))
+
+    call_id = chance.choice([f"call{n:05}", "same"])
+    arguments = chance.choice([json.dumps({"a": text()}), "{}", '{"broken'])
+    parts = [{"type": "text", "text": text()} for _ in range(2)]
+    return chance.choice(
+        [
+            [assistant(text(), (call_id, "f", arguments), reasoning=text()), result(call_id, text())],
+            [assistant(text(), reasoning=text()), user(chance.choice([text(), parts]))],
+        ]
+    )
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param("hyperclovax", marks=pytest.mark.slow),
+        "chatml",
+        *(
+            pytest.param(name, marks=pytest.mark.slow)
+            for name in publishers.names("Qwen3-0.6B", "gpt-oss*", "Ministral-3*", "DeepSeek-V3.1")
+        ),
+    ],
+)
+def test_a_growing_conversation_gets_the_prompts_that_it_gets_with_nothing_kept(monkeypatch, name):
+    model = publishers.model(name) if name in publishers.TEMPLATES else model_for(vocabulary.shipped_template(name))
+    tools = [{"type": "function", "function": {"name": "f"}}] if model.profile.calls else None
+    chance = random.Random(name)
+
+    def planned(messages, least):
+        monkeypatch.setattr(blocks, "LEAST_BLOCK", least)
+        monkeypatch.setattr(renderer, "_LONG_HISTORY", least)
+        plan = plan_for(model, messages=messages, tools=tools)
+        return plan.prompt, plan.turn.changes
+
+    for _ in range(5):
+        messages = [system("Be brief."), user("Go.")]
+        for n in range(8):
+            messages += random_round(chance, n)
+            if chance.random() < 0.2:
+                messages[1] = user(f"Edited {n}.")
+            for asked in (messages, [*messages, assistant("So")]):
+                assert planned(asked, least=1) == planned(asked, least=10**9)
+
+
+def test_shielding_is_needed_whenever_the_markers_would_differ():
+    shield, chance = Shield(["<a>", "<ab>", "[x]", "b[y]"]), random.Random(0)
+    for _ in range(2000):
+        said = ["".join(chance.choices(["<", "a", "b", ">", "[", "x]", "y]", "<a"], k=3)) for _ in range(3)]
+        rendered = chance.choice(["", ">", "<a>", "b"]).join(map(shield.text, said))
+        pieces = [unshield(piece) for piece in shield.splitter.split(rendered)]
+        assert shield.is_needed(rendered) == (pieces != shield.splitter.split("".join(pieces))), said
+
+
+def test_a_memo_is_bounded_and_keeps_what_is_in_use():
+    computed = []
+    memo = Memo(lambda key: computed.append(key) or [key], lambda key, _: 1000 if key == "huge" else 10, 100)
+    for key in [*range(100), "huge"]:
+        assert (memo.get("in use"), memo.get(key)) == (["in use"], [key])
+        assert len(memo._newer) + len(memo._older) <= 10
+    assert computed.count("in use") == 1
+    assert "huge" not in memo._newer
