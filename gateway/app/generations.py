@@ -98,6 +98,7 @@ class Generations:
             while generation.requests:
                 await asyncio.sleep(0.1)
             await generation.pipeline.stop_following()
+            generation.pipeline.catalog.forget()
             self._open.remove(generation)
 
         task = asyncio.create_task(when_idle())

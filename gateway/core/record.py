@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from gateway.core.events import Usage
@@ -30,7 +31,7 @@ class Record:
     may_log_message: bool = False  # it holds no text of the request
     changes: set[str] = field(default_factory=set)
     ignored_fields: set[str] = field(default_factory=set)  # as the client named them
-    prompt_ids: list[int] = field(default_factory=list)  # on the chat route they come with vLLM's first chunk
+    prompt_ids: Sequence[int] = ()  # on the chat route they come with vLLM's first chunk
     prompt_text: str | None = None  # this and the next only when the client asks for them
     prompt_logprobs: object = None
     usage: Usage = field(default_factory=Usage)

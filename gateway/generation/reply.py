@@ -21,6 +21,8 @@ class Reply:
     """
 
     def __init__(self, plan: Plan, failover: Failover, record: Record, most_resumes: int) -> None:
+        plan.prompt.shrink()
+        record.prompt_ids = plan.prompt.token_ids
         self._choices = [Choice(plan, index, failover, record, most_resumes) for index in range(plan.turn.n)]
         self._pumps: list[asyncio.Task[None]] = []
         self._running = len(self._choices)

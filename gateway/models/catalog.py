@@ -37,6 +37,11 @@ class Catalog:
         self._checks.take_over(earlier._checks)
         self._refresh()
 
+    def forget(self) -> None:
+        """Free the models once a reload has replaced this catalog. The garbage collector may never come to it."""
+        self.models, self._variants = {}, {}
+        self._checks.forget()
+
     @property
     def ready(self) -> bool:
         return any(check.is_live for name in self._listed for check in self._checks_of(name))

@@ -92,6 +92,9 @@ class ReplicaChecks:
         for check in self._checks.values():
             _stop(check)
 
+    def forget(self) -> None:
+        self._checks.clear()
+
     def _subject(self, replica: Replica, name: str) -> ListedModel:
         """What is loaded for a name. A LoRA adapter has its parent's model, unless it has settings of its own."""
         listed = replica.models[name]

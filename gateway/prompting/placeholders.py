@@ -1,7 +1,7 @@
 """The control tokens that a chat template writes for an image, an audio clip or a video, and vLLM then expands."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from gateway.core.errors import InvalidRequest
 from gateway.core.turn import Media, Message, Turn
@@ -26,7 +26,7 @@ def find_placeholders(control_ids_of: Callable[[Turn], Counter[int]]) -> Placeho
     return found
 
 
-def has_a_place_for_each(ids: list[int], media: list[Media], placeholders: Placeholders) -> bool:
+def has_a_place_for_each(ids: Sequence[int], media: list[Media], placeholders: Placeholders) -> bool:
     """If not, vLLM would decode the prompt to look for them, and so make control tokens of request text."""
     expected = sum((placeholders[item.kind] for item in media), Counter[int]())
     return all(ids.count(token_id) == count for token_id, count in expected.items())

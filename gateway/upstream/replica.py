@@ -290,7 +290,7 @@ async def _read(response: Response) -> bytes:
 def _encoded(body: Body | None) -> bytes | None:
     if isinstance(body, Encoded):
         return body.data
-    return None if body is None else orjson.dumps(body)
+    return None if body is None else orjson.dumps(body, default=list)
 
 
 def _choices(body: Body) -> int:

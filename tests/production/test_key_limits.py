@@ -1,6 +1,7 @@
 """The `keys` section: each key's models, limits, priority and metrics."""
 
 import asyncio
+import json
 
 import anthropic
 import openai
@@ -21,12 +22,20 @@ INTERN, BOSS = {"x-api-key": "i"}, {"x-api-key": "b"}
 ANY_BODY = {"messages": HELLO, "input": "Hello.", "max_tokens": 5}
 
 
+def ask(gateway, endpoint, model):
+    if "GET" in endpoint.methods:
+        return gateway.http.get(endpoint.path, params={"model": model}, headers=INTERN)
+    if "/audio/" in endpoint.path:
+        return gateway.http.post(endpoint.path, data={"model": model}, files={"file": b"RIFF"}, headers=INTERN)
+    return gateway.http.post(endpoint.path, json=ANY_BODY | {"model": model}, headers=INTERN)
+
+
 @pytest.fixture
 async def company(fake):
     card = fake.cards[0]
     fake.cards = [card | {"id": name} for name in ("small", "Qwen/a", "secret")]
     fake.cards.append(card | {"id": "secret-lora", "parent": "small"})
-    aliases = {"tiny": "small", "secret-alias": "secret", "lent": "secret"}
+    aliases = {"tiny": "small", "secret-alias": "secret", "lent": "secret", "*y": "secret", "claude-*": "small"}
     settings = {"intern": {"models": ["small", "Qwen/*", "lent"]}}
     async with serving(fake.url, api_keys=API_KEYS, keys=settings, aliases=aliases) as gateway:
         await until(lambda: gateway.pipeline.catalog.is_settled)
@@ -37,17 +46,18 @@ async def test_a_key_sees_and_reaches_only_its_models(company, fake):
     listed = {model.id async for model in company.openai("i").models.list()}
     assert {name.partition(":")[0] for name in listed} == {"small", "Qwen/a", "tiny", "lent"}
     assert "small:think" in listed
-    for name in ("small:think", "Qwen/a", "tiny", "lent"):
+    for name in ("small:think", "Qwen/a", "tiny", "lent", "claude-opus"):
         assert (await company.chat(model=name, headers=INTERN)).status_code == 200
     assert (await company.chat(model="secret", headers=BOSS)).status_code == 200
     fake.received.clear()
 
-    for name in ("secret", "secret:think", "secret-alias", "secret-lora", "Qwen/b", "none"):
+    for name in ("secret", "secret:think", "secret-alias", "secret-lora", "Qwen/b", "Qwen/any", "none"):
         responses = [await company.http.get(f"/v1/models/{name}", headers=INTERN)]
         for endpoint in ENDPOINTS:
-            responses.append(await company.http.post(endpoint.path, json=ANY_BODY | {"model": name}, headers=INTERN))
+            responses.append(await ask(company, endpoint, name))
         for response in responses:
             assert response.status_code == 404, (response.url, response.text)
+            assert "for this key" in response.text
             assert "secret" not in response.text.replace(repr(name), "")
     assert not fake.received
     unnamed = await company.chat(headers=INTERN)
@@ -116,6 +126,16 @@ async def test_real_vllm_takes_a_priority_without_priority_scheduling(smollm2):
     async with serving(smollm2, api_keys=API_KEYS, keys={"intern": {"priority": 10}}) as gateway:
         response = await gateway.chat(headers=INTERN, max_tokens=2)
     assert response.status_code == 200, response.text
+
+
+async def test_a_completion_that_its_client_leaves_counts_on_real_vllm(smollm2):
+    body = {"prompt": [1, 2, 3] * 20, "stream": True, "max_tokens": 500, "ignore_eos": True}
+    async with serving(smollm2, api_keys=API_KEYS, keys={"intern": {"tokens_per_minute": 30}}) as gateway:
+        async with gateway.http.stream("POST", COMPLETIONS, json=body, headers=INTERN) as response:
+            first = await anext(response.aiter_lines())
+        assert json.loads(first.removeprefix("data: "))["usage"] is None
+        await until(lambda: not gateway.pipeline.pool.replicas[0].in_flight)
+        assert (await gateway.chat(headers=INTERN, max_tokens=1)).status_code == 429
 
 
 def seconds_to_wait(quota):

@@ -1,4 +1,4 @@
-"""A gateway process whose log nobody reads, or that has no file descriptors left."""
+"""A gateway process whose log nobody reads, that has no file descriptors left, or that holds long prompts."""
 
 import asyncio
 import contextlib
@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from tests.production.helpers import CHAT, error_of
+from tests.production.stream_memory import bodies, megabytes_per_stream
 from tests.support.processes import GATEWAY, free_port
 from tests.support.serving import HELLO
 from tests.telemetry.scraping import Scrape
@@ -71,3 +72,7 @@ async def test_a_lack_of_files_is_named_and_the_replica_stays_up(fake):
         assert await is_ready(http)
         resource.prlimit(process.pid, resource.RLIMIT_NOFILE, before)
         assert (await http.post(CHAT, json={"messages": HELLO})).status_code == 200
+
+
+async def test_a_stream_with_a_long_prompt_holds_little_memory(hyperclovax_folder):
+    assert await megabytes_per_stream(hyperclovax_folder, CHAT, bodies()[CHAT], 20) < 1.5

@@ -42,7 +42,7 @@ async def reloadable(*upstreams, **first):
 
 async def test_new_requests_get_the_new_settings_with_no_new_load(fake):
     async with reloadable(fake.url, api_keys=["old"]) as gateway:
-        before = gateway.server.pipeline
+        model, replicas = gateway.pipeline.catalog.models["m"].model, gateway.pipeline.pool.replicas
         await gateway.reload(api_keys=["new"], aliases={"gpt-4o": "m"}, defaults={"top_k": 7}, limits={"n": 1})
         assert (await gateway.chat(headers={"x-api-key": "old"})).status_code == 401
         gateway.http.headers["x-api-key"] = "new"
@@ -50,8 +50,8 @@ async def test_new_requests_get_the_new_settings_with_no_new_load(fake):
         assert fake.received[-1].body["top_k"] == 7
         assert (await gateway.chat(n=2)).status_code == 400
         after = gateway.server.pipeline
-        assert after.catalog.models["m"].model is before.catalog.models["m"].model
-        assert after.pool.replicas == before.pool.replicas
+        assert after.catalog.models["m"].model is model
+        assert after.pool.replicas == replicas
 
 
 async def test_a_request_in_flight_resumes_on_the_old_upstreams(start_fake, gemma2_folder):
@@ -96,17 +96,23 @@ async def test_a_changed_template_is_loaded_and_the_old_model_freed(fake, tmp_pa
     template = tmp_path / "own.jinja"
     template.write_text("{{ messages[0].content }}")
     async with reloadable(fake.url, chat_template=str(template)) as gateway:
-        await gateway.reload()
+        first = weakref.ref(gateway.pipeline.catalog.models["m"].model)
         short = (await gateway.chat()).json()["usage"]["prompt_tokens"]
         template.write_text("{{ messages[0].content * 3 }}")
         await gateway.reload()
         assert (await gateway.chat()).json()["usage"]["prompt_tokens"] > short
-        second = weakref.ref(gateway.server.pipeline.catalog.models["m"].model)
-        template.write_text("{{ messages[0].content * 2 }}")
-        await gateway.reload()
         await until(lambda: len(gateway.server.generations.pipelines) == 1)
         gc.collect()
-        assert second() is None
+        assert first() is None
+
+
+async def test_stored_responses_and_a_keys_use_outlive_a_reload(fake):
+    async with reloadable(fake.url, api_keys=["ann: a"], keys={"ann": {"requests_per_minute": 2}}) as gateway:
+        responses = gateway.openai("a").responses
+        made = await responses.create(model="m", input="Hello.")
+        await gateway.reload(api_keys=["bob: b", "ann: a"])
+        assert (await responses.retrieve(made.id)).output_text == "Hi."
+        assert (await gateway.chat(headers={"x-api-key": "a"})).status_code == 429
 
 
 async def test_a_model_that_is_down_stays_known_through_a_reload(fake):

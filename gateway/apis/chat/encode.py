@@ -62,7 +62,7 @@ class ChatEncoder(Encoder):
 
     def _prompt_fields(self) -> Json:
         turn, record = self._plan.turn, self._record
-        fields: Json = {"prompt_token_ids": record.prompt_ids} if turn.return_token_ids else {}
+        fields: Json = {"prompt_token_ids": list(record.prompt_ids)} if turn.return_token_ids else {}
         if turn.presentation.prompt_text:
             fields["prompt_text"] = record.prompt_text
         if turn.prompt_logprobs is not None:

@@ -1,3 +1,4 @@
+from contextlib import suppress
 from time import perf_counter
 
 from gateway.apis.body import check_count, validated
@@ -7,6 +8,7 @@ from gateway.apis.exchange import Exchange
 from gateway.apis.fields import Positive, RequestPart, SamplingFields, refuse_operator_fields
 from gateway.apis.relayed.base import note_usage, read_answer
 from gateway.core.errors import InvalidRequest
+from gateway.core.prompt import packed
 from gateway.core.record import Record
 from gateway.core.turn import Json
 from gateway.models.served import ServedModel
@@ -47,8 +49,8 @@ class Completions(Endpoint):
         request = validated(_CompletionRequest, body)
         if (request.n or 1) > limits.n:
             raise InvalidRequest(f"`n` is {request.n}; the limit is {limits.n}.", param="n", code="limit_exceeded")
-        if isinstance(prompts := body.get("prompt"), list) and prompts and not isinstance(prompts[0], int):
-            check_count(prompts, max(1, limits.messages // (request.n or 1)), "prompt")
+        if not _is_token_ids(body.get("prompt")):
+            check_count(body.get("prompt"), max(1, limits.messages // (request.n or 1)), "prompt")
         refuse_operator_fields(body, self.settings)
         if request.stream:
             exchange.keep_alive()
@@ -58,6 +60,9 @@ class Completions(Endpoint):
         fill_completion(body, served, record.changes)
         if self.pipeline.observer.traces:
             trace_prompt(body, record)
+        if _is_token_ids(body.get("prompt")):
+            with suppress(TypeError, OverflowError):  # vLLM names what is wrong with them
+                body["prompt"] = packed(body["prompt"])
         if request.stream:
             await self._relay(exchange, served, body, request.stream_options or {})
         else:
@@ -72,6 +77,10 @@ class Completions(Endpoint):
         record, wants_usage = exchange.record, options.get("include_usage")
         if not wants_usage:
             body["stream_options"] = {"include_usage": True}  # for the metrics
+        # Otherwise a client that leaves just before the end would have used none of its key's tokens.
+        counts_along = bool(record.admission) and not (wants_usage and options.get("continuous_usage_stats"))
+        if counts_along:
+            body["stream_options"] = body["stream_options"] | {"continuous_usage_stats": True}
         stream, _ = await self.pipeline.failover(served, record).stream(self.path, body)
         record.first_token = perf_counter()
         traced: list[Json] = []
@@ -83,6 +92,8 @@ class Completions(Endpoint):
                 for chunk in chunks:
                     chunk["model"] = served.name
                     _note(chunk, record)
+                    if counts_along and chunk["choices"]:
+                        chunk["usage"] = None
                 if data := b"".join([sse(chunk) for chunk in chunks if wants_usage or chunk["choices"]]):
                     await exchange.write(data)
         finally:
@@ -90,6 +101,10 @@ class Completions(Endpoint):
             if traced:
                 trace_output(traced, record)
         await exchange.write(DONE, last=True)
+
+
+def _is_token_ids(prompt: object) -> bool:
+    return isinstance(prompt, list) and bool(prompt) and isinstance(prompt[0], int)
 
 
 def _check_finished(choices: object) -> None:

@@ -36,7 +36,7 @@ class CompletionsBackend(Backend):
     def body(self, ask: Ask) -> Json:
         plan = self._plan
         body = self._shared_fields(ask)
-        body["prompt"] = [*plan.prompt.token_ids, *ask.written] if ask.written else plan.prompt.token_ids
+        body["prompt"] = plan.prompt.followed_by(ask.written)
         body["max_tokens"] = ask.pause_after or ask.max_tokens
         if body.get("min_tokens"):
             body["min_tokens"] = max(0, body["min_tokens"] - len(ask.written))
@@ -73,7 +73,7 @@ class CompletionsBackend(Backend):
         return chunk
 
     async def prompt_ids(self, failover: Failover) -> list[int]:
-        return self._plan.prompt.token_ids
+        return list(self._plan.prompt.token_ids)
 
     def _logprobs(self, ids: list[int], logprobs: Json) -> list[Logprob]:
         try:

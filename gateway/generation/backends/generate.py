@@ -43,7 +43,7 @@ class GenerateBackend(CompletionsBackend):
             sampling["stream_interval"] = interval
         if "structured_outputs" in sampling:
             body["reasoning_ended"] = True  # else a reasoning parser would hold the grammar back
-        ids = [*plan.prompt.token_ids, *ask.written]
+        ids = plan.prompt.followed_by(ask.written)
         return body | {"token_ids": ids, "content_parts": plan.media, "sampling_params": sampling}
 
     async def open(self, ask: Ask, failover: Failover, tries: Tries | None) -> tuple[EventStream, Replica]:

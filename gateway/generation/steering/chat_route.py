@@ -1,5 +1,6 @@
 """Steering on the chat route. vLLM renders the prompt, so a reply cannot be carried on: it is one request."""
 
+from gateway.core.prompt import packed
 from gateway.core.record import Record
 from gateway.generation.chunks import Ask, Chunk, Parsed, ReportedUsage
 from gateway.generation.output import ChoiceOutput
@@ -73,7 +74,7 @@ class ChatSteering(Steering):
         if text and self._plan.turn.presentation.prompt_text:
             self._record.prompt_text = text
         if parsed.prompt_ids:
-            self._record.prompt_ids = parsed.prompt_ids
+            self._record.prompt_ids = packed(parsed.prompt_ids)
             self._record.usage.prompt_tokens = len(parsed.prompt_ids)
             if not text and model.vocabulary and not self._plan.turn.continue_final_message:
                 text = model.vocabulary.tokenizer.decode(parsed.prompt_ids[-_TAIL_TOKENS:])

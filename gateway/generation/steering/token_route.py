@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from gateway.core.events import Logprob
+from gateway.core.prompt import packed
 from gateway.core.record import Record
 from gateway.core.turn import Json
 from gateway.generation.chunks import Ask, Chunk, Ending, ReportedUsage
@@ -79,7 +80,7 @@ class TokenSteering(Steering):
     def take(self, chunk: Chunk) -> Verdict:
         output, ending, logprobs = self.output, chunk.ending, chunk.logprobs
         if chunk.prompt_ids:
-            self._record.prompt_ids = chunk.prompt_ids
+            self._record.prompt_ids = packed(chunk.prompt_ids)
             self._record.usage.prompt_tokens = len(chunk.prompt_ids)
         ids = chunk.ids[:-1] if ending and ending.by_stop_token else chunk.ids
         for n, token_id in enumerate(ids):
