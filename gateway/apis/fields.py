@@ -90,6 +90,22 @@ class TurnFields(SamplingFields):
         return turn
 
 
+class MediaFields(RequestPart):
+    """Options for vLLM's own handling of images, audio and video."""
+
+    mm_processor_kwargs: Json | None = None
+    media_io_kwargs: Json | None = None
+
+    def fill_media_options(self, turn: Turn) -> None:
+        """Once the turn has its messages."""
+        for name in MediaFields.model_fields:
+            if value := getattr(self, name):
+                if turn.has_media:
+                    turn.chat_fields[name] = value
+                else:
+                    turn.ignore(name)
+
+
 def refuse_operator_fields(body: Json, settings: Settings) -> None:
     """Those that are empty or zero, as some clients always send them, are only taken out of the body."""
     forbidden = [name for name in OPERATOR_FIELDS if name not in settings.allow_fields]

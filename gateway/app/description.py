@@ -4,7 +4,9 @@ from functools import cache
 from importlib import metadata
 
 import orjson
-from pydantic.json_schema import models_json_schema
+from pydantic import BaseModel
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode, models_json_schema
+from pydantic_core import core_schema
 
 from gateway.apis.endpoint import Endpoint
 from gateway.apis.registry import ENDPOINTS
@@ -22,10 +24,20 @@ _PAGES = {
 }
 
 
+class _Generator(GenerateJsonSchema):
+    def tagged_union_schema(self, schema: core_schema.TaggedUnionSchema) -> Json:
+        """Not `oneOf`: a union of items ends with a shape that any item fits."""
+        return {"anyOf": super().tagged_union_schema(schema)["oneOf"]}
+
+
 @cache
 def openapi_document() -> bytes:
-    shapes = [(shape, "validation") for endpoint in ENDPOINTS for shape in endpoint.shapes]
-    references, definitions = models_json_schema(shapes, ref_template="#/components/schemas/{model}")  # type: ignore[arg-type]
+    shapes: list[tuple[type[BaseModel], JsonSchemaMode]] = [
+        (shape, "validation") for endpoint in ENDPOINTS for shape in endpoint.shapes
+    ]
+    references, definitions = models_json_schema(
+        shapes, ref_template="#/components/schemas/{model}", schema_generator=_Generator
+    )
     paths: dict[str, Json] = {path: {"get": _operation(path, summary)} for path, summary in _PAGES.items()}
     paths[_STORED] = {"get": _operation(_STORED, "A stored response"), "delete": _operation(_STORED, "Delete it")}
     for endpoint in ENDPOINTS:

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import ConfigDict, Field
 
-from gateway.apis.fields import Count, Positive, RequestPart, Stop, TurnFields
+from gateway.apis.fields import Count, MediaFields, Positive, RequestPart, Stop, TurnFields
 from gateway.core.turn import Effort, Json
 
 T = TypeVar("T")
@@ -84,7 +84,7 @@ class StreamOptions(RequestPart):
     continuous_usage_stats: bool | None = None
 
 
-class ChatRequest(TurnFields):
+class ChatRequest(TurnFields, MediaFields):
     without_effect = ("metadata", "store", "service_tier", "safety_identifier", "prompt_cache_key", "priority")
 
     messages: Annotated[list[ChatMessage], Field(min_length=1, fail_fast=True)]
@@ -116,8 +116,6 @@ class ChatRequest(TurnFields):
     return_prompt_text: bool | None = None
     echo: bool | None = None
     add_special_tokens: bool | None = None
-    mm_processor_kwargs: Json | None = None
-    media_io_kwargs: Json | None = None
     use_beam_search: bool | None = None
 
     functions: Items[Function] | None = None

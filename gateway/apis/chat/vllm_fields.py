@@ -4,8 +4,6 @@ from gateway.apis.chat.request import ChatRequest
 from gateway.core.errors import InvalidRequest
 from gateway.core.turn import Turn
 
-_MEDIA_OPTIONS = ("mm_processor_kwargs", "media_io_kwargs")
-
 
 def take_vllm_fields(request: ChatRequest, turn: Turn) -> None:
     if request.use_beam_search:
@@ -14,12 +12,7 @@ def take_vllm_fields(request: ChatRequest, turn: Turn) -> None:
     turn.truncation_side = request.truncation_side or "left"
     if request.add_special_tokens:
         turn.chat_fields["add_special_tokens"] = True
-    for name in _MEDIA_OPTIONS:
-        if value := getattr(request, name):
-            if turn.has_media:
-                turn.chat_fields[name] = value
-            else:
-                turn.ignore(name)
+    request.fill_media_options(turn)
     _take_logprob_fields(request, turn)
     shown, last = turn.presentation, turn.messages[-1]
     shown.prompt_text = bool(request.return_prompt_text)

@@ -40,6 +40,7 @@ def decode_responses(body: Json, settings: Settings) -> Turn:
         turn.answer_name, turn.answer_description = named.name, named.description
     deferred = deferred_tools(request.tools or [], items)
     turn.messages = _messages(request, deferred, turn.changes)
+    request.fill_media_options(turn)
 
     added = [tool for item in items if isinstance(item, shapes.ToolsItem) for tool in item.tools]
     tools = flatten([*(request.tools or ()), *added], turn.changes)
@@ -80,7 +81,7 @@ def _echoed(request: shapes.ResponsesRequest, body: Json) -> Json:
 
 
 def _refuse_state(body: Json) -> None:
-    for param in ("previous_response_id", "conversation"):
+    for param in ("previous_response_id", "previous_input_messages", "conversation"):
         if body.get(param):
             raise not_stored(param, "Send the whole conversation in `input`, earlier `output` items included.")
     if body.get("background"):

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue
 
-from gateway.apis.fields import Positive, RequestPart, Stop
+from gateway.apis.fields import MediaFields, Positive, RequestPart, Stop
 from gateway.apis.typed import ByType, ItemFields, Many, Name, Other, OwnMessage
 from gateway.core.turn import Effort, Json
 
@@ -187,7 +187,7 @@ class Text(RequestPart):
     format: TextFormat | None = None
 
 
-class ResponsesRequest(ItemFields):
+class ResponsesRequest(ItemFields, MediaFields):
     without_effect = (
         *("store", "background", "service_tier", "safety_identifier", "priority", "stream_options", "max_tool_calls"),
         *("prompt_cache_key", "prompt_cache_retention", "prompt_cache_options", "client_metadata"),

@@ -40,9 +40,6 @@ class Backend(ABC):
     @abstractmethod
     async def prompt_ids(self, failover: Failover) -> list[int]: ...
 
-    async def count_prompt_tokens(self, failover: Failover) -> int:
-        return len(await self.prompt_ids(failover))
-
     async def prompt_logprobs(self, failover: Failover) -> object:
         """From a request of their own, since vLLM does not stream them."""
         body = self.body(Ask(max_tokens=1))
