@@ -1,11 +1,16 @@
 """The pieces of a structural tag."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from gateway.core.markers import MARKER_CHARACTER, Markers
+from gateway.core.schemas import map_subschemas
 from gateway.core.turn import Json
 
 NOTHING: Json = {"type": "const_string", "value": ""}
+NEVER = "never ::= [^\\u0000-\\U0010ffff] never"
+# In a row, between the parts of JSON. A model that is barred from what it wanted would write them without end.
+MOST_BLANKS = 32
 
 
 def text(value: str) -> Json:
@@ -17,15 +22,36 @@ def regex(pattern: str) -> Json:
 
 
 def json_value(schema: Json | bool) -> Json:
-    return {"type": "json_schema", "json_schema": schema}
+    return {"type": "json_schema", "json_schema": schema, "max_whitespace_cnt": _blanks_for(schema)}
+
+
+def _blanks_for(schema: Any, blanks: int = 8) -> int:
+    """Enough to indent each level by four."""
+    if not isinstance(schema, dict) or "$ref" in schema or blanks >= MOST_BLANKS:
+        return MOST_BLANKS
+    inner: list[Any] = []
+    map_subschemas(schema, inner.append)
+    inner = [each for each in inner if each is not False]
+    if inner:
+        return max(_blanks_for(each, blanks + 4) for each in inner)
+    is_scalar = "const" in schema or "enum" in schema or schema.get("type") not in (None, "object", "array")
+    return blanks if is_scalar else MOST_BLANKS
+
+
+def part_of_schema(schema: Json) -> Json:
+    """JSON for a schema that may refer to the rest of its root. It must go through `compact`."""
+    return {"type": "part_of_schema", "schema": schema}
 
 
 def token(token_id: int) -> Json:
+    return {"type": "grammar", "grammar": f"root ::= {token_rule(token_id)}\n{NEVER}"}
+
+
+def token_rule(token_id: int) -> str:
     """xgrammar 0.2.8 caches masks by a rule's shape, without its token ids, so the plain `token` element gets
     another token's mask and vLLM fails the request. A branch that nothing can take puts the id into the shape.
     """
-    rules = f'root ::= Token({token_id}) | never "{token_id}"\nnever ::= [^\\u0000-\\U0010ffff] never'
-    return {"type": "grammar", "grammar": rules}
+    return f'Token({token_id}) | never "{token_id}"'
 
 
 def sequence(*elements: Json) -> Json:
@@ -44,6 +70,12 @@ def optional(element: Json) -> Json:
 
 def any_number(element: Json) -> Json:
     return {"type": "star", "content": element}
+
+
+def repeat(element: Json, least: int, most: int | None) -> Json:
+    if most == 0:
+        return NOTHING
+    return {"type": "repeat", "min": least, "max": -1 if most is None else most, "content": element}
 
 
 def one_or_more(element: Json, separator: Json) -> Json:

@@ -4,7 +4,7 @@ from enum import Enum, auto
 
 from gateway.core.turn import Json, Turn
 from gateway.models.model import LoadedModel
-from gateway.prompting.grammar.turn import constrains_answer, structured_outputs
+from gateway.prompting.grammar.turn import TurnGrammar, constrains_answer
 
 
 class Timing(Enum):
@@ -22,8 +22,7 @@ class Grammar:
         self.constrains_answer = constrains_answer(turn)
         # Whether the model may still write free text, since the grammar only governs calls.
         self.leaves_text_free = not (turn.must_call or self.constrains_answer)
-        self._turn = turn
-        self._model = model
+        self._source = TurnGrammar(turn, model.profile, model.syntax.markers)
         self._built: dict[tuple[str, bool], Json] = {}
         # Built now, so that a bad schema is refused before anything is generated.
         self.as_planned = self.from_state(state)
@@ -31,6 +30,5 @@ class Grammar:
     def from_state(self, state: str, *, calling: bool = False) -> Json:
         """vLLM's `structured_outputs` for a model in this state. `calling` says that it has chosen to call a tool."""
         if (state, calling) not in self._built:
-            profile, markers = self._model.profile, self._model.syntax.markers
-            self._built[state, calling] = structured_outputs(self._turn, profile, markers, state, calling=calling)
+            self._built[state, calling] = self._source.request_from(state, calling=calling)
         return self._built[state, calling]

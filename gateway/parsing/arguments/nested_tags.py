@@ -10,7 +10,6 @@ from gateway.core.turn import Json
 from gateway.parsing.arguments.base import ArgumentReader, ArgumentSyntax
 from gateway.parsing.arguments.expected import Expected
 from gateway.parsing.arguments.json_text import quoted
-from gateway.parsing.arguments.schema_walker import bound
 from gateway.parsing.arguments.tags import TagGrammar
 from gateway.parsing.arguments.untyped import UntypedValue, as_text
 from gateway.parsing.cursor import Reader, Sink, first_characters, words_of
@@ -20,9 +19,6 @@ from gateway.profiles.schema import Calls
 
 _KEY = re.compile('[^<>"\n\ud800-\udfff]*')
 _DEEPEST_READ = 32  # deeper tags are text
-# Structural tags cannot recurse, so values are unrolled. Past these limits a value may be anything.
-_DEEPEST_GRAMMAR = 8
-_MOST_VALUES = 2000
 
 
 @dataclass(frozen=True, slots=True)
@@ -184,39 +180,33 @@ def _anything_before(closer: str) -> Json:
 
 
 class _NestedTagGrammar(TagGrammar):
-    _values_left = _MOST_VALUES
-
     def parameters(self, schema: Json) -> Json:
         closer = self.calls.forms[0].partition("{arguments}")[2].partition("{")[0] or self.calls.end
-        return self._object(schema, closer, _DEEPEST_GRAMMAR)
+        return _anything_before(closer) if self.is_open(schema) else self._object(schema)
 
-    def _object(self, schema: Json, closer: str, depth: int) -> Json:
-        if self.is_open(schema):
-            return _anything_before(closer)
-        tags = [(self._tag(key, value, depth), needed) for key, value, needed in self.properties(schema)]
+    def _object(self, schema: Json) -> Json:
+        tags = [(self._tag(key, value), needed) for key, value, needed in self.properties(schema)]
         return el.sequence(*(tag if needed else el.optional(tag) for tag, needed in tags))
 
-    def _tag(self, key: str, schema: Any, depth: int) -> Json:
-        self._values_left -= 1
+    def _tag(self, key: str, schema: Any) -> Json:
         head, _, closer = (text.replace("{key}", key) for text in self.calls.parameter.partition("{value}"))
-        value = el.either(self._nested_value(option, closer, depth - 1) for option in self.options(schema))
+        value = el.either(self._nested_value(option, closer) for option in self.options(schema))
         return el.sequence(self.literals.exactly(head), value, self.literals.exactly(closer))
 
-    def _nested_value(self, schema: Json, closer: str, depth: int) -> Json:
+    def _nested_value(self, schema: Json, closer: str) -> Json:
         if self.calls.item and isinstance(constant := schema.get("const"), dict | list):
             members = constant.items() if isinstance(constant, dict) else [(self.calls.item, v) for v in constant]
-            return el.sequence(*(self._tag(key, {"const": value}, depth) for key, value in members))
+            return el.sequence(*(self._tag(key, {"const": value}) for key, value in members))
         if not self.calls.item or "const" in schema or schema.get("type") not in ("array", "object", None):
             return self.plain_value(schema, closer)
-        if "type" not in schema or depth <= 0 or self._values_left <= 0:
+        if schema.get("type") == "array":
+            least, most = self.item_counts(schema)
+            return self.rule(
+                id(schema), lambda: el.repeat(self._tag(self.calls.item, schema.get("items")), least, most)
+            )
+        if "type" not in schema or self.is_open(schema):
             return _anything_before(closer)
-        if schema["type"] == "object":
-            return self._object(schema, closer, depth)
-        least, most = bound(schema, "minItems") or 0, bound(schema, "maxItems")
-        if most == 0:
-            return el.NOTHING
-        item = self._tag(self.calls.item, schema.get("items"), depth)
-        return {"type": "repeat", "min": least, "max": most or -1, "content": item}
+        return self.rule(id(schema), lambda: self._object(schema))
 
 
 SYNTAX = ArgumentSyntax(NestedTagReader, _write, _grammar)

@@ -242,13 +242,15 @@ class _PythonGrammar(TagGrammar):
         return el.in_order(members, _COMMA)
 
     def _argument(self, key: Json, schema: Any) -> Json:
-        spellings = [spelling for option in self.options(schema) for spelling in self._spellings(option)]
-        return el.sequence(key, el.text("="), el.either(spellings))
+        def value() -> Json:
+            return el.either(spelling for option in self.options(schema) for spelling in self._spellings(option))
+
+        return el.sequence(key, el.text("="), self.once(("value", self.identity(schema)), value))
 
     def _spellings(self, schema: Json) -> list[Json]:
         if "const" in schema:
             return [el.text(text) for text in dict.fromkeys([quoted(schema["const"]), repr(schema["const"])])]
-        spellings = [self.json_value(schema)]
+        spellings = [el.part_of_schema(schema)]
         kind = schema.get("type")
         if kind in ("string", None) and not any(limit in schema for limit in _STRING_LIMITS):
             spellings.append(_SINGLE_QUOTED)

@@ -1,6 +1,8 @@
 """Going through a JSON Schema, for the syntaxes whose grammar the gateway must write itself."""
 
-from typing import Any
+from collections.abc import Callable, Hashable
+from itertools import islice
+from typing import Any, TypeVar
 
 from gateway.core.grammar import Literals, either, regex, sequence
 from gateway.core.schemas import resolve
@@ -10,6 +12,10 @@ from gateway.profiles.schema import Calls
 ANY_KEY = regex(r'[^\u0000- <>"{}\[\],:]{1,64}')
 _DEEPEST_ALTERNATIVES = 4
 _MOST_ALTERNATIVES = 2000
+_ANNOTATIONS = ("description", "title", "default", "examples")
+_NESTING = ("properties", "items", "additionalProperties")
+
+T = TypeVar("T")
 
 
 def bound(schema: Json, keyword: str) -> int | None:
@@ -22,9 +28,44 @@ class SchemaWalker:
         self.calls = calls
         self.literals = literals
         self.root = root
+        self._made: dict[Hashable, Any] = {}
+        self._unbuilt: list[tuple[Json, Callable[[], Json]]] = []
+
+    def once(self, key: Hashable, build: Callable[[], T]) -> T:
+        if key not in self._made:
+            self._made[key] = build()
+        made: T = self._made[key]
+        return made
+
+    def rule(self, key: Hashable, build: Callable[[], Json], *, stands_alone: bool = False) -> Json:
+        """An element that is built later, so that it can hold itself. With `stands_alone` it always does."""
+
+        def announce() -> Json:
+            rule = {"type": "rule", "stands_alone": stands_alone}
+            self._unbuilt.append((rule, build))
+            return rule
+
+        return self.once(("rule", key), announce)
+
+    def complete(self) -> None:
+        while self._unbuilt:
+            rule, build = self._unbuilt.pop()
+            rule["content"] = build()
+
+    def identity(self, schema: Any) -> Hashable:
+        """The same for schemas that differ only in their descriptions, such as many references to one definition."""
+        if not isinstance(schema, dict):
+            return None
+        if any(keyword in schema for keyword in _NESTING):
+            return id(self.once(("kept", id(schema)), lambda: schema))
+        return repr({keyword: value for keyword, value in schema.items() if keyword not in _ANNOTATIONS})
 
     def options(self, schema: Any, depth: int = 0) -> list[Json]:
         """The schema as plain alternatives, each a `const` or of one type, or {} for anything."""
+        _, options = self.once(("options", id(schema), depth), lambda: (schema, self._options(schema, depth)))
+        return options
+
+    def _options(self, schema: Any, depth: int) -> list[Json]:
         if not isinstance(schema, dict) or depth > _DEEPEST_ALTERNATIVES:
             return [{}]
         if isinstance(reference := schema.get("$ref"), str):
@@ -36,8 +77,8 @@ class SchemaWalker:
             return [{"const": value} for value in values]
         branches = schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf")
         if branches and isinstance(branches, list):
-            options = [option for branch in branches for option in self.options(branch, depth + 1)]
-            return options[:_MOST_ALTERNATIVES]
+            options = (option for branch in branches for option in self.options(branch, depth + 1))
+            return list(islice(options, _MOST_ALTERNATIVES))
         types = schema.get("type", "object" if "properties" in schema else None)
         names = types if isinstance(types, list) else [types]
         return [schema | {"type": name} for name in names if name] or [{}]
@@ -47,6 +88,9 @@ class SchemaWalker:
         properties, required = schema.get("properties"), schema.get("required")
         items = properties.items() if isinstance(properties, dict) else ()
         return [(key, value, isinstance(required, list) and key in required) for key, value in items]
+
+    def item_counts(self, schema: Json) -> tuple[int, int | None]:
+        return bound(schema, "minItems") or 0, bound(schema, "maxItems")
 
     def is_open(self, schema: Json) -> bool:
         others = schema.get("additionalProperties", "properties" not in schema)

@@ -7,6 +7,7 @@ from gateway.core import grammar as el
 from gateway.core.schemas import type_of
 from gateway.core.turn import Json
 from gateway.parsing.arguments.base import ArgumentSyntax
+from gateway.parsing.arguments.compacting import compact
 from gateway.parsing.arguments.schema_walker import ANY_KEY, SchemaWalker
 from gateway.parsing.arguments.tag_reader import TagReader
 from gateway.parsing.arguments.untyped import NOT_STRING, as_text
@@ -37,6 +38,9 @@ def _grammar(schema: Json | None, calls: Calls, literals: el.Literals) -> Json:
 
 class TagGrammar(SchemaWalker):
     def arguments(self) -> Json:
+        return compact(self._arguments(), self)
+
+    def _arguments(self) -> Json:
         options = [self.parameters(schema) for schema in self.options(self.root)]
         some = [option for option in options if option != el.NOTHING]
         if not some:
@@ -51,17 +55,21 @@ class TagGrammar(SchemaWalker):
 
     def _parameter(self, key: Json, schema: Any) -> Json:
         head, _, closer = self.calls.parameter.partition("{value}")
-        values: dict[str, list[Json]] = {}  # by the head that they stand after
+        exactly = self.literals.exactly
+        values = self.once(("values", self.identity(schema)), lambda: self._values_by_head(schema, head, closer))
+        options = []
+        for typed_head, value in values.items():
+            before_key, _, before_value = typed_head.partition("{key}")
+            options.append(el.sequence(exactly(before_key), key, exactly(before_value), value))
+        return el.sequence(el.either(options), exactly(closer))
+
+    def _values_by_head(self, schema: Any, head: str, closer: str) -> dict[str, Json]:
+        values: dict[str, list[Json]] = {}
         for option in self._typed_options(schema):
             json_type = type_of(option["const"]) if "const" in option else str(option.get("type", "string"))
             typed_head = head.replace("{type}", self.calls.type_name(json_type))
             values.setdefault(typed_head, []).append(self._wrappable_value(option, closer))
-        exactly = self.literals.exactly
-        options = []
-        for typed_head, some in values.items():
-            before_key, _, before_value = typed_head.partition("{key}")
-            options.append(el.sequence(exactly(before_key), key, exactly(before_value), el.either(some)))
-        return el.sequence(el.either(options), exactly(closer))
+        return {typed_head: el.either(some) for typed_head, some in values.items()}
 
     def _typed_options(self, schema: Any) -> list[Json]:
         options = self.options(schema)
@@ -84,10 +92,7 @@ class TagGrammar(SchemaWalker):
             return self.string(schema, closer)
         if schema["type"] == "boolean":
             return el.regex("true|false|True|False")  # some templates write values as Python does
-        return self.json_value(schema)
-
-    def json_value(self, schema: Json) -> Json:
-        return el.json_value({key: self.root[key] for key in ("$defs", "definitions") if key in self.root} | schema)
+        return el.part_of_schema(schema)
 
 
 SYNTAX = ArgumentSyntax(TagReader, _write, _grammar)

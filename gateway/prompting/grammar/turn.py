@@ -3,6 +3,10 @@
 import json
 from collections import deque
 from collections.abc import Callable
+from functools import cached_property
+from typing import cast
+
+import orjson
 
 from gateway.core import grammar as el
 from gateway.core.errors import InvalidRequest
@@ -12,7 +16,10 @@ from gateway.parsing.arguments.registry import SYNTAXES
 from gateway.profiles.forms import Slot, is_punctuation, object_keys, split_form
 from gateway.profiles.schema import Calls, Profile, StateSpec
 from gateway.prompting.grammar.combining import enforceable
+from gateway.prompting.grammar.prefill import rest_of_answer
 
+_LARGEST_SCHEMAS = 2**20  # bytes, all together
+_LARGEST_GRAMMAR = 16 * 2**20
 _BLANK_LINES = el.regex(r"\n{0,2}")
 # With no opener to mark a call, the grammar must know each way in which the parser lets one begin.
 _BEFORE_NAME = el.regex(r'\{(\n {0,4})?("type": ?"function",\n? {0,4})?"name": ?')
@@ -38,24 +45,30 @@ def constrained_field(turn: Turn) -> str | None:
     return "tools" if any(tool.strict for tool in turn.tools) else None
 
 
-def structured_outputs(turn: Turn, profile: Profile, markers: Markers, state: str, *, calling: bool = False) -> Json:
-    """vLLM's `structured_outputs` for a model in this state of its profile. `calling` says that it chose to call."""
-    try:
-        return _TurnGrammar(turn, profile, markers).request_from(state, calling)
-    except RecursionError:
-        raise InvalidRequest("A schema is nested too deeply.", param=constrained_field(turn)) from None
+class TurnGrammar:
+    """The work that grows with the schemas is done once, for the first request, so that further ones come quickly."""
 
-
-class _TurnGrammar:
     def __init__(self, turn: Turn, profile: Profile, markers: Markers) -> None:
+        self._arguments: dict[tuple[str, str], Json] = {}
+        self._written_bytes = 0
         self._turn = turn
         self._states = profile.output.states
         self._calls = profile.calls if turn.tools else None
         self._literals = el.Literals(markers)
         self._thought_ends = {m for state in self._states.values() if state.part == "reasoning" for m in state.markers}
+        self._check_schemas()
 
-    def request_from(self, state: str, calling: bool) -> Json:
-        answer = self._answer()
+    def request_from(self, state: str, *, calling: bool = False) -> Json:
+        """vLLM's `structured_outputs` for a model in this state of its profile. `calling` says that it chose to call."""
+        try:
+            return self._request_from(state, calling)
+        except RecursionError:
+            raise InvalidRequest("A schema is nested too deeply.", param=constrained_field(self._turn)) from None
+
+    def _request_from(self, state: str, calling: bool) -> Json:
+        answer = self._answer
+        if answer and (rest := self._rest_of_prefill(answer)):
+            return self._structural_tag(rest)
         calls = self._calls if self._turn.tool_choice != "none" else None
         markers, content = self._path(state, _is_content)
         if answer and not (markers or calls) and (plain := _as_plain_request(answer)):
@@ -69,7 +82,32 @@ class _TurnGrammar:
             else:
                 body = self._free_answer(content, calls)
             options.append(el.sequence(self._literals.exactly(markers), body))
-        return {"structural_tag": json.dumps({"type": "structural_tag", "format": el.either(options)})}
+        return self._structural_tag(el.either(options))
+
+    def _structural_tag(self, element: Json) -> Json:
+        written = orjson.dumps({"type": "structural_tag", "format": element})
+        self._check_size("The grammar for the schemas", len(written), _LARGEST_GRAMMAR)
+        return {"structural_tag": written.decode()}
+
+    def _check_size(self, what: str, size: int, most: int) -> None:
+        if size > most:
+            message = f"{what} would take {size} bytes or more; the limit is {most}."
+            raise InvalidRequest(message, param=constrained_field(self._turn), code="limit_exceeded")
+
+    def _check_schemas(self) -> None:
+        turn = self._turn
+        schemas = [tool.parameters for tool in turn.tools if tool.strict or turn.must_call]
+        size = len(json.dumps([*schemas, turn.answer_schema, turn.sampling.get("structured_outputs")]))
+        self._check_size("The schemas to enforce", size, _LARGEST_SCHEMAS)
+
+    def _rest_of_prefill(self, answer: Json) -> Json | None:
+        turn, schema = self._turn, answer.get("json_schema")
+        begun = turn.messages[-1].text if turn.continue_final_message and not turn.must_call else ""
+        if not (isinstance(schema, dict) and begun.lstrip().startswith(("{", "["))):
+            return None
+        if rest := rest_of_answer(schema, begun, self._literals):
+            return rest
+        raise InvalidRequest("The final message is not the beginning of JSON that fits the schema.", param="messages")
 
     def _free_answer(self, content: str, calls: Calls | None) -> Json:
         """Any text, and then calls or the marker that ends it."""
@@ -80,6 +118,7 @@ class _TurnGrammar:
             endings.insert(0, self._call_section(calls, content))
         return el.sequence(self._free_text(content), el.either(endings))
 
+    @cached_property
     def _answer(self) -> Json | None:
         if self._turn.answer_schema is not None:
             return el.json_value(enforceable(self._turn.answer_schema))
@@ -166,7 +205,7 @@ class _TurnGrammar:
             case Slot.NAME:
                 return el.text(tool.name)
             case Slot.ARGUMENTS:
-                return SYNTAXES[calls.arguments].grammar(self._schema(tool), calls, self._literals)
+                return self._arguments_of(tool, calls, calls.arguments)
             case Slot.ID:
                 return el.regex("[A-Za-z0-9]{9}")
             case Slot.INDEX:
@@ -180,13 +219,24 @@ class _TurnGrammar:
         is_unmarked = not calls.begin and calls.forms[0].startswith("{object}")
         before_name = _BEFORE_NAME if is_unmarked else el.text('{"name": ')
         name = el.text(f'{json.dumps(tool.name, ensure_ascii=False)}, "{calls.arguments_key}": ')
-        arguments = SYNTAXES["json"].grammar(self._schema(tool), calls, self._literals)
+        arguments = self._arguments_of(tool, calls, "json")
         return el.sequence(before_name, name, arguments, el.text("}"))
 
     def _member_step(self, calls: Calls, step: Slot | str, tool: Tool) -> Json:
         if step is Slot.NAME:
             return el.text(json.dumps(tool.name, ensure_ascii=False)[1:-1])
         return self._step(calls, step, tool)
+
+    def _arguments_of(self, tool: Tool, calls: Calls, syntax: str) -> Json:
+        if (tool.name, syntax) not in self._arguments:
+            element = SYNTAXES[syntax].grammar(self._schema(tool), calls, self._literals)
+            if element != el.NOTHING:
+                written = json.dumps(element, ensure_ascii=False, separators=(",", ":")).encode()
+                self._written_bytes += len(written)
+                self._check_size("The grammar for the schemas", self._written_bytes, _LARGEST_GRAMMAR)
+                element = cast(Json, orjson.Fragment(written))
+            self._arguments[tool.name, syntax] = element
+        return self._arguments[tool.name, syntax]
 
     def _schema(self, tool: Tool) -> Json | None:
         """None where any arguments will do."""

@@ -1,0 +1,154 @@
+"""The grammar for the rest of a JSON answer that the request has begun. vLLM can only start one at its beginning."""
+
+import json
+import re
+from typing import Any
+
+from gateway.core import grammar as el
+from gateway.core.turn import Json
+from gateway.parsing.arguments.compacting import compact
+from gateway.parsing.arguments.value_grammar import ANY_VALUE, BLANKS, STRING_REST, ValueGrammar
+from gateway.profiles.schema import Calls
+
+_DECODER = json.JSONDecoder()
+_BLANKS = re.compile(r"\s*")
+_OPEN_STRING = re.compile(r'"(?:[^"\\]|\\[^u]|\\u[0-9a-fA-F]{4})*')
+
+
+def rest_of_answer(schema: Json, begun: str, literals: el.Literals) -> Json | None:
+    """None if no value that fits the schema begins like that."""
+    walker = _RestGrammar(Calls(forms=["{object}"]), literals, schema)
+    rest = walker.rest(schema, begun.lstrip())
+    return rest and compact(rest, walker)
+
+
+class _RestGrammar(ValueGrammar):
+    def value(self, schema: Any) -> Json:
+        return el.part_of_schema(schema if isinstance(schema, dict) else {})
+
+    def rest(self, schema: Any, text: str) -> Json | None:
+        """Of a value that begins with the text."""
+        if not text:
+            return el.sequence(BLANKS, self.value(schema))
+        options = self.options(schema)
+        rests = [self._rest_of(option, text) for option in (ANY_VALUE if {} in options else options)]
+        return el.either(filter(None, rests)) if any(rests) else None
+
+    def _rest_of(self, schema: Json, text: str) -> Json | None:
+        if "const" in schema:
+            return _rest_of_word([json.dumps(schema["const"], ensure_ascii=False)], text)
+        match schema["type"], text[0]:
+            case "object", "{":
+                return self._rest_of_object(schema, text)
+            case "array", "[":
+                return self._rest_of_array(schema, text)
+            case "string", '"':
+                return STRING_REST if _OPEN_STRING.fullmatch(text) else None
+            case "integer" | "number", _:
+                return el.regex("[0-9]*") if re.fullmatch(r"-?[1-9][0-9]*", text) else None
+            case "boolean", _:
+                return _rest_of_word(["true", "false"], text)
+            case "null", _:
+                return _rest_of_word(["null"], text)
+        return None
+
+    def _rest_of_object(self, schema: Json, text: str) -> Json | None:
+        due = {key: (value, needed) for key, value, needed in self.properties(schema)}
+        at = _skip(text, 1)
+        while key := _whole_value(text, at):
+            name, at = key
+            if not isinstance(name, str) or not (name in due or self.is_open(schema)):
+                return None
+            own, _ = due.pop(name, (schema.get("additionalProperties"), False))
+            if at == len(text):
+                return el.sequence(el.text(":"), BLANKS, self.value(own), self._after_member(schema, due))
+            if text[at] != ":":
+                return None
+            at = _skip(text, at + 1)
+            if not (value := _whole_value(text, at)):
+                rest = self.rest(own, text[at:])
+                return rest and el.sequence(rest, self._after_member(schema, due))
+            if value[1] == len(text):
+                return self._after_member(schema, due)
+            if text[value[1]] != ",":
+                return BLANKS if text[value[1] :].strip() == "}" else None
+            at = _skip(text, value[1] + 1)
+        return self._next_member(schema, due, text[at:], may_close=text.strip() == "{")
+
+    def _next_member(self, schema: Json, due: dict[str, tuple[Any, bool]], begun: str, may_close: bool) -> Json | None:
+        """`begun` is what there is of its key."""
+        lead, closing = el.NOTHING if begun else BLANKS, el.sequence(BLANKS, el.text("}"))
+        if self.is_open(schema):
+            key = STRING_REST if begun else self.any_key()
+            value = self.value(schema.get("additionalProperties"))
+            options = [el.sequence(lead, key, self.sign(":"), value, self._after_member(schema, due))]
+        elif begun:
+            options = []
+            for name, (own, _) in due.items():
+                if key_rest := _rest_of_word([json.dumps(name, ensure_ascii=False)], begun):
+                    others = {other: member for other, member in due.items() if other != name}
+                    options.append(
+                        el.sequence(key_rest, self.sign(":"), self.value(own), self._after_member(schema, others))
+                    )
+                    break
+        else:
+            return self._members_due(due, may_close)
+        return el.either([*options, closing] if may_close else options) if options else None
+
+    def _members_due(self, due: dict[str, tuple[Any, bool]], may_close: bool) -> Json | None:
+        if not (due or may_close):
+            return None
+        members = [(self._member(key, own), needed) for key, (own, needed) in due.items()]
+        if not (may_close or any(needed for _, needed in members)):
+            members[0] = members[0][0], True  # a comma has been written
+        return el.sequence(BLANKS, el.in_order(members, self.sign(",")), BLANKS, el.text("}"))
+
+    def _after_member(self, schema: Json, due: dict[str, tuple[Any, bool]]) -> Json:
+        comma = self.sign(",")
+        if self.is_open(schema):
+            value = self.value(schema.get("additionalProperties"))
+            further = [el.any_number(el.sequence(comma, self.any_key(), self.sign(":"), value))]
+        else:
+            members = [(el.sequence(comma, self._member(key, own)), needed) for key, (own, needed) in due.items()]
+            further = [member if needed else el.optional(member) for member, needed in members]
+        return el.sequence(*further, BLANKS, el.text("}"))
+
+    def _member(self, key: str, schema: Any) -> Json:
+        return el.sequence(self.key(key), self.sign(":"), self.value(schema))
+
+    def _rest_of_array(self, schema: Json, text: str) -> Json | None:
+        items, count, at = schema.get("items"), 1, _skip(text, 1)
+        rest: Json | None = None
+        while not rest and (item := _whole_value(text, at)):
+            if item[1] == len(text):
+                rest = el.NOTHING
+            elif text[item[1]] == ",":
+                count, at = count + 1, _skip(text, item[1] + 1)
+            else:
+                return BLANKS if text[item[1] :].strip() == "]" else None
+        if not (rest := rest or self.rest(items, text[at:])):
+            return None
+        least, most = self.item_counts(schema)
+        further = el.repeat(
+            el.sequence(self.sign(","), self.value(items)), max(least - count, 0), most and max(most - count, 0)
+        )
+        rest = el.sequence(rest, further)
+        return el.sequence(el.optional(rest) if text.strip() == "[" and not least else rest, BLANKS, el.text("]"))
+
+
+def _skip(text: str, at: int) -> int:
+    blanks = _BLANKS.match(text, at)
+    return blanks.end() if blanks else at
+
+
+def _whole_value(text: str, at: int) -> tuple[Any, int] | None:
+    """The value that stands here, and where the next thing after it begins. Digits at the very end may go on."""
+    try:
+        value, end = _DECODER.raw_decode(text, at)
+    except ValueError:
+        return None
+    return None if end == len(text) and type(value) is int and value else (value, _skip(text, end))
+
+
+def _rest_of_word(words: list[str], begun: str) -> Json | None:
+    return next((el.text(word.removeprefix(begun)) for word in words if word.startswith(begun)), None)

@@ -1,0 +1,124 @@
+"""A grammar grows in proportion to its schemas, and one with shared rules binds as the others do."""
+
+import asyncio
+import json
+import random
+import re
+
+import jsonschema
+import pytest
+
+from gateway.core.errors import InvalidRequest
+from gateway.parsing.arguments.value_grammar import _number_pattern
+from tests.grammar.test_enforcement import Family, forecast, pipeline, strict_call  # noqa: F401
+from tests.support import syntaxes
+from tests.support.models import plan_for
+from tests.support.parsing import model_of
+
+
+def obj(**properties):
+    return {"type": "object", "properties": properties}
+
+
+def ref(n):
+    return {"$ref": f"#/$defs/d{n}"}
+
+
+def chained(count):
+    """Each parameter leads to every definition."""
+    own = {"name": {"type": "string"}, "rank": {"type": "integer", "minimum": 1, "maximum": 25}}
+    definitions = {f"d{n}": obj(**own, next=ref((n + 1) % count)) | {"required": ["rank"]} for n in range(count)}
+    return obj(**{f"p{n}": {"anyOf": [ref(n), {"type": "null"}]} for n in range(count)}) | {"$defs": definitions}
+
+
+def free_form(count):
+    return obj(**{f"p{n}": {"type": "object"} for n in range(count)})
+
+
+def one_large_enum(count):
+    return obj(**{f"p{n}": ref(0) for n in range(count)}) | {"$defs": {"d0": {"enum": list(range(5 * count))}}}
+
+
+def nested_lists(count):
+    schema = {"type": "string"}
+    for _ in range(count // 8):
+        schema = {"type": "array", "items": schema}
+    return obj(p=schema)
+
+
+def grammar_size(model, schema):
+    plan = plan_for(model, tools=[forecast(schema)], tool_choice="required")
+    return len(plan.grammar.as_planned["structural_tag"])
+
+
+@pytest.mark.parametrize("name", ["qwen3.5", "glm4.7", "gemma4", "python", "nested"])
+@pytest.mark.parametrize("schema", [chained, free_form, one_large_enum, nested_lists])
+def test_a_grammar_grows_in_proportion_to_its_schema(name, schema):
+    if (name, schema) == ("nested", one_large_enum):
+        pytest.skip("each key has a closer, and so a list of values, of its own")
+    model = syntaxes.model_of(name) if name in syntaxes.CALLS else model_of(name)
+    small, large = (grammar_size(model, schema(count)) for count in (40, 160))
+    assert large < 5 * small + 50_000
+    assert large < 1_000_000
+
+
+def test_schemas_past_the_limit_are_refused():
+    with pytest.raises(InvalidRequest, match="the limit is 1048576") as refusal:
+        grammar_size(model_of("gemma4"), free_form(40_000))
+    assert refusal.value.code == "limit_exceeded"
+
+
+def test_a_number_is_held_to_its_bounds():
+    rng = random.Random(0)
+    for _ in range(100):
+        least, most = sorted(rng.choices(range(-1200, 1200), k=2))
+        for kind, fraction in (("integer", ""), ("number", ".5")):
+            pattern = re.compile(_number_pattern({"type": kind, "minimum": least, "maximum": most}))
+            for text in (
+                f"{n}{fraction}" for n in (least - 1, least, most, most + 1, *rng.sample(range(-1300, 1300), 30))
+            ):
+                assert bool(pattern.fullmatch(text)) == (least <= float(text) <= most), (least, most, text)
+
+
+@pytest.mark.parametrize("name", ["qwen3-coder", "glm4.7", "gemma4"])
+async def test_shared_rules_bind_on_real_vllm(pipeline, name):  # noqa: F811
+    family, schema = Family(name, pipeline), chained(30)
+    plan = plan_for(family.model, tools=[forecast(schema, strict=True)])
+    assert "Regex(" in plan.grammar.as_planned["structural_tag"]
+    right = {"p1": {"name": "São", "next": {"next": {"rank": 3}, "rank": 25}, "rank": 1}}
+    if name != "gemma4":
+        right = {"p1": {"name": "São", "rank": 1, "next": {"rank": 25, "next": {"rank": 3}}}}
+    deep = {"p0": {"a": [{"b": [{"c": [1.5, "x", None]}]}]}}
+    kept, bent, free = await asyncio.gather(
+        strict_call(family, schema, right),
+        strict_call(family, schema, {"p1": {"rank": 27}}),
+        strict_call(family, free_form(2), deep),
+    )
+    assert (kept, free) == (right, deep)
+    jsonschema.validate(bent, schema)
+
+
+VERDICT = obj(ok={"const": True}, why={"enum": ["fine"]}) | {"required": ["ok", "why"], "additionalProperties": False}
+
+
+def response_format(schema):
+    return {"type": "json_schema", "json_schema": {"schema": schema}}
+
+
+async def test_blanks_in_a_json_answer_come_to_an_end(pipeline):  # noqa: F811
+    answer = await Family("gemma2", pipeline).answer("\n", response_format=response_format(VERDICT))
+    assert (json.loads(answer.content), answer.finish_reason) == ({"ok": True, "why": "fine"}, "stop")
+
+
+async def test_a_prefill_of_a_json_answer_is_continued(pipeline):  # noqa: F811
+    family, verdicts = Family("gemma2", pipeline), {"type": "array", "items": VERDICT, "minItems": 2, "maxItems": 2}
+
+    async def continued(schema, begun):
+        messages = [{"role": "user", "content": "Well?"}, {"role": "assistant", "content": begun}]
+        answer = await family.answer("No.", messages=messages, response_format=response_format(schema))
+        jsonschema.validate(json.loads(begun + answer.content), schema)
+
+    prefills = ["{", '{"o', '{"ok"', '{"ok":', '{"ok": true,', '{"why": "fi']
+    await asyncio.gather(*(continued(VERDICT, begun) for begun in prefills), continued(verdicts, '[{"ok": tr'))
+    with pytest.raises(InvalidRequest, match="not the beginning of JSON that fits"):
+        await continued(VERDICT, '{"other": ')
