@@ -16,7 +16,7 @@ from gateway.planning.plan import ChatPlan
 from gateway.planning.tools import callable_tools, calls_are_vllms
 from gateway.profiles.schema import Calls, Profile
 from gateway.prompting.conversation import Conversation, build_conversation
-from gateway.prompting.grammar.turn import constrained_field
+from gateway.prompting.grammar.turn import check_schema_size, constrained_field
 from gateway.prompting.shield import Shield, unshield
 from gateway.upstream.versions import THINKING_BUDGETS
 
@@ -33,6 +33,7 @@ def plan_chat_route(turn: Turn, served: ServedModel) -> ChatPlan:
     # A vLLM with a tool parser may know a call syntax that no profile does.
     template_takes_tools = not model.checkpoint.template or model.renderer.reads("tools")
     serves_tools = bool(model.profile.calls) or template_takes_tools or calls_are_vllms(turn, served)
+    check_schema_size(turn)
     tools = callable_tools(turn, model.profile, serves_tools)
     if tools and not (served.server.shows_tools or turn.must_call):
         turn.changes.add(Change.TOOLS_LEFT_OUT)  # by vLLM's template

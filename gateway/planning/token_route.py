@@ -11,12 +11,13 @@ from gateway.planning.defaults import apply_sampling_defaults, skipped_thought, 
 from gateway.planning.grammar import Grammar, Timing
 from gateway.planning.plan import TokenPlan
 from gateway.planning.tools import callable_tools
-from gateway.prompting.grammar.turn import constrained_field
+from gateway.prompting.grammar.turn import check_schema_size, constrained_field
 from gateway.prompting.shield import unshield
 
 
 def plan_token_route(turn: Turn, served: ServedModel, vocabulary: Vocabulary, may_block: bool) -> TokenPlan:
     model = served.model
+    check_schema_size(turn)
     tools = callable_tools(turn, model.profile, serves_tools=bool(model.profile.calls))
     text, tail = _render(turn, served)
     refuse_far_too_long(text, vocabulary.tokenizer, served.context_length)

@@ -139,6 +139,7 @@ class Probe:
             return self._keeps(_USER, *messages, tools=_TOOLS)
 
         found: Json = {"lists_tools": "probed_tool" in self._render([_USER], _TOOLS)}
+        found["inline_keywords"] = self._unread_keywords()
         # A template that marks a mapping's JSON as safe has Jinja escape the quotes around it as HTML.
         escapes = "&#34;" in self._render([_USER, _calling("a"), _result("a")], _TOOLS)
         as_string = escapes or not keeps(_calling("a"), _result("a"))
@@ -157,3 +158,17 @@ class Probe:
             else:
                 found["text_with_calls"] = "own_message"
         return found
+
+    def _unread_keywords(self) -> list[str]:
+        def shows(parameter: Json, **beside: Json) -> bool:
+            parameters = {"type": "object", "properties": {"key": {"description": "A key.", **parameter}}, **beside}
+            tools = [
+                {"type": "function", "function": {"name": "probed_tool", "description": "A.", "parameters": parameters}}
+            ]
+            return "probedchoice" in self._render([_USER], tools)
+
+        choice = {"type": "string", "enum": ["probedchoice"]}
+        if not shows(choice):
+            return []  # writing them out would not help
+        unread = [] if shows({"$ref": "#/$defs/choice"}, **{"$defs": {"choice": choice}}) else ["$ref"]
+        return unread + [keyword for keyword in ("anyOf", "oneOf", "allOf") if not shows({keyword: [choice]})]

@@ -9,7 +9,9 @@ import jsonschema
 import pytest
 
 from gateway.core.errors import InvalidRequest
+from gateway.core.turn import Tool, Turn
 from gateway.parsing.arguments.value_grammar import _number_pattern
+from gateway.prompting.grammar.turn import TurnGrammar
 from tests.grammar.test_enforcement import Family, forecast, pipeline, strict_call  # noqa: F401
 from tests.support import syntaxes
 from tests.support.models import plan_for
@@ -47,15 +49,13 @@ def nested_lists(count):
 
 
 def grammar_size(model, schema):
-    plan = plan_for(model, tools=[forecast(schema)], tool_choice="required")
-    return len(plan.grammar.as_planned["structural_tag"])
+    turn = Turn([], tools=[Tool("forecast", None, schema)], tool_choice="required")
+    return len(TurnGrammar(turn, model.profile, model.syntax.markers).request_from("content")["structural_tag"])
 
 
 @pytest.mark.parametrize("name", ["qwen3.5", "glm4.7", "gemma4", "python", "nested"])
 @pytest.mark.parametrize("schema", [chained, free_form, one_large_enum, nested_lists])
 def test_a_grammar_grows_in_proportion_to_its_schema(name, schema):
-    if (name, schema) == ("nested", one_large_enum):
-        pytest.skip("each key has a closer, and so a list of values, of its own")
     model = syntaxes.model_of(name) if name in syntaxes.CALLS else model_of(name)
     small, large = (grammar_size(model, schema(count)) for count in (40, 160))
     assert large < 5 * small + 50_000
@@ -64,7 +64,7 @@ def test_a_grammar_grows_in_proportion_to_its_schema(name, schema):
 
 def test_schemas_past_the_limit_are_refused():
     with pytest.raises(InvalidRequest, match="the limit is 1048576") as refusal:
-        grammar_size(model_of("gemma4"), free_form(40_000))
+        plan_for(model_of("gemma4"), tools=[forecast(free_form(40_000))], tool_choice="required")
     assert refusal.value.code == "limit_exceeded"
 
 

@@ -190,7 +190,13 @@ class _NestedTagGrammar(TagGrammar):
 
     def _tag(self, key: str, schema: Any) -> Json:
         head, _, closer = (text.replace("{key}", key) for text in self.calls.parameter.partition("{value}"))
-        value = el.either(self._nested_value(option, closer) for option in self.options(schema))
+        options = self.options(schema)
+        # Constants do not depend on the closer, so many keys can share a long list of them.
+        is_list = self.once(("is list", self.identity(schema)), lambda: all("const" in option for option in options))
+        value = self.once(
+            ("value", self.identity(schema), "" if is_list else closer),
+            lambda: el.either(self._nested_value(option, closer) for option in options),
+        )
         return el.sequence(self.literals.exactly(head), value, self.literals.exactly(closer))
 
     def _nested_value(self, schema: Json, closer: str) -> Json:

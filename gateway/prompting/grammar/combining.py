@@ -30,7 +30,7 @@ class _Combiner:
             return root
         shared = {name: value for name, value in root.items() if name not in (key, *_DEFINITIONS)}
         definitions = {name: root[name] for name in _DEFINITIONS if name in root}
-        return definitions | {"anyOf": [_both(shared, self._inlined(branch)) for branch in branches]}
+        return definitions | {"anyOf": [both(shared, self._inlined(branch)) for branch in branches]}
 
     def _merged(self, schema: Any) -> Any:
         if not isinstance(schema, dict):
@@ -40,7 +40,7 @@ class _Combiner:
         if isinstance(branches, list) and (len(branches) > 1 or any(key in result for key in _SHAPING)):
             del result["allOf"]
             for branch in branches:
-                result = _both(result, self._inlined(branch))
+                result = both(result, self._inlined(branch))
         return result
 
     def _inlined(self, schema: Any) -> Any:
@@ -48,16 +48,16 @@ class _Combiner:
             return schema
         self._copies += 1
         own = {key: value for key, value in schema.items() if key != "$ref"}
-        return _both(own, self._inlined(self._merged(resolve(schema["$ref"], self._root))))
+        return both(own, self._inlined(self._merged(resolve(schema["$ref"], self._root))))
 
 
-def _both(first: Any, second: Any) -> Any:
+def both(first: Any, second: Any) -> Any:
     """Properties add up. Of any other keyword that both have, the second's holds."""
     if not (isinstance(first, dict) and isinstance(second, dict)):
         return first if isinstance(first, dict) else second
     result = first | second
     if isinstance(ours := first.get("properties"), dict) and isinstance(theirs := second.get("properties"), dict):
-        result["properties"] = ours | {key: _both(ours.get(key), value) for key, value in theirs.items()}
+        result["properties"] = ours | {key: both(ours.get(key), value) for key, value in theirs.items()}
     if "required" in first and "required" in second:
         result["required"] = list(dict.fromkeys(first["required"] + second["required"]))
     return result

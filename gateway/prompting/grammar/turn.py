@@ -2,7 +2,7 @@
 
 import json
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import cached_property
 from typing import cast
 
@@ -45,21 +45,35 @@ def constrained_field(turn: Turn) -> str | None:
     return "tools" if any(tool.strict for tool in turn.tools) else None
 
 
+def check_schema_size(turn: Turn) -> None:
+    """Before any work is spent on them."""
+    if not constrained_field(turn):
+        return
+    schemas = [tool.parameters for tool in turn.tools if tool.strict or turn.must_call]
+    size = len(json.dumps([*schemas, turn.answer_schema, turn.sampling.get("structured_outputs")]))
+    _check_size(turn, "The schemas to enforce", size, _LARGEST_SCHEMAS)
+
+
+def _check_size(turn: Turn, what: str, size: int, most: int) -> None:
+    if size > most:
+        message = f"{what} would take {size} bytes or more; the limit is {most}."
+        raise InvalidRequest(message, param=constrained_field(turn), code="limit_exceeded")
+
+
 class TurnGrammar:
     """The work that grows with the schemas is done once, for the first request, so that further ones come quickly."""
 
     def __init__(self, turn: Turn, profile: Profile, markers: Markers) -> None:
-        self._arguments: dict[tuple[str, str], Json] = {}
+        self._parts: dict[Hashable, Json] = {}
         self._written_bytes = 0
         self._turn = turn
         self._states = profile.output.states
         self._calls = profile.calls if turn.tools else None
         self._literals = el.Literals(markers)
         self._thought_ends = {m for state in self._states.values() if state.part == "reasoning" for m in state.markers}
-        self._check_schemas()
 
     def request_from(self, state: str, *, calling: bool = False) -> Json:
-        """vLLM's `structured_outputs` for a model in this state of its profile. `calling` says that it chose to call."""
+        """vLLM's `structured_outputs` for a model in this state. `calling` says that it chose to call."""
         try:
             return self._request_from(state, calling)
         except RecursionError:
@@ -68,7 +82,7 @@ class TurnGrammar:
     def _request_from(self, state: str, calling: bool) -> Json:
         answer = self._answer
         if answer and (rest := self._rest_of_prefill(answer)):
-            return self._structural_tag(rest)
+            return self._structural_tag(self._part("rest", lambda: rest))
         calls = self._calls if self._turn.tool_choice != "none" else None
         markers, content = self._path(state, _is_content)
         if answer and not (markers or calls) and (plain := _as_plain_request(answer)):
@@ -78,7 +92,7 @@ class TurnGrammar:
             if answer:
                 # Blank lines are layout only right after a marker. Elsewhere they would be part of the answer.
                 after_marker = not markers and state != "start" and not self._turn.continue_final_message
-                body = el.sequence(_BLANK_LINES if after_marker else el.NOTHING, answer)
+                body = el.sequence(_BLANK_LINES if after_marker else el.NOTHING, self._part("answer", lambda: answer))
             else:
                 body = self._free_answer(content, calls)
             options.append(el.sequence(self._literals.exactly(markers), body))
@@ -86,19 +100,8 @@ class TurnGrammar:
 
     def _structural_tag(self, element: Json) -> Json:
         written = orjson.dumps({"type": "structural_tag", "format": element})
-        self._check_size("The grammar for the schemas", len(written), _LARGEST_GRAMMAR)
+        _check_size(self._turn, "The grammar for the schemas", len(written), _LARGEST_GRAMMAR)
         return {"structural_tag": written.decode()}
-
-    def _check_size(self, what: str, size: int, most: int) -> None:
-        if size > most:
-            message = f"{what} would take {size} bytes or more; the limit is {most}."
-            raise InvalidRequest(message, param=constrained_field(self._turn), code="limit_exceeded")
-
-    def _check_schemas(self) -> None:
-        turn = self._turn
-        schemas = [tool.parameters for tool in turn.tools if tool.strict or turn.must_call]
-        size = len(json.dumps([*schemas, turn.answer_schema, turn.sampling.get("structured_outputs")]))
-        self._check_size("The schemas to enforce", size, _LARGEST_SCHEMAS)
 
     def _rest_of_prefill(self, answer: Json) -> Json | None:
         turn, schema = self._turn, answer.get("json_schema")
@@ -228,15 +231,21 @@ class TurnGrammar:
         return self._step(calls, step, tool)
 
     def _arguments_of(self, tool: Tool, calls: Calls, syntax: str) -> Json:
-        if (tool.name, syntax) not in self._arguments:
-            element = SYNTAXES[syntax].grammar(self._schema(tool), calls, self._literals)
+        return self._part(
+            (tool.name, syntax), lambda: SYNTAXES[syntax].grammar(self._schema(tool), calls, self._literals)
+        )
+
+    def _part(self, key: Hashable, build: Callable[[], Json]) -> Json:
+        """An element that may be large, built and written as JSON only once."""
+        if key not in self._parts:
+            element = build()
             if element != el.NOTHING:
-                written = json.dumps(element, ensure_ascii=False, separators=(",", ":")).encode()
+                written = json.dumps(element, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
                 self._written_bytes += len(written)
-                self._check_size("The grammar for the schemas", self._written_bytes, _LARGEST_GRAMMAR)
+                _check_size(self._turn, "The grammar for the schemas", self._written_bytes, _LARGEST_GRAMMAR)
                 element = cast(Json, orjson.Fragment(written))
-            self._arguments[tool.name, syntax] = element
-        return self._arguments[tool.name, syntax]
+            self._parts[key] = element
+        return self._parts[key]
 
     def _schema(self, tool: Tool) -> Json | None:
         """None where any arguments will do."""
