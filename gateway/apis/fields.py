@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Annotated, ClassVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from gateway.core.errors import InvalidRequest
 from gateway.core.turn import Json, Turn
@@ -12,6 +12,8 @@ from gateway.settings import Settings
 Int64 = Annotated[int, Field(ge=-(2**63), lt=2**63)]
 Count = Annotated[int, Field(ge=0, lt=2**31)]
 Positive = Annotated[int, Field(ge=1, lt=2**31)]
+# Of a call in the history, which the client replays every turn, whatever it once made of a reply.
+PastName = Annotated[str, BeforeValidator(lambda name: "" if name is None else name), Field(default="")]
 Stop = Annotated[str, Field(max_length=1024)]
 
 # With these a client could run code, reach other machines or jump the queue.

@@ -12,6 +12,7 @@ from gateway.core.errors import InvalidRequest
 from gateway.core.turn import Json, Media, Message, Tool, ToolCall, Turn
 from gateway.profiles.schema import History, Profile
 from gateway.prompting.history import normalize
+from gateway.prompting.inlining import inlined
 from gateway.prompting.memo import Memo
 from gateway.prompting.shield import Shield
 from gateway.prompting.tool_text import describe_tools, write_calls
@@ -81,7 +82,7 @@ def _build(
     turn: Turn, profile: Profile, shield: Shield, rendered_here: bool, known: KnownMessages | None
 ) -> Conversation:
     history, spec, changes = profile.history, profile.calls, turn.changes
-    tools = [_tool(tool, shield) for tool in turn.tools if not tool.deferred]
+    tools = [_tool(_as_shown(tool, history, changes), shield) for tool in turn.tools if not tool.deferred]
     description = (
         describe_tools(tools, spec, history.tools_prompt) if tools and spec and not history.lists_tools else ""
     )
@@ -166,7 +167,9 @@ def _message(message: Message, history: History, shield: Shield, changes: set[st
 
 def _call(call: ToolCall, history: History, shield: Shield, changes: set[str]) -> Json:
     arguments = (call.arguments or "{}") if history.arguments == "string" else _mapping(call.arguments, changes)
-    function = {"name": shield.text(call.name), "arguments": shield.value(arguments)}
+    if not call.name:
+        changes.add(Change.CALLS_NAMED)
+    function = {"name": shield.text(call.name or "unknown"), "arguments": shield.value(arguments)}
     return {"id": shield.text(call.id), "type": "function", "function": function}
 
 
@@ -185,6 +188,16 @@ def _value(text: str) -> object:
         return json.loads(text)
     except (ValueError, RecursionError):
         return None
+
+
+def _as_shown(tool: Tool, history: History, changes: set[str]) -> Tool:
+    if not (history.inline_keywords and tool.parameters):
+        return tool
+    parameters = inlined(tool.parameters, history.inline_keywords)
+    if parameters is tool.parameters:
+        return tool
+    changes.add(Change.SCHEMAS_INLINED)
+    return replace(tool, parameters=parameters)
 
 
 def _tool(tool: Tool, shield: Shield) -> Json:

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import ConfigDict, Field
 
-from gateway.apis.fields import Count, MediaFields, Positive, RequestPart, Stop, TurnFields
+from gateway.apis.fields import Count, MediaFields, PastName, Positive, RequestPart, Stop, TurnFields
 from gateway.core.turn import Effort, Json
 
 T = TypeVar("T")
@@ -14,7 +14,7 @@ Name = Annotated[str, Field(min_length=1)]
 
 
 class CalledFunction(RequestPart):
-    name: Name
+    name: PastName
     arguments: str | Json | None = None
 
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from gateway.apis.fields import Count, Positive, RequestPart, Stop
+from gateway.apis.fields import Count, PastName, Positive, RequestPart, Stop
 from gateway.apis.typed import ByType, ItemFields, Many, Name, Other, OwnMessage
 from gateway.core.turn import Effort, Json
 
@@ -71,7 +71,7 @@ class ThinkingBlock(RequestPart):
 class ToolUseBlock(RequestPart):
     type: Literal["tool_use"]
     id: str
-    name: Name
+    name: PastName
     input: Json
 
 

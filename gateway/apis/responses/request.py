@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue
 
-from gateway.apis.fields import MediaFields, Positive, RequestPart, Stop
+from gateway.apis.fields import MediaFields, PastName, Positive, RequestPart, Stop
 from gateway.apis.typed import ByType, ItemFields, Many, Name, Other, OwnMessage
 from gateway.core.turn import Effort, Json
 
@@ -94,7 +94,7 @@ class ReasoningItem(RequestPart):
 
 class CallItem(RequestPart):
     call_id: str
-    name: Name
+    name: PastName
     namespace: str | None = None
 
 
