@@ -6,6 +6,7 @@ import uvloop
 
 from bench import sections
 from bench.affinity import affinity
+from bench.agent_turn import agent_turn
 from bench.chart import chart
 from bench.real import real_vllm
 
@@ -13,6 +14,7 @@ SECTIONS = {
     "relay": sections.relay,
     "shapes": sections.shapes,
     "long-prompt": sections.long_prompt,
+    "agent-turn": agent_turn,
     "many-streams": sections.many_streams,
     "workers": sections.workers,
     "affinity": affinity,

@@ -14,7 +14,7 @@ Json = dict[str, Any]
 
 _SYSTEM = "You are a coding agent. Read before you edit, keep changes small, and run the tests when you are done. " * 40
 _TASK = "Find out why the archive tests fail, and fix it."
-_RESULT_CHARACTERS = 1500
+_RESULT_CHARACTERS = 1840
 _PARAMETERS = {
     "type": "object",
     "properties": {

@@ -10,6 +10,8 @@ from gateway.core.turn import Json
 
 ModelT = TypeVar("ModelT", bound=BaseModel)
 
+_CONTAINERS = frozenset([dict, list])
+
 
 class InvalidField(InvalidRequest):
     """Its message has the field's path and what was expected there, and not the value."""
@@ -34,7 +36,7 @@ def is_deeper(value: Any, deepest: int) -> bool:
             item
             for node in level
             for item in (node.values() if type(node) is dict else node)
-            if type(item) in (dict, list)
+            if type(item) in _CONTAINERS
         ]
         if not level:
             return False

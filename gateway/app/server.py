@@ -34,6 +34,9 @@ log = logging.getLogger(__name__)
 # Longer than clients and load balancers keep an idle connection, so that they close it and never race us.
 _IDLE_CONNECTION_SECONDS = 620
 _LAST_WORDS_SECONDS = 1
+# A long history is thousands of objects that end with their request. At its default of 700, the collector would walk
+# them, and the prompt's ids, many times in each.
+_YOUNG_OBJECTS = 20_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -195,6 +198,7 @@ async def _when_ready(server: RunningServer, url: str | None) -> None:
         await asyncio.sleep(0.05)
     pipeline = server.pipeline
     gc.freeze()  # the collector would walk all the modules and models again and again, while streams wait
+    gc.set_threshold(_YOUNG_OBJECTS)
     gc.collect()  # it paces itself by the size of the heap that it last saw
     if url:
         settings = pipeline.settings

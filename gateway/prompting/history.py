@@ -5,7 +5,7 @@ from dataclasses import replace
 from gateway.core.changes import Change
 from gateway.core.turn import Media, Message, Turn
 from gateway.profiles.schema import History, Profile
-from gateway.prompting.replayed import unpack
+from gateway.prompting.replayed import thought_markers, unpack
 from gateway.prompting.rounds import one_call_each, pair_results, result_as_user
 from gateway.prompting.schema_text import shows_schema, with_schema
 
@@ -43,9 +43,10 @@ def normalize(turn: Turn, profile: Profile, added_system: str = "") -> list[Mess
 
 def _plain_messages(turn: Turn, profile: Profile) -> list[Message]:
     messages: list[Message] = []
+    markers, thinks = thought_markers(profile), profile.thinking is not None
     for message in turn.messages:
         if message.role == "assistant":
-            messages += unpack(message, profile, turn.changes)
+            messages += unpack(message, markers, thinks, turn.changes)
         elif message.role == "developer":
             turn.changes.add(Change.DEVELOPER_AS_SYSTEM)
             messages.append(replace(message, role="system"))

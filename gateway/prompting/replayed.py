@@ -11,14 +11,14 @@ _COMMON_MARKERS = ("<think>", "</think>")
 _BEFORE_A_MENTION = (" ", "`", '"', "'")
 
 
-def unpack(message: Message, profile: Profile, changes: set[str]) -> list[Message]:
+def unpack(message: Message, markers: list[tuple[str, str]], thinks: bool, changes: set[str]) -> list[Message]:
     """The messages that an assistant message stands for."""
     if message.has_media:
         return [message]
     if unpacked := open_webui.unpack_details(message):
         changes.add(Change.DETAILS_UNPACKED)
         return unpacked
-    if split := _split_thought(message.text, profile):
+    if split := _split_thought(message.text, markers, thinks):
         changes.add(Change.REASONING_EXTRACTED)
         return [replace(message, reasoning=message.reasoning or split[0].strip(), parts=(split[1].lstrip("\r\n"),))]
     return [message]
@@ -26,27 +26,32 @@ def unpack(message: Message, profile: Profile, changes: set[str]) -> list[Messag
 
 def open_thought(text: str, profile: Profile) -> str | None:
     """The thought that a text begins and does not end."""
-    text = text.lstrip()
-    for opener, closer in _markers(profile):
+    return _open_thought(text.lstrip(), thought_markers(profile))
+
+
+def _open_thought(text: str, markers: list[tuple[str, str]]) -> str | None:
+    for opener, closer in markers:
         if text.startswith(opener) and closer not in text:
             return text[len(opener) :].lstrip("\n")
     return None
 
 
-def _markers(profile: Profile) -> list[tuple[str, str]]:
+def thought_markers(profile: Profile) -> list[tuple[str, str]]:
+    """Each opener with its closer."""
     if not profile.thinking:
         return [_COMMON_MARKERS]
     closer = profile.thinking.close.strip()
     return [_COMMON_MARKERS, *((opener, closer) for opener in profile.output.thought_openers()[:1])]
 
 
-def _split_thought(text: str, profile: Profile) -> tuple[str, str] | None:
-    for opener, closer in _markers(profile):
-        thought, closed, answer = text.lstrip().partition(closer)
+def _split_thought(text: str, markers: list[tuple[str, str]], thinks: bool) -> tuple[str, str] | None:
+    text = text.lstrip()
+    for opener, closer in markers:
+        thought, closed, answer = text.partition(closer)
         if thought.startswith(opener):
             if closed:
                 return thought[len(opener) :], answer
         # Where the prompt opened the thought, a server with no parser gave the client only its end.
-        elif closed and profile.thinking and opener not in thought and not thought.endswith(_BEFORE_A_MENTION):
+        elif closed and thinks and opener not in thought and not thought.endswith(_BEFORE_A_MENTION):
             return thought, answer
-    return None if (unclosed := open_thought(text, profile)) is None else (unclosed, "")
+    return None if (unclosed := _open_thought(text, markers)) is None else (unclosed, "")

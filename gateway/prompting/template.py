@@ -19,6 +19,7 @@ from gateway.prompting.limits import FILTERS, OverLimit, time_limit, with_checks
 from gateway.prompting.sandbox import Sandbox
 from gateway.prompting.shield import Edits, unshield
 
+_PLAIN_JSON = json.JSONEncoder(ensure_ascii=False)  # json.dumps would make one at each call
 _CASE_CHANGES = {"upper", "lower", "title", "capitalize"}
 _READS_PARTS = re.compile(r"""[.'"]text\b""")
 _SOUGHT = "probedtext"
@@ -53,6 +54,8 @@ def _raise_exception(message: str) -> NoReturn:
 def _to_json(
     value: Any, ensure_ascii: bool = False, indent: Any = None, separators: Any = None, sort_keys: bool = False
 ) -> str:
+    if indent is None and separators is None and not (ensure_ascii or sort_keys):
+        return _PLAIN_JSON.encode(value)
     return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
 
 

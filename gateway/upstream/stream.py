@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from time import monotonic
+from typing import Any
 
 import orjson
 
@@ -12,6 +13,8 @@ from gateway.settings import Timeouts
 from gateway.upstream import errors
 from gateway.upstream.sse import EventSplitter
 from gateway.upstream.transport import Response
+
+_LONG_CHUNK = 10_000  # bytes
 
 
 class EventStream:
@@ -79,7 +82,7 @@ class EventStream:
 
     def _accept(self, payload: bytes, chunks: list[Json]) -> None:
         try:
-            chunk = orjson.loads(payload)
+            chunk = orjson.loads(payload) if len(payload) < _LONG_CHUNK else _read_long_chunk(payload)
             if chunk.get("error") or chunk.get("object") == "error":
                 self._failure = errors.from_payload(chunk)
                 return
@@ -114,3 +117,15 @@ class EventStream:
             self.fail(errors.TimedOut(self._patience))
         else:
             self._timer = self._check_progress_in(self._patience - waited)
+
+
+def _read_long_chunk(payload: bytes) -> Any:
+    """A completion's first choice repeats the prompt's ids. They are at most passed on, so they stay as bytes."""
+    before, key, rest = payload.partition(b'"prompt_token_ids":[')
+    ids, _, after = rest.partition(b"]")
+    if key:
+        chunk = orjson.loads(before + key + b"]" + after)
+        if chunk.get("choices") and chunk["choices"][0].get("prompt_token_ids") == []:
+            chunk["choices"][0]["prompt_token_ids"] = orjson.Fragment(b"[%b]" % ids)
+            return chunk
+    return orjson.loads(payload)

@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+from bench import agent_history
 from gateway.checkpoint.files import Checkpoint
 from gateway.checkpoint.tokenizer import Tokenizer
 from gateway.prompting import blocks, renderer
@@ -14,6 +15,7 @@ from gateway.prompting.shield import Shield, unshield
 from tests.support import publishers, vocabulary
 from tests.support.models import model_for, plan_for
 from tests.support.publishers import assistant, result, system, user
+from tests.support.serving import events_of, serving
 
 # Each but the first takes something from the text beside it, or overlaps another.
 ADDED = {
@@ -124,3 +126,13 @@ def test_a_memo_is_bounded_and_keeps_what_is_in_use():
         assert len(memo._newer) + len(memo._older) <= 10
     assert computed.count("in use") == 1
     assert "huge" not in memo._newer
+
+
+async def test_on_real_vllm_a_long_prompt_is_the_same_warm_and_comes_back_whole(standin):
+    body = agent_history.chat(9) | {"max_tokens": 1, "return_token_ids": True}
+    async with serving(standin) as gateway:
+        cold, warm = [(await gateway.chat("\nHi.", **body)).json()["prompt_token_ids"] for _ in range(2)]
+        fields = {"prompt": warm, "max_tokens": 1, "stream": True, "return_token_ids": True}
+        echoed = events_of(await gateway.http.post("/v1/completions", json=fields))[0]["choices"][0]
+    assert cold == warm == vocabulary.encode(vocabulary.decode(warm)) == echoed["prompt_token_ids"]
+    assert len(warm) > 5000

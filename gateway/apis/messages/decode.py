@@ -15,6 +15,7 @@ from gateway.core.turn import Json, Media, Message, NamedTool, Presentation, Too
 from gateway.settings import Settings
 
 # Claude Code starts its system prompt with this line, whose hash differs from request to request.
+_JSON = json.JSONEncoder(ensure_ascii=False)  # json.dumps would make one for each call
 _ATTRIBUTION = "x-anthropic-billing-header:"
 _SERVER_BLOCK_ENDINGS = ("_tool_use", "_tool_result", "_tool_listing")
 
@@ -131,7 +132,7 @@ def _with_definitions(content: str | Sequence[shapes.Block], deferred: DeferredT
 def _add_assistant(transcript: Transcript, blocks: Sequence[shapes.Block], param: str, changes: set[str]) -> None:
     texts: list[str | Media] = []  # a row of them is one text
     for n, block in enumerate(blocks):
-        if texts and isinstance(block, shapes.ThinkingBlock | shapes.ToolUseBlock):
+        if texts and isinstance(block, (shapes.ThinkingBlock, shapes.ToolUseBlock)):
             transcript.say("assistant", texts)
             texts = []
         if isinstance(block, shapes.ThinkingBlock):
@@ -140,7 +141,7 @@ def _add_assistant(transcript: Transcript, blocks: Sequence[shapes.Block], param
                 changes.add(Change.CONTENT_LEFT_OUT)
             transcript.think(thought or "")
         elif isinstance(block, shapes.ToolUseBlock):
-            transcript.call(ToolCall(block.id, block.name, json.dumps(block.input, ensure_ascii=False)))
+            transcript.call(ToolCall(block.id, block.name, _JSON.encode(block.input)))
         elif block.type == "redacted_thinking":
             changes.add(Change.CONTENT_LEFT_OUT)
         elif block.type.endswith(_SERVER_BLOCK_ENDINGS):
