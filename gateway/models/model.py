@@ -20,6 +20,7 @@ from gateway.prompting.encoder import PromptEncoder, control_tokens
 from gateway.prompting.placeholders import Placeholders, find_placeholders
 from gateway.prompting.probing import Probe
 from gateway.prompting.renderer import Renderer
+from gateway.prompting.schema_text import schema_template
 from gateway.prompting.shield import Shield
 from gateway.prompting.template import ChatTemplate
 from gateway.prompting.tool_text import tools_template
@@ -81,6 +82,8 @@ class LoadedModel:
         else:
             self.profile, self.has_thinking_switch = _guessed(self.origin.profile)
 
+        if self.profile.schema_prompt:
+            schema_template(self.profile.schema_prompt)  # so that a mistake in it shows now
         templates = {template, tool_template, tools_template(self.profile.history.tools_prompt)}
         controls = self._control_tokens(tokenizer, templates) if tokenizer else {}
         markers = self._markers(controls)

@@ -165,3 +165,9 @@ async def test_a_websocket_is_declined_at_once_and_quietly(gateway, caplog):
     response = await gateway.http.get("/v1/responses", headers={"connection": "Upgrade", "upgrade": "websocket"})
     assert (response.status_code, response.json()["error"]["code"]) == (426, "websocket_not_supported")
     assert "WebSocket library" not in caplog.text
+
+
+async def test_lm_eval_finds_the_tokenizers_facts_without_a_flag_of_vllms(checkpoint):
+    async with scripted_gateway(checkpoint, 8192) as (_, gateway):
+        info = (await gateway.http.get("/tokenizer_info")).json()
+        assert (info["eos_token"], info["chat_template"]) == ("<|endoftext|>", TEMPLATE)

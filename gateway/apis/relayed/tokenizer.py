@@ -5,7 +5,7 @@ from gateway.apis.chat.request import ChatRequest
 from gateway.apis.exchange import Exchange
 from gateway.apis.relayed.base import Relayed
 from gateway.apis.relayed.requests import DetokenizeRequest, TokenizeTextRequest
-from gateway.core.errors import InvalidRequest
+from gateway.core.errors import GatewayError, InvalidRequest
 from gateway.core.turn import Json
 from gateway.models.served import ServedModel
 
@@ -55,7 +55,14 @@ class TokenizerInfo(Relayed):
 
     async def answer(self, exchange: Exchange) -> None:
         served = await self.pipeline.route(exchange.query.get("model"), exchange.record)
-        await self.relay(exchange, served, None)
+        try:
+            await self.relay(exchange, served, None)
+        except GatewayError as error:
+            if error.status != 404 or not served.model.vocabulary:
+                raise
+            # vLLM has the route only with a flag, and lm-eval cannot use its tokenizer without it.
+            template = served.model.renderer.template.source if not served.model.lacks_template else None
+            await exchange.respond({**served.model.checkpoint.named_tokens, "chat_template": template})
 
 
 class Version(Relayed):
