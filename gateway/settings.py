@@ -255,7 +255,9 @@ class Settings(Section):
     api_key_file: Path | None = None
     api_key_list_file: Path | None = None  # holds what GATEWAY_API_KEY would
     keys: dict[str, KeySettings] = {}
-    open_routes: Annotated[list[Literal["/health", "/ready", "/metrics"]], OneOrMore] = [
+    open_routes: Annotated[
+        list[Literal["/health", "/ready", "/metrics", "/version", "/docs", "/openapi.json"]], OneOrMore
+    ] = [
         "/health",
         "/ready",
         "/metrics",

@@ -85,8 +85,8 @@ def text_rows(lines: Iterator[str], wanted: Collection[str]) -> Iterator[Row]:
             yield from table_rows(lines, wanted)
             return
     for number, line in enumerate(lines, 1):
-        text = line.strip("\n\ufeff\x1a")
-        if text.strip():
+        text = line.strip("\n\ufeff\x1a").rstrip()
+        if text:
             yield Row(f"line {number}", {TEXT_COLUMN: text})
 
 

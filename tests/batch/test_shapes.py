@@ -123,7 +123,7 @@ def test_an_index_that_says_something_is_kept(tmp_path):
 
 @pytest.mark.parametrize("lines", [["Why, though?", "text", "# b; c", '"d'], ["{name} is?", "a\tb"], ["[1] What?"]])
 def test_a_text_file_has_one_prompt_a_line(prompts, lines):
-    text = "\r\n\r\n".join(lines)
+    text = " \r\n\r\n".join(lines)
     assert prompts(text.encode("utf-16"), "in.txt") == [[("user", line)] for line in lines]
 
 
