@@ -80,13 +80,18 @@ def read_text(path: Path) -> str:
     reads[path] = None
     try:
         data = reads[path] = path.read_bytes()
-        encoding = next((name for mark, name in _BYTE_ORDER_MARKS.items() if data.startswith(mark)), "utf-8-sig")
-        return data.decode(encoding).replace("\r\n", "\n")
     except OSError as error:
         raise SetupError(f"{path}: {error.strerror}") from None
+    return decode_text(data, path)
+
+
+def decode_text(data: bytes, source: object) -> str:
+    encoding = next((name for mark, name in _BYTE_ORDER_MARKS.items() if data.startswith(mark)), "utf-8-sig")
+    try:
+        return data.decode(encoding).replace("\r\n", "\n")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise SetupError(f"{path}, line {line}: not UTF-8 text; save the file as UTF-8") from None
+        raise SetupError(f"{source}, line {line}: not UTF-8 text; save the file as UTF-8") from None
 
 
 def read_mapping(path: Path) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from gateway.core.errors import SetupError
+from gateway.models.examples import wrong_operator_examples
 from gateway.profiles.library import ProfileLibrary
 from gateway.profiles.schema import Profile
 from gateway.settings import ModelSettings, Settings
@@ -31,7 +32,7 @@ class Snapshot:
         """No error, or taking a key out of the key file would not withdraw it until the config followed."""
         names = sorted(set(self.keys.values()))
         known = f"The names are: {', '.join(names)}." if names else "No key is set, so everyone may use every model."
-        return [
+        return wrong_operator_examples(self.library) + [
             f"keys.{name} has no effect, as no API key has that name. {known}"
             for name in self.settings.keys
             if name not in names

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from gateway.checkpoint.ranked import TEKKEN, TIKTOKEN
+from gateway.checkpoint.tekken_template import tekken_template
 from gateway.core.errors import SetupError
 from gateway.core.turn import Json
 from gateway.documents import read_text
@@ -20,6 +22,7 @@ _FILES = [
     "chat_template.json",
     "additional_chat_templates/tool_use.jinja",
 ]
+_TOKENIZER_FILES = ["tokenizer.json", TEKKEN, TIKTOKEN]
 # What vLLM takes from generation_config.json as its defaults.
 _SAMPLING = ("temperature", "top_p", "top_k", "min_p", "presence_penalty", "frequency_penalty", "repetition_penalty")
 _HUB_SECONDS = 10
@@ -48,11 +51,11 @@ def other_revisions(source: str, revision: str | None = None) -> Iterator[Checkp
     """What vLLM may run in place of the cached copy: the hub's newest, and then older ones in the cache."""
     if is_local(source):
         return
-    from huggingface_hub import HfApi, snapshot_download
+    from huggingface_hub import HfApi
 
     with suppress(Exception):  # no network, which the hub client reports with its HTTP library's errors too
         HfApi().model_info(source, revision=revision, timeout=_HUB_SECONDS)  # a download would wait for ever
-        yield _read(source, Path(snapshot_download(source, revision=revision, allow_patterns=_FILES)))
+        yield _read(source, _fetch(source, revision))
     if not revision:
         for folder in sorted(_repository(source).glob("snapshots/*"), key=lambda path: -path.stat().st_mtime):
             with suppress(SetupError):
@@ -79,10 +82,15 @@ def _read(source: str, folder: Path) -> Checkpoint:
     generation_config = _read_json(folder / "generation_config.json")
     end_ids = generation_config.get("eos_token_id")
     named = {key: value.get("content") if isinstance(value, dict) else value for key, value in config.items()}
+    tokenizer_file = _tokenizer_file(folder)
+    if tokenizer_file and tokenizer_file.name == TEKKEN:
+        named = {"bos_token": "<s>", "eos_token": "</s>"} | named
+        if not templates and (own := tekken_template(tokenizer_file)):
+            templates = {"default": own}
     controls = config.get("chat_control_tokens")
     return Checkpoint(
         source=source,
-        tokenizer_file=next(filter(Path.is_file, [folder / "tokenizer.json"]), None),
+        tokenizer_file=tokenizer_file,
         template=templates.get("default") or templates.get("tool_use"),
         tool_template=templates.get("tool_use"),
         named_tokens={key: value for key, value in named.items() if key.endswith("_token") and isinstance(value, str)},
@@ -111,10 +119,10 @@ def _locate(source: str, revision: str | None) -> Path:
 def _download(name: str, revision: str | None) -> Path:
     if cached := _cached(name, revision):
         return cached
-    from huggingface_hub import errors, snapshot_download
+    from huggingface_hub import errors
 
     try:
-        return Path(snapshot_download(name, revision=revision, allow_patterns=_FILES))
+        return _fetch(name, revision)
     except errors.GatedRepoError:
         raise SetupError(
             f"{name} is gated. Accept its terms at https://huggingface.co/{name} and set HF_TOKEN for the gateway, "
@@ -125,6 +133,19 @@ def _download(name: str, revision: str | None) -> Path:
         raise SetupError(
             f"could not get {name} from the hub ({cause}). If it is private or gated, set HF_TOKEN. {_ADVICE}"
         ) from None
+
+
+def _fetch(name: str, revision: str | None) -> Path:
+    from huggingface_hub import snapshot_download
+
+    folder = Path(snapshot_download(name, revision=revision, allow_patterns=_FILES))
+    if not _tokenizer_file(folder):  # the other kinds are large, and of no use beside a tokenizer.json
+        folder = Path(snapshot_download(name, revision=revision, allow_patterns=[*_FILES, *_TOKENIZER_FILES]))
+    return folder
+
+
+def _tokenizer_file(folder: Path) -> Path | None:
+    return next((folder / name for name in _TOKENIZER_FILES if (folder / name).is_file()), None)
 
 
 def _repository(name: str) -> Path:
@@ -143,7 +164,7 @@ def _cached(name: str, revision: str | None) -> Path | None:
     """The copy that vLLM or an earlier start left, so that starting needs no network."""
     folder = _snapshot(name, revision)
     # Anything less could be a download that is still going on.
-    has_files = all((folder / file).is_file() for file in ("tokenizer.json", "generation_config.json"))
+    has_files = _tokenizer_file(folder) and (folder / "generation_config.json").is_file()
     config = _read_json(folder / "tokenizer_config.json")
     return folder if has_files and config and _templates(folder, config) else None
 

@@ -10,18 +10,13 @@ import orjson
 import tokenizers
 
 from gateway.checkpoint.files import Checkpoint
+from gateway.checkpoint.ranked import BYTE_OF, TEKKEN, TIKTOKEN, TOKEN_FLAGS, ranked_definition
 from gateway.core.errors import SetupError
 from gateway.core.turn import Json
 
 _Library: Any = tokenizers.Tokenizer
 _COMPILES = hasattr(_Library, "compile")
 _BYTE_TOKEN = re.compile("<0x([0-9A-Fa-f]{2})>")
-_VISIBLE_BYTES = [*range(33, 127), *range(161, 173), *range(174, 256)]
-# Byte-level vocabularies write the other bytes as the characters from U+0100 on.
-_BYTE_OF = {chr(byte): byte for byte in _VISIBLE_BYTES} | {
-    chr(256 + n): byte for n, byte in enumerate(sorted(set(range(256)) - set(_VISIBLE_BYTES)))
-}
-_FLAGS = {"single_word": False, "lstrip": False, "rstrip": False, "normalized": False, "special": False}
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,8 +87,8 @@ class Tokenizer:
         if "\ufffd" in text:
             if match := _BYTE_TOKEN.fullmatch(name):
                 return bytes.fromhex(match[1])
-            if all(character in _BYTE_OF for character in name):
-                return bytes(_BYTE_OF[character] for character in name)
+            if all(character in BYTE_OF for character in name):
+                return bytes(BYTE_OF[character] for character in name)
         return text.encode()
 
 
@@ -103,6 +98,8 @@ def load_tokenizer(checkpoint: Checkpoint) -> Tokenizer:
             f"{checkpoint.source} has no tokenizer.json. Pass --tokenizer with a hub name or a folder that has one."
         )
     try:
+        if checkpoint.tokenizer_file.name in (TEKKEN, TIKTOKEN):
+            return Tokenizer(ranked_definition(checkpoint.tokenizer_file, checkpoint.added_tokens))
         tokenizer = Tokenizer(checkpoint.tokenizer_file.read_text("utf-8"))
         if any(token["content"] not in tokenizer.added for token in checkpoint.added_tokens.values()):
             tokenizer = Tokenizer(orjson.dumps(_definition(tokenizer, checkpoint)).decode())
@@ -117,14 +114,14 @@ def spelling_tokenizer(tokenizer: Tokenizer, checkpoint: Checkpoint, spelled: Co
     separator = f"\uf8ff{secrets.token_hex(12)}\uf8ff"
     added = [token | {"special": token["content"] in spelled} for token in definition["added_tokens"]]
     next_id = max([len(definition["model"]["vocab"]), *(token.id + 1 for token in tokenizer.added.values())])
-    definition["added_tokens"] = [*added, _FLAGS | {"id": next_id, "content": separator}]
+    definition["added_tokens"] = [*added, TOKEN_FLAGS | {"id": next_id, "content": separator}]
     return Tokenizer(orjson.dumps(definition).decode(), spells_special_tokens=True), separator
 
 
 def _definition(tokenizer: Tokenizer, checkpoint: Checkpoint) -> Json:
     """tokenizer.json, with the tokens that only tokenizer_config.json lists, as transformers adds them."""
     definition: Json = orjson.loads(tokenizer.definition)
-    listed = {int(n): _FLAGS | token | {"id": int(n)} for n, token in checkpoint.added_tokens.items()}
+    listed = {int(n): TOKEN_FLAGS | token | {"id": int(n)} for n, token in checkpoint.added_tokens.items()}
     listed |= {token["id"]: token for token in definition.get("added_tokens", [])}
     definition["added_tokens"] = [listed[n] for n in sorted(listed)]
     return definition

@@ -29,9 +29,11 @@ def command(file: Path | None, **options: Any) -> None:
     for upstream in snapshot.settings.upstreams:
         Address(upstream, "")  # loads its certificate
     _compile_templates(snapshot)
+    wrong = wrong_operator_examples(snapshot.library)
     for warning in snapshot.warnings():
-        click.echo(f"warning: {warning}", err=True)
-    if wrong := wrong_operator_examples(snapshot.library):
+        if warning not in wrong:
+            click.echo(f"warning: {warning}", err=True)
+    if wrong:
         raise click.ClickException("\n".join(wrong))
     click.echo(_summary(snapshot))
 

@@ -1,17 +1,24 @@
 import asyncio
+import logging
 from typing import Any
 
 import click
+import yaml
 
 from gateway.checkpoint.files import Checkpoint, load_checkpoint
+from gateway.checkpoint.tokenizer import load_tokenizer
 from gateway.cli.options import model_options, option, settings_from
 from gateway.core.errors import SetupError, UpstreamError
 from gateway.core.record import Observer
+from gateway.models.examples import as_read, wrong_operator_examples
 from gateway.models.model import LoadedModel
 from gateway.profiles.library import FALLBACK, ProfileLibrary
 from gateway.profiles.schema import History
 from gateway.settings import Settings
+from gateway.terminal import visible
 from gateway.upstream.pool import Pool
+
+log = logging.getLogger(__name__)
 
 
 @click.command("profiles")
@@ -19,17 +26,26 @@ from gateway.upstream.pool import Pool
 @model_options
 @option("--upstream", "upstreams", multiple=True, metavar="URL", help="A running vLLM, whose models to explain.")
 @option("--upstream-api-key", help="The key that vLLM asks for.")
-def command(model: str | None, **options: Any) -> None:
+@click.option("--yaml", "wants_yaml", is_flag=True, help="Print the model's profile, to edit and keep.")
+def command(model: str | None, wants_yaml: bool, **options: Any) -> None:
     """List the profiles, or say which one a model gets, and why.
 
     The model is MODEL (a hub name or a folder), --tokenizer, or each one that --upstream serves.
     """
     settings = settings_from(**options)
     library = ProfileLibrary(settings.profile_dirs)
+    for line in wrong_operator_examples(library):
+        log.warning("%s", line)
     if source := model or (None if options["upstreams"] else options["tokenizer"]):
         models = {source: source}
     else:
         models = asyncio.run(_served(settings)) if options["upstreams"] else {}
+    if wants_yaml:
+        if len(models) != 1:
+            raise click.UsageError("--yaml prints the profile of one model. Name it as MODEL.")
+        [(name, root)] = models.items()
+        click.echo(_as_yaml(_load(name, root, settings, library)[0]), nl=False)
+        return
     explanations = [_explain(name, root, settings, library) for name, root in models.items()]
     click.echo("\n\n".join(explanations) or _listing(library))
 
@@ -57,27 +73,56 @@ async def _served(settings: Settings) -> dict[str, str]:
         await pool.close()
 
 
-def _explain(name: str, root: str, settings: Settings, library: ProfileLibrary) -> str:
-    own = settings.for_model(name, root)
+def _load(name: str, root: str, settings: Settings, library: ProfileLibrary) -> tuple[LoadedModel, str | None]:
+    """The model, and what keeps it off the token route."""
+    own, tokenizer, problem = settings.for_model(name, root), None, None
     try:
         checkpoint = load_checkpoint(own.tokenizer or root, own.tokenizer_revision)
-        problem = None if checkpoint.tokenizer_file else f"{checkpoint.source} has no tokenizer.json"
     except SetupError as error:
         checkpoint, problem = Checkpoint(), str(error)
         if own.tokenizer or library.select(own.profile, None, [root, name]).profile.name == FALLBACK:
             raise
-    # Nothing shown here needs the tokenizer, which takes seconds to load.
-    model = LoadedModel([root, name, checkpoint.source], checkpoint, None, own, library)
+    try:
+        tokenizer = None if problem else load_tokenizer(checkpoint)
+    except SetupError as error:
+        problem = str(error)
+    model = LoadedModel([root, name, checkpoint.source], checkpoint, tokenizer, own, library)
     profile = model.profile
     if model.lacks_template:
         problem = problem or "it has no chat template"
     elif (own.route or profile.route) == "chat":
         problem = problem or "its profile or the config says so"
-    usual = History()
+    return model, problem
+
+
+def _as_yaml(model: LoadedModel) -> str:
+    """Whole, with nothing inherited. It has no `match`, so that it cannot take other models over."""
+    profile = model.origin.profile
+    if model.origin.is_derived and model.vocabulary:
+        ends = [model.vocabulary.tokenizer.decode([token_id]) for token_id in model.vocabulary.stop_ids]
+        examples = {example.output: as_read(profile, example, ends) for example in profile.examples}
+        profile = profile.model_copy(update={"examples": list(examples.values())})
+    document = profile.model_dump(mode="json", exclude_defaults=True, exclude={"name", "match"})
+    # A switch that is stated at its default still overrules what trying the template finds.
+    if history := profile.history.model_dump(mode="json", exclude_unset=True):
+        document["history"] = history
+    heading = "# Save this as profiles/NAME.yaml, and pass --profile-dir profiles --profile NAME.\n"
+    return heading + yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1 << 20)
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
+        """Line breaks in markers count, so they are written as escapes."""
+        return super().represent_scalar(tag, value, '"' if "\n" in value else style)
+
+
+def _explain(name: str, root: str, settings: Settings, library: ProfileLibrary) -> str:
+    model, problem = _load(name, root, settings, library)
+    profile, origin, usual = model.profile, model.origin, History()
     unusual = [f"{key}={value}" for key, value in profile.history if value != getattr(usual, key)]
     thinking = "can be switched" if model.has_thinking_switch else "yes, with no switch" if model.thinks else "no"
     facts = {
-        "file": library.file(profile.name),
+        "file": "none; --yaml prints one" if origin.is_derived else library.file(profile.name),
         "route": f"chat: {problem}" if problem else "token",
         "template": model.template_name or ("vLLM's" if model.lacks_template else "the checkpoint's"),
         "thinking": thinking,
@@ -85,4 +130,8 @@ def _explain(name: str, root: str, settings: Settings, library: ProfileLibrary) 
         "history": ", ".join(unusual) or "as it comes",
     }
     heading = f"{name} gets the profile {profile.name}, because {model.profile_reason}."
-    return "\n".join([heading, *(f"  {key + ':':10}{value}" for key, value in facts.items())])
+    lines = [f"  {key + ':':10}{value}" for key, value in facts.items()]
+    lines += [f"  too costly: {origin.costliness}"] if origin.costliness else []
+    lines += [f"  not derived: {visible(gap)}" for gap in origin.gaps]
+    lines += [f"  misread: {sample}: {visible(how)}" for sample, how in origin.misread.items()]
+    return "\n".join([heading, *lines])

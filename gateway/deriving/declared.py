@@ -16,7 +16,7 @@ from gateway.prompting.tool_text import write_calls
 
 _REASONING_FIELDS = ("thinking", "reasoning", "reasoning_content")
 _GROUP = re.compile(r"\(\?P?<(\w+)>(?:\\.|\[(?:\\.|[^\]\\])*\]|[^()\\\[])*\)|\(\?P=(\w+)\)")
-_OPTIONAL = re.compile(r"\(\?:(?:\\.|[^()\\])*\)[?*]|\\[sn][*?]\??|^\^|(?<!\\)\$$")
+_OPTIONAL = re.compile(r"\(\?:(?:\\.|[^()\\])*\)[?*]|^\^|(?<!\\)\$$")
 _LITERAL = re.compile(r"(?:\{[a-z]+\}|\\[\Wn]|[^\\.^$*+?()\[\]|])*")
 _SLOT_NAMES = ("name", "key", "value")
 
@@ -152,9 +152,10 @@ def _spelled(pattern: str) -> list[str]:
         return f"{{{name if name in _SLOT_NAMES else 'id'}}}"
 
     plain = _OPTIONAL.sub("", _GROUP.sub(slot, pattern)).replace(r"\s+", " ")
+    plain = re.sub(r"\\[sn][*?]\??", "\n", plain)  # the parser takes any blanks, or none, for a line break
     if whole := re.fullmatch(r"\(\?:([^()]*)\)", plain):
         plain = whole[1]
-    options = [option for option in re.split(r"(?<!\\)\|", plain) if option]
+    options = [option for option in re.split(r"(?<!\\)\|", plain) if option.strip()]
     if not all(map(_LITERAL.fullmatch, options)):
         raise _Unreadable(f"the pattern {pattern!r} is more than text with named groups")
     return [re.sub(r"\\(.)", lambda match: "\n" if match[1] == "n" else match[1], option) for option in options]

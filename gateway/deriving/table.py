@@ -9,6 +9,7 @@ class Table:
     def __init__(self, units: Units, turn_start: str) -> None:
         self._units = units
         self._turn_start = turn_start.strip()
+        self._blanks_after_start = turn_start[len(turn_start.rstrip()) :]
         self._newline_opens_answer = False
         self.states: dict[str, Json] = {"start": {"markers": {}}, "content": {"part": "content", "markers": {}}}
 
@@ -76,8 +77,9 @@ class Table:
         return self._step("content", text) if is_header and state != "after_answer" else None
 
     def _up_to_turn_start(self, text: str) -> str:
-        head, found, _ = text.partition(self._turn_start)
-        return (head + found).strip() if found else ""
+        head, found, rest = text.partition(self._turn_start)
+        blanks = self._blanks_after_start if rest.startswith(self._blanks_after_start) else ""
+        return (head + found).lstrip() + blanks if found else ""
 
     def _state(self, name: str) -> str:
         self.states.setdefault(name, {"markers": {}})

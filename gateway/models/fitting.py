@@ -139,6 +139,7 @@ def _why_vllm_renders(model: LoadedModel, difference: str) -> str:
 def _notes_on_model(model: LoadedModel, choice: _Choice) -> list[Note]:
     found = choice.comparison
     notes = [(logging.INFO, f"gets the profile {model.profile.name}, because {model.profile_reason}")]
+    notes += [(logging.WARNING, text) for text in model.origin.warnings()]
     if model.takes_chat_route:
         why = "its profile or the config says so."
         if model.lacks_template:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from gateway.core.changes import Change
-from gateway.core.errors import InvalidRequest
+from gateway.core.errors import InvalidRequest, WouldBlock
 from gateway.core.turn import Turn
 from gateway.models.served import ServedModel
 from gateway.open_webui import tame_background_task
@@ -25,6 +25,8 @@ def make_plan(turn: Turn, served: ServedModel, settings: Settings, *, may_block:
 
     Without `may_block` it raises WouldBlock rather than do slow one-time work. It can then be called again.
     """
+    if served.model.has_costly_template and not may_block:
+        raise WouldBlock
     _refuse_conflicts(turn)
     if settings.background_tasks:
         tame_background_task(turn)

@@ -26,7 +26,7 @@ _SOUGHT = "probedtext"
 _MOST_TAGS = 10_000  # compiling so many takes seconds
 _LONGEST_SOURCE = 2_000_000
 # CPU seconds: for a small conversation of the gateway's own, for a request, and for each message or tool in that.
-_TRIAL_SECONDS, _REQUEST_SECONDS, _ITEM_SECONDS = 0.25, 2, 0.02
+_TRIAL_SECONDS, _REQUEST_SECONDS, _ITEM_SECONDS = 0.5, 2, 0.02
 _LONGEST_TRIAL = 500_000  # characters
 # The shortest conversation in which each role can stand.
 _PLACES = {
@@ -103,8 +103,10 @@ class ChatTemplate:
         self.source = source
         self._roles_that_need_parts: frozenset[str] | None = None  # found at the first rendering
         self._reads_bare_tools: bool | None = None  # found at the first with tools
-        # Why a trial broke a limit, by whether it had tools. Requests like it are then refused at once.
+        # Why a trial broke a limit, by whether it had tools. No more such trials are made.
         self.overruns: dict[bool, str] = {}
+        self._has_rendered = {False: False, True: False}
+        self._hopeless: dict[bool, str] = {}  # the same for a single message, so that requests are refused at once
         if len(source) > _LONGEST_SOURCE or source.count("{%") + source.count("{{") > _MOST_TAGS:
             raise SetupError(
                 f"the chat template is too large: the limits are {_LONGEST_SOURCE:,} characters and {_MOST_TAGS:,} tags"
@@ -131,18 +133,24 @@ class ChatTemplate:
 
     def trial(self, variables: Json) -> str:
         """Render a small conversation of the gateway's own."""
+        has_tools = bool(variables.get("tools"))
+        if has_tools in self.overruns:
+            raise _refusal(OverLimit(self.overruns[has_tools]))
         try:
             with time_limit(_TRIAL_SECONDS):
                 text = self._render_fitted(variables, None)
             if len(text) > _LONGEST_TRIAL:
                 raise OverLimit(f"it wrote {len(text):,} characters for a short conversation")
         except OverLimit as error:
-            self.overruns.setdefault(bool(variables.get("tools")), str(error))
+            self.overruns[has_tools] = str(error)
+            if len(variables["messages"]) == 1 and not self._has_rendered[has_tools]:
+                self._hopeless[has_tools] = str(error)
             raise _refusal(error) from None
+        self._has_rendered[has_tools] = True
         return text
 
     def _render_fitted(self, variables: Json, changes: set[str] | None) -> str:
-        if self.overruns and (cause := self.overruns.get(bool(variables.get("tools")))):
+        if self._hopeless and (cause := self._hopeless.get(bool(variables.get("tools")))):
             raise OverLimit(cause)
         if self._roles_that_need_parts is None:
             self._roles_that_need_parts = self._find_roles_that_need_parts(variables)

@@ -20,6 +20,7 @@ from gateway.verify.media import chat_logprobs
 from gateway.verify.outputs import NextLogprobs, check_output, check_stream
 from gateway.verify.prompts import check_prompt
 from gateway.verify.reshaping import reshaping_behind
+from gateway.verify.syntax import leaked_marker
 from gateway.verify.vocabulary import check_tokenizer
 
 _PROMPT_FIELDS = (
@@ -102,6 +103,9 @@ async def _check(
         # A stop string would end the two at different places.
         if as_changed.prompt_ids == ours.prompt_ids and not request.get("stop"):
             report.departures += departures.output_departures(model, ours, completion, as_changed)
+
+    if report.checks["output"].verdict != "fault" and (leak := leaked_marker(model, ours, str(request))):
+        report.checks["output"] = leak
 
     streamed, _ = await gateway.chat(request, stream=True)
     report.checks["stream"] = await check_stream(plan, ours, streamed, likeliest)

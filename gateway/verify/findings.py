@@ -64,7 +64,7 @@ class ModelReport:
     profile: str | None = None
     profile_reason: str | None = None
     route: Literal["token", "chat"] | None = None
-    checks: dict[str, Check] = field(default_factory=dict)  # tokenizer, stops
+    checks: dict[str, Check] = field(default_factory=dict)  # tokenizer, stops, syntax
     departures: list[Departure] = field(default_factory=list)
     conversations: list[ConversationReport] = field(default_factory=list)
 

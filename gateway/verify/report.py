@@ -62,6 +62,8 @@ def _overview(report: ModelReport) -> Table:
         rows.append(("Tokenizer", _cell(check, f"same ids as vLLM's, on {check.tokens or 0:,} tokens")))
     if check := report.checks.get("stops"):
         rows.append(("Stops at", _cell(check, check.message)))
+    if check := report.checks.get("syntax"):
+        rows.append(("Syntax", _cell(check, "reads what the chat template writes")))
     if report.skipped:
         rows.append(("Skipped", Text(report.skipped)))
     if report.error:

@@ -18,6 +18,7 @@ from gateway.verify.conversation_checks import check_conversation
 from gateway.verify.conversations import BUILT_IN, SampleConversation
 from gateway.verify.findings import Check, ConversationReport, ModelReport
 from gateway.verify.media import IMAGE, takes_images
+from gateway.verify.syntax import check_syntax
 from gateway.verify.vocabulary import check_stops, check_tokenizer, text_prompt_departures
 
 _AT_ONCE = 8  # conversations
@@ -96,6 +97,7 @@ async def _verify_model(
     if report.checks["tokenizer"].verdict == "fault":
         return  # nothing else would mean anything
     if model.vocabulary and not model.lacks_template:
+        report.checks["syntax"] = check_syntax(model)
         report.checks["stops"] = check_stops(model, model.vocabulary)
         report.departures = await text_prompt_departures(model, direct)
 

@@ -7,6 +7,7 @@ from gateway.core.events import PartDelta, PartEnd, PartStart
 from gateway.core.turn import Tool
 from gateway.parsing.detokenize import Detokenizer
 from gateway.parsing.machine import Machine, start_after
+from gateway.parsing.whole import before_stop
 from gateway.parsing.writer import PartWriter
 from gateway.prompting.tool_text import write_calls
 from tests.support import vocabulary
@@ -42,7 +43,7 @@ def model_of(profile):
 def pieces_of(model, output):
     """What the parser is fed for each token, up to the first stop token."""
     detokenizer, pieces = Detokenizer(model.vocabulary.pieces), []
-    for token in vocabulary.encode(output):
+    for token in vocabulary.encode(before_stop(output, model.stop_texts)):
         if token in model.vocabulary.stop_ids:
             break
         pieces.append(detokenizer.step(token))

@@ -2,7 +2,7 @@ version: 1
 description: Granite 3.x
 match:
   template: ["<|start_of_role|>", "<|tool_call|>"]
-  names: ["*granite-3.[1-3]-*-instruct*"]
+  names: ["*granite-3.[13]-*-instruct*"]
 stop_tokens: ["<|end_of_text|>"]
 output:
   turn_starts: ["<|start_of_role|>assistant<|end_of_role|>"]
