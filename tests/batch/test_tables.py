@@ -2,12 +2,14 @@
 
 import csv
 import json
+import tracemalloc
 
 import openpyxl
 import pytest
 from aiohttp import web
 
 from gateway.batch.sources import Source, read_rows
+from gateway.batch.tables import WRITERS, Table
 from tests.support.processes import wait_until
 
 
@@ -79,6 +81,19 @@ def test_parquet_keeps_plain_types(batch, echo):
         "d": ["1", "[true]"],
         "output": ["answer 0", "answer 1"],
     }
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("suffix", [".csv", ".xlsx"])
+def test_memory_does_not_grow_with_the_table(tmp_path, suffix):
+    table = Table(lambda: (json.dumps({"output": f"{n} {'x' * 8000}"}).encode() for n in range(1000)))
+    tracemalloc.start()
+    table.survey(())
+    with (tmp_path / "out").open("wb") as file:
+        WRITERS[suffix](file, table)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 2_000_000  # of 8 MB
 
 
 def test_a_table_with_failed_rows_is_completed_unless_it_was_edited(batch, echo):
