@@ -25,14 +25,16 @@ class Media:
         return str(self.part["type"]).removeprefix("input_").removesuffix("_url")
 
 
-@dataclass(frozen=True, slots=True)
+# This and Message are never changed, and are keys of a cache. They are not frozen because a long history has thousands,
+# and frozen ones take four times as long to make.
+@dataclass(slots=True, unsafe_hash=True)
 class ToolCall:
     id: str
     name: str
     arguments: str  # JSON text, possibly broken
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Message:
     role: Role
     parts: tuple[str | Media, ...] = ()
@@ -44,6 +46,8 @@ class Message:
     @property
     def text(self) -> str:
         """The text parts, joined as vLLM joins them."""
+        if len(self.parts) == 1 and isinstance(self.parts[0], str):
+            return self.parts[0]
         return "\n".join([part for part in self.parts if isinstance(part, str)])
 
     @property
