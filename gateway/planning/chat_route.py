@@ -45,7 +45,7 @@ def plan_chat_route(turn: Turn, served: ServedModel) -> ChatPlan:
     prompt = _estimate_prompt(turn, model, arguments)
     start = start_after(model.syntax, prompt.tail)
     apply_sampling_defaults(turn.sampling, served, start.state, turn.changes)
-    conversation = conversation_for_vllm(turn, model.profile)
+    conversation = conversation_for_vllm(turn, _profile_for_vllms_template(served))
     grammar = None
     if field:
         state = "content" if model.syntax.states[start.state].part else start.state
@@ -74,6 +74,15 @@ def conversation_for_vllm(turn: Turn, profile: Profile) -> Conversation:
             if not isinstance(function["arguments"], str):
                 function["arguments"] = json.dumps(function["arguments"], ensure_ascii=False)
     return conversation
+
+
+def _profile_for_vllms_template(served: ServedModel) -> Profile:
+    """vLLM may have been given a template with tools, to go with its parser, where the checkpoint's has none."""
+    profile, server = served.model.profile, served.server
+    if profile.history.lists_tools or not (server.parses_calls and server.shows_tools):
+        return profile
+    takes_tools = {"lists_tools": True, "writes_calls": True, "writes_results": True}
+    return profile.model_copy(update={"history": profile.history.model_copy(update=takes_tools)})
 
 
 def _gateways_part(turn: Turn, model: LoadedModel) -> Turn:

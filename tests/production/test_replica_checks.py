@@ -10,7 +10,7 @@ from gateway.upstream.versions import read_version
 from tests.production.helpers import error_of, text_of
 from tests.support import vocabulary
 from tests.support.rendering_vllm import ANSWER, Running, swap_words
-from tests.support.serving import has_compared_all, serving, until
+from tests.support.serving import HELLO, has_compared_all, serving, until
 
 pytestmark = pytest.mark.slow
 
@@ -228,8 +228,9 @@ async def test_an_adapters_own_template_and_profile_are_obeyed(start, tmp_path):
     assert running.prompts == [PROMPT, PROMPT, "<|user|>Hello.<|assistant|>"]
 
 
-async def test_vllms_tool_parser_serves_a_model_with_no_call_syntax(start):
-    fake, running = await start(LISTS_TOOLS)
+@pytest.mark.parametrize("checkpoints_template", [LISTS_TOOLS, CHATML], ids=["with tools", "without"])
+async def test_vllms_tool_parser_serves_a_model_with_no_call_syntax(start, checkpoints_template):
+    fake, running = await start(checkpoints_template, renders=LISTS_TOOLS)
     running.has_tool_parser = True
     running.deltas = [{"tool_calls": [{"index": 0, "id": "x", "function": {"name": "clock", "arguments": "{}"}}]}]
     async with serving(fake.url) as gateway:
@@ -237,6 +238,7 @@ async def test_vllms_tool_parser_serves_a_model_with_no_call_syntax(start):
         await gateway.chat()
     [call] = response.json()["choices"][0]["message"]["tool_calls"]
     assert (call["function"]["name"], changes(response)) == ("clock", "chat_route")
+    assert (running.chats[0]["messages"], running.chats[0]["tools"]) == (HELLO, TOOLS)
     assert running.prompts == [PROMPT]  # with no tools it keeps the token route
 
 
