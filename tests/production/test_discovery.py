@@ -17,6 +17,8 @@ from tests.support.processes import free_port
 from tests.support.serving import has_compared_all, serving, until
 from tests.telemetry.scraping import scrape
 
+pytestmark = pytest.mark.slow
+
 NAME = "vllm.test"
 LONG = " ".join(f"word{n}" for n in range(30))
 

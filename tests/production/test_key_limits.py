@@ -42,6 +42,7 @@ async def company(fake):
         yield gateway
 
 
+@pytest.mark.slow
 async def test_a_key_sees_and_reaches_only_its_models(company, fake):
     listed = {model.id async for model in company.openai("i").models.list()}
     assert {name.partition(":")[0] for name in listed} == {"small", "Qwen/a", "tiny", "lent"}
@@ -64,6 +65,7 @@ async def test_a_key_sees_and_reaches_only_its_models(company, fake):
     assert (unnamed.status_code, "secret" in unnamed.text) == (400, False)
 
 
+@pytest.mark.slow
 async def test_a_key_with_one_model_need_not_name_it(fake):
     fake.cards.append(fake.cards[0] | {"id": "other"})
     settings = {"intern": {"models": "other"}, "boss": {"models": []}}
@@ -90,6 +92,7 @@ async def test_past_a_limit_the_sdks_get_a_429_and_use_is_counted_by_key(fake):
     assert metric("key_tokens_total", kind="answer") == metric("tokens_total", kind="answer") > 0
 
 
+@pytest.mark.slow
 async def test_a_place_in_flight_is_free_again_however_the_request_ends(fake):
     async with serving(fake.url, api_keys=API_KEYS, keys={"intern": {"in_flight": 1}}) as gateway:
         gateway.http.headers.update(INTERN)
@@ -104,6 +107,7 @@ async def test_a_place_in_flight_is_free_again_however_the_request_ends(fake):
         assert (await gateway.chat()).status_code == 200
 
 
+@pytest.mark.slow
 async def test_long_prompts_cannot_slip_in_together(fake):
     long = [{"role": "user", "content": "word " * 5000}]
     async with serving(fake.url, api_keys=API_KEYS, keys={"intern": {"tokens_per_minute": 2000}}) as gateway:
@@ -113,6 +117,7 @@ async def test_long_prompts_cannot_slip_in_together(fake):
     assert sorted(response.status_code for response in responses) == [200, 429, 429]
 
 
+@pytest.mark.slow
 async def test_a_keys_priority_reaches_vllm_and_beats_the_clients(fake):
     settings = {"api_keys": API_KEYS, "keys": {"intern": {"priority": 10}}, "allow_fields": ["priority"]}
     async with serving(fake.url, **settings) as gateway:

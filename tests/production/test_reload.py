@@ -54,6 +54,7 @@ async def test_new_requests_get_the_new_settings_with_no_new_load(fake):
         assert after.pool.replicas == replicas
 
 
+@pytest.mark.slow
 async def test_a_request_in_flight_resumes_on_the_old_upstreams(start_fake, gemma2_folder):
     """The name now stands for another model, which must never get the old one's tokens."""
     first, spare, other = await start_fake(), await start_fake(), await start_fake(gemma2_folder)
@@ -74,6 +75,7 @@ async def test_a_request_in_flight_resumes_on_the_old_upstreams(start_fake, gemm
         assert [sample.labels["upstream"] for sample in health] == [other.url]
 
 
+@pytest.mark.slow
 async def test_the_limit_on_requests_in_flight_counts_those_from_before(fake):
     fake.handlers["/v1/completions"] = sending(SOME_TEXT, then="stall")
     async with (
@@ -84,6 +86,7 @@ async def test_the_limit_on_requests_in_flight_counts_those_from_before(fake):
         assert (await gateway.chat()).status_code == 429
 
 
+@pytest.mark.slow
 async def test_a_reload_that_would_lose_a_model_is_refused(fake, tmp_path):
     (template := tmp_path / "broken.jinja").write_text("{% for message in messages %}")
     async with reloadable(fake.url) as gateway:
@@ -92,6 +95,7 @@ async def test_a_reload_that_would_lose_a_model_is_refused(fake, tmp_path):
         assert text_of(await gateway.chat()) == "Hi."
 
 
+@pytest.mark.slow
 async def test_a_changed_template_is_loaded_and_the_old_model_freed(fake, tmp_path):
     template = tmp_path / "own.jinja"
     template.write_text("{{ messages[0].content }}")
@@ -106,6 +110,7 @@ async def test_a_changed_template_is_loaded_and_the_old_model_freed(fake, tmp_pa
         assert first() is None
 
 
+@pytest.mark.slow
 async def test_stored_responses_and_a_keys_use_outlive_a_reload(fake):
     async with reloadable(fake.url, api_keys=["ann: a"], keys={"ann": {"requests_per_minute": 2}}) as gateway:
         responses = gateway.openai("a").responses
@@ -115,6 +120,7 @@ async def test_stored_responses_and_a_keys_use_outlive_a_reload(fake):
         assert (await gateway.chat(headers={"x-api-key": "a"})).status_code == 429
 
 
+@pytest.mark.slow
 async def test_a_model_that_is_down_stays_known_through_a_reload(fake):
     async with reloadable(fake.url) as gateway:
         await fake.stop()
@@ -124,6 +130,7 @@ async def test_a_model_that_is_down_stays_known_through_a_reload(fake):
         assert text_of(await asking) == "Hi."
 
 
+@pytest.mark.slow
 async def test_a_name_under_models_that_nothing_serves_is_warned_about_once(fake, hyperclovax_folder, caplog):
     models = {"m": {}, str(hyperclovax_folder): {}, "M": {}}
     async with reloadable(fake.url, models=models) as gateway:
