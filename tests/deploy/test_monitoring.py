@@ -11,6 +11,8 @@ import yaml
 from aiohttp import web
 
 from tests.deploy.tools import CHART, DOCKER, EVERYTHING, render, tool
+from tests.support import vocabulary
+from tests.support.fake_vllm import chunk, event, open_stream
 from tests.support.processes import GATEWAY, free_port, running
 from tests.support.serving import HELLO, Gateway, script, until
 
@@ -111,6 +113,14 @@ async def fail_in_every_way(gateway, fake):
         request.transport.abort()
         return web.Response()
 
+    async def break_off(request, body):
+        fake.handlers["/v1/completions"] = fake.complete
+        response = await open_stream(request)
+        await response.write(event(chunk(vocabulary.encode("\nAll is"))))
+        return response
+
+    fake.handlers["/v1/completions"] = break_off
+    await gateway.chat(f"\nAll is well.{END}")
     await gateway.chat("\nI will say this again and again. ", max_tokens=4000)
     await gateway.chat(f"\n{END}")
     await gateway.chat(f' -> tool/function_call\n[{{"name": "no_such_tool", "arguments": {{}}}}]{END}', tools=TOOLS)
