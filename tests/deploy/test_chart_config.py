@@ -1,10 +1,14 @@
 """The gateway's config file, as the chart writes it."""
 
+import re
+import shlex
+
 import pytest
 
+from gateway.app.config_files import _NEED_RESTART
 from gateway.settings import Settings
 from scripts.write_chart_schema import SCHEMA_FILE, schema_text
-from tests.deploy.tools import EVERYTHING, GATEWAY, config_of, container_of, model, render, volumes_of
+from tests.deploy.tools import CHART, EVERYTHING, GATEWAY, config_of, container_of, model, render, volumes_of
 
 
 def followed(arguments, config=None, **values):
@@ -129,6 +133,11 @@ def test_a_new_config_restarts_the_gateway_only_if_a_reload_cannot_apply_it(conf
     changed = {kind for (kind, name), item in before.items() if item != after[kind, name] and name == GATEWAY}
     assert changed == ({"ConfigMap", "Deployment"} if restarts else {"ConfigMap"})
     assert before["Deployment", "llm-model-m"] == after["Deployment", "llm-model-m"]
+
+
+def test_the_chart_knows_every_setting_that_needs_a_restart():
+    picked = re.search(r"pick \$config ([^)]*)", (CHART / "templates/_gateway-config.tpl").read_text())[1]
+    assert set(shlex.split(picked)) == set(_NEED_RESTART) - {"host", "port"}, "change gateway.restartConfig"
 
 
 def test_secrets_are_files_that_the_kubelet_updates_and_the_order_of_models_does_not_move_them():

@@ -181,4 +181,4 @@ async def test_every_panel_has_data_and_every_alert_sees_its_failure(fake, tmp_p
             assert await prometheus.values(f"count by ({label}) ({series}) unless on ({label}) vector(0)")
 
         await gateway_life.aclose()
-        await prometheus.until_alerts(raised - {"GatewayUpstreamDown"} | {"GatewayDown"})
+        await prometheus.until_alerts(raised - {"GatewayUpstreamDown", "GatewayConfigRefused"} | {"GatewayDown"})
