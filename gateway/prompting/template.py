@@ -156,7 +156,7 @@ class ChatTemplate:
             self._roles_that_need_parts = self._find_roles_that_need_parts(variables)
         if self._roles_that_need_parts:
             variables = variables | {"messages": _with_parts(variables["messages"], self._roles_that_need_parts)}
-        if variables.get("tools") and self._needs_bare_tools(variables):
+        if variables.get("tools") and "messages" in variables and self._needs_bare_tools(variables):
             variables = variables | {"tools": [_with_own_fields(tool) for tool in variables["tools"]]}
         return self._render(variables, changes)
 

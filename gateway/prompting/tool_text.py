@@ -34,9 +34,7 @@ _dumps = json.JSONEncoder(ensure_ascii=False).encode
 
 @lru_cache(maxsize=32)
 def tools_template(source: str | None) -> ChatTemplate:
-    template = ChatTemplate(source or _TOOLS_PROMPT)
-    template._reads_bare_tools = False  # it is given them bare already
-    return template
+    return ChatTemplate(source or _TOOLS_PROMPT)
 
 
 def describe_tools(tools: Sequence[Json], spec: Calls, source: str | None) -> str:

@@ -1,6 +1,5 @@
 """Profiles derived from templates that the tests make up."""
 
-import importlib
 import json
 import re
 from pathlib import Path
@@ -9,6 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from gateway.checkpoint.files import Checkpoint
+from gateway.cli.main import main
 from gateway.core.errors import InvalidRequest
 from gateway.models.examples import wrong_examples
 from gateway.models.model import LoadedModel
@@ -142,8 +142,7 @@ def test_a_template_that_cannot_be_compiled_is_left_to_vllm(start):
 
 
 def run(*arguments, **options):
-    name, *rest = map(str, arguments)
-    result = CliRunner().invoke(importlib.import_module(f"gateway.cli.{name}").command, rest, **options)
+    result = CliRunner().invoke(main, list(map(str, arguments)), **options)
     assert result.exit_code == 0, result.output
     return result.stdout
 

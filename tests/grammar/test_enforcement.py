@@ -17,7 +17,6 @@ from gateway.prompting.grammar.combining import enforceable
 from gateway.settings import load_settings
 from tests.support import vocabulary
 from tests.support.models import library, model_for, plan_for
-from tests.support.parsing import calls_text
 from tests.support.real_vllm import STANDIN
 from tests.support.serving import script, until
 
@@ -42,9 +41,17 @@ def forecast(schema=SCHEMA, **fields):
     return {"type": "function", "function": {"name": "forecast", "parameters": schema, **fields}}
 
 
+# The stand-in has no tokens for their markers. tests/deriving forces each of their syntaxes with tokens that it has.
+_SPELLED = re.compile(
+    "apertus|command-a|deepseek-v(3.2|4)|ernie|glm4-|granite3.2|hunyuan|kimi-k3|lfm2|llama4|phi4|.*-m3"
+)
+
+
 def distinct_syntaxes():
     profiles = {}
     for profile in library().profiles.values():
+        if _SPELLED.match(profile.name):
+            continue
         closing = profile.thinking and (profile.thinking.close, profile.thinking.empty)
         profiles.setdefault(repr((profile.output.states, profile.calls, closing)), profile.name)
     return list(profiles.values())
@@ -76,14 +83,10 @@ class Family:
         closer = thinking.close_for_calls if then == "call" and thinking.close_for_calls else thinking.close
         thought = f"{self.way_to('reasoning')}Prose {{is}} free here.{closer}"
         after = start_after(self.model.syntax, self.model.syntax.markers.mark(thought)).state
-        if then == "call" and not self.states[after].calls:
-            return thought + next(iter(self.states[after].markers))  # calls follow an answer, even an empty one
         return thought + (self.way_to("content", after) if then == "answer" else "")
 
     def call(self, given=ARGUMENTS):
         calls = self.profile.calls
-        if calls.arguments in ("python", "nested_tags") or calls.object or "{type}" in calls.parameter:
-            return calls_text(self.profile.name, ("forecast", given))
         if calls.arguments == "tags":
             values = {k: v if isinstance(v, str) else json.dumps(v) for k, v in given.items()}
             arguments = "".join(calls.parameter.format(key=key, value=value) for key, value in values.items())

@@ -25,7 +25,8 @@ _TEXTS = ["bolt", "hex bolt, M8", "", "12", 'say "hi"', "a < b", "if x:\n    y =
 _VALUES = {"count": [2, 40], "place": [{"zip": "0150", "floor": 3}], "exact": [True], "tags": [["a", "b c"], []]}
 _TAG = re.compile("[\ud800-\udfff]|</?[\\w:]+>|<(?:function|parameter)=|<(?:invoke|parameter|arg)\\b")
 _SIGN = re.compile(r"[{}\[\]()]")
-MODELS = [*PROFILES, *(f"made-up {name}" for name in syntaxes.CALLS)]
+# The shared vocabulary spells the token before each of MiniMax M3's tags; "prefixed" has it as one.
+MODELS = [*(name for name in PROFILES if name != "minimax-m3"), *(f"made-up {name}" for name in syntaxes.CALLS)]
 
 
 def model_named(name):

@@ -17,7 +17,8 @@ CLOCK = ("clock", {})
 OBJECT = '{"name": "forecast", "arguments": {"city": "Lima"}}'
 Q = '<|"|>'
 _ONE_OF_EACH = {PROFILES[name].calls.forms[0]: name for name in CALLING}.values()
-IN_PROSE = [name for name in _ONE_OF_EACH if PROFILES[name].output.states["content"].calls]
+_BEGUN_BY_A_NAME = ("glm4-0414", "llama4-pythonic")
+IN_PROSE = [n for n in _ONE_OF_EACH if PROFILES[n].output.states["content"].calls and n not in _BEGUN_BY_A_NAME]
 
 
 def fed(name, chunks, prompt="", tools=TOOLS, **options):
@@ -237,7 +238,9 @@ def test_a_call_with_no_opener_may_end_the_answer_where_calls_have_none():
 @pytest.mark.parametrize("name", [name for name in THINKING if PROFILES[name].thinking.close.strip()[-1] in ">]"])
 def test_a_thoughts_marker_twice_is_layout(name):
     opener, closer = PROFILES[name].output.thought_openers()[0], PROFILES[name].thinking.close
-    for output in (f"{opener}{opener}Add.{closer}Four.", f"{opener}Add.{closer}{closer}Four."):
+    marker = next(marker for marker in PROFILES[name].output.states["reasoning"].markers if marker in closer)
+    again = marker if closer.strip() != marker else closer  # the rest of a closer opens the answer
+    for output in (f"{opener}{opener}Add.{closer}Four.", f"{opener}Add.{again}{closer}Four."):
         assert read(name, output)[0] == ("Add.", "Four.", [])
 
 
