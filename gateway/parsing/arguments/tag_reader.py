@@ -17,6 +17,8 @@ from gateway.profiles.forms import is_punctuation
 _KEY = re.compile('[^<>"\n\ud800-\udfff]*')
 _TYPE = re.compile(r"[\w.-]*")
 _BEFORE_KEY = re.compile("[ =\"']*")
+_LINE_BREAKS = re.compile("\n{0,3}")
+_TAG_SIGNS = re.compile("[</]{0,2}")
 _TAG_ENDING = re.compile("[ /]{0,2}>?")
 
 Head = dict[str, str]  # the key, and perhaps the type
@@ -165,12 +167,23 @@ class TagReader(ArgumentReader):
         stops = first_characters(
             [*words, *map(self.markers.spell, words), *("\n" if syntax.newlines_after_value else "")]
         )
+        words = [*syntax.after_value, *syntax.before_key[:1], *self._closer]
+        tags = [*words, *map(self.markers.spell, words), f"</{self._key}>"]
         while (yield from cursor.scan(stops, write)):
-            if ending := (yield from cursor.attempt(self._ending())):
+            may_end = yield from cursor.ahead(self._may_be_tag(tags))
+            if may_end and (ending := (yield from cursor.attempt(self._ending()))):
                 text = self.markers.spell("".join(pieces))
                 return not self._is_half_wrapped(text) and (ending is _Ending.RIGHT or self._is_clean(text, ending))
             write(cursor.take())
         return False
+
+    def _may_be_tag(self, tags: list[str]) -> Reader[bool]:
+        """A look as far as the first letter spares most line breaks and markup the search for every way to end."""
+        cursor = self.cursor
+        yield from cursor.run(_LINE_BREAKS)
+        signs = yield from cursor.run(_TAG_SIGNS)
+        start = signs + (yield from cursor.peek())
+        return (bool(signs) and not start[-1].isalpha()) or any(tag.startswith(start) for tag in tags)
 
     def _is_half_wrapped(self, text: str) -> bool:
         opening, closing = map(self.markers.spell, self.syntax.value_wrapper)
