@@ -88,6 +88,7 @@ class Pipeline:
         return served
 
     async def plan(self, turn: Turn, record: Record) -> Plan:
+        turn.changes |= record.changes  # those made in reading the body
         record.changes, record.ignored_fields = turn.changes, turn.ignored_fields
         served = await self.route(turn.model, record)
         served.check_generates_text()
@@ -117,6 +118,7 @@ class Pipeline:
 
     async def prompt_ids(self, turn: Turn, served: ServedModel, record: Record) -> list[int]:
         """Also of a prompt that is too long, since that is what clients want to find out."""
+        turn.changes |= record.changes  # those made in reading the body
         record.changes, record.ignored_fields = turn.changes, turn.ignored_fields
         served.check_generates_text()
         await self._leave_out_media(turn, served)

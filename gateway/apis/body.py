@@ -1,10 +1,12 @@
 """Reading a request's JSON, with errors that name the field."""
 
+import re
 from typing import Any, TypeVar
 
 import orjson
 from pydantic import BaseModel, ValidationError
 
+from gateway.core.changes import Change
 from gateway.core.errors import InvalidRequest
 from gateway.core.turn import Json
 
@@ -12,14 +14,17 @@ ModelT = TypeVar("ModelT", bound=BaseModel)
 
 _CONTAINERS = frozenset([dict, list])
 
+_HIGH, _LOW = rb"\\ud[89ab][0-9a-f]{2}", rb"\\ud[c-f][0-9a-f]{2}"
+_LONE_SURROGATE = re.compile(rb"%b(?!%b)|%b(?<!%b%b)" % (_HIGH, _LOW, _LOW, _HIGH, _LOW), re.IGNORECASE)
+
 
 class InvalidField(InvalidRequest):
     """Its message has the field's path and what was expected there, and not the value."""
 
 
-def parse_body(data: bytes, deepest: int) -> Json:
+def parse_body(data: bytes, deepest: int, changes: set[str] | None = None) -> Json:
     try:
-        body = orjson.loads(data.removeprefix(b"\xef\xbb\xbf"))
+        body = _loads(data.removeprefix(b"\xef\xbb\xbf"), set() if changes is None else changes)
     except ValueError as error:
         raise InvalidRequest(f"The body is not valid JSON: {error}", code="invalid_json") from None
     if not isinstance(body, dict):
@@ -27,6 +32,19 @@ def parse_body(data: bytes, deepest: int) -> Json:
     if is_deeper(body, deepest):
         raise InvalidRequest(f"The body is nested more than {deepest} levels deep.", code="limit_exceeded")
     return body
+
+
+def _loads(data: bytes, changes: set[str]) -> Any:
+    """JavaScript cuts strings within an emoji, and a client then sends that half with every later turn."""
+    try:
+        return orjson.loads(data)
+    except ValueError:
+        # Escaped backslashes are set aside, so that each one left begins an escape. No valid JSON holds a NUL.
+        mended, count = _LONE_SURROGATE.subn(rb"\\ufffd", data.replace(b"\\\\", b"\0"))
+        if not count or b"\0" in data:
+            raise
+    changes.add(Change.SURROGATES_REPLACED)
+    return orjson.loads(mended.replace(b"\0", b"\\\\"))
 
 
 def is_deeper(value: Any, deepest: int) -> bool:

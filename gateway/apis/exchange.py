@@ -69,7 +69,7 @@ class Exchange:
     async def json(self) -> Json:
         data = await self.body()
         began = perf_counter()
-        body = parse_body(data, self._settings.limits.nesting)
+        body = parse_body(data, self._settings.limits.nesting, self.record.changes)
         self.record.user = user_in_body(body) or self.record.user
         self.record.own_seconds += perf_counter() - began
         return body

@@ -93,8 +93,7 @@ async def test_a_request_is_freed_without_waiting_for_the_collector(gateway):
 
 
 async def test_bodies_that_are_no_json_object_are_a_400(gateway):
-    surrogate = b'{"prompt": "\\ud83d", "messages": [{"role": "user", "content": "\\ud83d"}]}'
-    bodies = [b"", b"{", b"[]", b"null", b"\xff\xfe", b'{"a": NaN}', b'{"a": 1e999}', b"[" * 100_000, surrogate]
+    bodies = [b"", b"{", b"[]", b"null", b"\xff\xfe", b'{"a": NaN}', b'{"a": 1e999}', b"[" * 100_000]
     for path in BODIES:
         for response in await asyncio.gather(*(gateway.http.post(path, content=body) for body in bodies)):
             assert (response.status_code, error_of(response)["code"]) == (400, "invalid_json")

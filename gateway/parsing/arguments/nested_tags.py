@@ -125,7 +125,7 @@ class NestedTagReader(ArgumentReader):
                     self.repairs.add(Repair.CALL_MARKUP)
                     text = spell("".join(pieces))
                     is_clean = not (ends_in_piece_of(text, [closer]) or closer[:2] in text or has_own_tag(text))
-                    return is_clean and (yield from self._text_ends(place, copies=0))
+                    return bool(text) and is_clean and (yield from self._text_ends(place, copies=0))
             write(cursor.take())
         return False
 
