@@ -1,6 +1,7 @@
 """The application through its reloads. Each gives a new generation, and an old one lasts while it has requests."""
 
 import asyncio
+import gc
 from dataclasses import dataclass
 from typing import Self
 
@@ -98,12 +99,26 @@ class Generations:
             while generation.requests:
                 await asyncio.sleep(0.1)
             await generation.pipeline.stop_following()
-            generation.pipeline.catalog.forget()
             self._open.remove(generation)
+            frees_models = _model_ids(generation).difference(*map(_model_ids, self._open))
+            generation.pipeline.catalog.forget()
+            if frees_models:
+                _collect_garbage()
 
         task = asyncio.create_task(when_idle())
         self._retiring.add(task)
         task.add_done_callback(self._retiring.discard)
+
+
+def _model_ids(generation: _Generation) -> set[int]:
+    return {id(served.model) for served in generation.pipeline.catalog.models.values()}
+
+
+def _collect_garbage() -> None:
+    """A tokenizer's memory is unknown to the collector, which would be in no hurry, and the first models are frozen."""
+    gc.unfreeze()
+    gc.collect()
+    gc.freeze()
 
 
 async def _wait_for_models(old: Pipeline, new: Pipeline) -> None:

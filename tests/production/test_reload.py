@@ -100,13 +100,13 @@ async def test_a_changed_template_is_loaded_and_the_old_model_freed(fake, tmp_pa
     template = tmp_path / "own.jinja"
     template.write_text("{{ messages[0].content }}")
     async with reloadable(fake.url, chat_template=str(template)) as gateway:
-        first = weakref.ref(gateway.pipeline.catalog.models["m"].model)
+        first = weakref.ref(gateway.pipeline.catalog.models["m"].model.vocabulary.encoder)
+        gc.freeze()
         short = (await gateway.chat()).json()["usage"]["prompt_tokens"]
         template.write_text("{{ messages[0].content * 3 }}")
         await gateway.reload()
         assert (await gateway.chat()).json()["usage"]["prompt_tokens"] > short
         await until(lambda: len(gateway.server.generations.pipelines) == 1)
-        gc.collect()
         assert first() is None
 
 
