@@ -49,7 +49,7 @@ def plan_as_json(plan: Plan) -> Json:
         "profile_reason": model.profile_reason,
         "changes": sorted(plan.turn.changes),
         "prompt": plan.prompt.text,
-        "prompt_token_ids": plan.prompt.token_ids,
+        "prompt_token_ids": list(plan.prompt.token_ids),
         "upstream_path": backend_for(plan).path,
         "upstream": planned_body(plan),
     }

@@ -1,5 +1,7 @@
 """The back end and the steering for each kind of plan."""
 
+from array import array
+
 from gateway.core.record import Record
 from gateway.core.turn import Json
 from gateway.generation.backends.base import Backend
@@ -27,4 +29,5 @@ def steering_for(plan: Plan, choice: int, record: Record) -> Steering:
 def planned_body(plan: Plan) -> Json:
     """What vLLM is asked for the plan as it stands, before any steering."""
     grammar = plan.grammar.as_planned if plan.grammar and plan.grammar.timing is Timing.NOW else None
-    return backend_for(plan).body(Ask(max_tokens=plan.max_tokens, grammar=grammar))
+    body = backend_for(plan).body(Ask(max_tokens=plan.max_tokens, grammar=grammar))
+    return {key: list(value) if isinstance(value, array) else value for key, value in body.items()}

@@ -1,5 +1,7 @@
 """Fitting a prompt and its reply into the model's context."""
 
+from collections.abc import Sequence
+
 from gateway.checkpoint.tokenizer import Tokenizer
 from gateway.core.changes import Change
 from gateway.core.errors import InvalidRequest
@@ -22,7 +24,7 @@ def token_limit(turn: Turn, context_length: int | None, prompt_tokens: int) -> i
     return min(turn.max_tokens or room, room)
 
 
-def truncated(ids: list[int], turn: Turn, context_length: int | None) -> list[int]:
+def truncated(ids: Sequence[int], turn: Turn, context_length: int | None) -> Sequence[int]:
     keep = turn.truncate_prompt_tokens
     if keep == -1:
         keep = max(context_length - (turn.max_tokens or 1), 1) if context_length else None

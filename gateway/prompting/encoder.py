@@ -2,13 +2,18 @@
 
 import re
 import sys
-from collections.abc import Iterable
+from array import array
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from threading import Lock
+
+import orjson
 
 from gateway.checkpoint.files import Checkpoint
 from gateway.checkpoint.tokenizer import Tokenizer, spelling_tokenizer
 from gateway.core.abandon import stop_if_abandoned
 from gateway.core.errors import InvalidRequest, WouldBlock
+from gateway.core.prompt import BlockIds, packed
 from gateway.prompting.blocks import Cutter
 from gateway.prompting.memo import Memo
 from gateway.prompting.shield import Shield, is_shielded, unshield
@@ -30,6 +35,12 @@ def control_tokens(tokenizer: Tokenizer, trusted_texts: Iterable[str], named: It
     }
 
 
+@dataclass(frozen=True, slots=True)
+class _Block:
+    ids: "array[int]"
+    json: bytes
+
+
 class PromptEncoder:
     def __init__(self, checkpoint: Checkpoint, tokenizer: Tokenizer, controls: dict[str, int], shield: Shield) -> None:
         self._checkpoint = checkpoint
@@ -44,19 +55,19 @@ class PromptEncoder:
         self._speller_lock = Lock()
         self._cutter = Cutter(tokenizer, shield.pattern)
         self._blocks = Memo(self._encode_block, _size_of_block, _KEPT_BYTES)
-        self._shared_ids: dict[int, int] = {}
 
-    def encode(self, text: str, *, may_block: bool = True) -> list[int]:
+    def encode(self, text: str, *, may_block: bool = True) -> Sequence[int]:
         """Whole markers become their tokens, and shielded ones are spelled in ordinary tokens."""
         if not may_block:
             return self.encode_whole(text, may_block=False)
         *earlier, last = self._cutter.blocks(text)
         if not earlier:
             return self.encode_whole(text)
-        ids: list[int] = []
-        for block in earlier:
-            ids += self._blocks.get(block)
-        ids += self.encode_whole(last)
+        blocks = [*map(self._blocks.get, earlier), self._encode_block(last)]
+        ids = BlockIds("I")
+        ids.json_pieces = [block.json for block in blocks if block.ids]
+        for block in blocks:
+            ids.extend(block.ids)
         return ids
 
     def encode_whole(self, text: str, *, may_block: bool = True) -> list[int]:
@@ -69,11 +80,10 @@ class PromptEncoder:
             raise WouldBlock
         return self._encode_apart(text)
 
-    def _encode_block(self, block: str) -> tuple[int, ...]:
+    def _encode_block(self, block: str) -> _Block:
         stop_if_abandoned()
         ids = self.encode_whole(block)
-        # With an object of its own, each id would take five times the room.
-        return tuple(map(self._shared_ids.setdefault, ids, ids))
+        return _Block(packed(ids), orjson.dumps(ids)[1:-1])
 
     def _gained_markers(self, text: str, ids: list[int]) -> bool:
         """A tokenizer's normalizer can turn look-alike letters into a marker."""
@@ -119,5 +129,5 @@ class PromptEncoder:
             return self._speller
 
 
-def _size_of_block(block: str, ids: tuple[int, ...]) -> int:
-    return sys.getsizeof(block) + sys.getsizeof(ids)
+def _size_of_block(text: str, block: _Block) -> int:
+    return sum(map(sys.getsizeof, [text, block.ids, block.json]))

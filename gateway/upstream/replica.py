@@ -1,7 +1,7 @@
 """One vLLM server, or a router in front of several: its requests and its health."""
 
 import asyncio
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import dataclass, field
 from time import monotonic
 from typing import TypeVar
@@ -9,6 +9,7 @@ from typing import TypeVar
 import orjson
 
 from gateway.core.errors import UpstreamError
+from gateway.core.prompt import BlockIds
 from gateway.core.turn import Json
 from gateway.settings import Timeouts, UpstreamSettings
 from gateway.upstream import errors
@@ -290,7 +291,11 @@ async def _read(response: Response) -> bytes:
 def _encoded(body: Body | None) -> bytes | None:
     if isinstance(body, Encoded):
         return body.data
-    return None if body is None else orjson.dumps(body, default=list)
+    return None if body is None else orjson.dumps(body, default=_unpacked)
+
+
+def _unpacked(ids: Sequence[int]) -> object:
+    return orjson.Fragment(b"[%b]" % b",".join(ids.json_pieces)) if isinstance(ids, BlockIds) else list(ids)
 
 
 def _choices(body: Body) -> int:

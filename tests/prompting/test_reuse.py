@@ -12,6 +12,7 @@ from gateway.prompting import blocks, renderer
 from gateway.prompting.encoder import PromptEncoder
 from gateway.prompting.memo import Memo
 from gateway.prompting.shield import Shield, unshield
+from gateway.upstream.replica import _encoded
 from tests.support import publishers, vocabulary
 from tests.support.models import model_for, plan_for
 from tests.support.publishers import assistant, result, system, user
@@ -57,7 +58,8 @@ def test_blocks_give_the_ids_of_the_whole_text(monkeypatch, preparation):
         text = ""
         for _ in range(4):
             text += "".join(chance.choices([*ADDED, "<p>", "<p>", "a", "b", "ab", " ", "  ", "\n"], k=5))
-            assert encoder.encode(text) == encoder.encode_whole(text), text
+            ids = encoder.encode(text)
+            assert list(ids) == json.loads(_encoded({"ids": ids}))["ids"] == encoder.encode_whole(text), text
     assert {marker for marker, is_cut in encoder._cutter._stands_alone.items() if is_cut} == {"<p>", "<r>"}
 
 
@@ -97,7 +99,7 @@ def test_a_growing_conversation_gets_the_prompts_that_it_gets_with_nothing_kept(
         monkeypatch.setattr(blocks, "LEAST_BLOCK", least)
         monkeypatch.setattr(renderer, "_LONG_HISTORY", least)
         plan = plan_for(model, messages=messages, tools=tools)
-        return plan.prompt, plan.turn.changes
+        return plan.prompt.text, list(plan.prompt.token_ids), plan.turn.changes
 
     for _ in range(5):
         messages = [system("Be brief."), user("Go.")]

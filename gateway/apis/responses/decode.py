@@ -42,7 +42,7 @@ def decode_responses(body: Json, settings: Settings) -> Turn:
     turn.messages = _messages(request, deferred, turn.changes)
     request.fill_media_options(turn)
 
-    added = [tool for item in items if isinstance(item, shapes.ToolsItem) for tool in item.tools]
+    added = [tool for item in items if type(item) is shapes.ToolsItem for tool in item.tools]
     tools = flatten([*(request.tools or ()), *added], turn.changes)
     check_count(tools, limits.tools, "tools")
     turn.tools = list(tools)
@@ -108,7 +108,7 @@ def _messages(request: shapes.ResponsesRequest, deferred: DeferredTools, changes
         transcript.say("user", [request.input])
     else:
         for n, item in enumerate(request.input):
-            if isinstance(item, shapes.ToolsItem):
+            if type(item) is shapes.ToolsItem:
                 _add_definitions(transcript, item, deferred)
             else:
                 _add(transcript, item, f"input[{n}]", changes)

@@ -13,10 +13,10 @@ def deferred_tools(declared: Sequence[shapes.AnyTool], items: Sequence[shapes.It
     later: list[shapes.AnyTool] = []
     has_answered = False
     for item in items:
-        if isinstance(item, shapes.ToolsItem):
+        if type(item) is shapes.ToolsItem:
             is_later = item.answers_client_search or (has_answered and item.type == "additional_tools")
             (later if is_later else at_start).extend(item.tools)
-        elif not isinstance(item, shapes.MessageItem) or item.role == "assistant":
+        elif type(item) is not shapes.MessageItem or item.role == "assistant":
             has_answered = True
     can_search = any(isinstance(tool, shapes.SearchTool) and tool.execution == "client" for tool in at_start)
     if not (later or can_search):
