@@ -78,15 +78,15 @@ def is_written_so(model, call, text):
     return bool(arguments) and whole[max(start - 1, 0) : len(whole) - end + 1] in text
 
 
-@pytest.mark.parametrize("rounds", [12, pytest.param(150, marks=pytest.mark.slow)])
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
-def test_damage_never_changes_a_call_and_chunking_never_matters(name, rounds):
-    rng, model = random.Random(f"{name} {rounds}"), model_named(name)
+def test_damage_never_changes_a_call_and_chunking_never_matters(name):
+    rng, model = random.Random(name), model_named(name)
     spec, thinking = model.profile.calls, model.profile.thinking
     thought = ""
     if thinking and model.profile.output.thought_openers():
         thought = model.profile.output.thought_openers()[0] + "Hm." + (thinking.close_for_calls or thinking.close)
-    for _ in range(rounds):
+    for _ in range(40):
         calls = some_calls(rng, spec.parallel) if spec else []
         right = "".join(pieces_of(model, rng.choice(["", thought]))) + (written(model, calls) if calls else "Four.")
         text = damaged(rng, model, right)

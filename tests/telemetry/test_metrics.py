@@ -49,7 +49,7 @@ async def test_each_silent_failure_is_counted_from_zero(gateway, fake):
         ("request_changes_total", {"change": "developer_as_system"}, "\nHi." + END, developer),
         ("loops_total", {"part": "content"}, "\nAgain and again. ", {}),
         ("loops_total", {"part": "reasoning"}, "Again and again. ", THINK),
-        ("loops_total", {"part": "call"}, note + '{"a": "' + "Again. " * 400, TOOLS),
+        ("loops_total", {"part": "call"}, note + '{"a": "' + "Again. " * 1500, TOOLS),
         ("thinking_budgets_spent_total", {}, "one two" + END, THINK | {"thinking_token_budget": 1}),
         ("empty_answers_total", {}, "\n" + END, {}),
         ("empty_answers_total", {}, "one two three", THINK | {"max_tokens": 2}),
