@@ -77,7 +77,6 @@ class Presentation:
     """How the client wants the reply shown. Only its API's encoder reads this."""
 
     shows_reasoning: bool = True
-    packs_reasoning: bool = False  # into an opaque field, for the client to send back
     streams_usage: bool = False
     running_usage: bool = False  # in every chunk
     function_call: bool = False  # the call goes in chat's older field

@@ -15,7 +15,7 @@ from gateway.core.turn import Media, Message, Turn
 _NAMES = {"image": "an image", "audio": "audio", "video": "a video", "file": "a PDF or other file"}
 _FILE_ADVICE = "The gateway reads and stores no files: send the text, or images by URL or in base64."
 # Chat has no media in tool results, so opencode and Pydantic AI send it in a user message that begins like this.
-_RESULT_CAPTION = re.compile(r"Attached \S+ from tool result|<tool_result\b|This is file \S+:")
+_RESULT_CAPTION = re.compile(r"Attached \S+ from tool result|<pyai:tool_result\b|This is file \S+:")
 _UNREADABLE = "[Left out: {}, which you cannot read. Work from text instead, or tell the user.]"
 _DISPLACED = "[Left out: {}, to make room for later ones.]"
 

@@ -162,7 +162,7 @@ def test_past_the_models_limit_the_oldest_images_become_notes():
     assert refusal.value.param == "image2"
 
 
-@pytest.mark.parametrize("caption", ["Attached media from tool result:", '<tool_result tool_name="look">'])
+@pytest.mark.parametrize("caption", ["Attached media from tool result:", '<pyai:tool_result tool_name="look">'])
 def test_a_tools_image_that_a_chat_client_sends_as_the_users_becomes_a_note(caption):
     turn = Turn([Message("tool", ("Read.",)), Message("user", (caption, image(1)))])
     settle_media(turn, {"image": 0})
