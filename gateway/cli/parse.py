@@ -43,7 +43,7 @@ def command(output: BinaryIO, model: str | None, request: BinaryIO | None, wants
     settings = settings_from(**options)
     for line in wrong_operator_examples(ProfileLibrary(settings.profile_dirs)):
         log.warning("%s", line)
-    text = decode_text(output.read(), output.name)
+    text = decode_text(output.read(), "OUTPUT")
     try:
         body = parse_body(request.read(), settings.limits.nesting) if request else dict(_USUAL_REQUEST)
         plan = plan_request(body, model, settings, None)

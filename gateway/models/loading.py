@@ -2,7 +2,9 @@
 
 import asyncio
 import hashlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import replace
 from weakref import WeakValueDictionary
 
@@ -15,6 +17,8 @@ from gateway.settings import ModelSettings
 
 # A model, and a digest of all that it was loaded from.
 Identified = tuple[LoadedModel, str]
+# One at a time: loading holds the interpreter's lock, so more threads gain nothing and starve the event loop.
+_LOADING = ThreadPoolExecutor(1, thread_name_prefix="loading")
 
 
 def load_model(source: str, settings: ModelSettings, library: ProfileLibrary, *names: str) -> LoadedModel:
@@ -75,9 +79,13 @@ class Loader:
 
         async with self._lock:
             digest = f"{await asyncio.to_thread(_digest, checkpoint)} {route}"
-            model = self._in_use.get(digest) or await asyncio.to_thread(load)
+            model = self._in_use.get(digest) or await _in_turn(load)
             self._in_use[digest] = model
         return model, digest
+
+
+async def _in_turn(load: Callable[[], LoadedModel]) -> LoadedModel:
+    return await asyncio.get_running_loop().run_in_executor(_LOADING, copy_context().run, load)
 
 
 def _checkpoint(root: str, settings: ModelSettings) -> Checkpoint:
