@@ -7,7 +7,8 @@ import pytest
 from openai.types.responses import ResponseInputMessageItem, ResponseOutputMessage
 
 from gateway.apis.responses.stored import History, StoredResponses
-from gateway.core.errors import GatewayError
+from gateway.core.errors import GatewayError, SetupError
+from gateway.settings import load_settings
 from gateway.store.memory import MemoryStore
 from tests.apis.wire import RESPONSES_TOOL, called, changes_of, check, post_responses, prompt_of, said, thought, turn
 from tests.support.serving import script, serving
@@ -158,6 +159,17 @@ async def test_with_no_store_going_on_names_the_setting(fake, settings, named):
         ):
             assert response.status_code == 400
             assert named in response.json()["error"]["message"]
+
+
+def test_a_stores_url_is_checked_and_never_repeated():
+    def url(text):
+        return load_settings(None, {"response_store_url": text}).response_store.url
+
+    assert url(" valkeys://:p%40ss@[::1]:6380/2\n") == "rediss://:p%40ss@[::1]:6380/2"
+    for text in ("cache:6379", "http://:marmot@cache", "redis://:mar/mot@cache", "redis://:marmot@cache/zero"):
+        with pytest.raises(SetupError, match="expected a URL like redis://") as refused:
+            url(text)
+        assert "mot" not in str(refused.value)
 
 
 async def converse(stored, turns, name="resp"):
