@@ -76,8 +76,9 @@ class _Deriver:
             profile = self._with_described_calls(profile)
         if shows_tools and not (profile and profile.calls):
             gaps.insert(0, self._why_no_calls(bool(forms)))
-        ending = self._units.marker.match(self._after_answer.lstrip())
-        return Derivation(profile, samples, list(dict.fromkeys(gaps)), shows_tools, ending[0] if ending else "")
+        closer = self._units.marker.match(self._after_answer.lstrip())
+        ending = closer[0] if closer else self._frame.follower(Said(content=ANSWER), {})
+        return Derivation(profile, samples, list(dict.fromkeys(gaps)), shows_tools, ending)
 
     def _why_no_calls(self, has_guesses: bool) -> str:
         if self._call_mode is None:

@@ -83,7 +83,7 @@ async def test_another_tokenizer_is_a_fault_though_the_gateway_would_fall_back(v
 async def test_what_vllm_makes_of_the_same_template_is_its_own_departure(verify, fake, tmp_path, wraps_text, cause):
     (tmp_path / "same.jinja").write_text(
         "{% for m in messages %}{{ m.content }}{% for call in m.tool_calls or [] %}<tool_call>{{ call.function }}"
-        "{% endfor %}<|im_end|>{% endfor %}"
+        "{% endfor %}<end_of_turn>{% endfor %}"
     )
     fake.chat.template, fake.chat.wraps_text = (tmp_path / "same.jinja").read_text(), wraps_text
     options = ["--json", "--profile", "hermes", "--chat-template", tmp_path / "same.jinja"]
