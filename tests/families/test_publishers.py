@@ -23,6 +23,9 @@ PROFILE_OF = {
     "Seed-OSS*": "seed-oss",
     "SmolLM3*": "smollm3",
     "MiniMax-M2*": "minimax-m2",
+    "MiniMax-M3": "minimax-m3",
+    "LFM2*": "lfm2",
+    "*r7b*tool_use": "command-a",
     "Hermes*": "hermes",
     "Reka*": "hermes",
     "Qwen3-Coder*": "qwen3-coder",
@@ -55,7 +58,7 @@ PROFILE_OF = {
 THINKERS = [
     *["Seed-OSS*", "SmolLM3*", "MiniMax-M2*", "Reka*", "Qwen3-0.6B", "Qwen3-Thinking*", "Qwen3.*", "DeepSeek-R1*"],
     *["DeepSeek-V3.1", "gemma-4*", "granite-3.3*", "*Reasoning*", "*_think", "*v15", "Kimi-K2-Thinking", "Kimi-K2.5"],
-    *["HyperCLOVAX*", "NVIDIA*", "gpt-oss*", "GLM*"],
+    *["HyperCLOVAX*", "NVIDIA*", "gpt-oss*", "GLM*", "MiniMax-M3", "*r7b*tool_use"],
 ]
 ARGUMENTS = {"city": 'Li"ma\n  서울', "days": 2, "fields": ["wind", "rain"], "hourly": True}
 CALLS = [("abcdefgh1", "forecast", json.dumps(ARGUMENTS, ensure_ascii=False)), ("abcdefgh2", "clock", "{}")]

@@ -10,7 +10,7 @@ output:
     start: {markers: {"<|START_THINKING|>": reasoning, "<|START_RESPONSE|>": content}, calls: true}
     reasoning: {part: reasoning, markers: {"<|END_THINKING|>": between}}
     between: {markers: {"<|END_THINKING|>": between, "<|START_RESPONSE|>": content}, calls: true}
-    content: {part: content, markers: {"<|END_RESPONSE|>": between}}
+    content: {part: content, markers: {"<|END_RESPONSE|>": between}, calls: true}
 calls:
   forms: ["<|START_ACTION|>{objects}<|END_ACTION|>"]
   object: '{"tool_call_id": "{index}", "tool_name": "{name}", "parameters": {arguments}}'
