@@ -21,10 +21,10 @@ def normalize(turn: Turn, profile: Profile, added_system: str = "") -> list[Mess
     if turn.continue_final_message and turn.messages[-1].role == "assistant" and messages[-1].role == "tool":
         turn.continue_final_message = False  # its display blocks ended with a result, which awaits an answer
         changes.discard(Change.FINAL_MESSAGE_CONTINUED)
-    if shows_schema(turn, profile):
-        messages = with_schema(messages, turn, profile)
     if added_system:
         messages = _with_system_text(messages, added_system)
+    if shows_schema(turn, is_prescribed=bool(profile.schema_prompt)):
+        messages = with_schema(messages, turn, profile)
     uses_tools = any(message.tool_calls or message.role == "tool" for message in messages)
     if uses_tools:
         open_ended = bool(turn.continue_final_message) or turn.add_generation_prompt is False

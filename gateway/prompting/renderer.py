@@ -4,6 +4,7 @@ import re
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from gateway.core.changes import Change
 from gateway.core.errors import InvalidRequest
@@ -12,12 +13,15 @@ from gateway.core.turn import Json, Message, Turn
 from gateway.profiles.schema import Profile
 from gateway.prompting.conversation import Conversation, KnownMessages, append_text, build_conversation
 from gateway.prompting.replayed import open_thought
+from gateway.prompting.schema_argument import SCHEMA_ARGUMENT, Wrap, find_wrap, schema_argument
+from gateway.prompting.schema_text import schema_text, shows_schema
 from gateway.prompting.shield import Shield, is_shielded, unshield
 from gateway.prompting.template import ChatTemplate
 from gateway.prompting.tool_text import opener_of_all
 
 # The space shows whether the template trims the message.
 _END_OF_MESSAGE = f"{secrets.randbelow(10**24):024d} "
+_IN_LAST_TOOL = f"{secrets.randbelow(10**24):024d}"
 _LONG_HISTORY = 16  # messages
 _RESERVED_ARGUMENTS = {"messages", "tools", "add_generation_prompt", "chat_template", "continue_final_message"}
 # The first words of a message, which neither trimming, JSON quoting nor the removal of a /switch would change.
@@ -51,12 +55,13 @@ class Renderer:
         if reserved := _RESERVED_ARGUMENTS & turn.template_kwargs.keys():
             raise InvalidRequest(f"chat_template_kwargs must not set {min(reserved)!r}.", param="chat_template_kwargs")
         if (thought := self._thought_to_continue(turn)) is None:
-            text = self._render(turn, trusted_arguments)
+            text = self._render_with_schema(turn, trusted_arguments)
         else:
             before = replace(
                 turn, messages=turn.messages[:-1], continue_final_message=False, add_generation_prompt=True
             )
-            text = self._within_thought(self._render(before, trusted_arguments)) + self._shield.text(thought)
+            text = self._within_thought(self._render_with_schema(before, trusted_arguments))
+            text += self._shield.text(thought)
         if not is_shielded(text):
             return text
         if not self._shield.is_needed(text):
@@ -71,12 +76,54 @@ class Renderer:
     def turn_ending(self) -> str | None:
         """The control token with which the template ends an assistant message, if it shows one."""
         turn = Turn([Message("user", ("?",)), Message("assistant", (_END_OF_MESSAGE,))], add_generation_prompt=False)
+        return self._token_after_mark(turn)
+
+    def _token_after_mark(self, turn: Turn) -> str | None:
         try:
             after = self.render(turn, {}).partition(_END_OF_MESSAGE.strip())[2]
         except InvalidRequest:
             return None
         match = self._shield.pattern.match(after.lstrip())
         return match[0] if match else None
+
+    def _render_with_schema(self, turn: Turn, trusted_arguments: Json) -> str:
+        """The answer's schema goes where the publisher has it. Where that is a message, `normalize` puts it there."""
+        if not shows_schema(turn, is_prescribed=True):
+            return self._render(turn, trusted_arguments)
+        unshown = replace(turn, show_schema=False)
+        if self._profile.schema_prompt:
+            text = self._render_with_text_after_tools(unshown, trusted_arguments, schema_text(turn, self._profile))
+        elif self._schema_wrap and SCHEMA_ARGUMENT not in trusted_arguments | turn.template_kwargs:
+            text = self._render(unshown, trusted_arguments | schema_argument(turn, self._schema_wrap, self._shield))
+        else:
+            text = None
+        if text is None:
+            return self._render(turn, trusted_arguments)
+        turn.changes.add(Change.SCHEMA_SHOWN)
+        return text
+
+    def _render_with_text_after_tools(self, turn: Turn, trusted_arguments: Json, added: str) -> str | None:
+        """It ends the message in which the template lists the tools. None if there is no such message."""
+        if not (turn.tools and self._profile.history.lists_tools and self._system_ending):
+            return None
+        tools = [tool for tool in turn.tools if not tool.deferred]
+        tools[-1] = replace(tools[-1], name=tools[-1].name + _IN_LAST_TOOL)
+        before, _, after = self._render(replace(turn, tools=tools), trusted_arguments).rpartition(_IN_LAST_TOOL)
+        rest_of_message, ending, later = after.partition(self._system_ending)
+        if not (before and ending):
+            return None
+        before = before.replace(_IN_LAST_TOOL, "")
+        return f"{before}{rest_of_message.rstrip()}\n\n{self._shield.text(added)}{ending}{later}"
+
+    @cached_property
+    def _system_ending(self) -> str | None:
+        return self._token_after_mark(Turn([Message("system", (_END_OF_MESSAGE,)), Message("user", ("?",))]))
+
+    @cached_property
+    def _schema_wrap(self) -> Wrap | None:
+        variables = {**self._named_tokens, "documents": None, **self._profile.chat_template_kwargs}
+        wraps = {find_wrap(template, variables) for template in {self.template, self._tool_template}}
+        return wraps.pop() if len(wraps) == 1 else None
 
     def _render(self, turn: Turn, trusted_arguments: Json) -> str:
         # A short history is not worth keeping, and most never come back.

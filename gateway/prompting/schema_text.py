@@ -17,15 +17,23 @@ def schema_template(source: str) -> ChatTemplate:
     return ChatTemplate(source)
 
 
-def shows_schema(turn: Turn, profile: Profile) -> bool:
+def shows_schema(turn: Turn, *, is_prescribed: bool) -> bool:
     """Unless it is switched: where the publisher prescribes it, or the request describes the answer."""
     if turn.answer_schema is None:
         return False
     if turn.show_schema is not None:
         return turn.show_schema
-    if profile.schema_prompt:
+    if is_prescribed:
         return turn.answer_schema != {"type": "object"}  # which stands for any JSON
     return bool(turn.answer_description) or _has_description(turn.answer_schema)
+
+
+def schema_text(turn: Turn, profile: Profile) -> str:
+    schema = json.dumps(turn.answer_schema, ensure_ascii=False, separators=(",", ":"))
+    if not profile.schema_prompt:
+        return "\n".join(filter(None, [_REQUEST, turn.answer_description, schema]))
+    variables = {"name": turn.answer_name or "answer", "description": turn.answer_description, "schema": schema}
+    return schema_template(profile.schema_prompt).render(variables)
 
 
 def with_schema(messages: list[Message], turn: Turn, profile: Profile) -> list[Message]:
@@ -33,12 +41,7 @@ def with_schema(messages: list[Message], turn: Turn, profile: Profile) -> list[M
     prefix and the template's default system prompt as they are.
     """
     turn.changes.add(Change.SCHEMA_SHOWN)
-    schema = json.dumps(turn.answer_schema, ensure_ascii=False, separators=(",", ":"))
-    if profile.schema_prompt:
-        variables = {"name": turn.answer_name or "answer", "description": turn.answer_description, "schema": schema}
-        text = schema_template(profile.schema_prompt).render(variables)
-    else:
-        text = "\n".join(filter(None, [_REQUEST, turn.answer_description, schema]))
+    text = schema_text(turn, profile)
     users = [n for n, message in enumerate(messages) if message.role == "user"]
     opening = next((n for n, message in enumerate(messages) if message.role != "system"), len(messages))
     at = users[-1] if users and not profile.schema_prompt else opening - 1

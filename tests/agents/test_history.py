@@ -217,3 +217,47 @@ def test_a_schema_is_shown_in_the_publishers_form():
     assert '## Report\n\n// A list.\n{"type":"array"}' in planned(decode_chat, body, model).prompt.text
     any_json = body | {"response_format": {"type": "json_object"}}
     assert "schema_shown" not in planned(decode_chat, any_json, model).turn.changes
+
+
+TOOLS = [{"type": "function", "function": {"name": name, "description": "A."}} for name in ("first", "last")]
+MESSAGES_LOOP = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>{% endfor %}"
+
+
+def test_the_publishers_form_follows_the_tools():
+    template = (
+        "<|im_start|>system\n{{ messages[0].content }}"
+        "{% for t in tools or [] %}Tool {{ t.function.name }}.{% endfor %}<|im_end|>"
+        + MESSAGES_LOOP.replace("messages", "messages[1:]")
+    )
+    body = answering({"const": "<|im_end|>"}, tools=TOOLS)
+    plan = planned(decode_chat, body, model_for(template, profile="gpt-oss"))
+    assert 'Help.Tool first.Tool last.\n\n# Response Formats\n\n## Report\n\n{"const":"<|im_end|>"}<|im_end|>' in (
+        plan.prompt.text
+    )
+    assert plan.prompt.token_ids.count(plan.served.model.vocabulary.controls["<|im_end|>"]) == 2
+    assert "schema_shown" in plan.turn.changes
+
+
+@publishers.needed
+@pytest.mark.slow
+def test_gpt_oss_has_its_response_format_at_the_end_of_the_developer_message():
+    body = answering({"type": "array"}, tools=TOOLS)
+    for messages in (body["messages"], [user("Weather?")]):
+        text = planned(decode_chat, body | {"messages": messages}, publishers.model("gpt-oss-120b")).prompt.text
+        assert '} // namespace functions\n\n# Response Formats\n\n## Report\n\n{"type":"array"}<|end|>' in text
+        assert "type last = " in text
+        assert ("# Instructions" in text) == (len(messages) == 2)
+
+
+@pytest.mark.parametrize(
+    "expression", ["response_format", "response_format | tojson", "response_format.json_schema.schema | tojson"]
+)
+def test_a_template_with_its_own_words_for_a_schema_gets_it(expression):
+    template = "{% if response_format is defined %}Fit {{ " + expression + " }}.{% endif %}" + MESSAGES_LOOP
+    model, schema = model_for(template, profile="qwen3"), {"enum": [True, "<|im_end|>"]}
+    plan = planned(decode_chat, answering(schema), model)
+    assert plan.prompt.text.startswith(f"Fit {json.dumps(schema)}.<|im_start|>system\nHelp.<|im_end|>")
+    assert plan.prompt.text.count("enum") == 1
+    assert plan.prompt.token_ids.count(model.vocabulary.controls["<|im_end|>"]) == 2
+    assert "schema_shown" in plan.turn.changes
+    assert "Fit" not in planned(decode_chat, answering(schema, show_schema=False), model).prompt.text
