@@ -74,7 +74,7 @@ def dataset_rows(location: str, subset: str | None, split: str | None) -> Iterat
     if not Path(name).exists() and name.count("/") == 2:
         name = name.removeprefix("datasets/")  # as the hub's own addresses have it
     try:
-        splits = datasets.load_dataset(name, subset, streaming=True)
+        splits = _saved_splits(datasets, name) or datasets.load_dataset(name, subset, streaming=True)
         split = split or (next(iter(splits)) if len(splits) == 1 else "train")
         if split not in splits:
             raise SetupError(f"{location} has no split {split!r}. Pass --split with one of {listed(splits)}.")
@@ -89,3 +89,12 @@ def dataset_rows(location: str, subset: str | None, split: str | None) -> Iterat
             f"{location} cannot be read: {str(error).strip() or type(error).__name__}\n"
             "If it is private or gated, set HF_TOKEN. If it has several configs, name one with --subset."
         ) from None
+
+
+def _saved_splits(datasets: Any, folder: str) -> dict[str, Any] | None:
+    """Of a folder that `save_to_disk` wrote, which `load_dataset` refuses."""
+    if not (Path(folder, "dataset_dict.json").exists() or Path(folder, "state.json").exists()):
+        return None
+    saved = datasets.load_from_disk(folder)
+    splits = saved if isinstance(saved, dict) else {str(saved.split or "train"): saved}
+    return {name: dataset.to_iterable_dataset() for name, dataset in splits.items()}

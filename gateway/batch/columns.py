@@ -28,6 +28,7 @@ class ColumnPrompt:
     def __init__(self, column: str | None, *, plain: bool = False) -> None:
         usual = PLAIN_COLUMNS if plain else USUAL_COLUMNS
         self.wanted: Collection[str] = (column,) if column else usual
+        self.paths: Collection[str] = ()  # a path in --column is in `wanted` already
         self._is_chosen = bool(column)
         self._plain = plain
         self._material: str | None = None  # the column that follows `instruction`

@@ -59,7 +59,8 @@ class Job:
 def open_job(options: JobOptions, settings: Settings, scratch: Path | None, plain: bool = False) -> Iterator[Job]:
     """`scratch` is the folder for a copy of the input."""
     _check_body(options.rows.body, settings)
-    wanted = _prompter(options.rows, options.source.plain).wanted
+    prompter = _prompter(options.rows, options.source.plain)
+    wanted = [*prompter.wanted, *prompter.paths]
     with tempfile.TemporaryFile(dir=scratch) as file:
         with closing(read_rows(options.source, wanted)) as rows:
             spool = Spool(file, options.source.name, islice(rows, options.limit))

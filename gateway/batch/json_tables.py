@@ -3,14 +3,13 @@
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
-from gateway.batch.columns import USUAL_COLUMNS
 from gateway.batch.rows import TEXT_COLUMN, Row, find_column
 from gateway.core.turn import Json
 
 
 def rows_within(whole: Json, wanted: Collection[str]) -> Iterator[Row] | None:
     """None if the object is itself a row."""
-    items = _from_pandas(whole) or _wrapped(whole, wanted)
+    items = _from_pandas(whole, wanted) or _from_columns(whole, wanted) or _wrapped(whole, wanted)
     return (_row(f"row {n}", item) for n, item in enumerate(items, 1)) if items is not None else None
 
 
@@ -31,7 +30,22 @@ def _wrapped(whole: Json, wanted: Collection[str]) -> list[Any] | None:
     return next(iter(lists.values())) if len(lists) == 1 and not is_within else None
 
 
-def _from_pandas(whole: Json) -> Iterable[Any] | None:
+def _from_columns(whole: Json, wanted: Collection[str]) -> Iterable[Any] | None:
+    """A list for each column, as Dataset.to_dict gives. One row's prompt is never a list of texts."""
+    if not all(isinstance(value, list) for value in whole.values()) or len(set(map(len, whole.values()))) != 1:
+        return None
+    if not any(all(isinstance(cell, str) for cell in whole[name]) for name in _text_columns(whole, wanted)):
+        return None
+    return (dict(zip(whole, cells, strict=True)) for cells in zip(*whole.values(), strict=True))
+
+
+def _text_columns(whole: Json, wanted: Collection[str]) -> list[str]:
+    """Those that the prompt takes as they are, and does not reach into."""
+    reached_into = {name.partition(".")[0] for name in wanted if "." in name}
+    return [column for name in wanted if name not in reached_into and (column := find_column(name, whole))]
+
+
+def _from_pandas(whole: Json, wanted: Collection[str]) -> Iterable[Any] | None:
     """DataFrame.to_json's orients `split`, `index` and `columns`, which is its default."""
     columns, data = whole.get("columns"), whole.get("data")
     if isinstance(columns, list) and isinstance(data, list):
@@ -44,8 +58,7 @@ def _from_pandas(whole: Json) -> Iterable[Any] | None:
     if _are_numbers(whole) and not _are_numbers(first):
         return _with_index(list(whole), whole.values())
     is_table = all(column.keys() == first.keys() for column in whole.values())
-    has_usual_column = any(find_column(name, whole) is not None for name in USUAL_COLUMNS)
-    if not (is_table and (_are_numbers(first) or (has_usual_column and len(whole) > 1))):
+    if not (is_table and (_are_numbers(first) or _text_columns(whole, wanted))):
         return None
     return _with_index(list(first), ({name: column[label] for name, column in whole.items()} for label in first))
 

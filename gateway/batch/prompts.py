@@ -1,6 +1,7 @@
 """A prompt that a template makes of a row."""
 
 import json
+from collections import Counter
 from collections.abc import Collection
 from typing import Any
 
@@ -37,6 +38,8 @@ class TemplatePrompt:
         self._required = _names_used(tree, self._variables) - _names_allowed_missing(tree, self._variables)
         self._used = _names_used(tree, self._variables)
         self.wanted: Collection[str] = self._used or PLAIN_COLUMNS
+        # For the readers: one row may hold a list or an object in these columns.
+        self.paths: Collection[str] = {f"{name}.*" for name in self._used - _names_only_printed(tree, self._variables)}
 
     def check(self, columns: Collection[str]) -> str:
         """Says which of the input's columns make the prompt."""
@@ -74,6 +77,13 @@ def _column_of(node: nodes.Node | None, variables: Collection[str]) -> str | Non
 def _names_used(tree: nodes.Template, variables: Collection[str]) -> set[str]:
     uses = tree.find_all((nodes.Name, nodes.Getitem, nodes.Getattr))
     return {name for node in uses if (name := _column_of(node, variables))}
+
+
+def _names_only_printed(tree: nodes.Template, variables: Collection[str]) -> set[str]:
+    """The template may take any other for a list or an object."""
+    uses = Counter(_column_of(node, variables) for node in tree.find_all((nodes.Name, nodes.Getitem, nodes.Getattr)))
+    printed = Counter(_column_of(node, variables) for output in tree.find_all(nodes.Output) for node in output.nodes)
+    return {name for name, count in printed.items() if name and count == uses[name]}
 
 
 def _names_allowed_missing(tree: nodes.Template, variables: Collection[str]) -> set[str]:

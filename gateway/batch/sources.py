@@ -1,5 +1,6 @@
 """Opening the input, and telling its format."""
 
+import json
 import re
 import shutil
 import sys
@@ -29,7 +30,7 @@ _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _FILE_SUFFIXES = (*_JSON_SUFFIXES, ".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".arrow", ".feather", ".gz")
 _JSON_OPENING = re.compile(r'\{|\[\s*([\[{"]|$)')  # unlike a title such as [Draft]
 _JSON_IN_TEXT = re.compile(r'[\[{][\s\[{]*("|$)')  # unlike a prompt that begins with {name}
-_HUB_NAME = re.compile(r"(?:https://huggingface\.co/datasets/)?(\w[\w.-]*(?:/[\w.-]+)?)/?")
+_HUB_NAME = re.compile(r"(?:(?:https://)?huggingface\.co/datasets/)?(\w[\w.-]*(?:/[\w.-]+)?)/?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,7 +119,18 @@ def _rows_of_text(head: bytes, stream: IO[bytes], source: Source, wanted: Collec
     suffix = Path(source.location.lower().removesuffix(".gz")).suffix
     lines = filter(None, map(str.strip, beginning.splitlines()))
     opening = next((line for line in lines if not line.startswith(REMARKS)), "")
-    if suffix == ".txt" and not source.plain and not _JSON_IN_TEXT.match(opening):
+    if suffix == ".txt" and not source.plain and not _opens_json(opening):
         return text_rows(text, wanted)
     is_json = suffix in _JSON_SUFFIXES or _JSON_OPENING.match(opening)
     return json_rows(text, wanted, source.plain) if is_json else table_rows(text, wanted)
+
+
+def _opens_json(line: str) -> bool:
+    """Unlike a prompt that begins with some JSON, and goes on in words."""
+    if not _JSON_IN_TEXT.match(line):
+        return False
+    try:
+        _, end = json.JSONDecoder().raw_decode(line)
+    except (ValueError, RecursionError):
+        return True  # it goes on in the next line, or is a broken row
+    return not any(map(str.isalpha, line[end:].partition("{")[0]))

@@ -36,6 +36,11 @@ class _Header:
     cells: list[str]
     fits: bool  # it has several names, and most records below are as wide
 
+    @property
+    def is_spaced(self) -> bool:
+        """A space follows each delimiter."""
+        return len(self.cells) > 1 and all(cell.startswith(" ") for cell in self.cells[1:])
+
 
 def table_rows(lines: Iterator[str], wanted: Collection[str]) -> Iterator[Row]:
     """`wanted` are names of which the header should hold one. They tell it from a title."""
@@ -50,9 +55,9 @@ def table_rows(lines: Iterator[str], wanted: Collection[str]) -> Iterator[Row]:
     names = _column_names(header)
     if any(line.strip(_DELIMITERS + ' "\n') for line in head[: header.line - 1]):
         log.info("line %d is taken as the header (%s); what stands above it is ignored", header.line, listed(names))
-    padded = len(header.cells) > 1 and all(cell.startswith(" ") for cell in header.cells[1:])
     below = chain(["\n"] * (header.line - 1), head[header.line - 1 :], lines)
-    for record in _without_headers(islice(_records(below, header.delimiter, padded), 1, None), names, "line"):
+    records = _records(below, header.delimiter, header.is_spaced)
+    for record in _without_headers(islice(records, 1, None), names, "line"):
         yield _row(record, names, header.delimiter)
 
 
@@ -79,7 +84,7 @@ def text_rows(lines: Iterator[str], wanted: Collection[str]) -> Iterator[Row]:
     csv.field_size_limit(LONGEST_ROW)
     lines, names = chain(head, lines), {folded(name) for name in wanted}
     header = _find_header(head, _DELIMITERS, names)
-    if header and _names_one_of(header, names):
+    if header and _names_one_of(header, names) and not _is_a_sentence(header):
         is_first = not any(map(str.strip, head[: header.line - 1]))
         if is_first or header.fits:
             yield from table_rows(lines, wanted)
@@ -88,6 +93,12 @@ def text_rows(lines: Iterator[str], wanted: Collection[str]) -> Iterator[Row]:
         text = line.strip("\n\ufeff\x1a").rstrip()
         if text:
             yield Row(f"line {number}", {TEXT_COLUMN: text})
+
+
+def _is_a_sentence(header: _Header) -> bool:
+    """Such as "Define these words: image, text, audio", in which a column's name stands between commas."""
+    most_words = max(len(cell.split()) for cell in header.cells)
+    return header.is_spaced and most_words > (2 if header.fits else 1)
 
 
 def _without_headers(records: Iterable[_Record], names: list[str], unit: str) -> Iterator[_Record]:

@@ -121,7 +121,28 @@ def test_an_index_that_says_something_is_kept(tmp_path):
     assert rows == [{"index": "7", "input": "a"}, {"index": "3", "input": "b"}]
 
 
-@pytest.mark.parametrize("lines", [["Why, though?", "text", "# b; c", '"d'], ["{name} is?", "a\tb"], ["[1] What?"]])
+@pytest.mark.parametrize("options", [{"column": "question"}, {"prompt": "{{ question }}"}])
+@pytest.mark.parametrize("cells", [dict(zip("xy", TEXTS, strict=True)), TEXTS])
+def test_columns_with_named_rows_or_none_are_a_table(prompts, cells, options):
+    assert prompts({"question": cells}, **options) == prompts({"prompt": cells, "note": cells}) == ASKED
+
+
+def test_one_row_that_a_template_reaches_into_is_no_table(prompts):
+    assert prompts({"text": {"en": "a", "fr": "b"}}, prompt="{{ text.en }}") == [[("user", "a")]]
+    assert prompts({"text": ["a", "b"]}, prompt="{{ text | join }}") == [[("user", "ab")]]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["Why, though?", "text", "# b; c", '"d'],
+        ["{name} is?", "a\tb"],
+        ["[1] What?"],
+        ["Summarize this, text, please", "Why?"],
+        ["Hello", "Name synonyms of: cue, prompt, hint", "Sort: a, b, c"],
+        ['{"a": 1} is what?', "Why?"],
+    ],
+)
 def test_a_text_file_has_one_prompt_a_line(prompts, lines):
     text = " \r\n\r\n".join(lines)
     assert prompts(text.encode("utf-16"), "in.txt") == [[("user", line)] for line in lines]
@@ -130,6 +151,16 @@ def test_a_text_file_has_one_prompt_a_line(prompts, lines):
 @pytest.mark.parametrize("text", ["id\tinput\n1\ta\n", "Title\nid\tinput\n1\ta\n", "prompt\na\n", '{"input": "a"}'])
 def test_a_table_or_json_in_a_text_file_is_read_as_such(prompts, text):
     assert prompts(text, "in.txt") == [[("user", "a")]]
+
+
+@pytest.mark.slow
+def test_a_dataset_that_was_saved_to_disk(tmp_path):
+    import datasets
+
+    dataset = datasets.Dataset.from_list(RECORDS)
+    for name, saved in [("one", dataset), ("splits", datasets.DatasetDict(test=dataset))]:
+        saved.save_to_disk(tmp_path / name)
+        assert [row.fields for row in read_rows(Source(f"hf://{tmp_path / name}"), ())] == RECORDS
 
 
 @pytest.mark.slow
