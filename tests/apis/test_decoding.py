@@ -122,7 +122,7 @@ def test_what_cannot_be_done_is_named():
     [
         (responses, {"input": []}, "input"),
         (responses, {"input": [{"role": "robot", "content": ""}]}, "input[0].role"),
-        (responses, {"input": [{"type": "function_call", "call_id": "a"}]}, "input[0].name"),
+        (responses, {"input": [{"type": "function_call", "call_id": "a", "name": 1}]}, "input[0].name"),
         (responses, {"input": [{"type": "compaction", "encrypted_content": "x"}]}, "input[0].type"),
         (responses, {"input": user({"type": "input_text", "text": 1})}, "input[0].content[0].text"),
         (responses, {"input": user({"type": "input_file", "file_id": "f"})}, "input[0].content[0].type"),

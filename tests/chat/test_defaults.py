@@ -69,7 +69,7 @@ def test_the_token_limit_is_at_most_the_rest_of_the_context():
     length = len(plan_for(hyperclovax()).prompt.token_ids)
     for fields, limit in [({}, 10), ({"max_tokens": 99}, 10), ({"max_tokens": 9, "max_completion_tokens": 3}, 3)]:
         assert plan_for(hyperclovax(), context_length=length + 10, **fields).max_tokens == limit
-    with pytest.raises(InvalidRequest, match=rf"is {length} tokens.* has {length},") as refusal:
+    with pytest.raises(InvalidRequest, match=rf"too long: {length} tokens.* length is {length} tokens") as refusal:
         plan_for(hyperclovax(), context_length=length)
     assert refusal.value.code == "context_length_exceeded"
 

@@ -20,7 +20,7 @@ CHUNKED = OK + b"Transfer-Encoding: chunked\r\n\r\n2\r\nbo\r\n2\r\ndy\r\n0\r\n\r
 def get(request):
     async def get(replica):
         client = replica._client if request.param == "httpx" else replica._stream_client
-        return await replica._fetch(client, "/health", None, {}, fresh=False)
+        return (await replica._fetch(client, "/health", None, {}, fresh=False)).data
 
     return get
 
@@ -80,7 +80,7 @@ async def test_a_cut_or_garbled_response_is_a_502(get, response):
 async def test_a_response_that_nothing_asked_for_reaches_no_stream():
     async with answering(SIZED + SIZED.replace(b"body", b"else")) as (replica, _):
         for _ in range(2):
-            assert await replica._fetch(replica._stream_client, "/health", None, {}, fresh=False) == b"body"
+            assert (await replica._fetch(replica._stream_client, "/health", None, {}, fresh=False)).data == b"body"
 
 
 async def test_a_body_larger_than_the_buffer_arrives_whole(get):
