@@ -80,6 +80,11 @@ class TurnFields(SamplingFields):
             turn.thinking_budget = self.thinking_token_budget % 2**31
         given = self.__dict__
         turn.sampling = {name: given[name] for name in self.model_fields_set & _SAMPLING if given[name] is not None}
+        if self.model_extra or self.vllm_xargs or self.chat_template_kwargs:
+            self._fill_further_fields(turn, settings)
+        return turn
+
+    def _fill_further_fields(self, turn: Turn, settings: Settings) -> None:
         extra = {name: value for name, value in (self.model_extra or {}).items() if value is not None}
         refuse_operator_fields(
             extra | {"vllm_xargs": self.vllm_xargs, "chat_template_kwargs": self.chat_template_kwargs}, settings
@@ -89,7 +94,6 @@ class TurnFields(SamplingFields):
                 turn.sampling[name] = value
             elif name not in self.without_effect:
                 turn.ignore(name)
-        return turn
 
 
 class MediaFields(RequestPart):
@@ -100,7 +104,7 @@ class MediaFields(RequestPart):
 
     def fill_media_options(self, turn: Turn) -> None:
         """Once the turn has its messages."""
-        for name in MediaFields.model_fields:
+        for name in ("mm_processor_kwargs", "media_io_kwargs"):
             if value := getattr(self, name):
                 if turn.has_media:
                     turn.chat_fields[name] = value

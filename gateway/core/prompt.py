@@ -10,6 +10,8 @@ if TYPE_CHECKING:
 else:
     _IdArray = array  # takes no type argument before Python 3.12
 
+_WORTH_PACKING = 1024  # ids
+
 
 def packed(token_ids: Iterable[int]) -> "array[int]":
     """4 bytes for each, where a list takes 40. orjson needs a `default` for it."""
@@ -32,7 +34,9 @@ class Prompt:
 
     def shrink(self) -> None:
         """Keep only what a reply needs, since hundreds of long prompts may be held for minutes. The text goes."""
-        self.text, self.token_ids = "", packed(self.token_ids)
+        self.text = ""
+        if len(self.token_ids) > _WORTH_PACKING:
+            self.token_ids = packed(self.token_ids)
 
     def followed_by(self, written: Sequence[int]) -> Sequence[int]:
         return packed(self.token_ids) + packed(written) if written else self.token_ids

@@ -139,7 +139,11 @@ class Turn:
 
     @property
     def has_media(self) -> bool:
-        return any(message.has_media for message in self.messages)
+        for message in self.messages:  # asked several times for each request, and `any` takes three times as long
+            for part in message.parts:
+                if type(part) is Media:
+                    return True
+        return False
 
     @property
     def must_call(self) -> bool:

@@ -24,7 +24,11 @@ class TemplateArguments:
 
 
 def operator_default(layers: Sequence[Defaults], name: str) -> Any:
-    return next((value for layer in reversed(layers) if (value := getattr(layer, name)) is not None), None)
+    for layer in reversed(layers):
+        value = getattr(layer, name)
+        if value is not None:
+            return value
+    return None
 
 
 def apply_request_defaults(turn: Turn, served: ServedModel) -> None:

@@ -22,7 +22,11 @@ class Sampling(Section):
     repetition_penalty: float | None = None
 
     def values(self) -> Json:
-        return {name: value for name in Sampling.model_fields if (value := getattr(self, name)) is not None}
+        given = self.__dict__
+        return {name: given[name] for name in _SAMPLING_NAMES if given[name] is not None}
+
+
+_SAMPLING_NAMES = tuple(Sampling.model_fields)
 
 
 class Match(Section):

@@ -15,6 +15,7 @@ from gateway.prompting.scans import shorten_scans
 
 _LONGEST_VALUE = 1 << 26  # characters or items
 _MOST_BITS = 1 << 16  # of a number
+_SHORT_SECONDS = 0.005
 
 
 class OverLimit(Exception):
@@ -22,9 +23,21 @@ class OverLimit(Exception):
 
 
 class _Deadline(threading.local):
-    at = math.inf
-    earliest = math.inf  # by the wall clock, which is far cheaper to read
+    """In this thread's CPU time, so that a busy machine refuses no template.
+
+    That clock takes a system call, so it is first read when the wall clock shows that the work is not a short one.
+    """
+
     seconds = 0.0
+    at: float | None = None
+    next_look = math.inf  # by the wall clock
+
+    def look(self) -> None:
+        if self.at is None:
+            self.at = time.thread_time() + self.seconds
+            self.next_look = time.monotonic() + self.seconds
+        elif time.thread_time() > self.at:
+            raise OverLimit(f"it ran for more than {self.seconds:.3g} s")
 
 
 _deadline = _Deadline()
@@ -32,19 +45,18 @@ _deadline = _Deadline()
 
 @contextmanager
 def time_limit(seconds: float) -> Iterator[None]:
-    """In this thread's CPU time, so that a busy machine refuses no template."""
-    _deadline.at, _deadline.seconds = time.thread_time() + seconds, seconds
-    _deadline.earliest = time.monotonic() + seconds
+    _deadline.seconds, _deadline.at = seconds, None
+    _deadline.next_look = time.monotonic() + _SHORT_SECONDS
     try:
         yield
     finally:
-        _deadline.earliest = math.inf
+        _deadline.next_look = math.inf
 
 
 def _within_time(value: Any) -> Any:
     stop_if_abandoned()
-    if time.monotonic() > _deadline.earliest and time.thread_time() > _deadline.at:
-        raise OverLimit(f"it ran for more than {_deadline.seconds:.3g} s")
+    if time.monotonic() > _deadline.next_look:
+        _deadline.look()
     return value
 
 

@@ -121,6 +121,7 @@ class ChatTemplate:
             raise SetupError(f"the chat template is not valid Jinja, line {error.lineno}: {error.message}") from None
         except (RecursionError, SyntaxError):  # Python's own, about the code that Jinja makes of it
             raise SetupError("the chat template is nested too deeply") from None
+        self._template.globals = dict(self._template.globals)  # a ChainMap, which Jinja copies slowly at each render
 
     def render(self, variables: Json, changes: set[str] | None = None) -> str:
         """With `changes`, a template that trips over a missing or mistyped value gets a second, relaxed try."""

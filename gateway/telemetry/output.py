@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 _ROOM = 4 * 1024 * 1024
 # What waits for a reader that has stopped may never be written. Dropping it early has the metric say so.
 _STALLED_SECONDS, _ROOM_WHEN_STALLED = 0.5, 32 * 1024
-_GATHER_SECONDS = 0.01  # waking the thread for each line would cost more than the line
+_GATHER_SECONDS = 0.05  # waking the thread for each line would cost more than the line
 _LAST_LINES_SECONDS = 1
 _CLOSED = -1
 

@@ -32,15 +32,17 @@ class ChatEncoder(Encoder):
             "model": plan.served.name,
         }
         # Deltas are written by hand after this, as there is one per token.
-        head = orjson.dumps(self._head)[:-1]
-        self._before_delta = [b'data: %b,"choices":[{"index":%d,"delta":' % (head, n) for n in range(plan.turn.n)]
+        self._before_delta: list[bytes] = []
         self._call_index = [-1] * plan.turn.n
-        self._thoughts: list[list[str]] = [[] for _ in range(plan.turn.n)]
+        self._thoughts: list[list[str]] = []
 
     def start(self) -> bytes:
+        head, choices = orjson.dumps(self._head)[:-1], range(self._plan.turn.n)
+        self._before_delta = [b'data: %b,"choices":[{"index":%d,"delta":' % (head, n) for n in choices]
+        self._thoughts = [[] for _ in choices]
         extra = self._prompt_fields()
         opening = {"role": "assistant", "content": self._plan.turn.presentation.text_before}
-        return b"".join(sse(self._chunk(choice, opening) | extra) for choice in range(self._plan.turn.n))
+        return b"".join(sse(self._chunk(choice, opening) | extra) for choice in choices)
 
     def encode(self, events: Sequence[Event]) -> bytes:
         if len(events) == 1 and type(event := events[0]) is PartDelta:
