@@ -94,7 +94,7 @@ class Choice:
     async def _resume(self, ask: Ask) -> UpstreamRequest:
         """If that fails, the client learns what broke its reply, not what became of the attempt to mend it."""
         with contextlib.suppress(UpstreamError):
-            if await self._failover.wait_for_replica():
+            if await self._failover.wait_to_resume():
                 request = await self._open(ask, self._crashes)
                 self._record.resumes += 1
                 self._crash = None

@@ -69,6 +69,17 @@ class Failover:
         await self._wait_for_checks()
         return bool(await self._pool.wait_for(self._has_sound_replica, self._pool.timeouts.model_wait))
 
+    async def wait_to_resume(self) -> bool:
+        """The same for one that runs the reply's checkpoint. That is in vain once all are back with another."""
+
+        def is_decided() -> bool:
+            replicas = self._pool.replicas_of(self.assignment.model)
+            sound = list(filter(self._is_sound, replicas))
+            return any(map(self.assignment.fits, sound)) or 0 < len(sound) == len(replicas)
+
+        await self._wait_for_checks()
+        return bool(await self._pool.wait_for(is_decided, self._pool.timeouts.model_wait))
+
     def _prioritized(self, body: Body) -> Body:
         key = self._record.key
         if key and key.priority is not None and isinstance(body, dict):
@@ -171,5 +182,7 @@ class Failover:
             await self._pool.wait_for(is_settled, 2 * replicas[0].check_seconds + 1)
 
     def _has_sound_replica(self) -> bool:
-        replicas = self._pool.replicas_of(self.assignment.model)
-        return any(replica.healthy and not self.assignment.awaits_check(replica) for replica in replicas)
+        return any(map(self._is_sound, self._pool.replicas_of(self.assignment.model)))
+
+    def _is_sound(self, replica: Replica) -> bool:
+        return bool(replica.healthy) and not self.assignment.awaits_check(replica)

@@ -7,7 +7,7 @@ import huggingface_hub
 import pytest
 
 from gateway.upstream.versions import read_version
-from tests.production.helpers import error_of, text_of
+from tests.production.helpers import COMPLETIONS, SOME_TEXT, error_of, sending, text_of
 from tests.support import vocabulary
 from tests.support.rendering_vllm import ANSWER, Running, swap_words
 from tests.support.serving import HELLO, has_compared_all, serving, until
@@ -83,6 +83,24 @@ async def test_two_checkpoints_under_one_name_each_get_their_own_ids(start, tmp_
         assert [text_of(await gateway.chat()) for _ in range(4)] == [ANSWER] * 4
     assert on_first.prompts == on_second.prompts == [PROMPT] * 2
     assert "not the same on all its replicas" in caplog.text
+
+
+async def test_a_reply_waits_for_its_own_checkpoint_while_another_is_up(start, tmp_path):
+    (own, _), (other, _) = await start(), await start(name="other")
+    on_other = Running(other, swap_words(tmp_path / "other"))
+    answer, own.handlers[COMPLETIONS] = own.handlers[COMPLETIONS], sending(SOME_TEXT, then="stall")
+    async with serving(own.url, other.url, timeouts=QUICK | {"model_wait": 30}) as gateway:
+        first, second = gateway.pipeline.pool.replicas
+        await until(lambda: first.abilities.checkpoints and second.abilities.checkpoints)
+        second.leaving = True  # so that the request begins on the first
+        asking = asyncio.create_task(gateway.chat(stream=True))
+        await until(lambda: first._streams)
+        own.handlers[COMPLETIONS] = answer
+        await own.stop()
+        await until(lambda: not first.healthy)
+        await own.start()
+        assert text_of(await asking).endswith(ANSWER)
+    assert on_other.prompts == []
 
 
 async def test_a_replica_whose_tokenizer_is_not_at_hand_gets_no_ids(start, start_fake, tmp_path):
