@@ -9,9 +9,9 @@ from dataclasses import replace
 from weakref import WeakValueDictionary
 
 from gateway.checkpoint.files import Checkpoint, load_checkpoint, other_revisions, sampling_at_hand
-from gateway.checkpoint.tokenizer import load_tokenizer
+from gateway.checkpoint.tokenizer import Tokenizer, load_tokenizer
 from gateway.core.errors import SetupError
-from gateway.models.model import LoadedModel
+from gateway.models.model import LoadedModel, taken_from
 from gateway.profiles.library import ProfileLibrary
 from gateway.settings import ModelSettings
 
@@ -27,13 +27,22 @@ def load_model(source: str, settings: ModelSettings, library: ProfileLibrary, *n
     return LoadedModel([source, *names, checkpoint.source], checkpoint, load_tokenizer(checkpoint), settings, library)
 
 
+class Loaded:
+    """What is in use, by all that it was made from. It outlasts reloads, so that they load only what they change."""
+
+    def __init__(self) -> None:
+        self.tokenizers: WeakValueDictionary[str, Tokenizer] = WeakValueDictionary()
+        self.models: WeakValueDictionary[tuple[str, ...], LoadedModel] = WeakValueDictionary()
+
+
 class Loader:
     """The models behind one served name. Replicas whose files have the same content get the same one."""
 
-    def __init__(self, name: str, settings: ModelSettings, library: ProfileLibrary) -> None:
+    def __init__(self, name: str, settings: ModelSettings, library: ProfileLibrary, loaded: Loaded) -> None:
         self.settings = settings
         self._name = name
         self._library = library
+        self._loaded = loaded
         self._in_use: WeakValueDictionary[str, LoadedModel] = WeakValueDictionary()
         self._lock = asyncio.Lock()
 
@@ -71,17 +80,25 @@ class Loader:
         return await self._load(root, checkpoint, route="untokenized")
 
     async def _load(self, root: str, checkpoint: Checkpoint, route: str = "own") -> Identified:
-        settings = self.settings.model_copy(update={"route": "chat"}) if route == "chat" else self.settings
-
-        def load() -> LoadedModel:
-            tokenizer = None if route == "untokenized" else load_tokenizer(checkpoint)
-            return LoadedModel([root, self._name, checkpoint.source], checkpoint, tokenizer, settings, self._library)
-
         async with self._lock:
-            digest = f"{await asyncio.to_thread(_digest, checkpoint)} {route}"
-            model = self._in_use.get(digest) or await _in_turn(load)
+            files = await asyncio.to_thread(_digest, checkpoint)
+            digest = f"{files} {route}"
+            model = self._in_use.get(digest) or await _in_turn(lambda: self._model(root, checkpoint, files, route))
             self._in_use[digest] = model
         return model, digest
+
+    def _model(self, root: str, checkpoint: Checkpoint, files: str, route: str) -> LoadedModel:
+        """Blocks. `files` is the checkpoint's digest."""
+        settings = self.settings.model_copy(update={"route": "chat"}) if route == "chat" else self.settings
+        names, loaded = [root, self._name, checkpoint.source], self._loaded
+        key = self._name, files, route, taken_from(self._library, names, checkpoint, settings)
+        if model := loaded.models.get(key):
+            return model
+        tokenizer = None
+        if route != "untokenized":
+            tokenizer = loaded.tokenizers[files] = loaded.tokenizers.get(files) or load_tokenizer(checkpoint)
+        model = loaded.models[key] = LoadedModel(names, checkpoint, tokenizer, settings, self._library)
+        return model
 
 
 async def _in_turn(load: Callable[[], LoadedModel]) -> LoadedModel:

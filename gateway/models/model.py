@@ -14,7 +14,7 @@ from gateway.models.origin import Origin, settle_profile
 from gateway.parsing.detokenize import Pieces
 from gateway.parsing.machine import start_after
 from gateway.parsing.syntax import Syntax
-from gateway.profiles.library import ProfileLibrary
+from gateway.profiles.library import FALLBACK, ProfileLibrary
 from gateway.profiles.schema import Profile
 from gateway.prompting.encoder import PromptEncoder, control_tokens
 from gateway.prompting.placeholders import Placeholders, find_placeholders
@@ -168,6 +168,16 @@ class LoadedModel:
             stop_ids=sorted(stop_ids | ((end_ids | turn_ending) - block_ids)),
             overrides_eos=bool((end_ids - stop_ids) & block_ids),
         )
+
+
+def taken_from(library: ProfileLibrary, names: Sequence[str], checkpoint: Checkpoint, settings: ModelSettings) -> str:
+    """All that a LoadedModel gets from the library and the settings. While that stays, the model can."""
+    selection = library.select(settings.profile, _template_sources(checkpoint, settings, library), names)
+    template_name = _template_name(checkpoint, settings, selection.profile)
+    profiles = [each.model_dump(exclude_unset=True) for each in (selection.profile, library.get(FALLBACK))]
+    templates = [library.template(name) for name in (template_name, _ANY_TEMPLATE) if name]
+    is_built_in = library.is_built_in(selection.profile.name)
+    return ascii([settings.route, selection.reason, is_built_in, profiles, template_name, templates])
 
 
 def _template_sources(checkpoint: Checkpoint, settings: ModelSettings, library: ProfileLibrary) -> str:

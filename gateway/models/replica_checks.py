@@ -13,7 +13,7 @@ from time import monotonic
 from gateway.core.errors import SetupError
 from gateway.models.fitting import Fit, find_fit
 from gateway.models.kinds import find_kind
-from gateway.models.loading import Loader
+from gateway.models.loading import Loaded, Loader
 from gateway.models.questions import Questions
 from gateway.profiles.library import ProfileLibrary
 from gateway.settings import ModelSettings, Settings
@@ -36,6 +36,7 @@ class Check:
     listed: ListedModel
     fit: Fit | None = None
     problem: str | None = None  # why there is no fit
+    confirmed: str | None = None  # the digest that this check has put among the replica's checkpoints
     run: Abilities | None = None  # stands for the replica's run in which the check began
     task: asyncio.Task[None] | None = None
     try_again: asyncio.Event = field(default_factory=asyncio.Event)
@@ -56,6 +57,7 @@ class ReplicaChecks:
         self._on_result = on_result
         self._checks: dict[tuple[Replica, str], Check] = {}
         self._loaders: dict[tuple[str, str], Loader] = {}
+        self._loaded = Loaded()
         self._said: dict[tuple[str, str], set[str]] = {}  # by replica and model
 
     def of(self, replica: Replica, name: str) -> Check | None:
@@ -63,7 +65,7 @@ class ReplicaChecks:
 
     def take_over(self, earlier: "ReplicaChecks") -> None:
         """Keep the models that a reload leaves as they are, since loading a tokenizer holds up the streams."""
-        self._said = earlier._said
+        self._said, self._loaded = earlier._said, earlier._loaded
         if self._library is not earlier._library:
             return
         self._loaders = dict(earlier._loaders)
@@ -149,7 +151,7 @@ class ReplicaChecks:
 
     async def _check(self, check: Check, run: Abilities, questions: Questions) -> None:
         name, settings = check.listed.name, self._settings_for(check)
-        loader = self._loaders.setdefault(self._loader_key(check), Loader(name, settings, self._library))
+        loader = self._loaders.setdefault(self._loader_key(check), Loader(name, settings, self._library, self._loaded))
         arguments = self._settings.defaults.chat_template_kwargs | settings.defaults.chat_template_kwargs
         earlier = check.fit
         try:
@@ -161,10 +163,11 @@ class ReplicaChecks:
                 log.error("cannot serve %s at %s: %s", name, check.replica.url, error, exc_info=unexpected)
         # Those that another reading of the config has confirmed stay.
         confirmed = run.checkpoints.setdefault(name, set())
-        if earlier and earlier.server.checkpoint:
-            confirmed.discard(earlier.server.checkpoint[1])
+        if check.confirmed:
+            confirmed.discard(check.confirmed)
         if check.fit and check.fit.server.checkpoint:
-            confirmed.add(check.fit.server.checkpoint[1])
+            check.confirmed = check.fit.server.checkpoint[1]
+            confirmed.add(check.confirmed)
             self._take_fit(check, check.fit, earlier, run)
         self._on_result()
 
