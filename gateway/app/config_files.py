@@ -9,6 +9,7 @@ from gateway.app.snapshot import Snapshot, content_of, profile_files
 from gateway.core.errors import SetupError
 from gateway.documents import noting_reads
 from gateway.settings import Settings
+from gateway.upstream.transport import certificate_files
 
 _PACKAGE = Path(__file__).parents[1]
 _SETTLING_SECONDS = 0.1  # a file that is written in place is empty or half there for a moment
@@ -83,7 +84,8 @@ class ConfigFiles:
                 known = [*self._seen, *profile_files(self._settings)] if self._seen else []
                 self._watch({path: content_of(path) for path in known} | reads)
                 raise
-        self._watch(snapshot.model_files | reads)
+        certificates = [path for upstream in snapshot.settings.upstreams for path in certificate_files(upstream)]
+        self._watch(snapshot.model_files | {path: content_of(path) for path in certificates} | reads)
         return snapshot
 
     def _watch(self, contents: dict[Path, bytes | None]) -> None:

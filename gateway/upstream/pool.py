@@ -12,6 +12,7 @@ from gateway.settings import Settings
 from gateway.upstream import errors
 from gateway.upstream.listing import ListedModel
 from gateway.upstream.replica import Replica
+from gateway.upstream.transport import certificate_digest
 from gateway.upstream.watched import Connecting, WatchedUpstream
 
 T = TypeVar("T")
@@ -28,7 +29,8 @@ class Pool:
         self._upstreams: list[WatchedUpstream] = []
         spare = list(earlier._upstreams) if earlier else []
         for entry in settings.upstreams:
-            connecting = Connecting(entry, entry.api_key or settings.upstream_api_key, settings.timeouts)
+            api_key = entry.api_key or settings.upstream_api_key
+            connecting = Connecting(entry, api_key, settings.timeouts, certificate_digest(entry))
             if upstream := next((each for each in spare if each.connecting == connecting), None):
                 spare.remove(upstream)
             self._upstreams.append(upstream or WatchedUpstream(connecting, observer))
@@ -121,8 +123,8 @@ class Pool:
     def _update(self) -> None:
         self.replicas = self._all_replicas()
         for replica in self.replicas:
-            if not replica.healthy and all(map(self.can_serve, replica.models)):
-                replica.give_up_requests()
+            if not replica.healthy:
+                replica.give_up_requests(set(filter(self.can_serve, replica.models)))
         for listener in self.after_check:
             listener()
         self.notify()

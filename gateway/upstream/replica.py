@@ -1,7 +1,8 @@
 """One vLLM server, or a router in front of several: its requests and its health."""
 
 import asyncio
-from collections.abc import Awaitable, Mapping, Sequence
+import ssl
+from collections.abc import Awaitable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from time import monotonic
 from typing import TypeVar
@@ -38,6 +39,7 @@ class _Pending:
 
     deadline: asyncio.Timeout
     since: float
+    model: str | None
     imposed: UpstreamError | None = None
 
     def fail(self, error: UpstreamError) -> None:
@@ -49,8 +51,15 @@ class _Pending:
 class Replica:
     """Moments are on time.monotonic's clock."""
 
-    def __init__(self, upstream: UpstreamSettings, api_key: str, timeouts: Timeouts, ip: str | None = None) -> None:
-        address = Address(upstream, api_key, ip)
+    def __init__(
+        self,
+        upstream: UpstreamSettings,
+        api_key: str,
+        timeouts: Timeouts,
+        ip: str | None = None,
+        tls: ssl.SSLContext | None = None,
+    ) -> None:
+        address = Address(upstream, api_key, ip, tls)
         self.url = address.name  # without a password, so fit for logs and labels
         self.models: dict[str, ListedModel] = {}
         self.abilities = Abilities()
@@ -68,7 +77,7 @@ class Replica:
         self._client = HttpxClient(address, timeouts.connect)
         self._check_client = HttpxClient(address, timeouts.connect)
         self._stream_client: Client = self._client if address.needs_httpx else StreamClient(address, timeouts.connect)
-        self._streams: set[EventStream] = set()
+        self._streams: dict[EventStream, str | None] = {}  # each with its model
         self._pending: set[_Pending] = set()
         self._answered_at = 0.0
         self._abandoned = False
@@ -111,7 +120,7 @@ class Replica:
         self.in_flight += 1
         self.last_used = monotonic()
         try:
-            return await self._within(patience, self._fetch(self._client, path, body, headers, fresh))
+            return await self._within(patience, self._fetch(self._client, path, body, headers, fresh), _model(body))
         finally:
             self.in_flight -= 1
 
@@ -122,12 +131,12 @@ class Replica:
         try:
             client = self._client if isinstance(body, Encoded) else self._stream_client
             sending = self._send(client, path, body, headers, fresh)
-            response = await self._within(self._timeouts.first_token, sending)
+            response = await self._within(self._timeouts.first_token, sending, _model(body))
         except BaseException:
             self.in_flight -= 1
             raise
         stream = EventStream(response, self._timeouts, _choices(body), self._forget)
-        self._streams.add(stream)
+        self._streams[stream] = _model(body)
         try:
             await stream.begin()
         except BaseException:
@@ -159,10 +168,13 @@ class Replica:
         self.healthy, self.frozen, self.seen = True, False, True
         self.last_healthy = monotonic()
 
-    def give_up_requests(self) -> None:
-        """If it is down and silent, fail the requests that wait for it, so that they move to another replica."""
-        if self.healthy is False and self._is_silent():
-            for request in self._waiting():
+    def give_up_requests(self, served_elsewhere: Container[str]) -> None:
+        """If it is down and silent, fail the waiting requests for these models, so that they move to other replicas."""
+        if self.healthy is not False or not self._is_silent():
+            return
+        for request in self._waiting():
+            model = request.model if isinstance(request, _Pending) else self._streams[request]
+            if all(name in served_elsewhere for name in ([model] if model else self.models)):
                 request.fail(errors.broken("stopped answering"))
 
     def abandon(self) -> None:
@@ -202,7 +214,7 @@ class Replica:
 
     def _forget(self, stream: EventStream) -> None:
         self.in_flight -= 1
-        self._streams.remove(stream)
+        del self._streams[stream]
         self._answered_at = max(self._answered_at, stream.since)
 
     async def _list_models(self) -> dict[str, ListedModel]:
@@ -219,8 +231,8 @@ class Replica:
         except TimeoutError:
             raise errors.TimedOut(self.check_seconds) from None
 
-    async def _within(self, seconds: float, work: Awaitable[T]) -> T:
-        pending = _Pending(asyncio.timeout(seconds), monotonic())
+    async def _within(self, seconds: float, work: Awaitable[T], model: str | None) -> T:
+        pending = _Pending(asyncio.timeout(seconds), monotonic(), model)
         self._pending.add(pending)
         try:
             async with pending.deadline:
@@ -296,6 +308,11 @@ def _encoded(body: Body | None) -> bytes | None:
 
 def _unpacked(ids: Sequence[int]) -> object:
     return orjson.Fragment(b"[%b]" % b",".join(ids.json_pieces)) if isinstance(ids, BlockIds) else list(ids)
+
+
+def _model(body: Body | None) -> str | None:
+    """Not known of a GET or a form."""
+    return body.get("model") if isinstance(body, dict) else None
 
 
 def _choices(body: Body) -> int:

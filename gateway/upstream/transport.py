@@ -1,9 +1,12 @@
 """What the two HTTP clients have in common: their interface, and the address that they talk to."""
 
 import base64
+import hashlib
 import ssl
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol
 from urllib.parse import quote, unquote, urlsplit
 
@@ -66,7 +69,9 @@ async def read_all(response: Response) -> bytes:
 
 
 class Address:
-    def __init__(self, upstream: UpstreamSettings, api_key: str, ip: str | None = None) -> None:
+    def __init__(
+        self, upstream: UpstreamSettings, api_key: str, ip: str | None = None, tls: ssl.SSLContext | None = None
+    ) -> None:
         """With an `ip`, it leads to that one address of the URL's name."""
         parts = urlsplit(upstream.url)
         authority = parts.netloc.rpartition("@")[2]
@@ -81,7 +86,7 @@ class Address:
         self.proxy = upstream.proxy
         self.unix_socket = str(upstream.unix_socket) if upstream.unix_socket else None
         self.name = f"unix:{self.unix_socket}" if self.unix_socket else self.origin + parts.path
-        self.tls = _tls_context(upstream) if is_https else None
+        self.tls = tls or tls_context(upstream)
         self.needs_httpx = bool(upstream.proxy or upstream.unix_socket or upstream.client_certificate)
         self.headers = {
             "host": authority,
@@ -96,7 +101,21 @@ class Address:
             self.headers["authorization"] = f"Basic {base64.b64encode(login.encode()).decode()}"
 
 
-def _tls_context(upstream: UpstreamSettings) -> ssl.SSLContext:
+def certificate_files(upstream: UpstreamSettings) -> list[Path]:
+    return [path for path in (upstream.client_certificate, upstream.client_key) if path]
+
+
+def certificate_digest(upstream: UpstreamSettings) -> bytes:
+    digest = hashlib.sha256()
+    for path in certificate_files(upstream):
+        with suppress(OSError):  # loading the certificate reports it
+            digest.update(path.read_bytes())
+    return digest.digest()
+
+
+def tls_context(upstream: UpstreamSettings) -> ssl.SSLContext | None:
+    if urlsplit(upstream.url).scheme != "https":
+        return None
     context = ssl.create_default_context()
     if upstream.client_certificate:
         try:

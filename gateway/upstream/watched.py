@@ -14,6 +14,7 @@ from gateway.core.record import Observer
 from gateway.settings import StartedUpstream, Timeouts, UpstreamSettings
 from gateway.upstream.errors import OutOfFiles
 from gateway.upstream.replica import Replica
+from gateway.upstream.transport import tls_context
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +30,7 @@ class Connecting:
     upstream: UpstreamSettings
     api_key: str
     timeouts: Timeouts
+    certificate_digest: bytes
 
 
 async def addresses_of(host: str) -> list[str]:
@@ -51,6 +53,8 @@ class WatchedUpstream:
         self.draining = False
         self._observer = observer
         self._lacked_files_at = float("-inf")
+        # Once, so that an address that comes later never meets a certificate that a reload has refused.
+        self._tls = tls_context(connecting.upstream)
         self._by_ip: dict[str | None, Replica] = {None: self._new_replica(None)}
         self._watchers: dict[Replica, asyncio.Task[None]] = {}
         self._discoverer: asyncio.Task[None] | None = None
@@ -85,7 +89,7 @@ class WatchedUpstream:
             self._tell_listeners()
 
     def _new_replica(self, ip: str | None) -> Replica:
-        return Replica(self.connecting.upstream, self.connecting.api_key, self.connecting.timeouts, ip)
+        return Replica(self.connecting.upstream, self.connecting.api_key, self.connecting.timeouts, ip, self._tls)
 
     def _tell_listeners(self) -> None:
         for listener in self.listeners:

@@ -138,6 +138,9 @@ async def test_a_frozen_replica_keeps_no_request(pair, before_freezing):
             if frozen:
                 return await sending(event(chunk(vocabulary.encode(" end.<|endoftext|>"), "stop")))(request, body)
             frozen.append(replica)
+            # That it alone has an adapter is no reason to keep the base model's requests.
+            replica.cards.append({"id": "adapter", "root": "/adapter", "parent": "m"})
+            await until(lambda: gateway.pipeline.pool.can_serve("adapter"))
             replica.handlers["/health"] = never
             return await before_freezing(request, body)
 
@@ -147,7 +150,7 @@ async def test_a_frozen_replica_keeps_no_request(pair, before_freezing):
         replica.handlers[COMPLETIONS] = handler_of(replica)
     async with serving(*(replica.url for replica in pair), timeouts=FAST) as gateway, asyncio.timeout(20):
         await all_healthy(gateway)
-        assert text_of(await gateway.chat(stream=True)).endswith("end.")
+        assert text_of(await gateway.chat(model="m", stream=True)).endswith("end.")
     assert [len(replica.received) for replica in pair] == [1, 1]
 
 

@@ -3,11 +3,15 @@
 import asyncio
 import contextlib
 import gc
+import json
+import ssl
 import weakref
 
 import httpx
 import pytest
+import trustme
 import yaml
+from aiohttp import web
 
 from gateway.app import config_files
 from gateway.app.config_files import ConfigFiles
@@ -15,8 +19,10 @@ from gateway.app.server import running_server
 from gateway.app.snapshot import Snapshot
 from gateway.cli.options import settings_from
 from gateway.core.errors import SetupError
+from gateway.models import loading
 from gateway.settings import load_settings
-from tests.production.helpers import CHAT, SOME_TEXT, sending, text_of
+from tests.production.helpers import CHAT, COMPLETIONS, SOME_TEXT, sending, text_of
+from tests.support import vocabulary
 from tests.support.serving import HELLO, Gateway, until
 from tests.telemetry.scraping import scrape
 
@@ -108,6 +114,100 @@ async def test_a_changed_template_is_loaded_and_the_old_model_freed(fake, tmp_pa
         assert (await gateway.chat()).json()["usage"]["prompt_tokens"] > short
         await until(lambda: len(gateway.server.generations.pipelines) == 1)
         assert first() is None
+
+
+@pytest.mark.slow
+async def test_a_changed_profile_loads_no_tokenizer_and_only_its_own_models(fake, tmp_path, monkeypatch):
+    (profiles := tmp_path / "profiles").mkdir()
+    async with reloadable(fake.url, profile_dirs=[profiles]) as gateway:
+        model = gateway.pipeline.catalog.models["m"].model
+        monkeypatch.setattr(loading, "load_tokenizer", None)
+        (profiles / "other.yaml").write_text("version: 1\nextends: generic")
+        await gateway.reload()
+        assert gateway.server.pipeline.catalog.models["m"].model is model
+
+        name = model.profile.name
+        (profiles / f"{name}.yaml").write_text(f"version: 1\nextends: {name}\nstop_tokens: [i.]")
+        await gateway.reload()
+        assert text_of(await gateway.chat()) == "H"
+
+
+@pytest.mark.slow
+async def test_a_reply_in_flight_goes_on_when_a_reload_finds_newer_files(start_fake, tmp_path):
+    folder = vocabulary.write_checkpoint(tmp_path / "model", vocabulary.shipped_template("hyperclovax"))
+    fake, cut = await start_fake(folder), asyncio.Event()
+
+    async def break_off_later(request, body):
+        fake.handlers[COMPLETIONS] = fake.complete
+        response = await sending(SOME_TEXT)(request, body)
+        await cut.wait()
+        return response
+
+    fake.handlers[COMPLETIONS] = break_off_later
+    async with reloadable(fake.url) as gateway:
+        model = gateway.pipeline.catalog.models["m"].model
+        asking = asyncio.create_task(gateway.chat())
+        await until(lambda: fake.running)
+        (folder / "generation_config.json").write_text('{"temperature": 0.5}')
+        await gateway.reload()
+        await until(lambda: gateway.server.pipeline.catalog.models["m"].model is not model)
+        cut.set()
+        assert (await asking).status_code == 200
+
+
+@pytest.mark.slow
+async def test_a_renewed_client_certificate_is_used_and_a_broken_one_refused(fake, tmp_path, monkeypatch):
+    authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.configure_trust(tls)
+    tls.verify_mode = ssl.CERT_REQUIRED
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    await web.TCPSite(fake._runner, "127.0.0.1", 0, ssl_context=tls).start()
+    certificate, clients = tmp_path / "client.pem", []
+    upstream = {"url": f"https://127.0.0.1:{fake._runner.addresses[-1][1]}", "client_certificate": certificate}
+
+    async def note_client(request, body):
+        clients.append(request.transport.get_extra_info("peercert")["subjectAltName"][0][1])
+        return await fake.complete(request, body)
+
+    fake.handlers[COMPLETIONS] = note_client
+    authority.issue_cert("old").private_key_and_cert_chain_pem.write_to_path(certificate)
+    files = ConfigFiles(lambda: load_settings(None, {"upstreams": [upstream]}))
+    async with reloadable(upstream) as gateway:
+        await gateway.chat()
+        authority.issue_cert("new").private_key_and_cert_chain_pem.write_to_path(certificate)
+        assert files.have_changed()
+        await gateway.reload()
+        await gateway.chat()
+        certificate.write_text("half written")
+        with pytest.raises(SetupError, match="cannot load the client_certificate"):
+            await gateway.reload()
+        await gateway.chat()
+    assert clients == ["old", "new", "new"]
+
+
+@pytest.mark.slow
+async def test_the_trace_has_the_replies_from_before_across_and_after_a_reload(fake, tmp_path):
+    trace, reloaded = tmp_path / "trace.jsonl", asyncio.Event()
+
+    async def after_the_reload(request, body):
+        await reloaded.wait()
+        return await fake.complete(request, body)
+
+    async with reloadable(fake.url, trace=trace) as gateway:
+        await gateway.chat(headers={"x-request-id": "before"})
+        fake.handlers[COMPLETIONS] = after_the_reload
+        across = asyncio.create_task(gateway.chat(headers={"x-request-id": "across"}))
+        await until(lambda: len(fake.received) == 2)
+        await gateway.reload(aliases={"new": "m"})
+        reloaded.set()
+        await across
+        await until(lambda: len(gateway.server.generations.pipelines) == 1)
+        await gateway.chat(model="new", headers={"x-request-id": "after"})
+    entries = [json.loads(line) for line in trace.read_text().splitlines()]
+    assert [entry["request_id"] for entry in entries] == ["before", "across", "after"]
+    assert all("Hello" in entry["prompt"] and "Hi." in entry["choices"][0]["output"] for entry in entries)
 
 
 @pytest.mark.slow
