@@ -8,7 +8,7 @@ from dataclasses import replace
 from time import perf_counter
 
 from gateway.core.abandon import in_thread
-from gateway.core.errors import ModelUnavailable, WouldBlock
+from gateway.core.errors import ModelUnavailable, UpstreamError, WouldBlock
 from gateway.core.keys import Key
 from gateway.core.record import Observer, Record
 from gateway.core.turn import Turn
@@ -19,6 +19,7 @@ from gateway.models.access import KeysCatalog
 from gateway.models.catalog import Catalog
 from gateway.models.media_limits import MediaLimits
 from gateway.models.served import ServedModel
+from gateway.planning.damaged_media import DamagedMedia
 from gateway.planning.media import settle_media
 from gateway.planning.plan import Plan, TokenPlan
 from gateway.planning.planner import make_plan
@@ -42,6 +43,7 @@ class Pipeline:
         self.pool = Pool(settings, observer)
         self.catalog = Catalog(settings, self.library, self.pool)
         self._media_limits = MediaLimits()
+        self._damaged_media = DamagedMedia()
         self._following: asyncio.Task[None] | None = None
 
     def successor(self, settings: Settings, library: ProfileLibrary | None) -> "Pipeline":
@@ -132,9 +134,16 @@ class Pipeline:
             assignment.conversation = conversation_key(turn)
         return Failover(self.pool, assignment, record)
 
+    async def is_about_damaged_media(self, refusal: UpstreamError, turn: Turn, served: ServedModel) -> bool:
+        """If so, this turn, which must be as it was decoded, will now be planned with notes in their place."""
+        failover = self.failover(served, Record("setup"))
+        return await self._damaged_media.explains(refusal.message, turn, served, failover)
+
     async def _leave_out_media(self, turn: Turn, served: ServedModel) -> None:
         if kinds := {part.kind for message in turn.messages for part in message.parts if not isinstance(part, str)}:
-            settle_media(turn, await self._media_limits.of(served, kinds, self.pool))
+            limits = await self._media_limits.of(served, kinds, self.pool)
+            self._damaged_media.leave_out(turn, served)
+            settle_media(turn, limits)
 
     async def _make_plan(self, turn: Turn, served: ServedModel) -> Plan:
         if not _is_long(turn):

@@ -14,7 +14,7 @@ from gateway.apis.errors import error_headers, openai_error
 from gateway.apis.exchange import ClientLeft, Exchange
 from gateway.apis.loggable import holds_no_request_text
 from gateway.core.answer import Answer
-from gateway.core.errors import GatewayError
+from gateway.core.errors import GatewayError, UpstreamError
 from gateway.core.events import Event
 from gateway.core.keys import Admission
 from gateway.core.record import CLIENT_LEFT, Record
@@ -159,16 +159,35 @@ class TurnEndpoint(Endpoint):
         await self.answer_body(exchange, await exchange.json(), self.encoder)
 
     async def answer_body(self, exchange: Exchange, body: Json, encoder_for: Callable[[Plan, Record], Encoder]) -> None:
-        record = exchange.record
+        record, turn = exchange.record, self._turn_of(body, exchange)
+        if turn.stream:
+            exchange.keep_alive()
+        changes_in_reading = record.changes.copy()
+        plan = await self.pipeline.plan(turn, record)
+        try:
+            await self._send_reply(exchange, plan, encoder_for(plan, record))
+        except UpstreamError as refusal:
+            # A refusal with a code has another cause, such as a full context.
+            if refusal.status not in (400, 422) or refusal.code or not turn.has_media:
+                raise
+            exchange.heartbeat = None
+            turn = self._turn_of(body, exchange)
+            if not await self.pipeline.is_about_damaged_media(refusal, turn, plan.served):
+                raise
+            record.changes = changes_in_reading
+            plan = await self.pipeline.plan(turn, record)
+            await self._send_reply(exchange, plan, encoder_for(plan, record))
+
+    def _turn_of(self, body: Json, exchange: Exchange) -> Turn:
         began = perf_counter()
         turn = self.decode(body)
         self.fit_to_client(turn, exchange)
-        record.own_seconds += perf_counter() - began
-        if turn.stream:
-            exchange.keep_alive()
-        plan = await self.pipeline.plan(turn, record)
-        encoder = encoder_for(plan, record)
-        if turn.stream:
+        exchange.record.own_seconds += perf_counter() - began
+        return turn
+
+    async def _send_reply(self, exchange: Exchange, plan: Plan, encoder: Encoder) -> None:
+        record = exchange.record
+        if plan.turn.stream:
             # In a task of its own, since each token resumes every coroutine between the task and its read.
             await asyncio.create_task(self._stream(exchange, plan, encoder))
         else:

@@ -12,7 +12,7 @@ from gateway.core.changes import Change
 from gateway.core.errors import InvalidRequest
 from gateway.core.turn import Media, Message, Turn
 
-_NAMES = {"image": "an image", "audio": "audio", "video": "a video", "file": "a PDF or other file"}
+NAMES = {"image": "an image", "audio": "audio", "video": "a video", "file": "a PDF or other file"}
 _FILE_ADVICE = "The gateway reads and stores no files: send the text, or images by URL or in base64."
 # Chat has no media in tool results, so opencode and Pydantic AI send it in a user message that begins like this.
 _RESULT_CAPTION = re.compile(r"Attached \S+ from tool result|<pyai:tool_result\b|This is file \S+:")
@@ -41,15 +41,19 @@ def _media(message: Message) -> list[Media]:
     return [part for part in message.parts if isinstance(part, Media)]
 
 
-def _check_attachments(messages: list[Message], limits: Mapping[str, int]) -> None:
+def latest_attachments(messages: list[Message]) -> list[Media]:
     """Those of the last message, if it is the user's. System messages and a reply's beginning may follow it."""
     if messages[-1].role == "assistant":
         messages = messages[:-1]
     last = next((message for message in reversed(messages) if message.role not in ("system", "developer")), None)
     if not last or last.role != "user" or _RESULT_CAPTION.match(last.text):
-        return
+        return []
+    return _media(last)
+
+
+def _check_attachments(messages: list[Message], limits: Mapping[str, int]) -> None:
     counts: Counter[str] = Counter()
-    for part in _media(last):
+    for part in latest_attachments(messages):
         counts[part.kind] += 1
         if part.kind in limits and counts[part.kind] > limits[part.kind]:
             raise InvalidRequest(_refusal(part, limits[part.kind]), param=part.param)
@@ -59,7 +63,7 @@ def _refusal(part: Media, most: int) -> str:
     if most:
         return f"This model takes at most {most} {part.kind}(s) in a prompt, and `{part.param}` is one more."
     advice = _FILE_ADVICE if part.kind == "file" else "Leave it out, or choose a multimodal model that takes it."
-    return f"This model cannot take {_NAMES[part.kind]}, at `{part.param}`. {advice}"
+    return f"This model cannot take {NAMES[part.kind]}, at `{part.param}`. {advice}"
 
 
 def _with_notes(message: Message, excess: Counter[str], limits: Mapping[str, int]) -> Message:
@@ -69,7 +73,7 @@ def _with_notes(message: Message, excess: Counter[str], limits: Mapping[str, int
         if isinstance(part, Media) and excess[part.kind]:
             excess[part.kind] -= 1
             note = _DISPLACED if limits[part.kind] else _UNREADABLE
-            parts.append(note.format(_NAMES[part.kind]))
+            parts.append(note.format(NAMES[part.kind]))
         else:
             parts.append(part)
     return replace(message, parts=tuple(parts))

@@ -29,7 +29,7 @@ def media_for_token_route(turn: Turn, served: ServedModel) -> list[Media] | None
         return None
     messages = normalize(replace(turn, changes=set()), served.model.profile)
     media = [part for message in messages for part in message.parts if isinstance(part, Media)]
-    return media if all(_url(item) for item in media) else None
+    return media if all(url_of(item) for item in media) else None
 
 
 def _has_placeholders(turn: Turn, served: ServedModel) -> bool:
@@ -47,11 +47,11 @@ def _has_placeholders(turn: Turn, served: ServedModel) -> bool:
 
 
 def content_part(item: Media) -> Json:
-    part = {"type": f"{item.kind}_url", "url": _url(item)}
+    part = {"type": f"{item.kind}_url", "url": url_of(item)}
     return part | {"uuid": uuid} if (uuid := item.part.get("uuid")) else part
 
 
-def _url(item: Media) -> str | None:
+def url_of(item: Media) -> str | None:
     source = item.part.get(item.part["type"])
     if isinstance(source, dict) and item.part["type"] == "input_audio":
         data, form = source.get("data"), source.get("format")

@@ -1,5 +1,7 @@
 """Images, audio and video on the token route, through vLLM's generate endpoint."""
 
+import json
+
 import pytest
 
 from tests.support import vocabulary
@@ -127,3 +129,45 @@ async def test_a_template_with_no_placeholder_token_gets_the_chat_route_and_one_
         for _ in range(2):
             await gateway.chat(messages=saying(IMAGE))
     assert (len(vllm.chats), caplog.text.count("no placeholder token")) == (2, 1)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_damaged_image_in_a_result_becomes_a_note_and_an_attached_one_is_refused(vllm, stream):
+    refused = []
+
+    def opening_images(handler):
+        async def handle(request, body):
+            if "base64,XXXX" not in json.dumps(body):
+                return await handler(request, body)
+            refused.append(request.path)
+            return refusal("Failed to load image: cannot identify image file <_io.BytesIO object>")
+
+        return handle
+
+    for path in (GENERATE, "/tokenize"):
+        vllm.fake.handlers[path] = opening_images(vllm.fake.handlers[path])
+    vllm.outputs *= 2
+    good, damaged = (
+        {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": data}}
+        for data in ("AAAA", "XXXX")
+    )
+    history = [
+        *saying("Look."),
+        *saying({"type": "tool_use", "id": "a", "name": "view", "input": {}}, role="assistant"),
+        *saying({"type": "tool_result", "tool_use_id": "a", "content": [damaged, good]}),
+    ]
+    async with serving(vllm.url) as gateway:
+
+        async def ask(messages):
+            body = {"messages": messages, "max_tokens": 9, "stream": stream}
+            return await gateway.http.post("/v1/messages", json=body)
+
+        for _ in range(2):
+            response = await ask(history)
+            assert "media_left_out" in response.headers["x-gateway-changes"]
+            assert "end_turn" in response.text
+            assert "[Left out: an image, which is damaged" in vocabulary.decode(vllm.bodies[-1]["token_ids"])
+            assert [part["url"] for part in vllm.bodies[-1]["content_parts"]] == ["data:image/png;base64,AAAA"]
+        assert refused == [GENERATE, "/tokenize"]
+        attached = await ask([*history, *saying("OK.", role="assistant"), *saying(damaged)])
+        assert (attached.status_code, "Failed to load image" in attached.text) == (400, True)
