@@ -34,6 +34,7 @@ log = logging.getLogger(__name__)
 # Longer than clients and load balancers keep an idle connection, so that they close it and never race us.
 _IDLE_CONNECTION_SECONDS = 620
 _LAST_WORDS_SECONDS = 1
+_PATIENCE_SECONDS = 10
 # A long history is thousands of objects that end with their request. At its default of 700, the collector would walk
 # them, and the prompt's ids, many times in each.
 _YOUNG_OBJECTS = 20_000
@@ -196,21 +197,27 @@ async def _wait(condition: Callable[[], bool], seconds: float) -> None:
 async def _when_ready(server: RunningServer, url: str | None) -> None:
     while not server.pipeline.catalog.ready:
         await asyncio.sleep(0.05)
-    pipeline = server.pipeline
     gc.freeze()  # the collector would walk all the modules and models again and again, while streams wait
     gc.set_threshold(_YOUNG_OBJECTS)
     gc.collect()  # it paces itself by the size of the heap that it last saw
     if url:
-        settings = pipeline.settings
-        body = {"model": pipeline.catalog.listed()[0].name, "messages": [{"role": "user", "content": "Hello!"}]}
-        url = url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
-        key = ' -H "Authorization: Bearer $KEY"' if settings.asks_for_key else ""
-        log.info(
-            "ready. Try it:\n\n  curl %s%s -H 'Content-Type: application/json' -d %s\n",
-            shlex.quote(f"{url}/v1/chat/completions"),
-            key,
-            shlex.quote(json.dumps(body | {"max_tokens": 100})),
-        )
+        # A model that cannot chat has nothing to load, and so is the first to be ready.
+        await _wait(lambda: server.pipeline.catalog.is_settled or bool(_chat_model(server.pipeline)), _PATIENCE_SECONDS)
+        log.info("ready. Try it:\n\n  %s\n", _first_request(server.pipeline, url))
+
+
+def _chat_model(pipeline: Pipeline) -> str | None:
+    return next((served.name for served in pipeline.catalog.listed() if served.server.kind == "chat"), None)
+
+
+def _first_request(pipeline: Pipeline, url: str) -> str:
+    url = url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
+    key = ' -H "Authorization: Bearer $KEY"' if pipeline.settings.asks_for_key else ""
+    if not (model := _chat_model(pipeline)):
+        return f"curl {shlex.quote(f'{url}/v1/models')}{key}"
+    body = json.dumps({"model": model, "messages": [{"role": "user", "content": "Hello!"}], "max_tokens": 100})
+    address = shlex.quote(f"{url}/v1/chat/completions")
+    return f"curl {address}{key} -H 'Content-Type: application/json' -d {shlex.quote(body)}"
 
 
 def _allow_many_connections() -> None:

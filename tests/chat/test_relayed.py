@@ -9,6 +9,7 @@ import pytest
 from aiohttp import web
 
 from gateway.apis.registry import ENDPOINTS
+from gateway.app.server import _first_request
 from tests.support import vocabulary
 from tests.support.fake_vllm import event, open_stream
 from tests.support.serving import HELLO, events_of, serving, until
@@ -63,6 +64,14 @@ async def test_a_model_that_cannot_chat_is_marked_and_causes_no_warning(speech, 
     assert entry["kind"] == "transcription"
     assert {(each.status_code, each.json()["error"]["code"]) for each in refusals} == {(404, "unsupported_route")}
     assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
+
+
+async def test_the_request_to_try_is_one_that_a_model_can_answer(speech, fake):
+    async with serving(speech.url) as gateway:
+        assert _first_request(gateway.pipeline, gateway.url) == f"curl {gateway.url}/v1/models"
+    async with serving(speech.url, fake.url) as gateway:
+        await until(lambda: gateway.pipeline.catalog.is_settled)
+        assert '"model": "m"' in _first_request(gateway.pipeline, gateway.url)
 
 
 async def test_a_form_reaches_vllm_whole_under_vllms_name(speech):
