@@ -7,6 +7,8 @@ import httpx
 import pytest
 from aiohttp import web
 
+from gateway.apis.chat.decode import decode_chat
+from gateway.settings import Settings
 from tests.support import vocabulary
 from tests.support.serving import HELLO, events_of, script, serving
 
@@ -36,6 +38,25 @@ async def test_old_functions_give_a_function_call(gateway):
     pieces = [choice.delta.function_call for choice in choices if choice.delta.function_call]
     assert (pieces[0].name, "".join(piece.arguments for piece in pieces)) == ("get_time", "{}")
     assert choices[-1].finish_reason == "function_call"
+
+
+def decoded(**fields):
+    return decode_chat({"messages": HELLO} | fields, Settings())
+
+
+def test_function_call_may_require_a_call():
+    assert decoded(functions=[FUNCTION], function_call="required").must_call
+    assert decoded(tools=TOOLS, function_call="required").tools
+
+
+@pytest.mark.parametrize("part", [{}, {"type": "input_image", "detail": "auto"}])
+def test_vllms_other_forms_of_an_image(part):
+    content = [part | {"image_url": IMAGE[0]["content"][0]["image_url"]["url"]}]
+    assert decoded(messages=[{"role": "user", "content": content}]).messages == decoded(messages=IMAGE).messages
+
+
+def test_llamas_name_for_a_tools_result():
+    assert decoded(messages=[{"role": "ipython", "content": "7"}]).messages[0].role == "tool"
 
 
 async def test_only_the_allowed_tools_reach_the_model(gateway, fake):

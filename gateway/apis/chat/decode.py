@@ -110,6 +110,8 @@ def _message(message: ChatMessage, param: str) -> Message:
     thoughts: list[str] = []
     content = message.content if message.content is not None else message.refusal
     for n, part in enumerate([content] if isinstance(content, str) else content or ()):
+        if not isinstance(part, str) and part.get("type") in (None, "input_image"):
+            part = _in_usual_form(part)
         kind = "text" if isinstance(part, str) else str(part.get("type", "text"))
         if isinstance(part, str):
             parts.append(part)
@@ -134,13 +136,23 @@ def _message(message: ChatMessage, param: str) -> Message:
     if message.function_call:
         calls.append(_call(None, message.function_call))
     return Message(
-        role="tool" if message.role == "function" else message.role,
+        role="tool" if message.role == "function" or message.role == "ipython" else message.role,
         parts=tuple(parts),
         reasoning=message.reasoning or message.reasoning_content or message.thinking or details or "\n".join(thoughts),
         tool_calls=tuple(calls),
         tool_call_id=message.tool_call_id,
         name=message.name,
     )
+
+
+def _in_usual_form(part: Json) -> Json:
+    """vLLM also takes media with no type or a bare URL, and the Responses API's image part."""
+    kind = next((kind for kind in _MEDIA_TYPES if part.get(kind)), None)
+    if kind is None or "text" in part:
+        return part
+    source = part[kind]
+    usual = {"type": kind, kind: {"url": source} if isinstance(source, str) else source}
+    return usual | {"uuid": part["uuid"]} if "uuid" in part else usual
 
 
 def _text(part: Json, key: str, param: str) -> str:

@@ -24,7 +24,7 @@ class ChatToolCall(RequestPart):
 
 
 class ChatMessage(RequestPart):
-    role: Literal["system", "developer", "user", "assistant", "tool", "function"]
+    role: Literal["system", "developer", "user", "assistant", "tool", "function", "ipython"]
     content: str | Items[Json | str] | None = None
     name: str | None = None
     refusal: str | None = None
@@ -119,7 +119,7 @@ class ChatRequest(TurnFields, MediaFields):
     use_beam_search: bool | None = None
 
     functions: Items[Function] | None = None
-    function_call: Literal["none", "auto"] | FunctionName | None = None
+    function_call: Literal["none", "auto", "required"] | FunctionName | None = None
     guided_json: Json | str | None = None
     guided_regex: str | None = None
     guided_choice: Items[str] | None = None
