@@ -100,6 +100,16 @@ def check_some_tool_was_kept(turn: Turn) -> None:
         )
 
 
+def check_hosted_field(turn: Turn, field: str) -> None:
+    """The same for a hosted tool that a request asks for in a field of its own."""
+    if not turn.tools and turn.tool_choice != "none":
+        message = (
+            f"`{field}` asks for a hosted tool, which the gateway does not run. "
+            "Offer a tool that the client runs itself, or leave the field out."
+        )
+        raise InvalidRequest(message, param=field, code="unsupported_parameter")
+
+
 def file_at(param: str) -> Media:
     """A PDF, or a file named by its id."""
     return Media({"type": "file"}, param)

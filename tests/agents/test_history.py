@@ -145,6 +145,29 @@ def test_hosted_tools_alone_are_refused():
         assert refusal.value.param == "tools"
 
 
+@pytest.mark.parametrize(
+    ("decode", "field", "value", "tool"),
+    [
+        (decode_messages, "mcp_servers", [{"type": "url", "name": "a"}], MESSAGES_TOOL),
+    ],
+)
+def test_a_hosted_tool_in_a_field_of_its_own_is_refused_when_alone(decode, field, value, tool):
+    body = {"max_tokens": 9, "messages": [user("?")], field: value}
+    with pytest.raises(InvalidRequest, match="hosted") as refusal:
+        decode(body, SETTINGS)
+    assert refusal.value.param == field
+    assert field in decode(body | {"tools": [tool]}, SETTINGS).ignored_fields
+
+
+def test_a_pdf_beside_a_result_is_the_tools_unless_the_user_speaks():
+    pdf = {"type": "document", "source": {"type": "base64", "media_type": "application/pdf", "data": "JVBE"}}
+    calling, results = step(1, "Read.")
+    plan = over_messages([user("Look."), calling, user([*results["content"], pdf])])
+    assert "tool\nRead.\n[Left out: a PDF" in plan.prompt.text
+    with pytest.raises(InvalidRequest, match="cannot take a PDF"):
+        over_messages([user("Look."), calling, user([*results["content"], {"type": "text", "text": "And:"}, pdf])])
+
+
 def image(n):
     return Media({"type": "image_url", "image_url": {"url": str(n)}}, f"image{n}")
 

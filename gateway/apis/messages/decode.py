@@ -8,14 +8,22 @@ from gateway.apis.body import check_count, validated
 from gateway.apis.deferred import DeferredTools
 from gateway.apis.messages import request as shapes
 from gateway.apis.transcript import Parts, Transcript
-from gateway.apis.typed import Other, check_choice_was_kept, check_some_tool_was_kept, file_at, not_served, not_stored
+from gateway.apis.typed import (
+    Other,
+    check_choice_was_kept,
+    check_hosted_field,
+    check_some_tool_was_kept,
+    file_at,
+    not_served,
+    not_stored,
+)
 from gateway.core.changes import Change
 from gateway.core.errors import InvalidRequest
 from gateway.core.turn import Json, Media, Message, NamedTool, Presentation, Tool, ToolCall, ToolChoice, Turn
 from gateway.settings import Settings
 
-# Claude Code starts its system prompt with this line, whose hash differs from request to request.
 _JSON = json.JSONEncoder(ensure_ascii=False)  # json.dumps would make one for each call
+# Claude Code starts its system prompt with this line, whose hash differs from request to request.
 _ATTRIBUTION = "x-anthropic-billing-header:"
 _SERVER_BLOCK_ENDINGS = ("_tool_use", "_tool_result", "_tool_listing")
 
@@ -53,6 +61,8 @@ def decode_messages(body: Json, settings: Settings, shape: type[shapes.CountRequ
     check_choice_was_kept(turn)
     if request.tools and isinstance(request, shapes.MessagesRequest):
         check_some_tool_was_kept(turn)
+    if body.get("mcp_servers") and isinstance(request, shapes.MessagesRequest):
+        check_hosted_field(turn, "mcp_servers")
     deferred.unlist(turn)
     return turn
 
@@ -110,12 +120,19 @@ def _add_system(transcript: Transcript, parts: Parts, changes: set[str]) -> None
 def _add_user(transcript: Transcript, blocks: Sequence[shapes.Block], param: str, deferred: DeferredTools) -> None:
     """Results come first, wherever they stand, since templates expect them right after the calls."""
     parts: list[str | Media] = []
+    results: list[tuple[str, list[str | Media]]] = []
     for n, block in enumerate(blocks):
         if isinstance(block, shapes.ToolResultBlock):
             result = _parts(_with_definitions(block.content or "", deferred), f"{param}[{n}].content")
-            transcript.result(block.tool_use_id, ["Error:", *result] if block.is_error else result)
+            results.append((block.tool_use_id, ["Error:", *result] if block.is_error else [*result]))
         else:
             parts += _block_parts(block, f"{param}[{n}]")
+    # A file beside results, with no word from the user, is one that a tool has read.
+    if results and all(isinstance(part, Media) and part.kind == "file" for part in parts):
+        results[-1][1].extend(parts)
+        parts = []
+    for call_id, outcome in results:
+        transcript.result(call_id, outcome)
     if parts or not blocks:
         transcript.say("user", parts)
 
