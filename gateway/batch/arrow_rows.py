@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from gateway.batch.packed import check_unpacked
+from gateway.batch.packed import check_unpacked, is_small
 from gateway.batch.rows import Row, listed
 from gateway.core.errors import SetupError
 
@@ -29,8 +29,13 @@ def parquet_rows(file: IO[bytes], name: str) -> Iterator[Row]:
     try:
         table = parquet.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
         groups = map(table.metadata.row_group, range(table.num_row_groups))
-        check_unpacked(name, sum(group.total_byte_size for group in groups), os.fstat(file.fileno()).st_size)
-        yield from _numbered(table.iter_batches(_ROWS_AT_ONCE, use_threads=False))
+        packed = os.fstat(file.fileno()).st_size
+        check_unpacked(name, sum(group.total_byte_size for group in groups), packed)
+        # Those sizes count a repeated value once. Looking ahead is far quicker than reading rows.
+        if is_small(packed):
+            for _ in _within_the_limit(table.iter_batches(_ROWS_AT_ONCE, use_threads=False), name, packed):
+                pass
+        yield from _numbered(_within_the_limit(table.iter_batches(_ROWS_AT_ONCE, use_threads=False), name, packed))
     except (ValueError, NotImplementedError, OverflowError) as error:
         raise SetupError(f"{name} cannot be read as Parquet: {error}") from None
 

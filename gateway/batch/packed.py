@@ -19,6 +19,11 @@ def check_unpacked(name: str, unpacked: int, packed: int = 0) -> None:
         )
 
 
+def is_small(packed: int) -> bool:
+    """Whether a file of this size may unpack to no more than the plain limit."""
+    return _MOST_TO_ONE * packed <= MOST_UNPACKED
+
+
 def open_gzip(file: IO[bytes], name: str) -> gzip.GzipFile:
     """Looks ahead, since unpacking is a hundred times quicker than reading rows."""
     with gzip.GzipFile(fileobj=file, mode="rb") as ahead:

@@ -33,7 +33,7 @@ def workbook_rows(file: IO[bytes], name: str, sheet_name: str | None, wanted: Co
         with closing(openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)) as workbook:
             sheet = _chosen(workbook, name, sheet_name)
             sheet.reset_dimensions()  # some programs state them wrongly
-            yield from sheet_rows(([_text(value) for value in values] for values in sheet.values), wanted)
+            yield from sheet_rows(_texts(sheet, name), wanted)
     except SetupError:
         raise
     except Exception as error:  # the library raises those of zip, of XML and of its own checks
@@ -52,6 +52,16 @@ def _chosen(workbook: Any, name: str, sheet_name: str | None) -> Any:
     if len(visible) > 1:
         log.warning("reading the first of the sheets %s; --sheet chooses another", listed(visible))
     return sheets[visible[0]]
+
+
+def _texts(sheet: Any, name: str) -> Iterator[list[str]]:
+    """A workbook stores a repeated text once, so its cells can add up to far more than its parts."""
+    characters = 0
+    for values in sheet.values:
+        cells = [_text(value) for value in values]
+        characters += sum(map(len, cells))
+        check_unpacked(name, characters)
+        yield cells
 
 
 def _text(value: object) -> str:

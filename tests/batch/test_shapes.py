@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import zipfile
+from types import SimpleNamespace
 
 import openpyxl
 import pytest
@@ -13,6 +14,7 @@ from gateway.batch import json_rows, packed
 from gateway.batch.forms import RowOptions
 from gateway.batch.job import JobOptions, open_job
 from gateway.batch.sources import Source, read_rows
+from gateway.batch.workbook import _texts as sheet_texts
 from gateway.core.errors import SetupError
 from gateway.settings import Settings
 
@@ -198,6 +200,20 @@ def test_a_file_that_unpacks_past_the_limit_is_refused(prompts, monkeypatch):
     for data in (archive.getvalue(), gzip.compress(b"input\n" + b"\n" * 2**21)):
         with pytest.raises(SetupError, match="unpacks to more than the limit of 1 MiB"):
             prompts(data)
+
+
+@pytest.mark.slow
+def test_a_text_that_is_stored_once_counts_each_time(prompts, monkeypatch):
+    import pyarrow.parquet
+
+    monkeypatch.setattr(packed, "MOST_UNPACKED", 2**20)
+    texts, table = ["x" * 30_000] * 100, io.BytesIO()
+    pyarrow.parquet.write_table(pyarrow.table({"input": texts}), table)
+    # openpyxl writes each cell's text in place, so this stands for the cells of a workbook that shares them.
+    with pytest.raises(SetupError, match="unpacks to more than the limit"):
+        list(sheet_texts(SimpleNamespace(values=[texts]), "in.xlsx"))
+    with pytest.raises(SetupError, match="unpacks to more than the limit"):
+        prompts(table.getvalue())
 
 
 @pytest.mark.parametrize("location", ["elyza/tasks", "https://huggingface.co/datasets/elyza/tasks"])
