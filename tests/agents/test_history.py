@@ -149,6 +149,7 @@ def test_hosted_tools_alone_are_refused():
     ("decode", "field", "value", "tool"),
     [
         (decode_messages, "mcp_servers", [{"type": "url", "name": "a"}], MESSAGES_TOOL),
+        (decode_chat, "web_search_options", {}, {"type": "function", "function": {"name": "look"}}),
     ],
 )
 def test_a_hosted_tool_in_a_field_of_its_own_is_refused_when_alone(decode, field, value, tool):

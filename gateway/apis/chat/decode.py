@@ -13,7 +13,7 @@ from gateway.apis.chat.request import (
     ResponseFormat,
 )
 from gateway.apis.chat.vllm_fields import take_vllm_fields
-from gateway.apis.typed import file_at
+from gateway.apis.typed import check_hosted_field, file_at
 from gateway.core.errors import InvalidRequest
 from gateway.core.turn import Json, Media, Message, NamedTool, Presentation, Tool, ToolCall, Turn
 from gateway.settings import Settings
@@ -60,6 +60,8 @@ def decode_chat(body: Json, settings: Settings) -> Turn:
     if request.response_format and request.response_format.type == "structural_tag":
         _take_structural_tag(request.response_format, turn)
     take_functions(request, turn)
+    if body.get("web_search_options") is not None:
+        check_hosted_field(turn, "web_search_options")
     take_guided_fields(request, turn)
     take_vllm_fields(request, turn)
     if request.response_format and (named := request.response_format.json_schema):
