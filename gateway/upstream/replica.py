@@ -40,7 +40,12 @@ class _Pending:
     deadline: asyncio.Timeout
     since: float
     model: str | None
+    patience: float
     imposed: UpstreamError | None = None
+
+    def fail_if_overdue(self, now: float) -> None:
+        if now - self.since >= self.patience:
+            self.fail(errors.TimedOut(self.patience))
 
     def fail(self, error: UpstreamError) -> None:
         if not self.deadline.expired():
@@ -81,6 +86,7 @@ class Replica:
         self._pending: set[_Pending] = set()
         self._answered_at = 0.0
         self._abandoned = False
+        self._timer: asyncio.TimerHandle | None = None
 
     @property
     def check_seconds(self) -> float:
@@ -231,9 +237,23 @@ class Replica:
         except TimeoutError:
             raise errors.TimedOut(self.check_seconds) from None
 
+    def _keep_time(self) -> None:
+        """One timer for all requests costs less than one for each. A timeout comes up to a second late."""
+        if not self._timer:
+            seconds = min(self._timeouts.first_token / 4, self._timeouts.idle / 4, 1)
+            self._timer = asyncio.get_running_loop().call_later(seconds, self._fail_overdue_requests)
+
+    def _fail_overdue_requests(self) -> None:
+        now, self._timer = monotonic(), None
+        for request in self._waiting():
+            request.fail_if_overdue(now)
+        if self.in_flight:
+            self._keep_time()
+
     async def _within(self, seconds: float, work: Awaitable[T], model: str | None) -> T:
-        pending = _Pending(asyncio.timeout(seconds), monotonic(), model)
+        pending = _Pending(asyncio.timeout(None), monotonic(), model, seconds)
         self._pending.add(pending)
+        self._keep_time()
         try:
             async with pending.deadline:
                 return await work

@@ -1,6 +1,5 @@
 """One streamed answer from vLLM."""
 
-import asyncio
 from collections.abc import Callable
 from time import monotonic
 from typing import Any
@@ -35,12 +34,14 @@ class EventStream:
         self._imposed: UpstreamError | None = None  # by `fail`
         self._finished: dict[int, bool] = {}
         self._patience = timeouts.first_token
-        # One timer that re-arms itself costs less than a timeout around every read.
-        self._timer = self._check_progress_in(timeouts.first_token)
 
     def fail(self, error: UpstreamError) -> None:
         self._response.abort()
         self._imposed = self._imposed or error
+
+    def fail_if_overdue(self, now: float) -> None:
+        if self.waiting and now - self.since >= self._patience:
+            self.fail(errors.TimedOut(self._patience))
 
     async def begin(self) -> None:
         """Wait for the first chunk: vLLM sends its 200 before it has looked at the request."""
@@ -65,6 +66,8 @@ class EventStream:
                     raise self._early_end()
                 break
             for payload in self._splitter.feed(data):
+                if payload == b" [DONE]" and self._is_whole():
+                    continue
                 self._accept(payload, chunks)
                 if self._failure:
                     break
@@ -74,7 +77,6 @@ class EventStream:
     def close(self) -> None:
         """Closing an unfinished answer's connection is what makes vLLM stop generating."""
         if self._on_close:
-            self._timer.cancel()
             self._response.release()
             self._on_close(self)
             self._on_close = None
@@ -107,16 +109,6 @@ class EventStream:
         if self._splitter.rest.startswith(b'{"error"'):  # a plain body in place of a stream
             return errors.from_response(None, self._splitter.rest, {})
         return errors.broken("ended the stream before the answer was finished")
-
-    def _check_progress_in(self, seconds: float) -> asyncio.TimerHandle:
-        return asyncio.get_running_loop().call_later(min(seconds, self._timeouts.idle), self._check_progress)
-
-    def _check_progress(self) -> None:
-        waited = monotonic() - self.since if self.waiting else 0
-        if waited >= self._patience:
-            self.fail(errors.TimedOut(self._patience))
-        else:
-            self._timer = self._check_progress_in(self._patience - waited)
 
 
 def _read_long_chunk(payload: bytes) -> Any:
