@@ -47,6 +47,12 @@ def _loads(data: bytes, changes: set[str]) -> Any:
     return orjson.loads(mended.replace(b"\0", b"\\\\"))
 
 
+def compacted(value: Any) -> orjson.Fragment:
+    """For a value that is only kept to be written again. Python holds text with one emoji at four bytes a character."""
+    # A copy, since orjson's result keeps its whole buffer, which is several times as large.
+    return orjson.Fragment(bytes(memoryview(orjson.dumps(value))))
+
+
 def is_deeper(value: Any, deepest: int) -> bool:
     level = [value]
     for _ in range(deepest):

@@ -164,11 +164,14 @@ class TurnEndpoint(Endpoint):
             exchange.keep_alive()
         changes_in_reading = record.changes.copy()
         plan = await self.pipeline.plan(turn, record)
+        has_media = turn.has_media
+        if not has_media:
+            body.clear()  # it is not read again, and the callers would hold its text until the reply ends
         try:
             await self._send_reply(exchange, plan, encoder_for(plan, record))
         except UpstreamError as refusal:
             # A refusal with a code has another cause, such as a full context.
-            if refusal.status not in (400, 422) or refusal.code or not turn.has_media:
+            if refusal.status not in (400, 422) or refusal.code or not has_media:
                 raise
             exchange.heartbeat = None
             turn = self._turn_of(body, exchange)
@@ -192,6 +195,7 @@ class TurnEndpoint(Endpoint):
             await asyncio.create_task(self._stream(exchange, plan, encoder))
         else:
             with self.pipeline.reply(plan, record) as reply:
+                plan.turn.forget_history()
                 answers = await reply.answers()
             began = perf_counter()
             whole = encoder.whole(answers)
@@ -211,6 +215,7 @@ class TurnEndpoint(Endpoint):
             exchange.heartbeat = lambda: start() + encoder.heartbeat()
         try:
             with self.pipeline.reply(plan, record) as reply:
+                plan.turn.forget_history()
                 # Nothing is sent before vLLM's first event, so that its refusal keeps its status.
                 events = await reply.read()
                 await exchange.write(start() + encoder.encode(events or ()))

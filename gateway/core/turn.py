@@ -130,6 +130,10 @@ class Turn:
         self.changes.add(Change.FIELDS_IGNORED)
         self.ignored_fields.update(names)
 
+    def forget_history(self) -> None:
+        """Once its reply has begun, which may take minutes. A grammar still reads a message that is continued."""
+        self.messages = self.messages[-1:] if self.continue_final_message else []
+
     @property
     def needs_chat_route(self) -> bool:
         """Beside media, only vLLM's chat endpoint can cut or score the prompt that it has expanded."""

@@ -71,7 +71,9 @@ async def main():
         folder = vocabulary.write_checkpoint(Path(scratch), vocabulary.shipped_template("hyperclovax"))
         cases = [(path, path, body, False) for path, body in bodies().items()]
         cases.append((f"{CHAT}, waiting for its first token", CHAT, bodies()[CHAT], True))
-        cases.append((f"{CHAT}, with an arrow in each message", CHAT, bodies("→")[CHAT], False))
+        with_emoji = bodies("🙂")
+        with_emoji[COMPLETIONS] = {"prompt": "".join(message["content"] for message in with_emoji[CHAT]["messages"])}
+        cases += [(f"{path}, with an emoji in each message", path, body, False) for path, body in with_emoji.items()]
         print("| Stream | Resident MB |\n|---|---|")
         for name, path, body, queued in cases:
             print(f"| {name} | {await megabytes_per_stream(folder, path, body, 40, queued=queued):.2f} |", flush=True)

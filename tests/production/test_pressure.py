@@ -75,4 +75,4 @@ async def test_a_lack_of_files_is_named_and_the_replica_stays_up(fake):
 
 
 async def test_a_stream_with_a_long_prompt_holds_little_memory(hyperclovax_folder):
-    assert await megabytes_per_stream(hyperclovax_folder, CHAT, bodies()[CHAT], 20) < 1.5
+    assert await megabytes_per_stream(hyperclovax_folder, CHAT, bodies("🙂")[CHAT], 20) < 1.5

@@ -1,7 +1,7 @@
 from contextlib import suppress
 from time import perf_counter
 
-from gateway.apis.body import check_count, validated
+from gateway.apis.body import check_count, compacted, validated
 from gateway.apis.completions.traced import trace_output, trace_prompt
 from gateway.apis.endpoint import DONE, Endpoint, sse
 from gateway.apis.exchange import Exchange
@@ -63,6 +63,8 @@ class Completions(Endpoint):
         if _is_token_ids(body.get("prompt")):
             with suppress(TypeError, OverflowError):  # vLLM names what is wrong with them
                 body["prompt"] = packed(body["prompt"])
+        elif isinstance(body.get("prompt"), str):
+            body["prompt"] = compacted(body["prompt"])
         if request.stream:
             await self._relay(exchange, served, body, request.stream_options or {})
         else:

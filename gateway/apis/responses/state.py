@@ -1,11 +1,12 @@
 """What a Responses request takes from the store, and leaves in it."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
 from pydantic import StrictStr
 
-from gateway.apis.body import check_count, validated
+from gateway.apis.body import check_count, compacted, validated
 from gateway.apis.exchange import Exchange
 from gateway.apis.fields import RequestPart
 from gateway.apis.responses.stored import History, StoredResponses, too_large
@@ -48,10 +49,11 @@ class State:
         # Storing is the API's default, so most requests that are stored will never be asked for.
         self._insists = fields.store is True
         self._history = History([])
-        self._added: list[Json] = []
+        self._earlier_items = 0
+        self._added: list[Any] = []
 
     async def whole_body(self) -> Json:
-        """The request, with the stored items in its `input`."""
+        """The request, with the stored items in its `input`. To be called once."""
         limits, given = self._settings.limits, self._body.get("input")
         if isinstance(given, str):
             self._added = [{"role": "user", "content": given}]
@@ -65,14 +67,17 @@ class State:
         elif self._insists and self._stores:
             await self._stored().check()  # before the model has done its work in vain
         await self._resolve_references(limits.body_bytes - self._history.size)
-        return self._body | {"input": self._history.items + self._added, "previous_response_id": None}
+        self._body.update(input=self._history.items + self._added, previous_response_id=None)
+        self._earlier_items = len(self._history.items)
+        self._keep_only_what_is_saved()
+        return self._body
 
     def name_as_sent(self, error: GatewayError) -> None:
         """An error names an item by its place in the request, not in the whole conversation."""
         match = _PLACE.match(error.param or "")
-        if not (match and self._history.items):
+        if not (match and self._earlier_items):
             return
-        place = int(match[1]) - len(self._history.items)
+        place = int(match[1]) - self._earlier_items
         name = f"input[{place}]" if place >= 0 else "previous_response_id"
         error.param = name + match.string[match.end() :] if place >= 0 else name
         error.message = error.message.replace(match[0], name)
@@ -94,6 +99,11 @@ class State:
             self._exchange.record.changes.add(Change.RESPONSE_NOT_STORED)
             return response | {"store": False}
         return response
+
+    def _keep_only_what_is_saved(self) -> None:
+        copied = self._history.items if self._stores and not self._history.conversation else []
+        self._history = replace(self._history, items=list(map(compacted, copied)))
+        self._added = list(map(compacted, self._added)) if self._stores else []
 
     def _stored(self, param: str | None = None) -> StoredResponses:
         return stored_responses(self._settings, self._exchange, param)

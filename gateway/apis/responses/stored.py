@@ -9,6 +9,7 @@ import hashlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import orjson
 
@@ -27,7 +28,7 @@ _INPUT_ITEM_ID = re.compile(r"item_([0-9a-f]{24})_\d+")
 class History:
     """What a new response follows."""
 
-    items: list[Json]
+    items: list[Any]  # each as Json, or for saving already written
     size: int = 0  # in bytes
     # Where the items stand already. Without these, the new response begins a conversation with a copy of them.
     conversation: str | None = None
@@ -41,7 +42,7 @@ class StoredResponses:
         self._store = store
         self._owner = owner
 
-    async def save(self, response: Json, history: History, added: list[Json], *, optional: bool) -> None:
+    async def save(self, response: Json, history: History, added: list[Any], *, optional: bool) -> None:
         response_id, conversation = response["id"], history.conversation or new_id()
         items = added if history.conversation else [*history.items, *added]
         step = {"previous": history.previous, "input": items, "output": response["output"]}
