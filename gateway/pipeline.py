@@ -92,7 +92,7 @@ class Pipeline:
     async def plan(self, turn: Turn, record: Record) -> Plan:
         turn.changes |= record.changes  # those made in reading the body
         record.changes, record.ignored_fields = turn.changes, turn.ignored_fields
-        served = await self.route(turn.model, record)
+        served = self.catalog.for_conversation(await self.route(turn.model, record), turn)
         served.check_generates_text()
         await self._leave_out_media(turn, served)
         began = perf_counter()

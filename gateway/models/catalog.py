@@ -4,11 +4,13 @@ import logging
 from dataclasses import replace
 
 from gateway.core.errors import GatewayError, InvalidRequest, ModelUnavailable
+from gateway.core.turn import Turn
 from gateway.models.fitting import Fit
 from gateway.models.replica_checks import Check, ReplicaChecks
 from gateway.models.served import ServedModel, common_to, is_pattern, matching_pattern, with_aliases
 from gateway.profiles.library import ProfileLibrary
 from gateway.settings import Defaults, Settings, StartedUpstream
+from gateway.upstream.affinity import Assignment, conversation_key
 from gateway.upstream.listing import ListedModel
 from gateway.upstream.pool import Pool
 
@@ -97,6 +99,20 @@ class Catalog:
             503, "The model is not available yet: vLLM is still loading, or cannot be reached.", code="model_loading"
         )
 
+    def for_conversation(self, served: ServedModel, turn: Turn) -> ServedModel:
+        """Where replicas on the token route differ, the model as the conversation's own replica runs it."""
+        if served.upstream_name not in self._variants or served.model.takes_chat_route:
+            return served
+        by_replica = {
+            check.replica: variant
+            for check, variant in self._variants_of(served)
+            if check.is_live and not variant.model.takes_chat_route
+        }
+        if not by_replica:
+            return served
+        replica = Assignment(served.upstream_name, conversation_key(turn)).ranked(list(by_replica))[0]
+        return replace(by_replica[replica], name=served.name, pattern=served.pattern)
+
     def _find_checked(self, name: str | None) -> ServedModel | None:
         served = self._find(name)
         return None if served and served.upstream_name in self._being_checked else served
@@ -106,9 +122,13 @@ class Catalog:
             replica, handicap = check.replica, _CHAT_ROUTE_HANDICAP if variant.model.takes_chat_route else 0
             return not check.is_live, replica.leaving, replica.in_flight + handicap, replica.last_used
 
-        variants = [(checks, names) for checks, names in self._variants[served.upstream_name] if served.name in names]
-        choices = [(check, names[served.name]) for checks, names in variants for check in checks]
-        return min(choices, key=lambda choice: load(*choice))[1]
+        return min(self._variants_of(served), key=lambda choice: load(*choice))[1]
+
+    def _variants_of(self, served: ServedModel) -> list[tuple[Check, ServedModel]]:
+        """One for each replica."""
+        name = served.pattern or served.name
+        groups = self._variants[served.upstream_name]
+        return [(check, names[name]) for checks, names in groups if name in names for check in checks]
 
     def _find(self, name: str | None) -> ServedModel | None:
         if name and (served := self.models.get(name)):

@@ -47,13 +47,12 @@ class ServedModel:
     defaults: tuple[Defaults, ...]  # the later beats the earlier
     is_alias: bool = False
     server: Server = field(default_factory=Server)
+    pattern: str | None = None  # the alias that the name matched, if it is not that alias itself
 
     def check_generates_text(self) -> None:
         if self.server.kind != "chat":
             message = f"The model {self.name!r} cannot chat or complete text: its kind is {self.server.kind}."
             raise GatewayError(404, message, code="unsupported_route", param="model")
-
-    pattern: str | None = None  # the alias that the name matched, if it is not that alias itself
 
 
 def with_aliases(models: dict[str, ServedModel], settings: Settings) -> dict[str, ServedModel]:

@@ -90,6 +90,28 @@ async def test_a_budget_and_a_grammar_after_free_reasoning_hold_beside_an_image(
     assert reply["usage"]["prompt_tokens"] == len(first["token_ids"]) + 4
 
 
+@pytest.mark.slow
+async def test_a_reply_beside_an_image_is_resumed_and_counted_once(vllm):
+    generate, written = vllm.fake.handlers[GENERATE], vocabulary.encode("It is")
+
+    async def break_off(request, body):
+        vllm.fake.handlers[GENERATE] = generate
+        vllm.bodies.append(body)
+        response = await open_stream(request)
+        await response.write(event({"choices": [{"index": 0, "token_ids": written}]}))
+        return response
+
+    vllm.outputs = [" a cat.<|im_end|>"]
+    async with serving(vllm.url) as gateway:
+        vllm.fake.handlers[GENERATE] = break_off
+        reply = (await gateway.chat(messages=saying(IMAGE))).json()
+    first, second = vllm.bodies
+    assert (second["token_ids"], second["content_parts"]) == (first["token_ids"] + written, first["content_parts"])
+    assert reply["choices"][0]["message"]["content"] == "It is a cat."
+    assert reply["usage"]["prompt_tokens"] == len(first["token_ids"]) + 4
+    assert reply["usage"]["completion_tokens"] == len(written + vocabulary.encode(" a cat.<|im_end|>"))
+
+
 @pytest.mark.parametrize(
     ("version", "is_open", "advice"),
     [("0.32.0", False, "--enable-scale-out"), ("0.24.0", True, "vLLM 0.24.0 is too old for images")],

@@ -80,8 +80,12 @@ async def test_two_checkpoints_under_one_name_each_get_their_own_ids(start, tmp_
     async with serving(first.url, second.url) as gateway:
         await until(lambda: all(each.healthy for each in gateway.pipeline.pool.replicas))
         await until(lambda: has_compared_all(gateway.pipeline))
-        assert [text_of(await gateway.chat()) for _ in range(4)] == [ANSWER] * 4
-    assert on_first.prompts == on_second.prompts == [PROMPT] * 2
+        for user in range(100):
+            assert [text_of(await gateway.chat(user=str(user))) for _ in range(2)] == [ANSWER] * 2
+            assert len(on_first.prompts) % 2 == 0  # a conversation keeps to its replica
+            if on_first.prompts and on_second.prompts:
+                break
+    assert set(on_first.prompts) == set(on_second.prompts) == {PROMPT}
     assert "not the same on all its replicas" in caplog.text
 
 
