@@ -15,7 +15,7 @@ _PATIENCE = 500
 _PATIENCE_IN_CALL = 2000
 
 # The rows of a table, a form or a list of records can be all the same, so those may go on for longer.
-_DATA_COPIES = 320
+_DATA_COPIES = 400
 _LEAST_DATA = 2500
 _MOST_DATA = 5000
 _LONGEST_ROW = 192  # of a wide matrix, which gets this many rows whatever they cost:
@@ -27,6 +27,10 @@ _ESCAPES = {"\\\\": "\\", "\\n": "\n", "\\t": "\t", '\\"': '"'}
 _ESCAPE = re.compile(r'\\[\\nt"]')
 _SEPARATOR = re.compile(r"""[\n\t,;|<>{}\[\]()"']|\d\s""")
 _MARKUP = re.compile(r"""["']\s*[:,]|</|/>|\\\\|;$|^(?:[|<#]|//)""")
+# A sentence may stand in a row of CSV, a setting, a checklist, a log or a shell command.
+_RECORD = re.compile(
+    r"""\t|\S,[^\s\d]|^(?:- )?[a-z_]+: |^[-*] \[[ x]\]|^\[?(?:\d{4}-\d\d-\d\d|DEBUG|INFO|WARN|ERROR)|^[a-z]+ ".*"$"""
+)
 _LIST_NUMBER = re.compile(r"^\d+[.)]\s")
 _LETTER = re.compile(r"[^\W\d_]")
 _WORD = re.compile(r"[a-z]{2}|[^\W\d_a-zA-Z]")
@@ -99,7 +103,9 @@ def _looks_like_data(text: str) -> bool:
 
 
 def _is_prose(line: str) -> bool:
-    return bool(_WORD.search(line) and _SENTENCE.search(_LIST_NUMBER.sub("", line)) and not _MARKUP.search(line))
+    if _MARKUP.search(line) or _RECORD.search(line):
+        return False
+    return bool(_WORD.search(line) and _SENTENCE.search(_LIST_NUMBER.sub("", line)))
 
 
 def _letters(lines: list[str]) -> int:

@@ -116,6 +116,11 @@ def repetitive_files():
     yield "    buffer.append(None)\n" * 128
     yield '<rect width="10" height="10" fill="none"/>\n' * 144
     yield card * 24
+    yield '<div class="cell"></div>\n' * 400
+    yield "0,No comment was given for this entry.,false\n" * 100
+    yield "- title: Untitled\n  description: Add a description here.\n" * 50
+    yield "- [ ] Describe the task here.\n" * 100
+    yield "2024-01-01 00:00:00 [INFO] worker is waiting for new jobs\n" * 100
 
 
 def in_json(text):
