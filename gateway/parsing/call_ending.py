@@ -23,13 +23,14 @@ class CallEnding:
     def is_sound(self, reader: ArgumentReader, closer: Words, *, allows_braces: bool = True) -> Reader[bool]:
         """An unescaped quote can close the arguments early, and then more of them follow. Use it within `attempt`."""
         cursor = self._cursor
-        while not (yield from cursor.any_ahead(closer)) and (yield from cursor.attempt(cursor.words(["}"]))):
+        extra = [reader.brackets[1]]
+        while not (yield from cursor.any_ahead(closer)) and (yield from cursor.attempt(cursor.words(extra))):
             if reader.nesting_in_doubt or not allows_braces:
                 return False
             self._output.repairs.add(Repair.ARGUMENT_SYNTAX)
         if (yield from self._fits(closer)) or (yield from reader.closer_follows(closer)):
             return True
-        return not (yield from cursor.ahead(self._more_arguments_follow(closer)))
+        return not (yield from cursor.ahead(self._more_arguments_follow(closer, reader.brackets)))
 
     def spoil(self, closer: Words, open_braces: int = 0, *, in_object: bool = False) -> Reader[None]:
         """End a call that has no single reading. The rest of it goes into its arguments, and so stays visible."""
@@ -56,7 +57,7 @@ class CallEnding:
         for n, word in enumerate(words):
             cursor.ended_in_literal = False
             if (yield from cursor.attempt(cursor.words([word]))):
-                may_repeat = is_punctuation(word) or word in words[n + 1 : n + 2]
+                may_repeat = is_punctuation("".join(words[n:])) or word in words[n + 1 : n + 2]
                 while not may_repeat and (yield from cursor.attempt(cursor.words([word]))):
                     self._output.writer.repairs.add(Repair.CALL_MARKUP)
             elif cursor.ended_in_literal:
@@ -64,6 +65,8 @@ class CallEnding:
             elif not self._syntax.is_kindred:
                 yield from cursor.attempt(self._stump(word, words[n + 1 : n + 2]))
                 self._output.writer.repairs.add(Repair.CALL_MARKUP)
+        if len(words) > 1 and self._syntax.sure_words(words) and (yield from cursor.attempt(cursor.words(words))):
+            self._output.writer.repairs.add(Repair.CALL_MARKUP)
 
     def _stump(self, word: str, following: Words) -> Reader[bool]:
         cursor = self._cursor
@@ -80,7 +83,7 @@ class CallEnding:
         options = [closer, *syntax.sure_words(closer), *syntax.followers, *([] if closer else [syntax.separator])]
         return (yield from self._cursor.any_ahead(*options, *next_objects)) or (yield from self._cursor.at_end())
 
-    def _more_arguments_follow(self, closer: Words) -> Reader[bool]:
+    def _more_arguments_follow(self, closer: Words, brackets: str) -> Reader[bool]:
         """Whether the text ahead belongs to the call, as against being prose after one that lacks its closer."""
         cursor, syntax = self._cursor, self._syntax
         if closer:
@@ -93,4 +96,6 @@ class CallEnding:
                 return True
         else:
             text = yield from cursor.text_before(_LINE_OR_MARKER)
-        return text.count("}") > text.count("{") or bool(syntax.quote and (yield from cursor.any_ahead([syntax.quote])))
+        if text.count(brackets[1]) > text.count(brackets[0]):
+            return True
+        return bool(syntax.quote and (yield from cursor.any_ahead([syntax.quote])))

@@ -16,7 +16,7 @@ from gateway.parsing.call_names import declared_name
 from gateway.parsing.call_objects import ObjectReader
 from gateway.parsing.call_output import CallOutput
 from gateway.parsing.cursor import Cursor, Reader
-from gateway.parsing.loose import Spell, loose_words
+from gateway.parsing.loose import Fit, Spell, loose_words
 from gateway.parsing.syntax import CallSyntax, Form, Words
 from gateway.profiles.forms import Slot, is_punctuation
 
@@ -38,7 +38,7 @@ class CallReader:
     def section(self, *, is_opened: bool = False) -> Reader[bool]:
         """Read a row of calls. Use it within `attempt`: when it finds none, the text stays text."""
         cursor, syntax = self._cursor, self._syntax
-        begin = yield from loose_words(cursor, syntax.begin)
+        begin = yield from self._begin()
         self._in_section, self._follows_call = is_opened or begin.whole > 0, False
         has_slipped = bool(begin.slips) and not syntax.spec.begin_optional
         self._lacks_begin = has_slipped and not begin.whole
@@ -89,6 +89,21 @@ class CallReader:
     @cached_property
     def _kindred(self) -> list["CallReader"]:
         return [CallReader(self._cursor, syntax, self._markers, self._output) for syntax in self._syntax.kindred]
+
+    def _begin(self) -> Reader[Fit]:
+        cursor, begin = self._cursor, self._syntax.begin
+        # The first word of a missing opener may be that of the call's own.
+        if len(begin) > 1 and (yield from cursor.any_ahead(*self._syntax.form_openers)):
+            return Fit(slips=len(begin))
+        if begin and (yield from cursor.attempt(self._begin_with_no_bracket())):
+            return Fit(whole=len(begin), slips=1)
+        return (yield from loose_words(cursor, begin))
+
+    def _begin_with_no_bracket(self) -> Reader[bool]:
+        cursor, (*words, last) = self._cursor, self._syntax.begin
+        if is_punctuation(last) or not (yield from cursor.words([*words, self._markers.spell(last)[:-1]])):
+            return False
+        return (yield from cursor.any_ahead(*self._syntax.form_openers))
 
     def _trailing_separator(self) -> Reader[bool]:
         cursor = self._cursor
@@ -218,6 +233,8 @@ class CallReader:
             found = yield from self._objects.read(closer, is_opened=is_opened, takes_any_name=takes_any_name)
         elif name in self._tools or takes_any_name:
             # Any word between an opener and its closer would do as a bare name with no arguments.
+            if self._output.expected(name).keys and (yield from self._cursor.attempt(self._head_again(form[:n], name))):
+                self._output.repairs.add(Repair.CALL_MARKUP)
             is_sure = name in self._tools or form[n - 1] is not Slot.NAME
             found = yield from self._named(name, closer, is_sure=is_sure, is_loose=is_loose)
         else:
@@ -225,6 +242,22 @@ class CallReader:
         if found:
             yield from self._close(form, n + 1)
         return found
+
+    def _head_again(self, head: Form, name: str) -> Reader[bool]:
+        """A doubled opening tag would else be one more call, with no arguments."""
+        cursor = self._cursor
+        if isinstance(head[0], Slot) or not self._syntax.is_marked(head):
+            return False
+        if not (yield from loose_words(cursor, head[0])).whole:
+            return False
+        for n, step in enumerate(head[1:], 1):
+            if isinstance(step, Slot):
+                word = yield from self._word(_literal_after(head, n))
+                if step is Slot.NAME and word != name:
+                    return False
+            elif not (yield from cursor.words(step)):
+                return False
+        return True
 
     def _close(self, form: Form, start: int) -> Reader[None]:
         """What follows the arguments, as far as it is there."""

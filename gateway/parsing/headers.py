@@ -11,7 +11,7 @@ from gateway.profiles.schema import Profile
 _MOST_UNKNOWN_WORDS = 2  # such as a content type; more is prose
 _WORD = re.compile("[^\\s\ud800-\udfff]+")
 _LABEL = re.compile(r"\w+")
-_RECIPIENT = re.compile(r"(\w+=)(\S*?)\{name\}")
+_RECIPIENT = re.compile(r"(\w+=)([\w.:/-]*)\{name\}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,10 +34,11 @@ class HeaderSyntax:
         self._thought = next((to for to in headers.values() if states[to].part == "reasoning"), self._otherwise)
         self._answer_label = next((label for label, to in self._labels.items() if to != self._thought), "")
         recipient = _RECIPIENT.search(forms)
+        self.has_recipients = recipient is not None
         self._to, self._namespace = recipient.groups() if recipient else ("\0", "")
         self.first_characters = {self._opener, *(way[0] for way in ways_back if MARKER_CHARACTER.match(way))}
         tokens = set(MARKER_CHARACTER.findall("".join([*headers, *ways_back]))) - {self._end}
-        self._inside = re.compile(f"[\\w\\s=./:{''.join(tokens)}-]*")
+        self._inside = re.compile(f"[\\w\\s=./:?{''.join(tokens)}-]*")
 
     @classmethod
     def of(cls, profile: Profile, markers: Markers) -> "HeaderSyntax | None":
@@ -51,9 +52,11 @@ class HeaderSyntax:
     def read(self, cursor: Cursor) -> Reader[Header | None]:
         """A whole header. Use it within `attempt`."""
         text = yield from cursor.run(self._inside)
-        words = _WORD.findall(text)
+        words = _WORD.findall(text.replace("?", " "))
         recipients = [word.removeprefix(self._to) for word in words if word.startswith(self._to)]
-        is_whole = yield from cursor.literal(self._end)
+        if self._namespace and not any(recipients):
+            recipients = [word for word in words if word.startswith(self._namespace)]
+        is_whole = yield from self.read_end(cursor)
         if not (is_whole or (recipients and (yield from cursor.peek()) == "{")):
             was_cut = cursor.cut and not cursor.rest and recipients
             return Header("start") if was_cut else None
@@ -67,6 +70,13 @@ class HeaderSyntax:
         # What is sent to a recipient that no client knows is the model's own work, and no answer.
         state = self._labels[label] if label == self._answer_label else self._thought
         return Header(state, recipient.removeprefix(self._namespace), recipient.startswith(self._namespace))
+
+    def read_end(self, cursor: Cursor) -> Reader[bool]:
+        """The token that ends a header, however often it stands there."""
+        found = False
+        while (yield from cursor.literal(self._end)):
+            found = True
+        return found
 
     def read_label(self, cursor: Cursor) -> Reader[Header | None]:
         """The beginning of a header that runs straight into its text."""

@@ -36,6 +36,10 @@ def loose_words(cursor: Cursor, words: Sequence[str], spell: Spell | None = None
             and (yield from cursor.attempt(stump(cursor, spell(word))))
         ):
             fit.stumps += 1
+        elif spell and len(word) > 1 and is_punctuation(word):
+            yield from cursor.literal(word[:-1])  # the quote of `">`
+    while len(words) > 1 and fit.whole and not fit.slips and (yield from cursor.attempt(cursor.words(words))):
+        fit.slips += 1
     return fit
 
 

@@ -129,6 +129,9 @@ class Machine:
         cursor, state, calls = self._cursor, self.state, self._calls
         if not (yield from cursor.scan(state.first_stops, write)):
             return None
+        if self._syntax.headers and (yield from self._syntax.headers.read_end(cursor)):
+            self._writer.repairs.add(Repair.MESSAGE_HEADER)
+            return state.name
         may_be_marker = cursor.next_character in self._syntax.thoughts.first_characters
         if may_be_marker and (target := (yield from self._marker()) or (yield from self._stray_thought_marker())):
             return target

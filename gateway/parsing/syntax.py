@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Literal
 
 from gateway.core.markers import Markers
@@ -60,6 +61,7 @@ class CallSyntax:
         # "key" and perhaps "type", each with the words that follow it.
         self.head_slots = [(slot, words_of(text)) for slot, text in zip(slots[::2], slots[1::2], strict=True)]
         self.value_wrapper = markers.mark(calls.value_wrapper).partition("{value}")[::2]
+        self._parameter_words = {*self.before_key, *self.after_value}
         self.newline_before_value = head.endswith("\n")
         self.newline_after_value = after_value.startswith("\n")
         self.newline_after_key = "\n" in head.partition("{key}")[2].rstrip("\n")
@@ -78,7 +80,8 @@ class CallSyntax:
             {markers.ids[word] for word in firsts} if is_marked and firsts <= markers.ids.keys() else set()
         )
         # Where a call can begin that has lost its opener.
-        self.entries = list(dict.fromkeys(word for words in self.form_openers for word in self.sure_words(words)))
+        entries = [word for words in self.form_openers for word in words if not is_punctuation(word)]
+        self.entries = [(word,) for word in dict.fromkeys(entries)]
         tags = [word for (word,) in self.entries if not word[0].isalnum()]
         self.first_characters = {word[0] for word in (*firsts, *tags)}
         marked = [words for words in (self.begin, self.end, *self.form_openers) if not is_punctuation("".join(words))]
@@ -89,10 +92,16 @@ class CallSyntax:
         words = [word for form in self.forms for step in form if not isinstance(step, Slot) for word in step]
         self.name_suffixes = {".call", *(word for word in words if has_headers and word.isalpha())}
 
-    @staticmethod
-    def sure_words(words: Words) -> list[Words]:
-        """Each of the words that is markup for sure, on its own."""
-        return [(word,) for word in words if not is_punctuation(word)]
+    def tags_in(self, words: Words) -> list[Words]:
+        """Each word on its own, unless parameters' tags begin with the same word: then it takes all of a tag."""
+        if not words or words[0] not in self._parameter_words:
+            return [(word,) for word in words]
+        starts = [n for n, word in enumerate(words) if word == words[0]]
+        return [words[start:end] for start, end in pairwise([*starts, len(words)])]
+
+    def sure_words(self, words: Words) -> list[Words]:
+        """Those of the tags that are markup for sure."""
+        return [tag for tag in self.tags_in(words) if not is_punctuation("".join(tag))]
 
     def is_marked(self, form: Form) -> bool:
         return not isinstance(form[0], Slot) and bool(self.sure_words(form[0]))
@@ -121,7 +130,8 @@ class Syntax:
         followers = [words for words in block_ends if not is_punctuation("".join(words))]
         self.calls = None
         if profile.calls:
-            self.calls = CallSyntax(profile.calls, markers, followers, has_headers=self.headers is not None)
+            has_headers = self.headers is not None and self.headers.has_recipients
+            self.calls = CallSyntax(profile.calls, markers, followers, has_headers=has_headers)
         self.states: dict[str, State] = {}
         for name, state in profile.output.states.items():
             table = {markers.mark(marker): target for marker, target in state.markers.items()}

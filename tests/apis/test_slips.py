@@ -5,7 +5,18 @@ import json
 import pytest
 
 from gateway.prompting.inlining import inlined
-from tests.apis.wire import FUNCTION, called, changes_of, post_messages, post_responses, prompt_of, said, turn
+from tests.apis.wire import (
+    FUNCTION,
+    called,
+    changes_of,
+    claude,
+    post_messages,
+    post_responses,
+    prompt_of,
+    said,
+    tokens_before,
+    turn,
+)
 from tests.support.models import model_for, plan_for
 from tests.support.serving import HELLO, script, serving
 from tests.telemetry.scraping import scrape
@@ -54,6 +65,20 @@ async def test_a_past_call_with_no_name_does_not_end_the_conversation(gateway, f
     ):
         assert "calls_named" in changes_of(response), response.text
     assert '"name": "unknown"' in prompt_of(fake)
+
+
+@pytest.mark.parametrize("schema", [{"type": "object"}, {"type": "object", "properties": {"city": {}}}])
+@pytest.mark.parametrize("is_cut", [False, True])
+async def test_the_sdk_gets_no_shortened_value_even_if_the_schema_takes_anything(gateway, schema, is_cut):
+    output = turn(called('{"city": "Lima, the "City of Kings""}'))
+    limit = tokens_before(output, " the") if is_cut else 500
+    tools = [{"name": "forecast", "input_schema": schema}]
+    request = {"model": "m", "messages": HELLO, "tools": tools, "max_tokens": limit, "extra_body": script(output)}
+    async with claude(gateway) as client, client.messages.stream(**request) as events:
+        for reply in (await events.get_final_message(), await client.messages.create(**request)):
+            [use] = reply.content
+            assert use.input.pop("invalid_arguments").startswith('{"city": "Lima,')
+            assert use.input == {"city": None}
 
 
 async def test_repairs_are_counted_and_those_of_valid_output_can_be_switched_off(fake):

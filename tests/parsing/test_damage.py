@@ -24,9 +24,9 @@ TOOLS = {"ship": Tool("ship", "", {"type": "object", "properties": _PARAMETERS})
 _TEXTS = ["bolt", "hex bolt, M8", "", "12", 'say "hi"', "a < b", "if x:\n    y = {1: [2]}\n", "<b>é</b>", "it's", "a,"]
 _VALUES = {"count": [2, 40], "place": [{"zip": "0150", "floor": 3}], "exact": [True], "tags": [["a", "b c"], []]}
 _TAG = re.compile("[\ud800-\udfff]|</?[\\w:]+>|<(?:function|parameter)=|<(?:invoke|parameter|arg)\\b")
+_WHOLE_TAG = re.compile(r"<\|\w+\|>[^<>]+<\|sep\|>|(?:\]<\]minimax\[>\[)?<[^<>\n]+>")
 _SIGN = re.compile(r"[{}\[\]()]")
-# The shared vocabulary spells the token before each of MiniMax M3's tags; "prefixed" has it as one.
-MODELS = [*(name for name in PROFILES if name != "minimax-m3"), *(f"made-up {name}" for name in syntaxes.CALLS)]
+MODELS = [*PROFILES, *(f"made-up {name}" for name in syntaxes.CALLS)]
 
 
 def model_named(name):
@@ -47,6 +47,9 @@ def some_calls(rng, parallel):
 
 
 def damaged(rng, model, text):
+    if rng.random() < 0.2 and (tags := list(_WHOLE_TAG.finditer(text))):
+        tag = rng.choice(tags)
+        return text[: tag.end()] + text[tag.start() :]
     markers = [*_TAG.finditer(text), *_SIGN.finditer(text)]
     if not markers:
         return text

@@ -1,6 +1,7 @@
 """Each kind of slip with one reading, its repair's name, and the text that only looks like one."""
 
 import json
+import re
 
 import pytest
 
@@ -156,6 +157,8 @@ def test_right_output_needs_no_repair(name):
         ("kimi-k2", section(kimi("forecast:0", '{"city": "Lima"} and "Cusco"'))),
         ("gemma4", braces(f"{{city:{Q}Lima,country:2}}")),
         ("qwen3.5", tags("<parameter=city>\nLima\n<\n" + DAYS)),
+        ("qwen3.5", tags(DAYS + "Lima\n</parameter>\n")),
+        ("lfm2", '<|tool_call_start|>[forecast(city="5") or so")]<|tool_call_end|>'),
         ("qwen3.5", tags('<parameter=fields>\n["a", "b"\n</parameter>\n')),
     ],
 )
@@ -166,6 +169,46 @@ def test_a_call_with_no_single_reading_never_parses_even_for_a_moment(name, outp
     for count in range(1, len(call.pieces) + 1):
         with pytest.raises(json.JSONDecodeError):
             json.loads("".join(call.pieces[:count]))
+
+
+@pytest.mark.parametrize("name", ["qwen3.5", "deepseek-v4.1", "kimi-k3", "minimax-m3"])
+def test_any_whole_tag_may_stand_twice(name):
+    right = calls_text(name, LIMA_2)
+    for tag in re.finditer(r"<\|\w+\|>[^<>]+<\|sep\|>|(?:\]<\]minimax\[>\[)?<[^<>\n]+>", right):
+        assert read(name, right[: tag.end()] + right[tag.start() :]) == (("", "", [LIMA_2]), {"call_markup"}), tag
+
+
+@pytest.mark.parametrize(
+    ("name", "right", "written"),
+    [
+        ("minimax-m2", '"forecast">', '"forecast"'),
+        ("minimax-m3", "</city>", "</city"),
+        ("minimax-m3", "</city>", "</city/>"),
+        ("minimax-m3", "]<]minimax[>[</days>", "</days>"),
+        ("minimax-m3", "]<]minimax[>[<days>", "<days>"),
+        ("deepseek-v4", "tool_calls>\n", "tool_calls\n"),
+        ("deepseek-v4.1", "parameter>", "parameter/>"),
+        ("deepseek-v3", "2}", "2"),
+        ("kimi-k3", "<|open|>tools<|sep|>", ""),
+        ("lfm2", ")]", "))]"),
+        ("lfm2", ")]", ")]]"),
+        ("lfm2", 'city="Lima", days=2', 'days=2 city="Lima"'),
+        ("gpt-oss", "<|message|>", "<|message|><|message|>"),
+        ("gpt-oss", "commentary to=", ""),
+        ("gpt-oss", "commentary", "commentary?"),
+    ],
+)
+def test_a_slip_in_a_familys_own_markup(name, right, written):
+    turn, repairs = read(name, calls_text(name, LIMA_2).replace(right, written, 1))
+    assert turn == ("", "", [LIMA_2])
+    assert repairs
+
+
+@pytest.mark.parametrize("name", ["lfm2", "llama4-pythonic"])
+@pytest.mark.parametrize("value", ['print("hi")', 'f("a")\ng("b")', 'open("f", mode="w")', '5" nails', 'a "b'])
+def test_an_unescaped_quote_does_not_shorten_a_python_string(name, value):
+    output = calls_text(name, ("forecast", {"city": "@", "days": 2})).replace("@", value)
+    assert read(name, output)[0] == ("", "", [("forecast", {"city": value, "days": 2})])
 
 
 def test_a_broken_call_keeps_its_text_and_spares_the_next():

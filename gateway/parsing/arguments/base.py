@@ -18,6 +18,8 @@ from gateway.profiles.schema import Calls
 class ArgumentReader(ABC):
     """Turns arguments into JSON text as they arrive."""
 
+    brackets = "{}"  # around the arguments
+
     def __init__(self, cursor: Cursor, syntax: CallSyntax, markers: Markers, repairs: set[Repair]) -> None:
         self.cursor = cursor
         self.syntax = syntax
@@ -38,7 +40,7 @@ class ArgumentReader(ABC):
     def arguments_end(self, closer: Words) -> Reader[bool]:
         """For syntaxes whose arguments have no closer of their own."""
         cursor = self.cursor
-        if (yield from cursor.any_ahead(*[(word,) for word in closer])) or (yield from self.closer_follows(closer)):
+        if (yield from cursor.any_ahead(*self.syntax.tags_in(closer))) or (yield from self.closer_follows(closer)):
             return True
         return (yield from cursor.at_end()) and not cursor.cut
 

@@ -1,6 +1,7 @@
 """Arguments as tags that are named for their keys, and that nest as the values do."""
 
 import re
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,9 +16,11 @@ from gateway.parsing.arguments.untyped import UntypedValue, as_text
 from gateway.parsing.cursor import Reader, Sink, first_characters, words_of
 from gateway.parsing.loose import ends_in_piece_of
 from gateway.parsing.syntax import Words
+from gateway.profiles.forms import is_punctuation
 from gateway.profiles.schema import Calls
 
 _KEY = re.compile('[^<>"\n\ud800-\udfff]*')
+_TAG_ENDING = re.compile("[ /]{0,2}>?")
 _DEEPEST_READ = 32  # deeper tags are text
 
 
@@ -37,7 +40,7 @@ class NestedTagReader(ArgumentReader):
     def begins(self, expected: Expected, closer: Words) -> Reader[bool]:
         if (yield from self.cursor.any_ahead(closer)) or (yield from self.closer_follows(closer)):
             return True
-        return bool((yield from self._key()))
+        return bool((yield from self._key(expected.keys)))
 
     def read(self, sink: Sink, expected: Expected, closer: Words) -> Reader[bool]:
         self._closer = closer
@@ -52,7 +55,7 @@ class NestedTagReader(ArgumentReader):
 
     def _members(self, sink: Sink, expected: Expected, closer: Words, depth: int, *, in_array: bool) -> Reader[bool]:
         lead, keys_to_come = "", set(expected.keys)
-        while key := (yield from self.cursor.attempt(self._key())):
+        while key := (yield from self.cursor.attempt(self._key(keys_to_come))):
             sink(lead if in_array else f"{lead}{quoted(key)}: ")
             lead = ", "
             keys_to_come.discard(key)
@@ -64,10 +67,24 @@ class NestedTagReader(ArgumentReader):
     def _closer_of(self, key: str) -> Words:
         return tuple(word for each in self.syntax.after_value for word in words_of(each.replace("{key}", key)))
 
-    def _key(self) -> Reader[str]:
-        cursor = self.cursor
-        if not (yield from cursor.words(self.syntax.before_key)):
+    def _key(self, keys_to_come: Container[str] = ()) -> Reader[str]:
+        """Where tags have a prefix, that of a key still to come may lack it."""
+        cursor, before_key = self.cursor, self.syntax.before_key
+        if (yield from cursor.attempt(cursor.words(before_key))):
+            return (yield from self._rest_of_key())
+        if not (before_key and (yield from cursor.words([_without_prefix(before_key)]))):
             return ""
+        if (key := (yield from self._rest_of_key())) not in keys_to_come:
+            return ""
+        self.repairs.add(Repair.CALL_MARKUP)
+        return key
+
+    def _key_again(self, key: str) -> Reader[bool]:
+        """A value may begin with a plain tag of its own name, but hardly with one that has the prefix."""
+        return not is_punctuation("".join(self.syntax.before_key)) and (yield from self._key()) == key
+
+    def _rest_of_key(self) -> Reader[str]:
+        cursor = self.cursor
         key = (yield from cursor.run(_KEY)).strip()
         if key.startswith("/") or not (yield from cursor.words(self.syntax.head_slots[0][1])):
             return ""
@@ -86,6 +103,8 @@ class NestedTagReader(ArgumentReader):
                     return False
                 sink("]" if in_array else "}")
                 return True
+        if (yield from cursor.attempt(self._key_again(place.key))):
+            self.repairs.add(Repair.CALL_MARKUP)
         value = UntypedValue(sink, types, self.markers.spell)
         whole = yield from self._text(value.add, place)
         return value.end(whole)
@@ -100,13 +119,18 @@ class NestedTagReader(ArgumentReader):
 
         if syntax.newline_before_value:
             yield from cursor.literal("\n")
-        words = [place.closer[0], *syntax.before_key[:1], *place.outer_closer[:1]]
+        words = [place.closer[0], _without_prefix(place.closer), *syntax.before_key[:1], *place.outer_closer[:1]]
         stops = first_characters([*words, *("\n" if syntax.newline_after_value else "")])
         opener = spell("".join([*syntax.before_key, place.key, *syntax.head_slots[0][1]]))
         closer = spell("".join(place.closer))
 
         def has_own_tag(text: str) -> bool:
             return opener in text or spell(place.closer[-1]) in text
+
+        def has_some_prefix(text: str) -> bool:
+            prefix = closer.removesuffix(_without_prefix(place.closer))
+            middle = len(prefix) // 2
+            return middle > 0 and (prefix[:middle] in text or prefix[middle:] in text)
 
         may_be_unclosed = True
         while (yield from cursor.scan(stops, write)):
@@ -119,6 +143,13 @@ class NestedTagReader(ArgumentReader):
                 if may_be_unclosed:
                     self.repairs.add(Repair.CALL_MARKUP)
                     return (yield from self._text_ends(place, copies=2))
+            elif may_be_unclosed and (yield from cursor.ahead(self._damaged_closer(place))):
+                may_be_unclosed = not (yield from cursor.ahead(self._closes_later(place)))
+                if may_be_unclosed:
+                    self.repairs.add(Repair.CALL_MARKUP)
+                    text = spell("".join(pieces))
+                    is_clean = not (ends_in_piece_of(text, [closer]) or has_own_tag(text) or has_some_prefix(text))
+                    return bool(text) and is_clean and (yield from self._damaged_closer(place))
             elif may_be_unclosed and (yield from cursor.ahead(self._text_ends(place, copies=0))):
                 may_be_unclosed = not (yield from cursor.ahead(self._closes_later(place)))
                 if may_be_unclosed:
@@ -138,10 +169,23 @@ class NestedTagReader(ArgumentReader):
             return False
         if (yield from cursor.any_ahead(place.outer_closer)):
             return True
-        key = yield from cursor.ahead(self._key())
+        key = yield from cursor.ahead(self._key(place.keys_to_come if copies else ()))
         if not copies:
             return key in place.keys_to_come
         return bool(key) or (yield from self.closer_follows(self._closer)) or (yield from cursor.at_end())
+
+    def _damaged_closer(self, place: _Place) -> Reader[bool]:
+        """The value's closer with no prefix or with a faulty last bracket, and then what must follow it."""
+        cursor, closer = self.cursor, place.closer
+        if self.syntax.newline_after_value:
+            yield from cursor.literal("\n")
+        if not (yield from cursor.literal(_without_prefix(closer))):
+            if not (yield from cursor.literal("".join(closer).removesuffix(">"))):
+                return False
+            yield from cursor.run(_TAG_ENDING)
+        if (yield from cursor.any_ahead(place.outer_closer)):
+            return True
+        return (yield from cursor.ahead(self._key())) in place.keys_to_come
 
     def _closes_later(self, place: _Place) -> Reader[bool]:
         """Whether the value's own closer is still to come in this call. If the output ends first, it may have been."""
@@ -153,6 +197,11 @@ class NestedTagReader(ArgumentReader):
                 return False
             cursor.take()
         return True
+
+
+def _without_prefix(tag: Words) -> str:
+    text = "".join(tag)
+    return text[max(text.rfind("<"), 0) :]
 
 
 def _write(arguments: Json, calls: Calls) -> str:

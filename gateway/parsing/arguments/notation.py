@@ -123,7 +123,8 @@ class NotationReader(ArgumentReader):
         """Whether the model has ended the call here, as against being cut off."""
         if (yield from self.cursor.peek()) == '"':
             return False
-        if (yield from self.cursor.any_ahead(*self.syntax.sure_words(self._closer), *self.syntax.followers)):
+        tags = self.syntax.sure_words(self._closer)
+        if (yield from self.cursor.any_ahead(self._closer if tags else (), *tags, *self.syntax.followers)):
             return True
         return not self._closer and (yield from self.cursor.at_end()) and not self.cursor.cut
 

@@ -7,11 +7,13 @@ from contextlib import suppress
 from typing import Any
 
 from gateway.core import grammar as el
+from gateway.core.markers import MARKER_CHARACTER
 from gateway.core.repairs import Repair
 from gateway.core.turn import Json
 from gateway.parsing.arguments.base import ArgumentReader, ArgumentSyntax
 from gateway.parsing.arguments.expected import Expected
 from gateway.parsing.arguments.json_text import quoted
+from gateway.parsing.arguments.notation import PYTHON_KEYWORDS, SCALAR
 from gateway.parsing.arguments.tags import TagGrammar
 from gateway.parsing.arguments.untyped import UntypedValue, as_text, python_literal
 from gateway.parsing.cursor import Reader, Sink
@@ -24,6 +26,7 @@ _IN_ARGUMENT = re.compile("[\"'\\\\,]")
 _STRUCTURE = re.compile("[\"'()\\[\\]{},\ud800-\udfff]")
 _OPERATORS = re.compile(r"[+*%]|\.\w+\(|(if|or|and) ")
 _AFTER_STRING = re.compile(r"[\w +*%.(]*")
+_ESCAPE = re.compile(r"\\.")
 _ESCAPES = dict(zip("ntrbfva\\'\"/", "\n\t\r\b\f\v\a\\'\"/", strict=True)) | {"\n": ""}
 _HEX_DIGITS = {"x": 2, "u": 4, "U": 8}
 _HEX_RUNS = {count: re.compile(f"[0-9a-fA-F]{{0,{count}}}") for count in _HEX_DIGITS.values()}
@@ -37,6 +40,7 @@ _STRING_LIMITS = ("pattern", "format", "minLength", "maxLength")
 
 
 class PythonReader(ArgumentReader):
+    brackets = "()"
     _keys_to_come: set[str]
     _closer: Words
 
@@ -82,27 +86,57 @@ class PythonReader(ArgumentReader):
                 value = UntypedValue(sink, types if is_untyped else {"string"}, self.markers.spell)
                 whole = yield from self._string(value.add, opening.lstrip("r"), is_raw=opening[0] == "r")
                 return value.end(whole)
+        if scalar := (yield from cursor.attempt(self._scalar_with_no_comma())):
+            sink(_as_json(scalar, types))
+            return True
         pieces: list[str] = []
         whole = yield from self._expression(pieces.append)
         text = self.markers.spell("".join(pieces)).strip()
         sink(_as_json(text, types) if whole else text)
         return whole
 
+    def _scalar_with_no_comma(self) -> Reader[str]:
+        word = yield from self.cursor.run(_KEY)
+        is_scalar = SCALAR.fullmatch(PYTHON_KEYWORDS.get(word, word))
+        return word if is_scalar and (yield from self.cursor.ahead(self._key())) in self._keys_to_come else ""
+
     def _string(self, sink: Sink, quote: str, *, is_raw: bool) -> Reader[bool]:
         """Some templates escape nothing, so a quote ends the string only if the argument ends there too."""
-        cursor = self.cursor
-        while (yield from cursor.scan(_IN_ARGUMENT, sink)):
+        cursor, last_text = self.cursor, ""
+        in_inner_string = quotes_pair_up = False
+
+        def write(text: str) -> None:
+            nonlocal last_text
+            last_text = text
+            sink(text)
+
+        while (yield from cursor.scan(_IN_ARGUMENT, write)):
             if (yield from cursor.ahead(self._next_string_begins(quote))):
                 return False
             if (yield from cursor.literal("\\")):
-                sink("\\" + (yield from self._next_character()) if is_raw else (yield from self._escape()))
-            elif (yield from cursor.attempt(self._string_ends(quote))):
-                return True
-            elif (yield from cursor.attempt(self._operator_follows(quote), consume=False)):
+                write("\\" + (yield from self._next_character()) if is_raw else (yield from self._escape()))
+                continue
+            if (yield from cursor.ahead(self._string_ends(quote))):
+                # In `print("hi")`, a quote before a parenthesis only closes the inner string.
+                if in_inner_string and not quotes_pair_up:
+                    quotes_pair_up = cursor.overworked or (yield from cursor.ahead(self._quotes_pair_up(quote)))
+                if not (in_inner_string and quotes_pair_up):
+                    return (yield from cursor.literal(quote))
+            elif (yield from cursor.ahead(self._operator_follows(quote))):
                 return False
+            if (yield from cursor.literal(quote)):
+                in_inner_string = not (in_inner_string or last_text[-1:].isdigit())  # as in 5" nails
+                write(quote)
             else:
-                sink(cursor.take())
+                write(cursor.take())
         return False
+
+    def _quotes_pair_up(self, quote: str) -> Reader[bool]:
+        """Whether this quote and those in the rest of the calls are even in number, or may have been."""
+        text = yield from self.cursor.text_before(MARKER_CHARACTER)
+        if self.cursor.cut and not self.cursor.rest:
+            return True
+        return _ESCAPE.sub("", text).count(quote) % 2 == 0
 
     def _next_string_begins(self, quote: str) -> Reader[bool]:
         """Another parameter's opening quote shows that this string has lost its closing one."""

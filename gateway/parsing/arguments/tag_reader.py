@@ -2,6 +2,7 @@
 
 import re
 from enum import Enum, auto
+from functools import cached_property
 
 from gateway.core.repairs import Repair
 from gateway.parsing.arguments.base import ArgumentReader
@@ -57,12 +58,16 @@ class TagReader(ArgumentReader):
             lead = ", "
             value = UntypedValue(sink, self._types(head, expected), self.markers.spell)
             whole = yield from self._text(value.add)
-            if not value.end(whole):
+            if not value.end(whole, self._value_closer):
                 return False
         if not (yield from self.arguments_end(closer)):
             return False
         sink("}")
         return True
+
+    @cached_property
+    def _value_closer(self) -> str:
+        return self.syntax.spec.parameter.partition("{value}")[2].strip()
 
     def _skip_stray_closers(self) -> Reader[None]:
         for words in (self.syntax.after_value, self.syntax.head_slots[0][1][:1]):
@@ -138,7 +143,8 @@ class TagReader(ArgumentReader):
     def _does_without(self, word: str) -> Reader[bool]:
         """Whether the value's beginning is clear, though the word before it is missing or lacks its last letter."""
         cursor, spelled = self.cursor, self.markers.spell(word)
-        if len(spelled) > 1 and (yield from cursor.attempt(cursor.words([spelled[:-1]]))):
+        stem = cursor.literal(spelled[:-1]) if is_punctuation(word) else cursor.words([spelled[:-1]])
+        if len(spelled) > 1 and (yield from cursor.attempt(stem)):
             return (yield from cursor.peek()) != spelled[-1]
         if is_punctuation(word):
             return self.syntax.newline_before_value and (yield from cursor.peek()) == "\n"
@@ -173,7 +179,7 @@ class TagReader(ArgumentReader):
             may_end = yield from cursor.ahead(self._may_be_tag(tags))
             if may_end and (ending := (yield from cursor.attempt(self._ending()))):
                 text = self.markers.spell("".join(pieces))
-                return not self._is_half_wrapped(text) and (ending is _Ending.RIGHT or self._is_clean(text, ending))
+                return not self._lacks_wrapper(text) and (ending is _Ending.RIGHT or self._is_clean(text, ending))
             write(cursor.take())
         return False
 
@@ -185,9 +191,12 @@ class TagReader(ArgumentReader):
         start = signs + (yield from cursor.peek())
         return (bool(signs) and not start[-1].isalpha()) or any(tag.startswith(start) for tag in tags)
 
-    def _is_half_wrapped(self, text: str) -> bool:
+    def _lacks_wrapper(self, text: str) -> bool:
+        """Whether a value has half of its wrapper, or holds a closing tag and so would have had one."""
         opening, closing = map(self.markers.spell, self.syntax.value_wrapper)
-        return bool(opening) and text.startswith(opening[0]) and text.endswith(closing)
+        if not opening:
+            return False
+        return (text.startswith(opening[0]) and text.endswith(closing)) or self._value_closer in text
 
     def _is_clean(self, text: str, ending: _Ending) -> bool:
         """Whether a value that did not end rightly is free of what may be remains of its tags."""
@@ -245,7 +254,7 @@ class TagReader(ArgumentReader):
 
     def _damaged_closer(self) -> Reader[bool]:
         cursor = self.cursor
-        if (yield from cursor.any_ahead(self.syntax.before_key, self._closer[:1])):
+        if (yield from cursor.any_ahead(self.syntax.before_key, *self.syntax.tags_in(self._closer)[:1])):
             return False
         fit = yield from loose_words(cursor, self.syntax.after_value, self.markers.spell)
         if fit.stumps:
@@ -255,7 +264,7 @@ class TagReader(ArgumentReader):
     def _more_follows(self) -> Reader[bool]:
         """Whether another parameter or the end of the call comes next."""
         cursor = self.cursor
-        if (yield from cursor.any_ahead(self.syntax.before_key, *[(word,) for word in self._closer])):
+        if (yield from cursor.any_ahead(self.syntax.before_key, *self.syntax.tags_in(self._closer))):
             return True
         return (yield from self.closer_follows(self._closer)) or bool((yield from cursor.ahead(self._damaged_head())))
 

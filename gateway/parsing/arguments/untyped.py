@@ -48,15 +48,16 @@ class UntypedValue:
             self._sink(quoted("".join(self._held))[:-1])
             self._held = None
 
-    def end(self, whole: bool) -> bool:
-        """Whether the value is whole. One that can only be a list or an object is not, if a bracket is amiss."""
+    def end(self, whole: bool, closer: str = "") -> bool:
+        """Whether the value is whole. One that must not be a string is not, with a bracket amiss or `closer` in it."""
         if self._held is None:
             self._sink('"' if whole else "")
             return whole
         text = "".join(self._held)
         value = typed(text, self._types) if whole else quoted(text)
-        if self._types and "string" not in self._types and value.startswith('"') and _BRACKET.search(text.strip()):
-            whole = False
+        if self._types and "string" not in self._types and value.startswith('"'):
+            has_overrun = bool(closer) and closer in text
+            whole = whole and not (has_overrun or _BRACKET.search(text.strip()))
         self._sink(value if whole else value[:-1])
         return whole
 
