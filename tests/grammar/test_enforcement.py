@@ -10,6 +10,7 @@ import pytest
 
 from gateway.core.errors import InvalidRequest
 from gateway.core.record import Record
+from gateway.parsing.arguments.registry import SYNTAXES
 from gateway.parsing.machine import start_after
 from gateway.pipeline import open_pipeline
 from gateway.profiles.forms import Slot, split_form
@@ -41,17 +42,9 @@ def forecast(schema=SCHEMA, **fields):
     return {"type": "function", "function": {"name": "forecast", "parameters": schema, **fields}}
 
 
-# The stand-in has no tokens for their markers. tests/deriving forces each of their syntaxes with tokens that it has.
-_SPELLED = re.compile(
-    "apertus|command-a|deepseek-v(3.2|4)|ernie|glm4-|granite3.2|hunyuan|kimi-k3|lfm2|llama4|phi4|.*-m3"
-)
-
-
 def distinct_syntaxes():
     profiles = {}
     for profile in library().profiles.values():
-        if _SPELLED.match(profile.name):
-            continue
         closing = profile.thinking and (profile.thinking.close, profile.thinking.empty)
         profiles.setdefault(repr((profile.output.states, profile.calls, closing)), profile.name)
     return list(profiles.values())
@@ -78,16 +71,26 @@ class Family:
     def thought(self, then):
         """A thought if the family has any, and the header of what follows."""
         if not self.model.thinks:
-            return self.way_to("content") if then == "answer" else ""
+            return self.header("start", then)
         thinking = self.profile.thinking
         closer = thinking.close_for_calls if then == "call" and thinking.close_for_calls else thinking.close
         thought = f"{self.way_to('reasoning')}Prose {{is}} free here.{closer}"
         after = start_after(self.model.syntax, self.model.syntax.markers.mark(thought)).state
-        return thought + (self.way_to("content", after) if then == "answer" else "")
+        # The stand-in spells some families' markers, and no token of a real tokenizer reaches across two.
+        return (thought + self.header(after, then)).replace("|><|", "|>⟦⟧<|")
+
+    def header(self, state, then):
+        if then == "answer":
+            return self.way_to("content", state)
+        closers = self.states[state].markers.items() if self.states[state].part and not self.states[state].calls else ()
+        return next((marker for marker, target in closers if self.states[target].calls), "")
 
     def call(self, given=ARGUMENTS):
         calls = self.profile.calls
-        if calls.arguments == "tags":
+        if calls.arguments in ("python", "nested_tags") or "{type}" in calls.parameter:
+            arguments = SYNTAXES[calls.arguments].write(given, calls.model_copy(update={"quotes_all_values": False}))
+            arguments = arguments.replace("['mm']", '["mm"]')
+        elif calls.arguments == "tags":
             values = {k: v if isinstance(v, str) else json.dumps(v) for k, v in given.items()}
             arguments = "".join(calls.parameter.format(key=key, value=value) for key, value in values.items())
         elif calls.arguments == "bare_keys":
@@ -95,13 +98,13 @@ class Family:
             arguments = arguments.replace('"', calls.quote)
         else:
             arguments = json.dumps(given, ensure_ascii=False)
-        whole = f'{{"name": "forecast", "{calls.arguments_key}": {arguments}}}'
-        slots = {Slot.NAME: "forecast", Slot.ARGUMENTS: arguments, Slot.OBJECT: whole, Slot.OBJECTS: f"[{whole}]"}
-        slots |= {Slot.ID: "a1b2c3d4e", Slot.INDEX: "0"}
+        slots = {Slot.NAME: "forecast", Slot.ARGUMENTS: arguments, Slot.ID: "a1b2c3d4e", Slot.INDEX: "0"}
+        whole = "".join(slots.get(step, step) for step in split_form(calls.object_layout()))
+        slots |= {Slot.OBJECT: whole, Slot.OBJECTS: f"[{whole}]"}
         return calls.begin + "".join(slots.get(step, step) for step in split_form(calls.forms[0])) + calls.end
 
     async def answer(self, output, **fields):
-        plan = plan_for(self.model, temperature=0, max_tokens=250, return_token_ids=True, **script(output), **fields)
+        plan = plan_for(self.model, temperature=0, max_tokens=350, return_token_ids=True, **script(output), **fields)
         plan = replace(plan, served=replace(plan.served, upstream_name=STANDIN))
         with self.pipeline.reply(plan, Record("test")) as reply:
             return (await reply.answers())[0]

@@ -70,6 +70,7 @@ class TurnGrammar:
         self._states = profile.output.states
         self._calls = profile.calls if turn.tools else None
         self._literals = el.Literals(markers)
+        self._to_answer = profile.thinking.close if profile.thinking else ""
         self._thought_ends = {m for state in self._states.values() if state.part == "reasoning" for m in state.markers}
 
     def request_from(self, state: str, *, calling: bool = False) -> Json:
@@ -95,8 +96,16 @@ class TurnGrammar:
                 body = el.sequence(_BLANK_LINES if after_marker else el.NOTHING, self._part("answer", lambda: answer))
             else:
                 body = self._free_answer(content, calls)
-            options.append(el.sequence(self._literals.exactly(markers), body))
+            options.append(el.sequence(self._answer_opener(markers), body))
         return self._structural_tag(el.either(options))
+
+    def _answer_opener(self, markers: str) -> Json:
+        """With room for the line breaks that the model is used to writing around it."""
+        if not markers.strip():
+            return self._literals.exactly(markers)
+        before = _BLANK_LINES if f"\n{markers}" in self._to_answer else el.NOTHING
+        after = _BLANK_LINES if f"{markers}\n" in self._to_answer else el.NOTHING
+        return el.sequence(before, self._literals.exactly(markers), after)
 
     def _structural_tag(self, element: Json) -> Json:
         written = orjson.dumps({"type": "structural_tag", "format": element})
