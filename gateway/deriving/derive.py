@@ -15,7 +15,7 @@ from gateway.deriving.reasoning import Reasoning, find_reasoning
 from gateway.deriving.round_trip import Sample, cases, live_example, misreadings
 from gateway.deriving.sampler import ANSWER, CALL, NAME, REASONING, Said, Sampler
 from gateway.deriving.table import Table, without_end
-from gateway.deriving.units import after, before
+from gateway.deriving.units import after, before, twin
 from gateway.profiles.forms import is_punctuation
 from gateway.profiles.schema import Profile
 
@@ -171,6 +171,8 @@ class _Deriver:
         table = Table(self._units, frame.start)
         if reasoning:
             table.add_reasoning(reasoning)
+            for opener in self._other_openers(reasoning):
+                table.add_other_opener(opener, reasoning)
         for mode in self._modes:
             table.lead_to_answer("start", (frame.turn(Said(content=ANSWER), mode) or "").partition(ANSWER)[0])
         if reasoning:
@@ -193,6 +195,15 @@ class _Deriver:
             "output": {"turn_starts": frame.starts(self._call_mode, openings), "states": table.states},
         }
 
+    def _other_openers(self, reasoning: Reasoning) -> list[str]:
+        """Some families have a tag for each effort, whose name goes on from that of the usual one."""
+        usual = reasoning.opener.strip()
+        if reasoning.closer != twin(usual):
+            return []
+        openings = {self._frame.opening(mode).strip() for mode in self._modes} - {usual}
+        stem = usual.rstrip("|｜>]")
+        return sorted(tag for tag in openings if tag.startswith(stem) and self._units.marker.fullmatch(tag))
+
     def _add_calls(
         self, table: Table, reasoning: Reasoning | None, form: CallForm, one: Written, stops: set[str]
     ) -> tuple[Json, str | None]:
@@ -200,6 +211,7 @@ class _Deriver:
         ways = [table.walk("start", one.head)]
         with_text = form.pieces(Said("", ANSWER, [CALL]), self._call_mode or {})
         if with_text and not self._is_own_turn(with_text):
+            table.lead_to_answer("start", with_text.head.partition(ANSWER)[0])
             ways.append(table.walk("content", with_text.head.partition(ANSWER)[2]))
         with_reasoning = form.pieces(Said(REASONING, "", [CALL]), self._reasoning_mode or {}) if reasoning else None
         from_reasoning = with_reasoning.head.partition(REASONING)[2] if with_reasoning else ""
@@ -233,6 +245,8 @@ class _Deriver:
             opening = self._frame.opening(mode)
             if not (reasoning and opening.strip()):
                 return 0
+            if opening.strip() in self._other_openers(reasoning):
+                return 1
             return 1 if reasoning.opener.strip() in opening and reasoning.closer not in opening else -1
 
         switch = find_switch(self._sampler, self._modes, leaning)

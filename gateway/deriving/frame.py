@@ -83,6 +83,8 @@ class Frame:
         ends_with_it = markers[-1].end() == len(header)
         is_half_a_tag = all(rest[:1].isalpha() and not rest.startswith((ANSWER, REASONING)) for rest in rests)
         opens_reasoning = any(rest.lstrip().startswith((REASONING, twin(markers[-1][0]))) for rest in rests)
+        if not ends_with_it and any(rest.lstrip().startswith(ANSWER) for rest in rests):
+            opens_reasoning = False  # an answer can follow at once, so the marker and its words are the role's
         is_dropped_later = (after(shorter, earlier) or "").lstrip().startswith(ANSWER)
         return shorter if opens_reasoning or is_dropped_later or (ends_with_it and is_half_a_tag) else header
 

@@ -26,7 +26,7 @@ OTHER_CALL: Call = (OTHER_NAME, {KEY: VALUE})
 HARD_CALL: Call = (
     NAME,
     {
-        KEY: 'The "Río"',
+        KEY: 'The "Río" bank',
         "postcode": "007",
         "remark": "a < b\n  and c",
         "span": 3,

@@ -2,7 +2,7 @@
 
 from gateway.core.turn import Json
 from gateway.deriving.reasoning import Reasoning
-from gateway.deriving.units import Units, after, leading_blanks
+from gateway.deriving.units import Units, after, leading_blanks, twin
 
 
 class Table:
@@ -21,6 +21,11 @@ class Table:
         self.states["start"]["markers"][reasoning.opener.strip()] = "reasoning"
         if not leads_on.startswith(self._turn_start):
             self.states["start"]["markers"][reasoning.closer] = following  # some write it with no reasoning before
+
+    def add_other_opener(self, opener: str, reasoning: Reasoning) -> None:
+        closers = self.states["reasoning"]["markers"]
+        closers[twin(opener)] = closers[reasoning.closer]
+        self.states["start"]["markers"][opener] = "reasoning"
 
     def lead_to_answer(self, state: str, text: str) -> None:
         state, rest = self.walk(state, text)

@@ -82,6 +82,7 @@ def settle_profile(
             return Origin(
                 derived, reason, True, derivation.gaps, _essential(still_wrong, derivation), derivation.shows_tools
             )
+        selected = _with_working_switch(selected, derived, sampler)
     is_unserved = selected.name == FALLBACK or not derived or (derivation.shows_tools and not selected.calls)
     gaps = derivation.gaps if is_unserved and not is_operators else []
     return Origin(selected, selection.reason, False, gaps, _essential(wrong, derivation), derivation.shows_tools)
@@ -99,6 +100,15 @@ def _shortcoming(selected: Profile, derived: Profile, wrong: Json, still_wrong: 
     if is_loose and _switches(derived, sampler) and not _switches(selected, sampler):
         return "lacks the template's thinking switch"
     return None
+
+
+def _with_working_switch(selected: Profile, derived: Profile, sampler: Sampler) -> Profile:
+    """The templates of one family do not agree on what the thinking switch is called."""
+    known, found = selected.thinking, derived.thinking
+    if not (known and found and known.disable) or _switches(selected, sampler) or not _switches(derived, sampler):
+        return selected
+    switch = {"enable": found.enable, "disable": found.disable, "efforts": found.efforts}
+    return selected.model_copy(update={"thinking": known.model_copy(update=switch)})
 
 
 def _switches(profile: Profile, sampler: Sampler) -> bool:

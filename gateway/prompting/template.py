@@ -102,6 +102,7 @@ class ChatTemplate:
     def __init__(self, source: str) -> None:
         self.source = source
         self._roles_that_need_parts: frozenset[str] | None = None  # found at the first rendering
+        self._needs_reasoning = False  # and so is this
         self._reads_bare_tools: bool | None = None  # found at the first with tools
         # Why a trial broke a limit, by whether it had tools. No more such trials are made.
         self.overruns: dict[bool, str] = {}
@@ -154,7 +155,10 @@ class ChatTemplate:
         if self._hopeless and (cause := self._hopeless.get(bool(variables.get("tools")))):
             raise OverLimit(cause)
         if self._roles_that_need_parts is None:
+            self._needs_reasoning = self._refuses_answers_without_reasoning(variables)
             self._roles_that_need_parts = self._find_roles_that_need_parts(variables)
+        if self._needs_reasoning:
+            variables = variables | {"messages": _with_reasoning(variables["messages"])}
         if self._roles_that_need_parts:
             variables = variables | {"messages": _with_parts(variables["messages"], self._roles_that_need_parts)}
         if variables.get("tools") and "messages" in variables and self._needs_bare_tools(variables):
@@ -169,6 +173,15 @@ class ChatTemplate:
             usual, bare = (self._shows(asked | {"tools": [each]}) for each in (tool, _with_own_fields(tool)))
             self._reads_bare_tools = bare and not usual
         return self._reads_bare_tools
+
+    def _refuses_answers_without_reasoning(self, variables: Json) -> bool:
+        """Some templates demand the field, if only as an empty text."""
+        if "reasoning_content" not in self.source or "raise_exception" not in self.source:
+            return False
+        messages = [{"role": role, "content": _SOUGHT} for role in _PLACES["assistant"]]
+        if self._shows(variables | {"messages": messages}):
+            return False
+        return self._shows(variables | {"messages": _with_reasoning(messages)})
 
     def _shows(self, variables: Json) -> bool:
         try:
@@ -214,6 +227,10 @@ class ChatTemplate:
 def _refusal(error: Exception) -> InvalidRequest:
     message = f"The model's chat template refused the request: {unshield(str(error))[:1000]}"
     return InvalidRequest(message, param="messages", code="template_error")
+
+
+def _with_reasoning(messages: list[Json]) -> list[Json]:
+    return [{"reasoning_content": ""} | message if message["role"] == "assistant" else message for message in messages]
 
 
 def _with_parts(messages: list[Json], roles: frozenset[str]) -> list[Json]:

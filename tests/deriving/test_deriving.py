@@ -19,6 +19,7 @@ from tests.support import vocabulary
 from tests.support.made_up import Family
 from tests.support.models import library, model_for, plan_for
 from tests.support.parsing import REQUEST_TOOLS, parse, turn_of
+from tests.support.processes import free_port, gateway_process
 
 CHATML = vocabulary.shipped_template("chatml")
 CALLS = [("forecast", {"city": 'a "<b>"\n 007', "days": 2, "fields": ["x", "2"], "hourly": False}), ("clock", {})]
@@ -181,3 +182,59 @@ def test_the_manual_has_a_row_for_each_of_vllms_parsers():
     table = (root / "docs" / "models.md").read_text().partition("## vLLM's parsers")[2]
     assert len(names) > 50
     assert [name for name in sorted(names) if f"`{name}`" not in table] == []
+
+
+def answering(answer, opening=""):
+    """ChatML in which this Jinja writes an assistant's message `m`, and that the end of the prompt."""
+    body = f"{{% if m.role == 'assistant' %}}{answer}{{% else %}}{{{{ m.content }}}}{{% endif %}}"
+    turn = f"<|im_start|>{{{{ m.role ~ '\\n' }}}}{body}<|im_end|>"
+    prompt = f"{{% if add_generation_prompt %}}{{{{ '<|im_start|>assistant\\n' }}}}{opening}{{% endif %}}"
+    return f"{{% for m in messages %}}{turn}{{% endfor %}}{prompt}"
+
+
+def test_a_template_that_demands_reasoning_and_has_a_tag_for_each_effort():
+    demand = "{{ raise_exception('no reasoning') if m.reasoning_content is undefined }}"
+    opening = "{{ '<mull_fast>' if reasoning_effort == 'low' else '<mull>' }}"
+    model = model_for(answering(demand + "<mull>{{ m.reasoning_content }}</mull>{{ m.content }}", opening))
+    assert read(model, "Hm.</mull>Yes.<|im_end|>") == ("Hm.", "Yes.", [])
+    assert read(model, "Hm.</mull_fast>Yes.<|im_end|>", reasoning_effort="low") == ("Hm.", "Yes.", [])
+    history = [{"role": role, "content": "Hi."} for role in ("user", "assistant", "user")]
+    assert "<mull></mull>Hi.<|im_end|>" in plan_for(model, messages=history).prompt.text
+
+
+def test_a_header_is_not_taken_for_the_opener_of_reasoning():
+    model = model_for(answering("{{ m.reasoning_content ~ '<said>' if m.reasoning_content }}{{ m.content }}"))
+    assert read(model, "Yes.<|im_end|>") == ("", "Yes.", [])
+
+
+def test_python_calls_from_a_template_that_quotes_nothing():
+    arguments = "{% for k, v in f.arguments.items() %}{{ k }}={{ v }}{{ ', ' if not loop.last }}{% endfor %}"
+    model = model_for(calling(f"[{{{{ f.name }}}}({arguments})]"))
+    for city in ("Lima", "'Lima'"):
+        output = f"[forecast(city={city}, days=2)]<|im_end|>"
+        assert read(model, output) == ("", "", [("forecast", {"city": "Lima", "days": 2})])
+
+
+def test_text_beside_calls_may_have_an_opener_of_its_own():
+    text = "{{ ('<aside>' if m.tool_calls else '<final>') ~ m.content if m.content }}"
+    call = "<do>{{ c.function.name }}{{ c.function.arguments | tojson }}</do>"
+    model = model_for(answering(f"{text}{{% for c in m.tool_calls or [] %}}{call}{{% endfor %}}"))
+    assert read(model, "<aside>Wait.<do>clock{}</do><|im_end|>") == ("", "Wait.", [("clock", {})])
+
+
+def test_a_built_in_profile_takes_the_switch_that_the_template_has():
+    opening = "{{ '<think>' if ponder is not false else '<think></think>' }}"
+    template = answering("<think>{{ m.reasoning_content or '' }}</think>{{ m.content }}", opening)
+    model = model_for(f"{{# {' '.join(library().get('qwen3').match.template)} #}}{template}")
+    assert model.profile.name == "qwen3"
+    starts = [plan_for(model, reasoning_effort=effort).start.state for effort in ("high", "none")]
+    assert starts == ["reasoning", "content"]
+
+
+@pytest.mark.slow
+def test_serve_warns_of_a_wrong_example_and_starts(tmp_path):
+    (tmp_path / "mine.yaml").write_text("version: 1\nexamples: [{output: '<a>Hi', content: Hi}]")
+    upstream = f"http://127.0.0.1:{free_port()}"
+    with gateway_process("--upstream", upstream, "--profile-dir", tmp_path, wait_for="/metrics") as gateway:
+        [line] = [line for line in gateway.log.splitlines() if "mine.yaml" in line]
+    assert re.search("example 1 .*expected .*Hi.*got .*<a>Hi", line)
