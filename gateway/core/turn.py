@@ -94,6 +94,7 @@ class Turn:
     stream: bool = False
     tools: list[Tool] = field(default_factory=list)
     tool_choice: ToolChoice = "auto"
+    bars_other_tools: bool = False  # tool_choice took some out, which the history may still show
     parallel_tool_calls: bool = True
     answer_schema: Json | None = None  # JSON Schema that the answer must fit
     answer_name: str | None = None  # what the request calls that schema, and says about it
@@ -133,6 +134,13 @@ class Turn:
     def forget_history(self) -> None:
         """Once its reply has begun, which may take minutes. A grammar still reads a message that is continued."""
         self.messages = self.messages[-1:] if self.continue_final_message else []
+
+    def allow_only(self, tools: list[Tool], mode: ToolChoice) -> None:
+        if not tools and mode == "auto":
+            self.tool_choice = "none"
+            return
+        self.bars_other_tools = len(tools) < len(self.tools)
+        self.tools, self.tool_choice = tools, mode
 
     @property
     def needs_chat_route(self) -> bool:

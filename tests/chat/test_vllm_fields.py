@@ -180,3 +180,15 @@ async def test_older_and_tagged_grammars_are_enforced(smollm2, fields, answer):
     async with serving(smollm2) as gateway:
         reply = await gateway.chat(messages=FRANCE, max_tokens=12, temperature=0, **fields)
     assert reply.json()["choices"][0]["message"]["content"].strip() == answer
+
+
+async def test_a_tool_that_is_not_allowed_cannot_be_called(standin):
+    async def called(choice):
+        fields = {"tools": TOOLS, "tool_choice": choice, "reasoning_effort": "high", "max_tokens": 60}
+        message = (await gateway.chat(THOUGHT_AND_CALL, **fields)).json()["choices"][0]["message"]
+        return [call["function"]["name"] for call in message.get("tool_calls", ())]
+
+    async with serving(standin) as gateway:
+        assert await called(allowing("get_time")) == ["get_time"]
+        assert "get_time" not in await called(allowing("get_date"))
+        assert await called({"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": []}}) == []

@@ -80,8 +80,7 @@ def _take_tool_choice(request: ChatRequest, turn: Turn) -> None:
         if unknown := allowed - {tool.name for tool in turn.tools}:
             message = f"tool_choice allows {min(unknown)[:200]!r}, which is not in `tools`."
             raise InvalidRequest(message, param="tool_choice")
-        turn.tools = [tool for tool in turn.tools if tool.name in allowed]
-        turn.tool_choice = choice.allowed_tools.mode
+        turn.allow_only([tool for tool in turn.tools if tool.name in allowed], choice.allowed_tools.mode)
     elif choice:
         turn.tool_choice = choice
 

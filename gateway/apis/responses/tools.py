@@ -83,10 +83,8 @@ def choose(turn: Turn, choice: ChosenTool | AllowedTools | Other) -> None:
     elif isinstance(choice, AllowedTools):
         names = {flat_name(tool.name, tool.namespace) for tool in choice.tools}
         namespaces = {tool.name for tool in choice.tools if tool.type == "namespace"}
-        turn.tool_choice = choice.mode
-        turn.tools = [
-            tool for tool in turn.tools if tool.name in names or getattr(tool, "namespace", None) in namespaces
-        ]
+        allowed = [tool for tool in turn.tools if tool.name in names or getattr(tool, "namespace", None) in namespaces]
+        turn.allow_only(allowed, choice.mode)
     else:
         raise not_served("A choice", choice.type, "tool_choice", "Only function and custom tools can be called.")
 

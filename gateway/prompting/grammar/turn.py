@@ -40,7 +40,7 @@ def constrained_field(turn: Turn) -> str | None:
         return "tool_choice"
     if constrains_answer(turn):
         return "structured_outputs" if turn.answer_schema is None else "response_format"
-    if turn.tools and turn.tool_choice == "none":
+    if turn.tools and (turn.tool_choice == "none" or turn.bars_other_tools):
         return "tool_choice"
     return "tools" if any(tool.strict for tool in turn.tools) else None
 
