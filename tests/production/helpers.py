@@ -1,8 +1,10 @@
 import asyncio
 import contextlib
 import json
+import ssl
 
 import psutil
+import trustme
 from aiohttp import web
 
 from tests.support import vocabulary
@@ -39,6 +41,18 @@ def answering(status, payload):
         return web.json_response(payload, status=status)
 
     return handler
+
+
+async def add_mutual_tls(fake, folder, monkeypatch):
+    """A further URL of the fake, and the authority that both sides trust there."""
+    authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.configure_trust(tls)
+    tls.verify_mode = ssl.CERT_REQUIRED
+    authority.cert_pem.write_to_path(folder / "ca.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(folder / "ca.pem"))
+    await web.TCPSite(fake._runner, "127.0.0.1", 0, ssl_context=tls).start()
+    return authority, f"https://127.0.0.1:{fake._runner.addresses[-1][1]}"
 
 
 def error_of(response):

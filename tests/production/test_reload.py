@@ -4,14 +4,11 @@ import asyncio
 import contextlib
 import gc
 import json
-import ssl
 import weakref
 
 import httpx
 import pytest
-import trustme
 import yaml
-from aiohttp import web
 
 from gateway.app import config_files
 from gateway.app.config_files import ConfigFiles
@@ -21,7 +18,7 @@ from gateway.cli.options import settings_from
 from gateway.core.errors import SetupError
 from gateway.models import loading
 from gateway.settings import load_settings
-from tests.production.helpers import CHAT, COMPLETIONS, SOME_TEXT, sending, text_of
+from tests.production.helpers import CHAT, COMPLETIONS, SOME_TEXT, add_mutual_tls, sending, text_of
 from tests.support import vocabulary
 from tests.support.serving import HELLO, Gateway, until
 from tests.telemetry.scraping import scrape
@@ -157,15 +154,9 @@ async def test_a_reply_in_flight_goes_on_when_a_reload_finds_newer_files(start_f
 
 @pytest.mark.slow
 async def test_a_renewed_client_certificate_is_used_and_a_broken_one_refused(fake, tmp_path, monkeypatch):
-    authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    authority.issue_cert("127.0.0.1").configure_cert(tls)
-    authority.configure_trust(tls)
-    tls.verify_mode = ssl.CERT_REQUIRED
-    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
-    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
-    await web.TCPSite(fake._runner, "127.0.0.1", 0, ssl_context=tls).start()
+    authority, url = await add_mutual_tls(fake, tmp_path, monkeypatch)
     certificate, clients = tmp_path / "client.pem", []
-    upstream = {"url": f"https://127.0.0.1:{fake._runner.addresses[-1][1]}", "client_certificate": certificate}
+    upstream = {"url": url, "client_certificate": certificate}
 
     async def note_client(request, body):
         clients.append(request.transport.get_extra_info("peercert")["subjectAltName"][0][1])

@@ -1,15 +1,23 @@
 """Replies through a proxy, a unix socket and mutual TLS, and what proxies in front of vLLM may answer."""
 
 import gzip
-import ssl
 
 import pytest
-import trustme
 from aiohttp import web
 
 from gateway.core.errors import SetupError
 from gateway.settings import load_settings
-from tests.production.helpers import BODIES, CHAT, COMPLETIONS, SOME_TEXT, error_of, raw_request, sending, text_of
+from tests.production.helpers import (
+    BODIES,
+    CHAT,
+    COMPLETIONS,
+    SOME_TEXT,
+    add_mutual_tls,
+    error_of,
+    raw_request,
+    sending,
+    text_of,
+)
 from tests.support.serving import serving, until
 
 
@@ -35,15 +43,8 @@ async def test_a_proxy(fake):
 
 
 async def test_a_client_certificate(fake, tmp_path, monkeypatch):
-    authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    authority.issue_cert("127.0.0.1").configure_cert(tls)
-    authority.configure_trust(tls)
-    tls.verify_mode = ssl.CERT_REQUIRED
-    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    authority, url = await add_mutual_tls(fake, tmp_path, monkeypatch)
     authority.issue_cert("gateway").private_key_and_cert_chain_pem.write_to_path(tmp_path / "client.pem")
-    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
-    await web.TCPSite(fake._runner, "127.0.0.1", 0, ssl_context=tls).start()
-    url = f"https://127.0.0.1:{fake._runner.addresses[-1][1]}"
     await check_streams({"url": url, "client_certificate": tmp_path / "client.pem"}, fake)
 
 
