@@ -104,7 +104,7 @@ async def _check(
         if as_changed.prompt_ids == ours.prompt_ids and not request.get("stop"):
             report.departures += departures.output_departures(model, ours, completion, as_changed)
 
-    if report.checks["output"].verdict != "fault" and (leak := leaked_marker(model, ours, str(request))):
+    if report.checks["output"].verdict != "fault" and (leak := leaked_marker(plan, ours, str(request))):
         report.checks["output"] = leak
 
     streamed, _ = await gateway.chat(request, stream=True)

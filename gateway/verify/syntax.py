@@ -1,6 +1,7 @@
 """Whether the gateway can read what the model's chat template says that it writes."""
 
 from gateway.models.model import LoadedModel
+from gateway.planning.plan import Plan
 from gateway.verify.clients import Observed
 from gateway.verify.findings import Check
 
@@ -19,12 +20,14 @@ def check_syntax(model: LoadedModel) -> Check:
     return Check("ok")
 
 
-def leaked_marker(model: LoadedModel, reply: Observed, request_text: str) -> Check | None:
+def leaked_marker(plan: Plan, reply: Observed, request_text: str) -> Check | None:
     """A control token in the reply's text. One that the request spells may well be quoted."""
-    vocabulary = model.vocabulary
+    vocabulary = plan.served.model.vocabulary
+    # Within a JSON string that a grammar holds, a marker is text.
+    shown = reply.reasoning if plan.has_answer_grammar else reply.reasoning + reply.content
     written = set(reply.ids)
     for text, token_id in vocabulary.controls.items() if vocabulary else ():
-        if token_id in written and text in reply.reasoning + reply.content and text not in request_text:
+        if token_id in written and text in shown and text not in request_text:
             message = f"The model wrote the control token {text}, which the profile does not know, so clients see it."
             return Check("fault", "leaked_marker", message, _REMEDY)
     return None

@@ -111,8 +111,10 @@ def test_what_needs_no_repair_renders_as_transformers_renders_it():
         plan = plan_for(model, messages=messages, tools=tools)
         repairs = plan.turn.changes - NO_REPAIRS
         assert tools or not repairs - {Change.SYSTEM_AS_USER}, (name, messages)
-        # Some templates take reasoning only as a part, which the gateway makes for them.
-        if not repairs and not (model.profile.history.reasoning_part and "Look it up." in str(messages)):
+        # Some templates take reasoning only as a part or under another name, and the gateway moves it there.
+        history = model.profile.history
+        moves_reasoning = history.reasoning_part or "tool_plan" in history.reasoning_fields
+        if not repairs and not (moves_reasoning and "Look it up." in str(messages)):
             assert plan.prompt.text == theirs, (name, messages)
             assert plan.prompt.token_ids == vocabulary.tokenizer().encode(theirs), (name, messages)
             compared += 1

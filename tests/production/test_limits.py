@@ -76,7 +76,7 @@ async def test_a_prompt_over_the_context_is_told_both_numbers(start_fake):
 
 async def test_a_prompt_of_megabytes_is_refused_by_its_start(gateway):
     error = error_of(await gateway.chat(messages=[{"role": "user", "content": " a" * 1_100_000}]))
-    context, least = map(int, re.search(r"is (\d+) tokens.* more than (\d+)", error["message"]).groups())
+    least, context = map(int, re.search(r"more than (\d+) tokens.* is (\d+) tokens", error["message"]).groups())
     assert (error["code"], context) == ("context_length_exceeded", 8192)
     assert context < least < 1_100_000
 
