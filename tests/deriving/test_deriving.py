@@ -215,6 +215,13 @@ def test_python_calls_from_a_template_that_quotes_nothing():
         assert read(model, output) == ("", "", [("forecast", {"city": "Lima", "days": 2})])
 
 
+def test_python_calls_from_a_template_that_writes_no_commas():
+    arguments = "{% for k, v in f.arguments.items() %}{{ k }}={{ v | tojson }}{% endfor %}"
+    model = model_for(calling(f"[{{{{ f.name }}}}({arguments})]"))
+    output = '[forecast(days=2fields=["x"]hourly=truecity="Lima")]<|im_end|>'
+    assert read(model, output) == ("", "", [("forecast", {"days": 2, "fields": ["x"], "hourly": True, "city": "Lima"})])
+
+
 def test_text_beside_calls_may_have_an_opener_of_its_own():
     text = "{{ ('<aside>' if m.tool_calls else '<final>') ~ m.content if m.content }}"
     call = "<do>{{ c.function.name }}{{ c.function.arguments | tojson }}</do>"

@@ -21,6 +21,7 @@ from gateway.parsing.syntax import Words
 from gateway.profiles.schema import Calls
 
 _KEY = re.compile(r"[\w.$@-]*")
+_LEADING_SCALAR = re.compile(r"-?\d+(\.\d+)?|[Tt]rue|[Ff]alse|null|None")
 _IN_STRING = re.compile("[\"'\\\\]")
 _IN_ARGUMENT = re.compile("[\"'\\\\,]")
 _STRUCTURE = re.compile("[\"'()\\[\\]{},\ud800-\udfff]")
@@ -96,6 +97,10 @@ class PythonReader(ArgumentReader):
         return whole
 
     def _scalar_with_no_comma(self) -> Reader[str]:
+        joined = yield from self.cursor.ahead(self._key())
+        start = _LEADING_SCALAR.match(joined)
+        if start and joined[start.end() :] in self._keys_to_come and (yield from self.cursor.literal(start[0])):
+            return start[0]  # some templates write nothing at all between a value and the next key
         word = yield from self.cursor.run(_KEY)
         is_scalar = SCALAR.fullmatch(PYTHON_KEYWORDS.get(word, word))
         return word if is_scalar and (yield from self.cursor.ahead(self._key())) in self._keys_to_come else ""
@@ -227,6 +232,8 @@ class PythonReader(ArgumentReader):
                 depth += 1
             elif character in ")]}":
                 depth = max(depth - 1, 0)
+                if not depth and (yield from cursor.ahead(self._key())) in self._keys_to_come:
+                    return True
             elif depth and character != ",":
                 yield from self._inner_string(sink, character)
         return False
