@@ -1,5 +1,6 @@
 """The syntax of a call's arguments. Each guess is tried by a round trip, so there may be several."""
 
+import json
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -26,6 +27,8 @@ def guess_arguments(write: Write, units: Units) -> Iterator[Guess]:
     number_text = write({KEY: _NUMBER})
     if re.search(pattern := rf'\{{\s*"{KEY}"\s*:\s*"{VALUE}"\s*\}}', text):
         yield Guess({}, re.compile(pattern))
+    if (as_string := json.dumps(json.dumps({KEY: VALUE}))) in text:
+        yield Guess({}, re.compile(re.escape(as_string)))
     if match := re.search(pattern := rf"""\(\s*{KEY}\s*=\s*(["']?){VALUE}\1,?\s*\)""", text):
         quotes_all = bool(match[1]) and f"{match[1]}{_NUMBER}{match[1]}" in number_text
         yield Guess({"arguments": "python", "quotes_all_values": quotes_all}, re.compile(pattern))

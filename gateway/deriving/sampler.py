@@ -45,7 +45,7 @@ _LISTED = [
 _USER = {"role": "user", "content": QUESTION}
 REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking", "tool_plan", "thought")
 # Arguments of the wrong type, as Jinja then prints them.
-_MANGLED = re.compile(rf"""&#34;|'{KEY}':|\\"{KEY}""")
+_MANGLED = re.compile(f"&#34;|'{KEY}':")
 _MOST_SECONDS = 1.2  # of CPU, for all renderings
 _LONGEST_TURN = 20_000
 
@@ -115,7 +115,8 @@ class Sampler:
         usual = self.shape
         for mode, self.shape in itertools.product(modes[:2], _call_shapes(usual)):
             text = self.turn(Said(calls=[CALL]), mode)
-            if text and VALUE in text and not _MANGLED.search(text):
+            is_encoded_twice = self.shape.arguments_as_text and f'\\"{KEY}' in (text or "")
+            if text and VALUE in text and not (_MANGLED.search(text) or is_encoded_twice):
                 return mode
         self.shape = usual
         return None

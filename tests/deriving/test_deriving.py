@@ -222,6 +222,12 @@ def test_python_calls_from_a_template_that_writes_no_commas():
     assert read(model, output) == ("", "", [("forecast", {"days": 2, "fields": ["x"], "hourly": True, "city": "Lima"})])
 
 
+def test_arguments_that_the_template_writes_as_a_json_string():
+    model = model_for(calling("<do>{{ {'name': f.name, 'arguments': f.arguments | tojson} | tojson }}</do>"))
+    call = json.dumps({"name": "forecast", "arguments": json.dumps(CALLS[0][1])})
+    assert read(model, f"<do>{call}</do><|im_end|>") == ("", "", CALLS[:1])
+
+
 def test_text_beside_calls_may_have_an_opener_of_its_own():
     text = "{{ ('<aside>' if m.tool_calls else '<final>') ~ m.content if m.content }}"
     call = "<do>{{ c.function.name }}{{ c.function.arguments | tojson }}</do>"
