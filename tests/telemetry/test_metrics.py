@@ -54,7 +54,7 @@ async def test_each_silent_failure_is_counted_from_zero(gateway, fake):
         ("empty_answers_total", {}, "\n" + END, {}),
         ("empty_answers_total", {}, "one two three", THINK | {"max_tokens": 2}),
         ("malformed_calls_total", {"cause": "cut"}, note + '{"a": "' + "b c d " * 30, TOOLS | {"max_tokens": 40}),
-        ("malformed_calls_total", {"cause": "unclosed"}, note + '{"a": <|im_end|><|stop|>', TOOLS),
+        ("malformed_calls_total", {"cause": "unclosed"}, note + '{"a": <|stop|>', TOOLS),
         ("malformed_calls_total", {"cause": "invalid_json"}, note + '{"a": b}}]<|im_end|><|stop|>', TOOLS),
         ("malformed_calls_total", {"cause": "unknown_tool"}, note.replace("note", "x") + "{}}]" + END, TOOLS),
     ]
