@@ -36,7 +36,7 @@ def standin_folder():
     """Tiny weights with the shared vocabulary, whose own template is HyperCLOVA X's."""
     template = vocabulary.shipped_template("hyperclovax")
     digest = hashlib.sha256((vocabulary.definition() + template).encode()).hexdigest()[:12]
-    folder = vocabulary.ROOT / ".cache" / f"standin-{digest}"
+    folder = Path(_ENVIRONMENT.get("STANDIN_CACHE") or vocabulary.ROOT / ".cache", f"standin-{digest}")
     if not (folder / "model.safetensors").exists():
         vocabulary.write_checkpoint(folder, template)
         subprocess.run([vllm_python(), SUPPORT / "scripted_model.py", folder], check=True, capture_output=True)
