@@ -94,10 +94,13 @@ class Machine:
         write = self._writer.reasoning if state.part == "reasoning" else self._writer.text
         if not self._mid_text and (target := (yield from self._begin_block(write))):
             return target
-        quoting = Quoting(cursor) if self._calls and state.calls and state.part == "content" else None
+        quoting = Quoting(cursor) if self._calls and state.may_hold_calls else None
         stops = state.stops_with_tools if self._calls else state.stops
         while (yield from cursor.scan(state.stops_in_span if quoting and quoting.in_span else stops, write)):
             if quoting and quoting.opener and (yield from self._quoted_call(quoting, write)):
+                continue
+            if quoting and quoting.opener and (yield from self._is_quoted_header(quoting)):
+                write(cursor.take())
                 continue
             if target := (yield from self._calls_in_text()) or (yield from self._marker()) or (yield from self._slip()):
                 return target
@@ -135,7 +138,7 @@ class Machine:
         may_be_marker = cursor.next_character in self._syntax.thoughts.first_characters
         if may_be_marker and (target := (yield from self._marker()) or (yield from self._stray_thought_marker())):
             return target
-        if not (calls and state.calls and state.part == "content" and self._reads_answer_as_call):
+        if not (calls and state.may_hold_calls and self._reads_answer_as_call):
             return None
         if "content" in self._writer.written or self._writer.calls:
             return None
@@ -221,6 +224,12 @@ class Machine:
             write(cursor.take(length))
             self._writer.repairs.add(Repair.QUOTED_CALL)
         return length > 0
+
+    def _is_quoted_header(self, quoting: Quoting) -> Reader[bool]:
+        cursor, headers = self._cursor, self._syntax.headers
+        if not (headers and cursor.next_character in headers.first_characters) or cursor.overworked:
+            return False
+        return (yield from cursor.ahead(quoting.find_closer([marker for marker, _ in self.state.markers])))
 
     def _calls_in_text(self) -> Reader[str | None]:
         cursor, calls, state = self._cursor, self._calls, self.state

@@ -35,6 +35,7 @@ class PlacedCalls:
         self.is_in_draft = False
         self._cursor = cursor
         self._markers = syntax.markers
+        self._markers_after_calls = syntax.states[calls.spec.then].markers
         self._writer = writer
         self._output = CallOutput(cursor, writer, tools, retypes=retypes)
         self.reader = CallReader(cursor, calls, syntax.markers, self._output)
@@ -85,7 +86,7 @@ class PlacedCalls:
         cursor = self._cursor
         if not (yield from calls):
             return False
-        for marker, _ in state.markers:
+        for marker, _ in (*state.markers, *self._markers_after_calls):
             yield from cursor.attempt(cursor.words([marker]))
         return (yield from cursor.at_end())
 

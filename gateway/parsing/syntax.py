@@ -27,6 +27,7 @@ class State:
     markers: tuple[tuple[str, str], ...]  # longest first
     slotted_markers: tuple[tuple[str, str, str], ...]  # what stands before and after the slot, and the next state
     calls: bool
+    may_hold_calls: bool
     otherwise: str
     # Where reading plain text must pause: at first, in a request without tools, with them, and then within a code span.
     first_stops: re.Pattern[str]
@@ -153,6 +154,7 @@ class Syntax:
                     if "{id}" in marker
                 ),
                 calls=state.calls,
+                may_hold_calls=self._may_hold_calls(state),
                 otherwise=state.otherwise,
                 first_stops=re.compile(f"[^\0{blanks}]"),
                 stops=first_characters(stops),
@@ -160,8 +162,12 @@ class Syntax:
                 stops_in_span=first_characters([*with_tools, "\n"]),
             )
 
+    def _may_hold_calls(self, state: StateSpec) -> bool:
+        """A header within the answer begins another message, so it can begin a call too."""
+        return state.part == "content" and (state.calls or self.headers is not None)
+
     def _stops_for_calls(self, state: StateSpec) -> list[str]:
-        if not (self.calls and state.calls):
+        if not (self.calls and (state.calls or self._may_hold_calls(state))):
             return []
         stops = list(self.calls.first_characters)
         if state.part == "content":

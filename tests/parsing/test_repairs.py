@@ -262,6 +262,14 @@ def test_a_quoted_call_is_text_only_if_the_quote_closes_around_it(name):
         assert read(name, before + calls_text(name, with_backticks))[0] == ("", before.strip(), [with_backticks])
 
 
+@pytest.mark.parametrize("opener", ["", "A stray ` here. "])
+def test_a_quoted_header_begins_no_call(opener):
+    header, call = "<|channel|>final<|message|>", calls_text("gpt-oss", LIMA)
+    text = f"{opener}Like this:\n```\n<|start|>assistant{call}\n```\nNot run."
+    assert read("gpt-oss", header + text) == (("", text, []), {"quoted_call"})
+    assert read("gpt-oss", f"{header}{opener}So.{call}")[0] == ("", f"{opener}So.", [LIMA])
+
+
 @pytest.mark.parametrize("name", IN_PROSE)
 @pytest.mark.parametrize("answer", [f"```json\n{OBJECT}\n```", f"<tools>{OBJECT}</tools>", '[forecast(city="Lima")]'])
 def test_an_answer_that_is_nothing_but_a_call_is_one_unless_that_is_switched_off(name, answer):
@@ -269,6 +277,10 @@ def test_an_answer_that_is_nothing_but_a_call_is_one_unless_that_is_switched_off
     assert read(name, answer, reads_answer_as_call=False) == (("", answer, []), set())
     for text in (answer + "\nThat is how.", answer.replace("forecast", "other")):
         assert read(name, text) == (("", text, []), set())
+
+
+def test_an_answer_under_a_header_may_be_nothing_but_a_call():
+    assert read("gpt-oss", f"<|channel|>final<|message|>{OBJECT}") == (("", "", [LIMA]), {"answer_as_call"})
 
 
 def test_a_call_with_no_opener_may_end_the_answer_where_calls_have_none():
