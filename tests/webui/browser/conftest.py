@@ -72,7 +72,8 @@ def stack(tmp_path_factory):
 
         def gateway(name, relay, settings):
             config = folder / f"{name}.yaml"
-            config.write_text(json.dumps(settings))
+            # No resuming, so that a test can show how an error looks.
+            config.write_text(json.dumps(settings | {"limits": {"resumes": 0}}))
             servers.enter_context(relay.serving())
             process = gateway_process("--upstream", relay.url, "--config", config, wait_for="/health")
             return servers.enter_context(process)
