@@ -24,6 +24,7 @@ STORE = "gateway.store"  # there too, since it outlasts the endpoints, which a r
 
 _PRINTABLE = re.compile(rb"[ -~]{1,1024}")
 _SAFE_HEADER = re.compile(rb"[\w.:=,@/*-]{1,256}")
+_UNWATCHED_SECONDS = 0.03  # a request that ends sooner is spared the task that waits for its client to leave
 _TRACE_HEADERS = (b"traceparent", b"tracestate")
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
@@ -52,7 +53,7 @@ class Exchange:
         self._receive = receive
         self._send = send
         self._wrote = False
-        self._watcher: asyncio.Task[None] | None = None
+        self._watcher: asyncio.TimerHandle | asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._comment: asyncio.Task[None] | None = None
         self.record.user = user_in_headers(self.headers)
@@ -92,7 +93,7 @@ class Exchange:
             raise GatewayError(413, f"The request body is over the limit of {limit} bytes.", code="request_too_large")
         task = asyncio.current_task()
         assert task
-        self._watcher = asyncio.create_task(self._watch(task))
+        self._watcher = asyncio.get_running_loop().call_later(_UNWATCHED_SECONDS, self._start_watching, task)
         return b"".join(pieces)
 
     def keep_alive(self) -> None:
@@ -146,6 +147,9 @@ class Exchange:
                 return await self._receive()
         except TimeoutError:
             raise GatewayError(408, "The rest of the request body did not arrive.", code="request_timeout") from None
+
+    def _start_watching(self, handler: asyncio.Task[object]) -> None:
+        self._watcher = asyncio.create_task(self._watch(handler))
 
     async def _watch(self, handler: asyncio.Task[object]) -> None:
         while (await self._receive())["type"] != "http.disconnect":
