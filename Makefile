@@ -17,7 +17,7 @@ test: lint
 
 ## The tests that need no vLLM and start no slow process.
 quick: $(ENVIRONMENT)
-	$(BIN)/pytest -m 'not vllm and not slow' $(PYTEST_ARGS)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 -m 'not vllm and not slow' $(PYTEST_ARGS)
 
 lint: $(ENVIRONMENT)
 	$(BIN)/ruff check .
