@@ -104,12 +104,15 @@ class MediaFields(RequestPart):
 
     def fill_media_options(self, turn: Turn) -> None:
         """Once the turn has its messages."""
-        for name in ("mm_processor_kwargs", "media_io_kwargs"):
+        for name in _MEDIA_OPTIONS:
             if value := getattr(self, name):
                 if turn.has_media:
                     turn.chat_fields[name] = value
                 else:
                     turn.ignore(name)
+
+
+_MEDIA_OPTIONS = tuple(MediaFields.model_fields)
 
 
 def refuse_operator_fields(body: Json, settings: Settings) -> None:
