@@ -9,9 +9,10 @@ from bench.affinity import affinity
 from bench.agent_turn import agent_turn
 from bench.chart import chart
 from bench.real import real_vllm
+from bench.relay import relay
 
 SECTIONS = {
-    "relay": sections.relay,
+    "relay": relay,
     "shapes": sections.shapes,
     "long-prompt": sections.long_prompt,
     "agent-turn": agent_turn,

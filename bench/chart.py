@@ -1,9 +1,10 @@
 """The chart in docs/performance.md."""
 
+from bench.proxies import BARE_RELAY
 from bench.sections import Figures
 
 _MEASURES = {"µs per token": "CPU per streamed token, µs", "µs per request": "CPU per short request, µs"}
-_NAMES = ("vllm-router", "gateway", "floor", "LiteLLM")
+_NAMES = ("vllm-router", "gateway", BARE_RELAY, "LiteLLM")
 _PANEL, _LABEL, _BAR, _ROW = 400, 95, 230, 30
 
 

@@ -16,6 +16,7 @@ from tests.support.processes import GATEWAY, Process, free_port, running
 from tests.support.vocabulary import ROOT
 
 KEY = "sk-bench-0123456789abcdef0123456789"
+BARE_RELAY = "bare relay"
 _ROUTER = ROOT / ".venv-bench-router/bin/vllm-router"
 _LITELLM = ROOT / ".venv-bench-litellm/bin/litellm"
 PEERS = [name for name, program in [("vllm-router", _ROUTER), ("LiteLLM", _LITELLM)] if program.exists()]
@@ -48,8 +49,8 @@ def fake_upstream(root: object) -> Iterator[str]:
 
 
 def _command(name: str, upstream: str, port: int, folder: Path) -> list[object]:
-    if name == "floor":
-        return [sys.executable, "-m", "bench.floor", upstream, port]
+    if name == BARE_RELAY:
+        return [sys.executable, "-m", "bench.bare_relay", upstream, port]
     listen = ["--host", "127.0.0.1", "--port", port]
     if name == "vllm-router":
         metrics = ["--prometheus-host", "127.0.0.1", "--prometheus-port", free_port()]

@@ -12,7 +12,7 @@ from pathlib import Path
 import orjson
 
 from bench.load import client_of, cpu_microseconds, repeated
-from bench.proxies import PEERS, fake_upstream, started
+from bench.proxies import fake_upstream, started
 from gateway.apis.body import parse_body
 from gateway.apis.chat.decode import decode_chat
 from gateway.generation.routes import planned_body
@@ -26,33 +26,6 @@ from tests.support.vocabulary import SMOLLM2
 
 Figures = dict[str, float]
 PACE = 0.025
-
-
-async def relay(rounds: int) -> Figures:
-    """CPU per streamed token and per short request, beside the floor and the peers, which take turns."""
-    samples: dict[str, list[float]] = {}
-    with fake_upstream(SMOLLM2) as upstream:
-        for _ in range(rounds):
-            for name in ["floor", "gateway", *PEERS]:
-                with started(name, upstream) as proxy:
-                    requests = 300 if name == "LiteLLM" else 2000
-                    async with client_of(proxy.url) as client:
-                        await repeated(lambda _: client.ask(8), 100, 16)
-                        await client.streams(16, 8, 0)
-                        asking = repeated(lambda _: client.ask(8), requests, 16)
-                        figures = {
-                            "µs per request": await cpu_microseconds(proxy, asking, requests),
-                            "µs per token": await cpu_microseconds(proxy, client.streams(64, 150, PACE), 64 * 150),
-                            "resident MB": proxy.resident_mb(),
-                            "seconds to first answer": proxy.ready_seconds,
-                        }
-                for measure, value in figures.items():
-                    samples.setdefault(f"{name}: {measure}", []).append(value)
-    medians = {name: statistics.median(values) for name, values in samples.items()}
-    ratios = {
-        f"{name} / floor": value / medians[f"floor: {name.partition(': ')[2]}"] for name, value in medians.items()
-    }
-    return medians | {name: ratio for name, ratio in ratios.items() if not name.startswith("floor")}
 
 
 async def shapes(rounds: int) -> Figures:

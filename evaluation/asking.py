@@ -29,9 +29,8 @@ class Asker:
 
         async def ask_both_ways(item: Item, thinking: bool) -> None:
             async with slots:
-                # One after the other, so that the second finds the prompt in vLLM's cache.
-                for way in WAYS:
-                    await self._converse(item, thinking, way)
+                # Side by side: in the same batches, vLLM's rounding is most alike for both.
+                await asyncio.gather(*(self._converse(item, thinking, way) for way in WAYS))
             self._done += 1
             click.echo(f"{self._done} of {len(cases)}: {item.id}", err=True)
 

@@ -1,6 +1,6 @@
-"""The floor: the least that a FastAPI gateway can do. It decodes and encodes each request and event, and no more.
+"""The least that a FastAPI gateway can do. It decodes and encodes each request and event, and no more.
 
-usage: python -m bench.floor UPSTREAM PORT
+usage: python -m bench.bare_relay UPSTREAM PORT
 """
 
 import functools
