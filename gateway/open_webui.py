@@ -24,6 +24,7 @@ _MOST_TOKENS = {
     "Suggest 3-5 relevant follow-up": 512,
 }
 
+DETAILS_START = "<details"
 _DETAILS = re.compile(r'<details\s+type="(reasoning|tool_calls|code_interpreter)"((?:\s+[\w-]+="[^"]*")*)\s*>')
 _DETAILS_END = "</details>"
 _ATTRIBUTE = re.compile(r'\s([\w-]+)="([^"]*)"')
@@ -64,8 +65,6 @@ def _token_cap(turn: Turn) -> int | None:
 
 def unpack_details(message: Message) -> list[Message]:
     """The messages that an assistant message's `<details>` display blocks stand for; none if it has no such block."""
-    if "<details" not in message.text:
-        return []
     blocks = list(_blocks(message.text))
     return _without_details(message, blocks) if len(blocks) > 1 else []
 

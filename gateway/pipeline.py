@@ -140,7 +140,8 @@ class Pipeline:
         return await self._damaged_media.explains(refusal.message, turn, served, failover)
 
     async def _leave_out_media(self, turn: Turn, served: ServedModel) -> None:
-        if kinds := {part.kind for message in turn.messages for part in message.parts if not isinstance(part, str)}:
+        if turn.has_media:
+            kinds = {part.kind for message in turn.messages for part in message.parts if not isinstance(part, str)}
             limits = await self._media_limits.of(served, kinds, self.pool)
             self._damaged_media.leave_out(turn, served)
             settle_media(turn, limits)

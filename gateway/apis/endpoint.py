@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from time import perf_counter
 
 import orjson
@@ -191,8 +191,7 @@ class TurnEndpoint(Endpoint):
     async def _send_reply(self, exchange: Exchange, plan: Plan, encoder: Encoder) -> None:
         record = exchange.record
         if plan.turn.stream:
-            # In a task of its own, since each token resumes every coroutine between the task and its read.
-            await asyncio.create_task(self._stream(exchange, plan, encoder))
+            await self._stream(exchange, plan, encoder)
         else:
             with self.pipeline.reply(plan, record) as reply:
                 plan.turn.forget_history()
@@ -211,21 +210,20 @@ class TurnEndpoint(Endpoint):
             started = True
             return opening
 
+        # Nothing is sent before vLLM's first event, so that its refusal keeps its status.
+        def deliver(events: list[Event]) -> Awaitable[None] | None:
+            began = perf_counter()
+            data = encoder.encode(events) if started else start() + encoder.encode(events)
+            record.own_seconds += perf_counter() - began
+            return exchange.write_now(data) if data else None
+
         if encoder.has_heartbeat:
             exchange.heartbeat = lambda: start() + encoder.heartbeat()
         try:
             with self.pipeline.reply(plan, record) as reply:
                 plan.turn.forget_history()
-                # Nothing is sent before vLLM's first event, so that its refusal keeps its status.
-                events = await reply.read()
-                await exchange.write(start() + encoder.encode(events or ()))
-                while (events := await reply.read()) is not None:
-                    began = perf_counter()
-                    data = events and encoder.encode(events)
-                    record.own_seconds += perf_counter() - began
-                    if data:
-                        await exchange.write(data)
-            ending = await encoder.kept_end()
+                await reply.run(deliver)
+            ending = start() + await encoder.kept_end()
         except Exception as exception:
             if not started:
                 raise

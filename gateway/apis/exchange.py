@@ -2,15 +2,16 @@
 
 import asyncio
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from time import perf_counter
 from urllib.parse import parse_qsl
 
 import orjson
-from starlette.types import Message, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
 from gateway.apis.body import parse_body
 from gateway.apis.end_user import user_in_body, user_in_headers
+from gateway.core.eager import eagerly
 from gateway.core.errors import GatewayError
 from gateway.core.record import Record
 from gateway.core.turn import Json
@@ -80,15 +81,19 @@ class Exchange:
         limit = self._settings.limits.body_bytes
         declared = self.headers.get(b"content-length", b"")
         pieces, size, more = [], 0, True
-        while more:
-            if size > limit or (declared.isdigit() and int(declared) > limit):
-                break
-            message = await self._more_of_the_body()
+
+        async def read_more() -> None:
+            nonlocal size, more
+            message = await self._receive()
             if message["type"] == "http.disconnect":
                 raise ClientLeft
             pieces.append(message.get("body", b""))
             size += len(pieces[-1])
             more = message.get("more_body", False)
+
+        while more and size <= limit and not (declared.isdigit() and int(declared) > limit):
+            if reading := eagerly(read_more()):  # most bodies are there already, and need no timer
+                await self._in_time(reading)
         if more or size > limit:
             raise GatewayError(413, f"The request body is over the limit of {limit} bytes.", code="request_too_large")
         task = asyncio.current_task()
@@ -109,6 +114,13 @@ class Exchange:
             self.streaming = True
             await self._send({"type": "http.response.start", "status": 200, "headers": self._headers(_STREAM_HEADERS)})
         await self._send({"type": "http.response.body", "body": data, "more_body": not last})
+
+    def write_now(self, data: bytes) -> Awaitable[None] | None:
+        """`write`, from outside a task. If the client is not ready for more, it returns what to wait for."""
+        if not self.streaming:
+            return eagerly(self.write(data))
+        self._wrote = True
+        return eagerly(self._send({"type": "http.response.body", "body": data, "more_body": True}))
 
     async def respond(
         self,
@@ -141,10 +153,10 @@ class Exchange:
             headers.append((b"x-gateway-changes", ", ".join(sorted(self.record.changes)).encode()))
         return headers
 
-    async def _more_of_the_body(self) -> Message:
+    async def _in_time(self, reading: Awaitable[None]) -> None:
         try:
             async with asyncio.timeout(self._settings.timeouts.idle):
-                return await self._receive()
+                await reading
         except TimeoutError:
             raise GatewayError(408, "The rest of the request body did not arrive.", code="request_timeout") from None
 

@@ -13,6 +13,7 @@ from gateway.batch.forms import CHAT, Request
 from gateway.batch.rows import dumps
 from gateway.core.answer import Answer, collect
 from gateway.core.errors import GatewayError, InvalidRequest, SetupError
+from gateway.core.events import Event
 from gateway.core.record import Record
 from gateway.core.turn import Json
 from gateway.generation.backends.completions import tokens_per_chunk
@@ -81,13 +82,17 @@ class Client:
         plan = await self.plan(request, record)
         answers, tokens = [Answer() for _ in range(plan.turn.n)], 0
         interval = tokens_per_chunk(plan)
+
+        def take(events: list[Event]) -> None:
+            nonlocal tokens
+            collect(events, answers)
+            step = interval if tokens else 1  # vLLM sends the first token alone
+            tokens += step
+            self.tokens_in_flight += step
+
         try:
             with self._pipeline.reply(plan, record) as reply:
-                while (events := await reply.read()) is not None:
-                    collect(events, answers)
-                    step = interval if tokens else 1  # vLLM sends the first token alone
-                    tokens += step
-                    self.tokens_in_flight += step
+                await reply.run(take)
         finally:
             self.tokens_in_flight -= tokens
         return self._chat.encoder(plan, record).whole(answers)

@@ -1,6 +1,8 @@
 """A request for one assistant turn, in no client API's terms."""
 
+import sys
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any, Literal
 
 from gateway.core.changes import Change
@@ -8,6 +10,8 @@ from gateway.core.changes import Change
 Json = dict[str, Any]
 Role = Literal["system", "developer", "user", "assistant", "tool"]
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+
+_HAS_MEDIA = attrgetter("has_media")
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +46,10 @@ class Message:
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str | None = None
     name: str | None = None
+    has_media: bool = field(init=False, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        self.has_media = Media in map(type, self.parts)
 
     @property
     def text(self) -> str:
@@ -51,8 +59,12 @@ class Message:
         return "\n".join([part for part in self.parts if isinstance(part, str)])
 
     @property
-    def has_media(self) -> bool:
-        return Media in map(type, self.parts)
+    def estimated_bytes(self) -> int:
+        """Of the memory that it takes, without its media."""
+        texts = [*self.parts, self.reasoning, self.tool_call_id, self.name]
+        for call in self.tool_calls:
+            texts += [call.id, call.name, call.arguments]
+        return sum(map(sys.getsizeof, texts)) + 200 * (1 + len(self.tool_calls))
 
 
 @dataclass(frozen=True, slots=True)
@@ -151,11 +163,7 @@ class Turn:
 
     @property
     def has_media(self) -> bool:
-        for message in self.messages:  # asked several times for each request, and `any` takes three times as long
-            for part in message.parts:
-                if type(part) is Media:
-                    return True
-        return False
+        return any(map(_HAS_MEDIA, self.messages))
 
     @property
     def must_call(self) -> bool:

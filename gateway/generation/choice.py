@@ -1,6 +1,7 @@
 """One choice of a reply: the loop over its upstream requests."""
 
 import contextlib
+from collections.abc import Awaitable, Callable
 from time import perf_counter
 
 from gateway.core.errors import UpstreamError
@@ -17,6 +18,10 @@ from gateway.planning.plan import Plan
 from gateway.upstream import errors
 from gateway.upstream.failover import Failover, Tries
 from gateway.upstream.replica import Replica
+
+# Gets the events that one read from vLLM brought, which may be none, and is not always called within a task. If it
+# cannot be done with them at once, it returns what to wait for, and nothing more is read until then.
+Deliver = Callable[[list[Event]], Awaitable[None] | None]
 
 _GO_ON = Verdict.GO_ON
 
@@ -39,23 +44,16 @@ class Choice:
     def output(self) -> ChoiceOutput:
         return self._steering.output
 
-    async def read(self) -> list[Event] | None:
-        """The events that one read from vLLM brought, which may be none; None at the end."""
-        request = self._request or await self._ask()
-        if not request:
-            return self._steering.output.drain() or None
-        try:
-            payloads = await request.stream.read()
-        except UpstreamError as error:
-            self.close()
-            if request.wanted and not self._get_ready_to_resume(error, request.replica):
-                raise
-            return []
-        if payloads:
-            self._take(request, payloads)
-        else:
-            self.close()
-        return self._steering.output.drain()
+    async def run(self, deliver: Deliver) -> None:
+        while request := await self._ask():
+            try:
+                await self._follow(request, deliver)
+            except UpstreamError as error:
+                self.close()
+                if request.wanted and not self._get_ready_to_resume(error, request.replica):
+                    raise
+        if (events := self._steering.output.drain()) and (delivery := deliver(events)):
+            await delivery
 
     def close(self) -> None:
         if self._request:
@@ -101,21 +99,36 @@ class Choice:
                 return request
         raise self._crash or errors.broken("broke off")
 
-    def _take(self, request: UpstreamRequest, payloads: list[Json]) -> None:
-        record = self._record
-        began = perf_counter()
-        if request.wanted:
-            record.first_token = record.first_token or began
-            record.last_token = began
-        for payload in payloads:
-            if not payload["choices"]:
-                self._take_usage(request, self._backend.usage(payload))
-            elif request.wanted and self._steering.take(request.chunk(payload)) is not _GO_ON:
-                request.wanted = False
-                if not request.is_about_to_end:
-                    self.close()
-                    break
-        record.own_seconds += perf_counter() - began
+    async def _follow(self, request: UpstreamRequest, deliver: Deliver) -> None:
+        """Read one upstream request for as long as it is of use."""
+        steering, record = self._steering, self._record
+        delivery: Awaitable[None] | None = None
+        reads_on = True
+
+        def take(payloads: list[Json]) -> bool:
+            nonlocal delivery, reads_on
+            began = perf_counter()
+            if request.wanted:
+                record.first_token = record.first_token or began
+                record.last_token = began
+            for payload in payloads:
+                if not payload["choices"]:
+                    self._take_usage(request, self._backend.usage(payload))
+                elif request.wanted and steering.take(request.chunk(payload)) is not _GO_ON:
+                    request.wanted = False
+                    if not (reads_on := request.is_about_to_end):
+                        break
+            record.own_seconds += perf_counter() - began
+            delivery = deliver(steering.output.drain())
+            return reads_on and not delivery
+
+        while await request.stream.pump(take) and reads_on:
+            assert delivery
+            await delivery
+            delivery = None
+        self.close()
+        if delivery:
+            await delivery
 
     def _take_usage(self, request: UpstreamRequest, usage: ReportedUsage) -> None:
         self._steering.take_usage(usage)

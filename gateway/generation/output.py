@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from gateway.core.events import Event, Finished, FinishReason, Logprob, Tokens
 from gateway.core.record import Record
 from gateway.parsing.detokenize import Detokenizer, Pieces
-from gateway.parsing.loops import LoopGuard
+from gateway.parsing.loops import CHECK_EVERY, LoopGuard
 from gateway.parsing.machine import Machine, Start
 from gateway.parsing.writer import PartWriter
 from gateway.planning.plan import Plan
@@ -57,6 +57,9 @@ class ChoiceOutput:
             self._skipped_ids = vocabulary.special_ids.difference(self._syntax.markers.by_id)
         self._has_answer_grammar = plan.has_answer_grammar
         self._within_grammars_answer = False
+        # A stop string could end the reply at any token, and a grammar may have it rewound to any event.
+        has_grammar = plan.grammar or turn.sampling.get("structured_outputs")
+        self._takes_plain_tokens = not (turn.stop or self._own_stops or self._skipped_ids or has_grammar)
         self._reports_tokens = turn.return_token_ids or turn.top_logprobs is not None or turn.presentation.running_usage
         # An unstreamed reply keeps its events to the end, so that any part of it can be written again.
         self._keeps_events = not turn.stream
@@ -83,6 +86,21 @@ class ChoiceOutput:
             self.reasoning_tokens += 1
         if self._guard and self._guard.feed(token_id):
             self.looping = True
+
+    def add_plain(self, ids: list[int]) -> bool:
+        """`add` for all the tokens at once, if they only make the open part longer, as most do. Else do nothing."""
+        guard, kind = self._guard, self.writer.open_kind
+        if not (self._takes_plain_tokens and kind) or (guard and len(guard.unchecked) + len(ids) >= CHECK_EVERY):
+            return False
+        text = self.detokenizer.whole_text(ids)
+        if text is None or not self.machine.carry_on(text):
+            return False
+        self.ids += ids
+        if guard:
+            guard.unchecked += ids
+        if kind != "call" and self.machine.state.part == "reasoning":
+            self.reasoning_tokens += len(ids)
+        return True
 
     def feed(self, text: str) -> None:
         if self._within_grammars_answer:

@@ -48,6 +48,8 @@ def _grammar_starts(plan: TokenPlan) -> list[str]:
 def _stop_strings(plan: TokenPlan) -> list[str]:
     """A client's stop strings do not count within reasoning or a call, which vLLM cannot know."""
     own_stops, clients_stops = plan.served.model.stop_texts, plan.turn.stop or []
+    if not (own_stops or clients_stops):
+        return []
     may_pause_in_vain = plan.may_think or bool(plan.tools)
     can_carry_on = _can_carry_on_unchanged(plan)
     if may_pause_in_vain and not can_carry_on:

@@ -1,5 +1,6 @@
 """A reply that notes, for the trace, what the model saw and wrote."""
 
+from collections.abc import Awaitable
 from functools import cache
 from itertools import groupby
 
@@ -7,6 +8,7 @@ from gateway.core.answer import Answer, Part, collect
 from gateway.core.events import Event
 from gateway.core.record import Record
 from gateway.core.turn import Json
+from gateway.generation.choice import Deliver
 from gateway.generation.output import ChoiceOutput
 from gateway.generation.reply import Reply
 from gateway.models.model import Vocabulary
@@ -25,10 +27,12 @@ class TracedReply(Reply):
         self._traced_record = record
         self._parsed = [Answer() for _ in self._choices]
 
-    async def read(self) -> list[Event] | None:
-        events = await super().read()
-        collect(events or (), self._parsed)
-        return events
+    async def run(self, deliver: Deliver) -> None:
+        def note_and_deliver(events: list[Event]) -> Awaitable[None] | None:
+            collect(events, self._parsed)
+            return deliver(events)
+
+        await super().run(note_and_deliver)
 
     def __exit__(self, *exception: object) -> None:
         super().__exit__(*exception)

@@ -197,7 +197,8 @@ class Catalog:
         server, replica = common_to([fit.server for fit in fits]), group[0].replica
         parent = self._listed[replica.parent_of(replica.models[listed.name]).name]
         own = self._settings.for_model(listed.name, listed.root, parent.name, parent.root)
-        defaults: tuple[Defaults, ...] = (self._settings.defaults, own.defaults)
+        # Each request goes through these, and most are empty.
+        defaults = tuple(layer for layer in (self._settings.defaults, own.defaults) if layer != Defaults())
         if server.template_arguments:
             defaults = (Defaults(chat_template_kwargs=server.template_arguments), *defaults)
         context_length = listed.context_length or parent.context_length or server.context_length

@@ -51,15 +51,22 @@ class Cursor:
             held, self.text = self.text, ""
             held += text
             self.text = held
-        elif (scanning := self._scanning) and not scanning[0].search(text):
-            if text:
-                self._dropped += len(text)
-                scanning[1](text)
+        elif self.carry_on(text):
             return False
         else:
             self._dropped += self.position
             self.text = self.text[self.position :] + text
             self.position = 0
+        return True
+
+    def carry_on(self, text: str) -> bool:
+        """Take the text if all of it only carries a scan on. Else do nothing."""
+        scanning = self._scanning
+        if not scanning or self._attempts or scanning[0].search(text):
+            return False
+        if text:
+            self._dropped += len(text)
+            scanning[1](text)
         return True
 
     @property

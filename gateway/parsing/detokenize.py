@@ -40,6 +40,13 @@ class Detokenizer:
         self._partial = decoder if decoder.getstate()[0] else None
         return text
 
+    def whole_text(self, ids: list[int]) -> str | None:
+        """None if a character is split between tokens, which then need `step`."""
+        try:
+            return None if self._partial else "".join(map(self._pieces.__getitem__, ids))  # type: ignore[arg-type]
+        except TypeError:
+            return None
+
     def flush(self) -> str:
         """A replacement character for bytes that never became whole."""
         decoder, self._partial = self._partial, None

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Mapping
 
 _LONGEST_PERIOD = 2048
-_CHECK_EVERY = 32
+CHECK_EVERY = 32
 
 # In tokens after the second copy. A call mostly holds a file, and files repeat even their sentences.
 _PATIENCE = 500
@@ -43,16 +43,16 @@ class LoopGuard:
     def __init__(self, pieces: Mapping[int, str | bytes] | None, is_in_call: Callable[[], bool]) -> None:
         self._pieces = pieces
         self._is_in_call = is_in_call
-        self._unchecked: list[int] = []
+        self.unchecked: list[int] = []  # a caller may add to it, short of CHECK_EVERY
         self._recent = ""
         self._last_row = ""  # with its verdict, spares reading the same stretch at every check
         self._last_was_data = False
 
     def feed(self, token_id: int) -> bool:
         """True when the output has just been found to be a loop."""
-        unchecked = self._unchecked
+        unchecked = self.unchecked
         unchecked.append(token_id)
-        if len(unchecked) < _CHECK_EVERY:
+        if len(unchecked) < CHECK_EVERY:
             return False
         self._recent = "".join(map(chr, reversed(unchecked))) + self._recent[:_REMEMBERED]
         unchecked.clear()

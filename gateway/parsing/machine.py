@@ -46,6 +46,7 @@ class Machine:
         self._syntax = syntax
         self._writer = writer
         self._cursor = Cursor()
+        self.carry_on = self._cursor.carry_on  # `feed`, for text that can neither begin a marker nor end a part
         self._reads_answer_as_call = reads_answer_as_call
         self._mid_text = start.mid_text
         self._calls = None

@@ -73,7 +73,7 @@ def template_arguments(turn: Turn, served: ServedModel) -> TemplateArguments:
     takes_effort = False
     layers = [(d.chat_template_kwargs, d.thinking, d.reasoning_effort) for d in served.defaults]
     for kwargs, wish, effort in [*layers, (turn.template_kwargs, turn.thinking, turn.reasoning_effort)]:
-        if spec := model.profile.thinking:
+        if (spec := model.profile.thinking) and (kwargs or effort or wish is not None):
             thinking = _switch(values, spec, kwargs, wish, effort, thinking)
         if effort and _takes_effort_as_it_is(model, values, effort):
             values[_EFFORT], takes_effort = effort, True

@@ -9,11 +9,11 @@ import orjson
 
 from gateway.core.changes import Change
 from gateway.core.errors import InvalidRequest
+from gateway.core.memo import Memo
 from gateway.core.turn import Json, Media, Message, Tool, ToolCall, Turn
 from gateway.profiles.schema import History, Profile
 from gateway.prompting.history import normalize
 from gateway.prompting.inlining import inlined
-from gateway.prompting.memo import Memo
 from gateway.prompting.shield import Shield
 from gateway.prompting.tool_text import describe_tools, write_calls
 
@@ -30,37 +30,49 @@ class Conversation:
     call_texts: tuple[str, ...] = ()
 
 
-class KnownMessages:
-    """What one model's template gets for each recent message."""
+class Known:
+    """What one model's template gets for each recent message and tool."""
 
     def __init__(self, history: History, shield: Shield) -> None:
-        def convert(message: Message) -> tuple[Json, set[str]]:
-            changes: set[str] = set()
-            return _message(message, history, shield, changes), changes
+        self._history = history
+        self._shield = shield
+        self._memo = Memo[Message | str, tuple[Json, set[str]]](_KEPT_BYTES)
 
-        self._memo = Memo(convert, _size_of_message, _KEPT_BYTES)
-
-    def get(self, message: Message, changes: set[str]) -> Json:
+    def message(self, message: Message, changes: set[str]) -> Json:
         """A copy, as deep as the conversation's later steps change it."""
-        converted, its_changes = self._memo.get(message)
+        converted, its_changes = self._memo.find(message) or self._new_message(message)
         changes |= its_changes
         if isinstance(converted["content"], str):
             return converted.copy()
         return converted | {"content": [part.copy() for part in converted["content"]]}
 
+    def tool(self, tool: Tool, changes: set[str]) -> Json:
+        key = repr((tool.name, tool.description, tool.parameters, tool.strict))
+        converted, its_changes = self._memo.find(key) or self._new_tool(tool, key)
+        changes |= its_changes
+        return converted
 
-def _size_of_message(message: Message, converted: tuple[Json, set[str]]) -> int:
-    """A generous estimate: each text is there as it came and shielded, and arguments are parsed into many objects."""
-    texts = [*message.parts, message.reasoning, message.tool_call_id, message.name]
-    objects = 5 + 2 * len(message.parts)
-    for call in message.tool_calls:
-        texts += [call.id, call.name, call.arguments]
-        objects += 4 + sum(map(call.arguments.count, "{[,"))
-    return sum(map(sys.getsizeof, texts)) + sys.getsizeof(repr(converted[0])) + 200 * objects
+    def _new_message(self, message: Message) -> tuple[Json, set[str]]:
+        changes: set[str] = set()
+        converted = _message(message, self._history, self._shield, changes)
+        self._memo.keep(message, (converted, changes), message.estimated_bytes + _estimated_bytes(converted))
+        return converted, changes
+
+    def _new_tool(self, tool: Tool, key: str) -> tuple[Json, set[str]]:
+        changes: set[str] = set()
+        converted = _tool(tool, self._history, self._shield, changes)
+        self._memo.keep(key, (converted, changes), sys.getsizeof(key) + _estimated_bytes(converted))
+        return converted, changes
+
+
+def _estimated_bytes(value: object) -> int:
+    if isinstance(value, dict):
+        return sys.getsizeof(value) + sum(map(_estimated_bytes, [*value, *value.values()]))
+    return sys.getsizeof(value) + (sum(map(_estimated_bytes, value)) if isinstance(value, list) else 0)
 
 
 def build_conversation(
-    turn: Turn, profile: Profile, shield: Shield, *, rendered_here: bool = False, known: KnownMessages | None = None
+    turn: Turn, profile: Profile, shield: Shield, *, rendered_here: bool = False, known: Known | None = None
 ) -> Conversation:
     """Mend the history, and shield all that came from the request. Adds what it changed to `turn.changes`."""
     try:
@@ -78,16 +90,18 @@ def _as_vllm_renders(profile: Profile) -> Profile:
     return profile.model_copy(update={"history": history.model_copy(update=update)})
 
 
-def _build(
-    turn: Turn, profile: Profile, shield: Shield, rendered_here: bool, known: KnownMessages | None
-) -> Conversation:
+def _build(turn: Turn, profile: Profile, shield: Shield, rendered_here: bool, known: Known | None) -> Conversation:
     history, spec, changes = profile.history, profile.calls, turn.changes
-    tools = [_tool(_as_shown(tool, history, changes), shield) for tool in turn.tools if not tool.deferred]
+    tools = [
+        known.tool(tool, changes) if known else _tool(tool, history, shield, changes)
+        for tool in turn.tools
+        if not tool.deferred
+    ]
     description = (
         describe_tools(tools, spec, history.tools_prompt) if tools and spec and not history.lists_tools else ""
     )
     messages = [
-        known.get(message, changes)
+        known.message(message, changes)
         if known and not message.has_media
         else _message(_with_bare_media(message) if rendered_here else message, history, shield, changes)
         for message in normalize(turn, profile, description and _TOOLS_PLACE)
@@ -200,7 +214,8 @@ def _as_shown(tool: Tool, history: History, changes: set[str]) -> Tool:
     return replace(tool, parameters=parameters)
 
 
-def _tool(tool: Tool, shield: Shield) -> Json:
+def _tool(tool: Tool, history: History, shield: Shield, changes: set[str]) -> Json:
+    tool = _as_shown(tool, history, changes)
     function = {
         "name": tool.name,
         "description": tool.description,

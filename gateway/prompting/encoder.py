@@ -13,9 +13,9 @@ from gateway.checkpoint.files import Checkpoint
 from gateway.checkpoint.tokenizer import Tokenizer, spelling_tokenizer
 from gateway.core.abandon import stop_if_abandoned
 from gateway.core.errors import InvalidRequest, WouldBlock
+from gateway.core.memo import Memo
 from gateway.core.prompt import BlockIds, packed
 from gateway.prompting.blocks import Cutter
-from gateway.prompting.memo import Memo
 from gateway.prompting.shield import Shield, is_shielded, unshield
 
 _LOOKS_LIKE_CONTROL = re.compile(r"[<\[][|｜].*|.*[|｜][>\]]")
@@ -54,7 +54,7 @@ class PromptEncoder:
         self._speller: tuple[Tokenizer, str] | None = None
         self._speller_lock = Lock()
         self._cutter = Cutter(tokenizer, shield.pattern)
-        self._blocks = Memo(self._encode_block, _size_of_block, _KEPT_BYTES)
+        self._blocks = Memo[str, _Block](_KEPT_BYTES)
 
     def encode(self, text: str, *, may_block: bool = True) -> Sequence[int]:
         """Whole markers become their tokens, and shielded ones are spelled in ordinary tokens."""
@@ -63,7 +63,7 @@ class PromptEncoder:
         *earlier, last = self._cutter.blocks(text)
         if not earlier:
             return self.encode_whole(text)
-        blocks = [*map(self._blocks.get, earlier), self._encode_block(last)]
+        blocks = [*map(self._kept_block, earlier), self._encode_block(last)]
         ids = BlockIds("I")
         ids.json_pieces = [block.json for block in blocks if block.ids]
         for block in blocks:
@@ -79,6 +79,12 @@ class PromptEncoder:
         if not (self._speller or may_block):
             raise WouldBlock
         return self._encode_apart(text)
+
+    def _kept_block(self, text: str) -> _Block:
+        if not (block := self._blocks.find(text)):
+            block = self._encode_block(text)
+            self._blocks.keep(text, block, sum(map(sys.getsizeof, [text, block.ids, block.json])))
+        return block
 
     def _encode_block(self, block: str) -> _Block:
         stop_if_abandoned()
@@ -127,7 +133,3 @@ class PromptEncoder:
             if not self._speller:
                 self._speller = spelling_tokenizer(self._tokenizer, self._checkpoint, self._controls)
             return self._speller
-
-
-def _size_of_block(text: str, block: _Block) -> int:
-    return sum(map(sys.getsizeof, [text, block.ids, block.json]))

@@ -1,17 +1,19 @@
 """Mending the history that clients send into the shape that a family was trained on."""
 
 from dataclasses import replace
+from operator import attrgetter
 
 from gateway.core.changes import Change
 from gateway.core.turn import Media, Message, Turn
 from gateway.profiles.schema import History, Profile
-from gateway.prompting.replayed import thought_markers, unpack
+from gateway.prompting.replayed import may_be_packed, signs_of_packing, unpack
 from gateway.prompting.rounds import one_call_each, pair_results, result_as_user
 from gateway.prompting.schema_text import shows_schema, with_schema
 
 # Stands between a result and a user message. Some templates refuse an empty one.
 _ACKNOWLEDGEMENT = Message("assistant", ("OK.",))
 _NOTICE_LABEL = "[System message]"
+_ROLE = attrgetter("role")
 
 
 def normalize(turn: Turn, profile: Profile, added_system: str = "") -> list[Message]:
@@ -29,24 +31,26 @@ def normalize(turn: Turn, profile: Profile, added_system: str = "") -> list[Mess
     if uses_tools:
         open_ended = bool(turn.continue_final_message) or turn.add_generation_prompt is False
         messages = pair_results(messages, history, changes, open_ended=open_ended)
-        messages = [_fit_tool_message(message, profile, changes) for message in messages]
+        if not (history.writes_results and (history.writes_calls or profile.calls)):
+            messages = [_as_prose(message, not profile.calls, changes) for message in messages]
     messages = _user_first(_place_system(messages, history, changes), history, bool(turn.tools), changes)
     if history.alternate or (uses_tools and history.text_with_calls == "before_marker"):
         messages = _merge_runs(messages, history, changes)
     if history.system == "last_user":
         messages = _system_into_last_user(messages, changes)
     if uses_tools and history.writes_calls:
-        messages = [new for message in messages for new in _place_call_text(message, history, changes)]
+        if history.text_with_calls in ("own_message", "as_reasoning"):
+            messages = [new for message in messages for new in _place_call_text(message, history, changes)]
         messages = messages if history.parallel_calls else one_call_each(messages, changes)
     return messages
 
 
 def _plain_messages(turn: Turn, profile: Profile) -> list[Message]:
     messages: list[Message] = []
-    markers, thinks = thought_markers(profile), profile.thinking is not None
+    signs = signs_of_packing(profile) if "assistant" in map(_ROLE, turn.messages) else set()
     for message in turn.messages:
-        if message.role == "assistant":
-            messages += unpack(message, markers, thinks, turn.changes)
+        if message.role == "assistant" and may_be_packed(message, signs):
+            messages += unpack(message, profile, turn.changes)
         elif message.role == "developer":
             turn.changes.add(Change.DEVELOPER_AS_SYSTEM)
             messages.append(replace(message, role="system"))
@@ -70,13 +74,11 @@ def _with_system_text(messages: list[Message], text: str) -> list[Message]:
     return [added, *messages]
 
 
-def _fit_tool_message(message: Message, profile: Profile, changes: set[str]) -> Message:
-    history = profile.history
-    as_prose = not profile.calls and not (history.writes_calls and history.writes_results)
-    if message.role == "tool" and (as_prose or not history.writes_results):
+def _as_prose(message: Message, calls_too: bool, changes: set[str]) -> Message:
+    if message.role == "tool":
         changes.add(Change.TOOL_HISTORY_AS_TEXT)
         return result_as_user(message)
-    if message.tool_calls and as_prose:
+    if message.tool_calls and calls_too:
         changes.add(Change.TOOL_HISTORY_AS_TEXT)
         calls = [f"Tool call: {call.name}({call.arguments})" for call in message.tool_calls]
         return replace(message, parts=("\n".join(filter(None, [message.text, *calls])),), tool_calls=())
@@ -88,7 +90,7 @@ def _place_system(messages: list[Message], history: History, changes: set[str]) 
         return messages
     first = next((n for n, message in enumerate(messages) if message.role != "system"), len(messages))
     opening, rest = messages[:first], messages[first:]
-    if any(message.role == "system" for message in rest):
+    if "system" in map(_ROLE, rest):
         changes.add(Change.SYSTEM_INLINED)
         rest = _inline_system(rest)
     if opening and history.system == "none":
@@ -130,7 +132,7 @@ def _user_first(messages: list[Message], history: History, has_tools: bool, chan
     if history.alternate or history.user_first == "always" or (history.user_first == "with_tools" and has_tools):
         needed = first == len(messages) or messages[first].role != "user"
     else:
-        needed = history.user_first == "if_none" and all(message.role != "user" for message in messages)
+        needed = history.user_first == "if_none" and "user" not in map(_ROLE, messages)
     if not needed:
         return messages
     changes.add(Change.TURN_INSERTED)

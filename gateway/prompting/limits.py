@@ -16,6 +16,7 @@ from gateway.prompting.scans import shorten_scans
 _LONGEST_VALUE = 1 << 26  # characters or items
 _MOST_BITS = 1 << 16  # of a number
 _SHORT_SECONDS = 0.005
+_GROWING = (str, list, tuple)
 
 
 class OverLimit(Exception):
@@ -61,7 +62,7 @@ def _within_time(value: Any) -> Any:
 
 
 def _within_size(value: Any) -> Any:
-    if isinstance(value, str | list | tuple):
+    if isinstance(value, _GROWING):
         _check_length(len(value))
     return value
 

@@ -11,7 +11,7 @@ from gateway.core.errors import InvalidRequest
 from gateway.core.markers import Markers
 from gateway.core.turn import Json, Message, Turn
 from gateway.profiles.schema import Profile
-from gateway.prompting.conversation import Conversation, KnownMessages, append_text, build_conversation
+from gateway.prompting.conversation import Conversation, Known, append_text, build_conversation
 from gateway.prompting.replayed import open_thought
 from gateway.prompting.schema_argument import SCHEMA_ARGUMENT, Wrap, find_wrap, schema_argument
 from gateway.prompting.schema_text import schema_text, shows_schema
@@ -44,7 +44,7 @@ class Renderer:
         self._named_tokens = named_tokens
         self._shield = shield
         self._markers = markers
-        self._known = KnownMessages(profile.history, shield)
+        self._known = Known(profile.history, shield)
 
     def reads(self, variable: str) -> bool:
         word = re.compile(rf"\b{re.escape(variable)}\b")

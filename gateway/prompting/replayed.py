@@ -11,14 +11,21 @@ _COMMON_MARKERS = ("<think>", "</think>")
 _BEFORE_A_MENTION = (" ", "`", '"', "'")
 
 
-def unpack(message: Message, markers: list[tuple[str, str]], thinks: bool, changes: set[str]) -> list[Message]:
+def signs_of_packing(profile: Profile) -> set[str]:
+    return {open_webui.DETAILS_START}.union(*_thought_markers(profile))
+
+
+def may_be_packed(message: Message, signs: set[str]) -> bool:
+    """A quick test, which nearly all messages fail."""
+    return not message.has_media and any(map(message.text.__contains__, signs))
+
+
+def unpack(message: Message, profile: Profile, changes: set[str]) -> list[Message]:
     """The messages that an assistant message stands for."""
-    if message.has_media:
-        return [message]
     if unpacked := open_webui.unpack_details(message):
         changes.add(Change.DETAILS_UNPACKED)
         return unpacked
-    if split := _split_thought(message.text, markers, thinks):
+    if split := _split_thought(message.text, _thought_markers(profile), profile.thinking is not None):
         changes.add(Change.REASONING_EXTRACTED)
         return [replace(message, reasoning=message.reasoning or split[0].strip(), parts=(split[1].lstrip("\r\n"),))]
     return [message]
@@ -26,7 +33,7 @@ def unpack(message: Message, markers: list[tuple[str, str]], thinks: bool, chang
 
 def open_thought(text: str, profile: Profile) -> str | None:
     """The thought that a text begins and does not end."""
-    return _open_thought(text.lstrip(), thought_markers(profile))
+    return _open_thought(text.lstrip(), _thought_markers(profile))
 
 
 def _open_thought(text: str, markers: list[tuple[str, str]]) -> str | None:
@@ -36,7 +43,7 @@ def _open_thought(text: str, markers: list[tuple[str, str]]) -> str | None:
     return None
 
 
-def thought_markers(profile: Profile) -> list[tuple[str, str]]:
+def _thought_markers(profile: Profile) -> list[tuple[str, str]]:
     """Each opener with its closer."""
     if not profile.thinking:
         return [_COMMON_MARKERS]

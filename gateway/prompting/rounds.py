@@ -26,6 +26,8 @@ class _Round:
 
 def pair_results(messages: list[Message], history: History, changes: set[str], *, open_ended: bool) -> list[Message]:
     """With `open_ended`, calls in the last message need no results."""
+    if _is_in_order(messages, history):
+        return messages
     ids = _Ids(history)
     mended: list[Message] = []
     for item in _rounds(messages):
@@ -62,6 +64,26 @@ def one_call_each(messages: list[Message], changes: set[str]) -> list[Message]:
 
 def result_as_user(result: Message) -> Message:
     return Message("user", ("Tool result:", *result.parts) if result.has_media else (f"Tool result:\n{result.text}",))
+
+
+def _is_in_order(messages: list[Message], history: History) -> bool:
+    """As most agents send it, and far quicker to see than to rebuild: results follow their calls, by distinct ids."""
+    if history.call_ids != "any":
+        return False
+    awaited: list[str] = []  # the next one last
+    for message in messages:
+        if message.role == "tool":
+            if not awaited or awaited.pop() != message.tool_call_id or message.tool_calls:
+                return False
+            if history.result_names and not message.name:
+                return False
+        elif awaited:
+            return False
+        elif message.tool_calls:
+            awaited = [call.id for call in reversed(message.tool_calls)]
+            if "" in awaited or len(set(awaited)) < len(awaited):
+                return False
+    return not awaited
 
 
 def _stray(result: Message, changes: set[str]) -> Message:

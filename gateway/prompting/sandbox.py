@@ -7,7 +7,9 @@ the time that a template takes. Whatever is not listed here takes the sandbox's 
 from types import BuiltinMethodType
 from typing import Any
 
-from jinja2.runtime import Context, LoopContext
+from jinja2 import nodes
+from jinja2.compiler import CodeGenerator, Frame
+from jinja2.runtime import Context, LoopContext, Macro
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 
@@ -19,7 +21,30 @@ HARMLESS: dict[type, frozenset[str]] = {
 }
 
 
+class _Compiler(CodeGenerator):
+    """Writes the look-up of a dict's key into the template's own code, which spares it a call."""
+
+    def visit_Getattr(self, node: nodes.Getattr, frame: Frame) -> None:
+        if node.attr in _DICT_ATTRIBUTES:
+            super().visit_Getattr(node, frame)
+        else:
+            self._look_up(node.node, node.attr, "getattr", frame)
+
+    def visit_Getitem(self, node: nodes.Getitem, frame: Frame) -> None:
+        if isinstance(node.arg, nodes.Const) and isinstance(node.arg.value, str):
+            self._look_up(node.node, node.arg.value, "getitem", frame)
+        else:
+            super().visit_Getitem(node, frame)
+
+    def _look_up(self, holder: nodes.Expr, key: str, otherwise: str, frame: Frame) -> None:
+        self.write(f"(holder[{key!r}] if type(holder := ")
+        self.visit(holder, frame)
+        self.write(f") is dict and {key!r} in holder else environment.{otherwise}(holder, {key!r}))")
+
+
 class Sandbox(ImmutableSandboxedEnvironment):
+    code_generator_class = _Compiler
+
     def getattr(self, obj: Any, attribute: str) -> Any:
         kind = type(obj)
         if kind is dict and attribute not in _DICT_ATTRIBUTES:
@@ -34,9 +59,9 @@ class Sandbox(ImmutableSandboxedEnvironment):
         return super().getattr(obj, attribute)
 
     def call(self, context: Context, obj: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if type(obj) is BuiltinMethodType and type(obj.__self__) in HARMLESS:
+        if type(obj) is Macro or (type(obj) is BuiltinMethodType and type(obj.__self__) in HARMLESS):
             # Jinja hands these to every call within a loop or a block.
             kwargs.pop("_loop_vars", None)
             kwargs.pop("_block_vars", None)
-            return obj(*args, **kwargs)
+            return obj(context.eval_ctx, *args, **kwargs) if type(obj) is Macro else obj(*args, **kwargs)
         return super().call(context, obj, *args, **kwargs)

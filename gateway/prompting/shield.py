@@ -14,7 +14,7 @@ from typing import Any
 from gateway.core.markers import any_of
 
 _SECRET = f"{secrets.randbelow(10**24):024d}"
-_SWAPPED = re.compile(rf"{_SECRET}(\d{{7}})")
+_DIGITS = 7  # of the swapped character's code, after the secret
 _CLOSING_SIGNS = re.compile(r"\W*\Z")
 
 
@@ -32,7 +32,16 @@ def is_shielded(text: str) -> bool:
 
 
 def unshield(text: str) -> str:
-    return _SWAPPED.sub(lambda match: chr(int(match[1])), text) if _SECRET in text else text
+    return "".join(_unshielded_pieces(text))
+
+
+def _unshielded_pieces(text: str) -> list[str]:
+    """Each but the first begins with a character that was swapped."""
+    pieces = text.split(_SECRET)
+    for n, piece in enumerate(pieces[1:], 1):
+        code = piece[:_DIGITS]
+        pieces[n] = chr(int(code)) + piece[_DIGITS:] if len(code) == _DIGITS and code.isdecimal() else _SECRET + piece
+    return pieces
 
 
 class Shield:
@@ -78,9 +87,10 @@ class Shield:
 
     def is_needed(self, rendered: str) -> bool:
         """Whether the text would hold other markers without its shielding."""
-        plain, place = unshield(rendered), -1
-        for before in _SWAPPED.split(rendered)[:-1:2]:
-            place += len(before) + 1
+        pieces = _unshielded_pieces(rendered)
+        plain, place = "".join(pieces), 0
+        for before in pieces[:-1]:
+            place += len(before)
             start = max(0, place - self._longest)
             while (match := self.pattern.search(plain, start, place + self._longest)) and match.start() <= place:
                 if match.end() > place:
@@ -124,6 +134,6 @@ def _without_closing_signs(rests: Collection[str]) -> set[str]:
 def _swap(text: str, starts: list[int]) -> str:
     pieces, done = [], 0
     for start in sorted(set(starts)):
-        pieces += [text[done:start], f"{_SECRET}{ord(text[start]):07d}"]
+        pieces += [text[done:start], f"{_SECRET}{ord(text[start]):0{_DIGITS}d}"]
         done = start + 1
     return "".join([*pieces, text[done:]])

@@ -19,11 +19,13 @@ class Connection(asyncio.Protocol):
         self.idle_since = 0.0
         self._on_idle = on_idle
         self._loop = asyncio.get_running_loop()
+        self._pieces: list[bytes] = []
+        self.on_body = self._pieces.append  # for the parser
         self._parser = httptools.HttpResponseParser(self)
         self._transport: asyncio.Transport
-        self._pieces: list[bytes] = []
         self._buffered = 0
-        self._waiter: asyncio.Future[None] | None = None
+        self._waiter: asyncio.Future[bool] | None = None
+        self._take: Callable[[bytes], bool] | None = None  # while `pump` waits
         self._closed = False
         self._complete = True
         self._keep_alive = False
@@ -41,18 +43,17 @@ class Connection(asyncio.Protocol):
         while not self.status:
             await self._more_data()
 
-    async def read(self) -> bytes:
-        pieces = self._pieces
-        while not pieces:
+    async def pump(self, take: Callable[[bytes], bool]) -> bool:
+        while not self._pieces or take(self._unread()):
             if self._complete:
-                return b""
-            await self._more_data()
-        data = pieces[0] if len(pieces) == 1 else b"".join(pieces)
-        pieces.clear()
-        if self._buffered > _MOST_BUFFERED and not self._transport.is_closing():
-            self._transport.resume_reading()
-        self._buffered = 0
-        return data
+                return False
+            self._take = take
+            try:
+                if await self._more_data():
+                    break
+            finally:
+                self._take = None
+        return True
 
     def abort(self) -> None:
         self._closed = True
@@ -66,16 +67,29 @@ class Connection(asyncio.Protocol):
         else:
             self.abort()
 
-    def _more_data(self) -> asyncio.Future[None]:
+    def _unread(self) -> bytes:
+        data = b"".join(self._pieces)
+        self._pieces.clear()
+        if self._buffered > _MOST_BUFFERED and not self._transport.is_closing():
+            self._transport.resume_reading()
+        self._buffered = 0
+        return data
+
+    def _more_data(self) -> asyncio.Future[bool]:
+        """Its result says that `take` has had enough."""
         if self._closed:
             raise ConnectionResetError
         self._waiter = self._loop.create_future()
         return self._waiter
 
-    def _wake(self) -> None:
-        waiter, self._waiter = self._waiter, None
-        if waiter and not waiter.done():
-            waiter.set_result(None)
+    def _wake(self, outcome: bool | Exception = False) -> None:
+        waiter, self._waiter, self._take = self._waiter, None, None
+        if not waiter or waiter.done():
+            return
+        if isinstance(outcome, Exception):
+            waiter.set_exception(outcome)
+        else:
+            waiter.set_result(outcome)
 
     # What follows is called by asyncio and by the parser.
 
@@ -87,6 +101,17 @@ class Connection(asyncio.Protocol):
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             self.abort()
+        if self._take and len(self._pieces) == 1 and not self._complete:
+            try:
+                if not self._take(self._pieces.pop()):  # right here, to spare each token the waking of a task
+                    self._wake(True)
+            except Exception as error:
+                self._wake(error)
+            return
+        if self._pieces:
+            self._buffered += len(data)
+            if self._buffered > _MOST_BUFFERED and not self._transport.is_closing():
+                self._transport.pause_reading()  # so that a slow client holds vLLM back, and fills no memory here
         self._wake()
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -109,12 +134,6 @@ class Connection(asyncio.Protocol):
         status = self._parser.get_status_code()
         if status >= 200:
             self.status, self._keep_alive = status, self._parser.should_keep_alive()
-
-    def on_body(self, body: bytes) -> None:
-        self._pieces.append(body)
-        self._buffered += len(body)
-        if self._buffered > _MOST_BUFFERED:
-            self._transport.pause_reading()  # so that a slow client holds vLLM back, and fills no memory here
 
     def on_message_complete(self) -> None:
         self._complete = bool(self.status)

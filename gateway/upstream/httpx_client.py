@@ -28,7 +28,13 @@ class HttpxResponse:
         self._aborted = False
         self._reading: asyncio.Timeout | None = None
 
-    async def read(self) -> bytes:
+    async def pump(self, take: Callable[[bytes], bool]) -> bool:
+        while piece := await self._read():
+            if not take(piece):
+                return True
+        return False
+
+    async def _read(self) -> bytes:
         if self._aborted:
             raise ConnectionResetError
         try:

@@ -13,16 +13,19 @@ class EventSplitter:
     def feed(self, data: bytes) -> list[bytes]:
         """The payloads of the `data:` lines that are now whole. vLLM writes one such line per event."""
         if self._partial:
+            self._partial.append(data)
             if b"\n" not in data:
-                self._partial.append(data)
                 return []
-            data = b"".join([*self._partial, data])
+            data = b"".join(self._partial)
             self._partial.clear()
-        lines = data.split(b"\n")
-        if rest := lines.pop():
-            self._partial.append(rest)
-        payloads = []
-        for line in lines:  # a comprehension would cost a call for each token
-            if line and line.startswith(b"data:"):
-                payloads.append(line[5:])
+        if data.startswith(b"data:") and data.find(b"\n") == len(data) - 2 and data.endswith(b"\n\n"):
+            return [data[5:-2]]  # as nearly every token comes
+        payloads, start = [], 0
+        # Not `split`, which is many times slower on the long event that repeats the prompt.
+        while (end := data.find(b"\n", start)) >= 0:
+            if data.startswith(b"data:", start):
+                payloads.append(data[start + 5 : end])
+            start = end + 1
+        if start < len(data):
+            self._partial.append(data[start:])
         return payloads

@@ -1,6 +1,7 @@
 """One streamed answer from vLLM."""
 
 from collections.abc import Callable
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -13,7 +14,10 @@ from gateway.upstream import errors
 from gateway.upstream.sse import EventSplitter
 from gateway.upstream.transport import Response
 
+Take = Callable[[list[Json]], bool]
+
 _LONG_CHUNK = 10_000  # bytes
+_PROMPT_IDS = b'"prompt_token_ids":['
 
 
 class EventStream:
@@ -22,7 +26,7 @@ class EventStream:
     def __init__(
         self, response: Response, timeouts: Timeouts, choices: int, on_close: Callable[["EventStream"], None]
     ) -> None:
-        self.since = monotonic()  # when the last read began: for a reader that keeps up, when vLLM last sent
+        self.since = monotonic()  # when vLLM last sent a chunk, or when a slow reader came back
         self.waiting = False  # time that a slow reader takes is not vLLM's silence
         self._response = response
         self._timeouts = timeouts
@@ -50,29 +54,35 @@ class EventStream:
 
     async def read(self) -> list[Json]:
         """All the chunks that one read brought; none at the end."""
-        chunks, self._unread = self._unread, []
-        self.since, self.waiting = monotonic(), True
-        while not chunks:
-            if self._failure:
-                raise self._failure
-            try:
-                data = await self._response.read()
-            except ConnectionError:
-                if not self._is_whole():
-                    raise self._imposed or errors.broken("closed the connection in mid-answer") from None
-                break
-            if not data:
-                if not self._is_whole():
-                    raise self._early_end()
-                break
-            for payload in self._splitter.feed(data):
-                if payload == b" [DONE]" and self._is_whole():
-                    continue
-                self._accept(payload, chunks)
-                if self._failure:
-                    break
-        self.waiting = False
-        return chunks
+        brought: list[Json] = []
+
+        def keep(chunks: list[Json]) -> bool:
+            brought.extend(chunks)
+            return False
+
+        await self.pump(keep)
+        return brought
+
+    async def pump(self, take: Take) -> bool:
+        """Hand `take` the chunks of each read, for as long as it returns True. Returns False at the end."""
+        unread, self._unread = self._unread, []
+        self.since = monotonic()
+        if unread and not take(unread):
+            return True
+        if self._failure:
+            raise self._failure
+        self.waiting = True
+        try:
+            if await self._response.pump(partial(self._hand_over, take)):
+                return True
+        except ConnectionError:
+            if not self._is_whole():
+                raise self._imposed or errors.broken("closed the connection in mid-answer") from None
+        finally:
+            self.waiting = False
+        if not self._is_whole():
+            raise self._early_end()
+        return False
 
     def close(self) -> None:
         """Closing an unfinished answer's connection is what makes vLLM stop generating."""
@@ -82,7 +92,22 @@ class EventStream:
             self._on_close = None
             self._failure = self._imposed = None  # their tracebacks refer back to this object
 
+    def _hand_over(self, take: Take, data: bytes) -> bool:
+        chunks: list[Json] = []
+        for payload in self._splitter.feed(data):
+            if not self._failure:
+                self._accept(payload, chunks)
+        if chunks:
+            self.since = monotonic()
+            if not take(chunks):
+                return False
+        if self._failure:
+            raise self._failure
+        return True
+
     def _accept(self, payload: bytes, chunks: list[Json]) -> None:
+        if payload == b" [DONE]" and self._is_whole():
+            return
         try:
             chunk = orjson.loads(payload) if len(payload) < _LONG_CHUNK else _read_long_chunk(payload)
             if chunk.get("error") or chunk.get("object") == "error":
@@ -113,11 +138,10 @@ class EventStream:
 
 def _read_long_chunk(payload: bytes) -> Any:
     """A completion's first choice repeats the prompt's ids. They are at most passed on, so they stay as bytes."""
-    before, key, rest = payload.partition(b'"prompt_token_ids":[')
-    ids, _, after = rest.partition(b"]")
-    if key:
-        chunk = orjson.loads(before + key + b"]" + after)
+    start = payload.find(_PROMPT_IDS) + len(_PROMPT_IDS)
+    if start >= len(_PROMPT_IDS) and (end := payload.find(b"]", start)) > 0:
+        chunk = orjson.loads(payload[:start] + payload[end:])
         if chunk.get("choices") and chunk["choices"][0].get("prompt_token_ids") == []:
-            chunk["choices"][0]["prompt_token_ids"] = orjson.Fragment(b"[%b]" % ids)
+            chunk["choices"][0]["prompt_token_ids"] = orjson.Fragment(payload[start - 1 : end + 1])
             return chunk
     return orjson.loads(payload)

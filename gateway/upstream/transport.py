@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import ssl
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,11 +43,14 @@ class Response(Protocol):
     status: int
     headers: dict[bytes, bytes]  # with names in lower case
 
-    async def read(self) -> bytes:
-        """All of the body that has arrived; empty at its end. Raises ConnectionError if it breaks off."""
+    async def pump(self, take: Callable[[bytes], bool]) -> bool:
+        """Hand the body to `take` as it arrives, for as long as that returns True. It may be called outside the task.
+
+        Returns False at the body's end. Raises ConnectionError if that breaks off, and whatever `take` raises.
+        """
 
     def abort(self) -> None:
-        """Make a waiting `read`, and any later one, raise ConnectionError."""
+        """Make a waiting `pump`, and any later one, raise ConnectionError."""
 
     def release(self) -> None:
         """Keep the connection if the body was read to its end. Else close it, which makes vLLM stop generating."""
@@ -63,8 +66,12 @@ class Client(Protocol):
 
 async def read_all(response: Response) -> bytes:
     pieces = []
-    while piece := await response.read():
+
+    def keep(piece: bytes) -> bool:
         pieces.append(piece)
+        return True
+
+    await response.pump(keep)
     return b"".join(pieces)
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import random
+import sys
 import threading
 
 import jinja2
@@ -65,31 +66,25 @@ def test_a_rewritten_loop_writes_what_plain_jinja_does(body):
         assert outcome(ours.render, {"messages": messages}) == outcome(plain.render, {"messages": messages})
 
 
-@pytest.fixture
-def steps(monkeypatch):
-    """Counts a template's looks at its values, which unlike its time is the same at every run."""
-    count = [0]
+def steps(action):
+    """The lines of a template's code that it runs, which unlike its time are the same at every run."""
+    count = 0
 
-    def counting(look):
-        def counted(*arguments):
-            count[0] += 1
-            return look(*arguments)
+    def trace(*_):
+        nonlocal count
+        count += 1
+        return trace
 
-        return counted
-
-    for name in ("getattr", "getitem"):
-        monkeypatch.setattr(sandbox.Sandbox, name, counting(getattr(sandbox.Sandbox, name)))
-
-    def steps_of(action):
-        count[0] = 0
+    sys.settrace(lambda frame, *_: trace if frame.f_code.co_filename == "<template>" else None)
+    try:
         action()
-        return count[0]
-
-    return steps_of
+    finally:
+        sys.settrace(None)
+    return count
 
 
 @pytest.mark.parametrize("name", _SCANS)
-def test_looking_ahead_is_linear(steps, name):
+def test_looking_ahead_is_linear(name):
     render = ChatTemplate(looking_ahead(_SCANS[name])).render
     few, many = (steps(lambda n=n: render({"messages": [user("a")] * n})) for n in (30, 300))
     assert many < 11 * few
@@ -106,7 +101,7 @@ def history(rounds, with_answers):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["hyperclovax", *publishers.names("gemma-4-31B*", "gpt-oss*", "Qwen3-0.6B")])
-def test_a_familys_template_is_linear_and_unchanged(steps, monkeypatch, name):
+def test_a_familys_template_is_linear_and_unchanged(monkeypatch, name):
     model = model_for(vocabulary.shipped_template(name)) if name == "hyperclovax" else publishers.model(name)
 
     def prompt(rounds, with_answers):
@@ -132,6 +127,25 @@ def test_the_short_ways_give_what_the_sandbox_gives():
             assert (type(ours), ours) == (type(theirs), theirs), name
     with pytest.raises(jinja2.exceptions.SecurityError):
         short.from_string("{{ '{0.__class__.__name__}'.format(1) }}").render()
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "{{ v.role }}|{{ v['role'] }}|{{ v.missing is defined }}|{{ v['missing'] is defined }}",
+        "{{ v['items'] is callable }}|{{ v.items is callable }}|{{ v['pop'] is defined }}|{{ v.pop is defined }}",
+        "{{ v._a }}|{{ v['_a'] }}|{{ v['__class__'] }}|{{ v.__class__ }}",
+        "{{ v.inner.role }}{{ v.inner['role'] ~ v.role }}{{ v[v.inner.role] }}",
+        '{% set holder = 1 %}{% set type = 2 %}{% set dict = 3 %}{{ v.role }}{{ holder }}{{ v["\'\\n"] }}',
+        "{% macro m(a=v.role, b=2) %}{{ a }}{{ b }}{{ kwargs }}{% endmacro %}{% for x in [1] %}{{m(b=x)}}{% endfor %}",
+        "{% macro m() %}<{{ caller(v.role) }}>{% endmacro %}{% call(x) m() %}{{ x }}{% endcall %}",
+        "{% for x in [v, v] if x.role recursive %}{{ loop.index }}{{ loop['last'] }}{% endfor %}",
+    ],
+)
+def test_a_compiled_look_up_gives_what_the_sandbox_gives(source):
+    short, plain = (each.from_string(source) for each in (sandbox.Sandbox(), ImmutableSandboxedEnvironment()))
+    for value in ["text", None, [1], {}, {"role": 1, "items": 2, "pop": 3, "_a": 4, "inner": {"role": "role"}}]:
+        assert outcome(short.render, {"v": value}) == outcome(plain.render, {"v": value})
 
 
 async def test_work_for_a_client_that_left_is_dropped(start_fake, tmp_path, monkeypatch):

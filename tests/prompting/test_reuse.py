@@ -8,9 +8,11 @@ import pytest
 from bench import agent_history
 from gateway.checkpoint.files import Checkpoint
 from gateway.checkpoint.tokenizer import Tokenizer
-from gateway.prompting import blocks, renderer
+from gateway.core.memo import Memo
+from gateway.core.turn import Message, ToolCall
+from gateway.profiles.schema import History
+from gateway.prompting import blocks, renderer, rounds
 from gateway.prompting.encoder import PromptEncoder
-from gateway.prompting.memo import Memo
 from gateway.prompting.shield import Shield, unshield
 from gateway.upstream.replica import _encoded
 from tests.support import publishers, vocabulary
@@ -121,13 +123,13 @@ def test_shielding_is_needed_whenever_the_markers_would_differ():
 
 
 def test_a_memo_is_bounded_and_keeps_what_is_in_use():
-    computed = []
-    memo = Memo(lambda key: computed.append(key) or [key], lambda key, _: 1000 if key == "huge" else 10, 100)
+    memo = Memo(100)
+    memo.keep("in use", "kept", 10)
     for key in [*range(100), "huge"]:
-        assert (memo.get("in use"), memo.get(key)) == (["in use"], [key])
+        memo.keep(key, [key], 1000 if key == "huge" else 10)
+        assert (memo.find("in use"), memo.find(key)) == ("kept", None if key == "huge" else [key])
         assert len(memo._newer) + len(memo._older) <= 10
-    assert computed.count("in use") == 1
-    assert "huge" not in memo._newer
+    assert memo.find(0) is None
 
 
 async def test_on_real_vllm_a_long_prompt_is_the_same_warm_and_comes_back_whole(standin):
@@ -138,3 +140,24 @@ async def test_on_real_vllm_a_long_prompt_is_the_same_warm_and_comes_back_whole(
         echoed = events_of(await gateway.http.post("/v1/completions", json=fields))[0]["choices"][0]
     assert cold == warm == vocabulary.encode(vocabulary.decode(warm)) == echoed["prompt_token_ids"]
     assert len(warm) > 5000
+
+
+@pytest.mark.parametrize("result_names", [False, True])
+def test_a_history_that_is_seen_to_be_in_order_needs_no_mending(monkeypatch, result_names):
+    def call(*ids):
+        return Message("assistant", tool_calls=tuple(ToolCall(each, "f", "{}") for each in ids))
+
+    def answer(call_id, name=None):
+        return Message("tool", ("Done.",), tool_call_id=call_id, name=name)
+
+    chance, history = random.Random(0), History(result_names=result_names)
+    pieces = [[Message("user")], [call("a"), answer("a", "f")], [call("a", "b"), answer("a", "f"), answer("b")]] * 3
+    pieces += [[call("a")], [answer("a")], [call("a", "a"), answer("a"), answer("a")], [call(""), answer("")]]
+    pieces += [[call("a", "b"), answer("b"), answer("a")]]
+    histories = [[message for piece in chance.choices(pieces, k=3) for message in piece] for _ in range(500)]
+    in_order = [messages for messages in histories if rounds._is_in_order(messages, history)]
+    assert 20 < len(in_order) < 400
+    monkeypatch.setattr(rounds, "_is_in_order", lambda *_: False)
+    for messages in in_order:
+        assert rounds.pair_results(messages, history, changes := set(), open_ended=False) == messages
+        assert not changes

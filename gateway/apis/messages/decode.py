@@ -1,12 +1,14 @@
 """From a Messages request to a Turn."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 
 from gateway.apis import thoughts
-from gateway.apis.body import check_count, validated
+from gateway.apis.body import check_count
 from gateway.apis.deferred import DeferredTools
 from gateway.apis.messages import request as shapes
+from gateway.apis.runs import KnownRuns, Runs
 from gateway.apis.transcript import Parts, Transcript
 from gateway.apis.typed import (
     Other,
@@ -28,13 +30,30 @@ _ATTRIBUTION = "x-anthropic-billing-header:"
 _SERVER_BLOCK_ENDINGS = ("_tool_use", "_tool_result", "_tool_listing")
 
 
-def decode_messages(body: Json, settings: Settings, shape: type[shapes.CountRequest] = shapes.MessagesRequest) -> Turn:
+def known_messages_runs() -> KnownRuns:
+    return KnownRuns(_is_users_word_or_result, dependent_types=["tool_reference"])
+
+
+def _is_users_word_or_result(message: object) -> bool:
+    match message:
+        case {"role": "user", "content": str() | [{"type": "text" | "tool_result"}, *_]}:
+            return True
+    return False
+
+
+def decode_messages(
+    body: Json,
+    settings: Settings,
+    known: KnownRuns | None = None,
+    shape: type[shapes.CountRequest] = shapes.MessagesRequest,
+) -> Turn:
     limits = settings.limits
     if body.get("thread"):
         raise not_stored("thread")
     for param, most in [("messages", limits.messages), ("tools", limits.tools), ("stop_sequences", limits.stops)]:
         check_count(body.get(param), most, param)
-    request = validated(shape, body)
+    runs = Runs(body, "messages", known)
+    request = runs.validated(shape)
     choice, thinking, config = request.tool_choice, request.thinking, request.output_config
     answer_format = (config.format if config else None) or request.output_format
     turn = Turn(
@@ -50,7 +69,7 @@ def decode_messages(body: Json, settings: Settings, shape: type[shapes.CountRequ
     )
     request.fill(turn, settings)
     deferred = _deferred_tools(request.tools or [])
-    turn.messages = _messages(request, deferred, turn.changes, limits.messages)
+    turn.messages = _messages(request, runs, deferred, turn.changes, limits.messages)
     for tool in request.tools or ():
         if isinstance(tool, Other):
             turn.changes.add(Change.TOOL_TYPES_LEFT_OUT)
@@ -86,10 +105,24 @@ def _tool_choice(choice: shapes.ToolChoice) -> ToolChoice:
     return NamedTool(choice.name)
 
 
-def _messages(request: shapes.CountRequest, deferred: DeferredTools, changes: set[str], most: int) -> list[Message]:
+def _messages(
+    request: shapes.CountRequest, runs: Runs, deferred: DeferredTools, changes: set[str], most: int
+) -> list[Message]:
+    system = Transcript()
+    _add_system(system, _parts(request.system or [], "system"), changes)
+    messages = system.messages() + runs.messages(request.messages, partial(_read_run, deferred), changes)
+    # Each result is a message to the model, however many a client packs into one.
+    check_count([message for message in messages if message.role == "tool"], most, "messages")
+    if messages[-1:] == [Message("assistant", ("",))]:  # an empty prefill
+        messages.pop()
+    return messages
+
+
+def _read_run(
+    deferred: DeferredTools, numbered: Iterable[tuple[int, shapes.InputMessage]], changes: set[str]
+) -> list[Message]:
     transcript = Transcript()
-    _add_system(transcript, _parts(request.system or [], "system"), changes)
-    for n, message in enumerate(request.messages):
+    for n, message in numbered:
         param = f"messages[{n}].content"
         if message.role == "system":
             _add_system(transcript, _parts(message.content, param), changes)
@@ -99,12 +132,7 @@ def _messages(request: shapes.CountRequest, deferred: DeferredTools, changes: se
             _add_user(transcript, message.content, param, deferred)
         else:
             _add_assistant(transcript, message.content, param, changes)
-    messages = transcript.messages()
-    # Each result is a message to the model, however many a client packs into one.
-    check_count([message for message in messages if message.role == "tool"], most, "messages")
-    if messages[-1:] == [Message("assistant", ("",))]:  # an empty prefill
-        messages.pop()
-    return messages
+    return transcript.messages()
 
 
 def _add_system(transcript: Transcript, parts: Parts, changes: set[str]) -> None:

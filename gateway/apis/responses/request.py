@@ -1,6 +1,6 @@
 """The shape of a Responses request."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from pydantic import Field, JsonValue
 
@@ -123,6 +123,9 @@ class ToolsItem(RequestPart):
     @property
     def answers_client_search(self) -> bool:
         return bool(self.call_id) and self.execution != "server"
+
+
+TOOLS_ITEM_TYPES: tuple[str, ...] = get_args(ToolsItem.model_fields["type"].annotation)
 
 
 class SearchCallItem(RequestPart):

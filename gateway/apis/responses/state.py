@@ -51,6 +51,7 @@ class State:
         self._history = History([])
         self._earlier_items = 0
         self._added: list[Any] = []
+        self._saved_input = compacted([])
 
     async def whole_body(self) -> Json:
         """The request, with the stored items in its `input`. To be called once."""
@@ -92,7 +93,7 @@ class State:
         if not self._stores:
             return response
         try:
-            await self._stored().save(response, self._history, self._added, optional=not self._insists)
+            await self._stored().save(response, self._history, self._saved_input, optional=not self._insists)
         except GatewayError:
             if self._insists:
                 raise
@@ -101,9 +102,9 @@ class State:
         return response
 
     def _keep_only_what_is_saved(self) -> None:
-        copied = self._history.items if self._stores and not self._history.conversation else []
-        self._history = replace(self._history, items=list(map(compacted, copied)))
-        self._added = list(map(compacted, self._added)) if self._stores else []
+        copied = self._history.items if not self._history.conversation else []
+        self._saved_input = compacted(copied + self._added if self._stores else [])
+        self._history, self._added = replace(self._history, items=[]), []
 
     def _stored(self, param: str | None = None) -> StoredResponses:
         return stored_responses(self._settings, self._exchange, param)

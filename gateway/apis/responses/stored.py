@@ -9,7 +9,6 @@ import hashlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import orjson
 
@@ -28,7 +27,7 @@ _INPUT_ITEM_ID = re.compile(r"item_([0-9a-f]{24})_\d+")
 class History:
     """What a new response follows."""
 
-    items: list[Any]  # each as Json, or for saving already written
+    items: list[Json]
     size: int = 0  # in bytes
     # Where the items stand already. Without these, the new response begins a conversation with a copy of them.
     conversation: str | None = None
@@ -42,9 +41,9 @@ class StoredResponses:
         self._store = store
         self._owner = owner
 
-    async def save(self, response: Json, history: History, added: list[Any], *, optional: bool) -> None:
+    async def save(self, response: Json, history: History, items: orjson.Fragment, *, optional: bool) -> None:
+        """`items` are the request's input, after the history's own if that stands in no conversation."""
         response_id, conversation = response["id"], history.conversation or new_id()
-        items = added if history.conversation else [*history.items, *added]
         step = {"previous": history.previous, "input": items, "output": response["output"]}
         entries = {self._key("item", item["id"]): {_ONLY_FIELD: _pack({"item": item})} for item in response["output"]}
         entries[self._key("response", response_id)] = {

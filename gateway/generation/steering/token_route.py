@@ -83,6 +83,8 @@ class TokenSteering(Steering):
             self._record.prompt_ids = packed(chunk.prompt_ids)
             self._record.usage.prompt_tokens = len(chunk.prompt_ids)
         ids = chunk.ids[:-1] if ending and ending.by_stop_token else chunk.ids
+        if self._budget is None and not (logprobs or output.looping) and output.add_plain(ids):
+            return self._end(chunk, ending) if ending else _GO_ON
         for n, token_id in enumerate(ids):
             rules = self._rules
             if rules.before_token and (verdict := rules.before_token(self, token_id)) is not _GO_ON:
