@@ -1,10 +1,14 @@
 """The scores as Markdown, and each item on which the two ways differ."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from evaluation.items import CATEGORIES, Item
 from evaluation.results import WAYS, Key, Reply
 from evaluation.scoring import is_right, sign_test, wilson_interval
+
+# A call that the token limit cut may come back as text.
+_CALL_IN_TEXT = re.compile(r'\A[<{\[]|<\W*(?:tool|function)|\{\s*"name')
 
 
 class Report:
@@ -52,9 +56,8 @@ class Report:
 
 
 def _answers(reply: Reply) -> bool:
-    """A call that the token limit cut may come back as text, which then begins with a tag or a bracket."""
     text = (reply.message.get("content") or "").lstrip()
-    return bool(text) and not reply.calls and text[0] not in "<{["
+    return bool(text) and not reply.calls and not _CALL_IN_TEXT.search(text)
 
 
 def _row(label: str, columns: list[list[bool]]) -> str:

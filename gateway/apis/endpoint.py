@@ -223,7 +223,7 @@ class TurnEndpoint(Endpoint):
             with self.pipeline.reply(plan, record) as reply:
                 plan.turn.forget_history()
                 await reply.run(deliver)
-            ending = start() + await encoder.kept_end()
+            ending = await encoder.kept_end()
         except Exception as exception:
             if not started:
                 raise

@@ -24,7 +24,7 @@ class Connection(asyncio.Protocol):
         self._parser = httptools.HttpResponseParser(self)
         self._transport: asyncio.Transport
         self._buffered = 0
-        self._waiter: asyncio.Future[bool] | None = None
+        self._waiter: asyncio.Future[bool | Exception] | None = None
         self._take: Callable[[bytes], bool] | None = None  # while `pump` waits
         self._closed = False
         self._complete = True
@@ -49,10 +49,14 @@ class Connection(asyncio.Protocol):
                 return False
             self._take = take
             try:
-                if await self._more_data():
+                outcome = await self._more_data()
+                if isinstance(outcome, Exception):
+                    raise outcome
+                if outcome:
                     break
             finally:
                 self._take = None
+                outcome = False  # its traceback refers back to this frame
         return True
 
     def abort(self) -> None:
@@ -75,8 +79,8 @@ class Connection(asyncio.Protocol):
         self._buffered = 0
         return data
 
-    def _more_data(self) -> asyncio.Future[bool]:
-        """Its result says that `take` has had enough."""
+    def _more_data(self) -> asyncio.Future[bool | Exception]:
+        """Its result is whether `take` has had enough, or what it raised."""
         if self._closed:
             raise ConnectionResetError
         self._waiter = self._loop.create_future()
@@ -84,11 +88,7 @@ class Connection(asyncio.Protocol):
 
     def _wake(self, outcome: bool | Exception = False) -> None:
         waiter, self._waiter, self._take = self._waiter, None, None
-        if not waiter or waiter.done():
-            return
-        if isinstance(outcome, Exception):
-            waiter.set_exception(outcome)
-        else:
+        if waiter and not waiter.done():
             waiter.set_result(outcome)
 
     # What follows is called by asyncio and by the parser.
@@ -101,14 +101,15 @@ class Connection(asyncio.Protocol):
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             self.abort()
-        if self._take and len(self._pieces) == 1 and not self._complete:
-            try:
-                if not self._take(self._pieces.pop()):  # right here, to spare each token the waking of a task
+        pieces = self._pieces
+        if self._take and pieces and not self._complete:
+            try:  # right here, to spare each token the waking of a task
+                if not self._take(pieces.pop() if len(pieces) == 1 else self._unread()):
                     self._wake(True)
             except Exception as error:
                 self._wake(error)
             return
-        if self._pieces:
+        if pieces:
             self._buffered += len(data)
             if self._buffered > _MOST_BUFFERED and not self._transport.is_closing():
                 self._transport.pause_reading()  # so that a slow client holds vLLM back, and fills no memory here

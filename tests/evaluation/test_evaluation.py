@@ -77,6 +77,16 @@ def test_the_statistics():
     assert (sign_test(0, 0), sign_test(6, 0)) == (1, 2 / 64)
 
 
+@pytest.mark.parametrize(
+    ("content", "answers"),
+    [("It is 3 < 4 mm.", 1), ('Again:\n<tool_call>\n{"na', 0), ('Again: {"name": "rain', 0), ("[rain(", 0), ("", 0)],
+)
+def test_a_second_turn_that_is_cut_within_a_call_is_no_answer(content, answers):
+    replies = {Key("one", False, "gateway", 2): Reply({"content": content}, "length", [], [])}
+    report = "\n".join(Report([item_expecting(ACCEPTED)], False, replies).lines())
+    assert f"| Second turns that answer | {answers} of 1 " in report
+
+
 def test_results_resume_after_a_cut_line_and_refuse_another_model(tmp_path):
     path, reply = tmp_path / "results.jsonl", Reply({"content": "Hi."}, "stop", [1], [2])
     Results(path, {"model": "a"}).add(Key("one", False, "vllm", 1), reply)
@@ -90,18 +100,19 @@ def test_results_resume_after_a_cut_line_and_refuse_another_model(tmp_path):
 async def test_a_run_reports_both_ways_and_asks_nothing_twice(wheel, tmp_path, gateway, fake):
     """Both ways lead to one gateway here, whose model writes another script for the second."""
     right_call = turn(said("Let me see."), called('{"city": "SJO"}', "sky_rain"))
-    scripts = iter([right_call, turn(said("It rains.")), turn(said("No idea."))])
+    scripts = iter([right_call, turn(said("It rains."))])
 
     async def complete(request, body):
-        fake.script = next(scripts)
+        fake.script = turn(said("No idea.")) if request.headers["x-request-id"] == "second" else next(scripts)
         return await fake.complete(request, body)
 
     fake.handlers["/v1/completions"] = complete
     items = sample(wheel, 1, seed=0)
     async with gateway.openai() as client:
+        clients = {"gateway": client, "vllm": client.with_options(default_headers={"x-request-id": "second"})}
         for _ in range(2):
             results = Results(tmp_path / "results.jsonl", {})
-            await Asker({"gateway": client, "vllm": client}, "m", results).ask_all([(items[0], False)], 1)
+            await Asker(clients, "m", results).ask_all([(items[0], False)], 1)
     report = "\n".join(Report(items, False, results.replies).lines())
     assert "| Right first turns | 1 of 1 (21% to 100%) | 0 of 1 (0% to 79%) |" in report
     assert "| Second turns that answer | 1 of 1 (21% to 100%) | none |" in report

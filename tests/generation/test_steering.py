@@ -7,6 +7,7 @@ import pytest
 from gateway.core.events import PartStart, Tokens
 from gateway.core.record import Record
 from gateway.generation.chunks import Chunk, Ending
+from gateway.generation.output import ChoiceOutput
 from gateway.generation.steering.base import Verdict
 from gateway.generation.steering.token_route import Phase, TokenSteering
 from tests.support import vocabulary
@@ -83,6 +84,30 @@ def test_a_cut_at_any_token_gives_the_same_events(seed, stream):
         cut = Run(output, cuts, tools=TOOLS, stream=stream)
         assert cut.comparable() == whole.comparable(), cuts
         assert len(cut.asks) == 1 + len(cuts)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_plain_tokens_taken_at_once_give_what_they_give_one_by_one(monkeypatch, seed):
+    rng = random.Random(seed)
+    words = " ".join(rng.choices(["rain", "and", "sun", "then", "é", "\n"], k=60))
+    ending = rng.choice([random_reply(rng), f"<think>\n{words}</think>{words}{CALL % words}", "<think>" + "So. " * 400])
+    ids, size = vocabulary.encode(rng.choice(["", words]) + ending), rng.choice([1, 3, 8])
+    request = rng.choice([{}, {}, {}, {"stop": ["sun then"]}, {"thinking_token_budget": 9}])
+
+    def outcome():
+        plan = plan_for(model_for(QWEN, profile="qwen3"), tools=TOOLS, **request)
+        steering = TokenSteering(plan, 0, record := Record("test"))
+        for at in range(0, len(ids), size):
+            if steering.take(Chunk(ids[at : at + size])) is not Verdict.GO_ON:
+                break
+        if not steering.finished:
+            steering.take(Chunk([], ending=Ending("length")))
+        parts = [(part.kind, part.name, part.text) for part in answer_of(steering.output.drain()).parts]
+        return parts, steering.output.ids, steering.output.reasoning_tokens, record.loops, record.finish_reasons
+
+    at_once = outcome()
+    monkeypatch.setattr(ChoiceOutput, "add_plain", lambda *_: False)
+    assert at_once == outcome()
 
 
 def test_a_plain_reply_is_one_request():
