@@ -19,7 +19,10 @@ class _Rest:
 
 
 def eagerly(work: Awaitable[None]) -> Awaitable[None] | None:
-    """None if the work is done. If it has to wait, what is left of it, which a task must await."""
+    """None if the work is done. If it has to wait, what is left of it, which a task must await.
+
+    The work must not look for its task, as `asyncio.timeout` does. A cancellation reaches it as GeneratorExit.
+    """
     steps = work.__await__()
     for waited_for in steps:
         return _Rest(steps, waited_for)

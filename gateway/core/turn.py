@@ -29,8 +29,8 @@ class Media:
         return str(self.part["type"]).removeprefix("input_").removesuffix("_url")
 
 
-# This and Message are never changed, and are keys of a cache. They are not frozen because a long history has thousands,
-# and frozen ones take four times as long to make.
+# This and Message must never be changed: requests share them, and they are keys of a cache. They are not frozen because
+# a long history has thousands, and frozen ones take four times as long to make.
 @dataclass(slots=True, unsafe_hash=True)
 class ToolCall:
     id: str

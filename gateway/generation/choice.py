@@ -122,6 +122,7 @@ class Choice:
             delivery = deliver(steering.output.drain())
             return reads_on and not delivery
 
+        # `pump` is True when `take` has stopped it: for good, or to wait for a delivery.
         while await request.stream.pump(take) and reads_on:
             assert delivery
             await delivery

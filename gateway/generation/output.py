@@ -57,7 +57,7 @@ class ChoiceOutput:
             self._skipped_ids = vocabulary.special_ids.difference(self._syntax.markers.by_id)
         self._has_answer_grammar = plan.has_answer_grammar
         self._within_grammars_answer = False
-        # A stop string could end the reply at any token, and a grammar may have it rewound to any event.
+        # A stop string could end the reply at any token, and under a grammar steering must see each one.
         has_grammar = plan.grammar or turn.sampling.get("structured_outputs")
         self._takes_plain_tokens = not (turn.stop or self._own_stops or self._skipped_ids or has_grammar)
         self._reports_tokens = turn.return_token_ids or turn.top_logprobs is not None or turn.presentation.running_usage
@@ -90,7 +90,11 @@ class ChoiceOutput:
     def add_plain(self, ids: list[int]) -> bool:
         """`add` for all the tokens at once, if they only make the open part longer, as most do. Else do nothing."""
         guard, kind = self._guard, self.writer.open_kind
-        if not (self._takes_plain_tokens and kind) or (guard and len(guard.unchecked) + len(ids) >= CHECK_EVERY):
+        if not (self._takes_plain_tokens and kind):
+            return False
+        if len(ids) > 1 and not self._keeps_events:
+            return False  # a stream has an event for each token
+        if guard and len(guard.unchecked) + len(ids) >= CHECK_EVERY:
             return False
         text = self.detokenizer.whole_text(ids)
         if text is None or not self.machine.carry_on(text):

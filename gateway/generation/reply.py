@@ -55,7 +55,10 @@ class Reply:
         while running:
             item = await queue.get()
             if isinstance(item, Exception):
-                raise item
+                try:
+                    raise item
+                finally:
+                    del item  # its traceback refers back to this frame
             if item is None:
                 running -= 1
             elif delivery := deliver(item):

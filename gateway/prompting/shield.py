@@ -36,7 +36,7 @@ def unshield(text: str) -> str:
 
 
 def _unshielded_pieces(text: str) -> list[str]:
-    """Each but the first begins with a character that was swapped."""
+    """Each but the first begins with a character that was swapped, unless a template has cut its code off."""
     pieces = text.split(_SECRET)
     for n, piece in enumerate(pieces[1:], 1):
         code = piece[:_DIGITS]

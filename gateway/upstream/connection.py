@@ -102,8 +102,9 @@ class Connection(asyncio.Protocol):
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             self.abort()
         pieces = self._pieces
+        # Right here, to spare each token the waking of a task. At the body's end, that has to wake anyway.
         if self._take and pieces and not self._complete:
-            try:  # right here, to spare each token the waking of a task
+            try:
                 if not self._take(pieces.pop() if len(pieces) == 1 else self._unread()):
                     self._wake(True)
             except Exception as error:

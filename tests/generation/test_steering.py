@@ -110,6 +110,13 @@ def test_plain_tokens_taken_at_once_give_what_they_give_one_by_one(monkeypatch, 
     assert at_once == outcome()
 
 
+def test_a_stream_has_an_event_for_each_token_of_a_chunk():
+    steering = TokenSteering(plan_for(model_for(QWEN, profile="qwen3"), stream=True), 0, Record("test"))
+    for text in ("One", " two three four"):
+        steering.take(Chunk(vocabulary.encode(text)))
+    assert [event.text for event in steering.output.drain()[1:]] == ["One", " two", " three", " four"]
+
+
 def test_a_plain_reply_is_one_request():
     run = Run(f"{THOUGHT}\n\nFour.", max_tokens=50)
     assert (run.phases, run.asks[0].max_tokens, run.asks[0].grammar) == ([Phase.FREE], 50, None)

@@ -244,6 +244,34 @@ async def test_a_slow_reader_holds_vllm_back_and_is_not_taken_for_a_stall(fake):
         assert b'"finish_reason":"stop"' in tail
 
 
+@pytest.mark.parametrize("n", [1, 2])
+async def test_a_slow_chat_reader_holds_vllm_back_and_loses_no_token(fake, n):
+    (word,), sent, pieces = vocabulary.encode(" understanding"), 0, 600 // n
+    piece = event(chunk([word] * 4000))
+
+    async def flood(request, body):
+        nonlocal sent
+        response = await open_stream(request)
+        for _ in range(pieces):
+            await response.write(piece)
+            sent += 1
+        await response.write(event(chunk([], "length")) + DONE)
+        return response
+
+    fake.handlers[COMPLETIONS] = flood
+    body = BODIES[CHAT] | {"stream": True, "n": n, "loop_guard": False}
+    async with serving(fake.url) as gateway, gateway.http.stream("POST", CHAT, json=body) as response:
+        before = 0
+        while sent != before or not sent:
+            before = sent
+            await asyncio.sleep(0.3)
+        assert sent < 500, "no more than the sockets' buffers hold"
+        assert not any(stream.waiting for stream in gateway.pipeline.pool.replicas[0]._streams)
+        data = await response.aread()
+    assert data.count(b"understanding") == 600 * 4000
+    assert data.count(b'"finish_reason":"length"') == n
+
+
 def test_events_are_split_alike_wherever_the_reads_end():
     payloads = [{"text": "a\u2028b\x85c 🙂"}, {"ids": vocabulary.encode("Hello.")}]
     data = b": comment\n\n" + event(payloads[0]) + event(payloads[1]).replace(b"\n", b"\r\n")

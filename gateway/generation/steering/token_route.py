@@ -83,6 +83,7 @@ class TokenSteering(Steering):
             self._record.prompt_ids = packed(chunk.prompt_ids)
             self._record.usage.prompt_tokens = len(chunk.prompt_ids)
         ids = chunk.ids[:-1] if ending and ending.by_stop_token else chunk.ids
+        # It takes none in a reply with a grammar, so the phase is FREE, whose one rule would find nothing to do.
         if self._budget is None and not (logprobs or output.looping) and output.add_plain(ids):
             return self._end(chunk, ending) if ending else _GO_ON
         for n, token_id in enumerate(ids):
