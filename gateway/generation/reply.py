@@ -55,10 +55,7 @@ class Reply:
         while running:
             item = await queue.get()
             if isinstance(item, Exception):
-                try:
-                    raise item
-                finally:
-                    del item  # its traceback refers back to this frame
+                raise item
             if item is None:
                 running -= 1
             elif delivery := deliver(item):
