@@ -69,6 +69,7 @@ class EventStream:
         self.since = monotonic()
         if unread and not take(unread):
             return True
+        del unread  # the first chunk repeats the prompt, and this call may last for minutes
         if self._failure:
             raise self._failure
         self.waiting = True

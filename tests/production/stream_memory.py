@@ -10,10 +10,10 @@ from pathlib import Path
 import httpx
 import psutil
 
-from tests.production.helpers import CHAT, COMPLETIONS, SOME_TEXT
+from tests.production.helpers import CHAT, COMPLETIONS
 from tests.production.scaling import WORDS
 from tests.support import vocabulary
-from tests.support.fake_vllm import FakeVllm, open_stream
+from tests.support.fake_vllm import FakeVllm, chunk, event, open_stream
 from tests.support.processes import gateway_process
 
 TOKENS = 96_000
@@ -41,10 +41,11 @@ async def megabytes_per_stream(folder, path, body, streams, *, queued=False):
     arrived = asyncio.Queue()
 
     async def stall(request, body):
+        repeated = body["prompt"] if body.get("return_token_ids") else None
         body.clear()
         response = await open_stream(request)
         if not queued:
-            await response.write(SOME_TEXT)
+            await response.write(event(chunk(vocabulary.encode("\nSome"), prompt_token_ids=repeated)))
         arrived.put_nowait(None)
         await asyncio.Event().wait()
 
