@@ -3,7 +3,9 @@
 import json
 import secrets
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import orjson
 
@@ -15,6 +17,7 @@ from gateway.profiles.schema import History, Profile
 from gateway.prompting.history import normalize
 from gateway.prompting.inlining import inlined
 from gateway.prompting.shield import Shield
+from gateway.prompting.stretches import digest
 from gateway.prompting.tool_text import describe_tools, write_calls
 
 # Keeps the place of the tools' description while the history is mended and shielded.
@@ -24,45 +27,55 @@ _KEPT_BYTES = 64 * 1024 * 1024
 
 @dataclass(frozen=True, slots=True)
 class Conversation:
+    """Requests share its messages and tools, so none may be changed in place."""
+
     messages: list[Json]
     tools: list[Json] | None
     # For each message with calls, the text that the renderer must put before them.
     call_texts: tuple[str, ...] = ()
+    digests: Sequence[tuple[Json, bytes]] = ()  # of the messages for which one is at hand
+
+
+class _Converted(NamedTuple):
+    value: Json
+    changes: set[str]
+    digest: bytes = b""  # of a message
 
 
 class Known:
     """What one model's template gets for each recent message and tool."""
 
-    def __init__(self, history: History, shield: Shield) -> None:
-        self._history = history
+    def __init__(self, profile: Profile, shield: Shield) -> None:
+        self._profile = profile
         self._shield = shield
-        self._memo = Memo[Message | str, tuple[Json, set[str]]](_KEPT_BYTES)
+        self._memo = Memo[Message | str, _Converted](_KEPT_BYTES)
 
-    def message(self, message: Message, changes: set[str]) -> Json:
-        """A copy, as deep as the conversation's later steps change it."""
-        converted, its_changes = self._memo.find(message) or self._new_message(message)
-        changes |= its_changes
-        if isinstance(converted["content"], str):
-            return converted.copy()
-        return converted | {"content": [part.copy() for part in converted["content"]]}
+    def messages(self, messages: list[Message], changes: set[str]) -> list[_Converted]:
+        find = self._memo.find
+        converted = [(not message.has_media and find(message)) or self._new_message(message) for message in messages]
+        changes.update(*[each.changes for each in converted])
+        return converted
 
     def tool(self, tool: Tool, changes: set[str]) -> Json:
         key = repr((tool.name, tool.description, tool.parameters, tool.strict))
-        converted, its_changes = self._memo.find(key) or self._new_tool(tool, key)
-        changes |= its_changes
+        converted = self._memo.find(key) or self._new_tool(tool, key)
+        changes |= converted.changes
+        return converted.value
+
+    def _new_message(self, message: Message) -> _Converted:
+        changes: set[str] = set()
+        value = _message(message, self._profile, self._shield, changes)
+        converted = _Converted(value, changes, digest(value))
+        if not message.has_media:  # which cannot be part of a key
+            self._memo.keep(message, converted, message.estimated_bytes + _estimated_bytes(value))
         return converted
 
-    def _new_message(self, message: Message) -> tuple[Json, set[str]]:
+    def _new_tool(self, tool: Tool, key: str) -> _Converted:
         changes: set[str] = set()
-        converted = _message(message, self._history, self._shield, changes)
-        self._memo.keep(message, (converted, changes), message.estimated_bytes + _estimated_bytes(converted))
-        return converted, changes
-
-    def _new_tool(self, tool: Tool, key: str) -> tuple[Json, set[str]]:
-        changes: set[str] = set()
-        converted = _tool(tool, self._history, self._shield, changes)
-        self._memo.keep(key, (converted, changes), sys.getsizeof(key) + _estimated_bytes(converted))
-        return converted, changes
+        value = _tool(tool, self._profile.history, self._shield, changes)
+        converted = _Converted(value, changes)
+        self._memo.keep(key, converted, sys.getsizeof(key) + _estimated_bytes(value))
+        return converted
 
 
 def _estimated_bytes(value: object) -> int:
@@ -100,29 +113,24 @@ def _build(turn: Turn, profile: Profile, shield: Shield, rendered_here: bool, kn
     description = (
         describe_tools(tools, spec, history.tools_prompt) if tools and spec and not history.lists_tools else ""
     )
-    messages = [
-        known.message(message, changes)
-        if known and not message.has_media
-        else _message(_with_bare_media(message) if rendered_here else message, history, shield, changes)
-        for message in normalize(turn, profile, description and _TOOLS_PLACE)
-    ]
+    mended = normalize(turn, profile, description and _TOOLS_PLACE)
+    if rendered_here and turn.has_media:
+        mended = [_with_bare_media(message) for message in mended]
+    if known:
+        digests = [(each.value, each.digest) for each in known.messages(mended, changes)]
+        messages = [message for message, _ in digests]
+    else:
+        digests, messages = [], [_message(message, profile, shield, changes) for message in mended]
     if description:
         changes.add(Change.TOOLS_DESCRIBED)
         _put_description(messages, description)
     call_texts = []
-    for message in messages:
-        if "tool_calls" not in message:
-            continue
-        if spec and not history.writes_calls:
-            changes.add(Change.CALLS_WRITTEN)
-            gap = "\n" if message["content"] and not spec.begin else ""
-            append_text(message, gap + write_calls(message.pop("tool_calls"), spec))
-        elif history.text_with_calls == "before_marker":
-            call_texts.append(_text_of(message))
-            message["content"] = ""
+    if history.text_with_calls == "before_marker":
+        call_texts = [_text_of(message) for message in messages if "tool_calls" in message]
+        messages = [message | {"content": ""} if "tool_calls" in message else message for message in messages]
     if any(call_texts):
         changes.add(Change.CALL_TEXT_MOVED if rendered_here else Change.TEXT_LEFT_OUT)
-    return Conversation(messages, tools or None, tuple(call_texts))
+    return Conversation(messages, tools or None, tuple(call_texts), digests)
 
 
 def _with_bare_media(message: Message) -> Message:
@@ -134,31 +142,36 @@ def _with_bare_media(message: Message) -> Message:
 
 
 def _put_description(messages: list[Json], description: str) -> None:
-    for message in messages:
-        content = message["content"]
-        for holder, key in [(message, "content")] if isinstance(content, str) else _texts_in(content):
-            if _TOOLS_PLACE in holder[key]:
-                holder[key] = holder[key].replace(_TOOLS_PLACE, description)
-                return
+    def filled(text: str) -> str:
+        return text.replace(_TOOLS_PLACE, description)
+
+    for n, message in enumerate(messages):
+        if _TOOLS_PLACE not in _text_of(message):
+            continue
+        if isinstance(content := message["content"], str):
+            messages[n] = message | {"content": filled(content)}
+        else:
+            parts = [part | {"text": filled(part["text"])} if _is_text(part) else part for part in content]
+            messages[n] = message | {"content": parts}
+        return
 
 
-def _texts_in(parts: list[Json]) -> list[tuple[Json, str]]:
-    return [(part, "text") for part in parts if part.get("type") == "text"]
+def _is_text(part: Json) -> bool:
+    return part.get("type") == "text"
 
 
 def _text_of(message: Json) -> str:
     content = message["content"]
-    return content if isinstance(content, str) else "".join(part[key] for part, key in _texts_in(content))
+    return content if isinstance(content, str) else "".join(part["text"] for part in content if _is_text(part))
 
 
-def append_text(message: Json, text: str) -> None:
-    if isinstance(message["content"], str):
-        message["content"] += text
-    else:
-        message["content"].append({"type": "text", "text": text})
+def with_text(message: Json, text: str) -> Json:
+    content = message["content"]
+    return message | {"content": content + (text if isinstance(content, str) else [{"type": "text", "text": text}])}
 
 
-def _message(message: Message, history: History, shield: Shield, changes: set[str]) -> Json:
+def _message(message: Message, profile: Profile, shield: Shield, changes: set[str]) -> Json:
+    history, spec = profile.history, profile.calls
     thinking_part = history.reasoning_part and message.reasoning
     content: str | list[Json]
     if thinking_part or message.has_media or (len(message.parts) > 1 and message.role in history.text_parts):
@@ -176,6 +189,10 @@ def _message(message: Message, history: History, shield: Shield, changes: set[st
         result["tool_call_id"] = shield.text(message.tool_call_id)
     if message.name is not None:
         result["name"] = shield.text(message.name)
+    if message.tool_calls and spec and not history.writes_calls:
+        changes.add(Change.CALLS_WRITTEN)
+        written = write_calls(result.pop("tool_calls"), spec)
+        return with_text(result, f"\n{written}" if content and not spec.begin else written)
     return result
 
 

@@ -4,64 +4,106 @@ The sandbox decides by an object's type and an attribute's name alone, but decid
 the time that a template takes. Whatever is not listed here takes the sandbox's own way.
 """
 
-from types import BuiltinMethodType
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from jinja2 import nodes
+from jinja2 import nodes, utils
 from jinja2.compiler import CodeGenerator, Frame
-from jinja2.runtime import Context, LoopContext, Macro
+from jinja2.runtime import Context, Macro
 from jinja2.sandbox import ImmutableSandboxedEnvironment
-from jinja2.utils import Namespace
 
 _DICT_ATTRIBUTES = frozenset(dir(dict))
-HARMLESS: dict[type, frozenset[str]] = {
-    dict: frozenset(["get", "items", "keys", "values"]),
-    str: frozenset(["startswith", "endswith", "strip", "lstrip", "rstrip", "split", "replace"]),
-    LoopContext: frozenset(["index", "index0", "first", "last", "previtem", "nextitem"]),
+LOOP_ATTRIBUTES = frozenset(["index", "index0", "first", "last", "previtem", "nextitem"])
+# The one type for which each is called with no check.
+HARMLESS_METHODS = {
+    **dict.fromkeys(["get", "items", "keys", "values"], "dict"),
+    **dict.fromkeys(["startswith", "endswith", "strip", "lstrip", "rstrip", "split", "replace"], "str"),
 }
 
 
+class Namespace(utils.Namespace):
+    """Jinja's own runs Python code twice for each value that is read."""
+
+    __getattribute__ = object.__getattribute__
+
+    def __init__(self, /, *args: Any, **kwargs: Any) -> None:
+        self.__dict__.update(*args, **kwargs)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self.__dict__[name] = value
+
+    def __repr__(self) -> str:
+        return f"<Namespace {self.__dict__!r}>"
+
+
 class _Compiler(CodeGenerator):
-    """Writes the look-up of a dict's key into the template's own code, which spares it a call."""
+    """Writes the likely case of a look-up into the template's own code, and the sandbox's way for all others."""
+
+    def visit_Template(self, node: nodes.Template, frame: Frame | None = None) -> None:
+        self._namespaces = {target.name for target in node.find_all(nodes.NSRef)}
+        super().visit_Template(node, frame)
 
     def visit_Getattr(self, node: nodes.Getattr, frame: Frame) -> None:
-        if node.attr in _DICT_ATTRIBUTES:
+        name, key = node.node.name if isinstance(node.node, nodes.Name) else None, node.attr
+        checked = f"environment.getattr(holder, {key!r})"
+        if name == "loop" and key in LOOP_ATTRIBUTES:
+            self._either(node.node, frame, "LoopContext", f"holder.{key}", checked)
+        elif name in self._namespaces and not key.startswith("_"):
+            kind = f"environment.namespace and {key!r} in holder.__dict__"
+            self._either(node.node, frame, kind, f"holder.__dict__[{key!r}]", checked)
+        elif key in _DICT_ATTRIBUTES:
             super().visit_Getattr(node, frame)
         else:
-            self._look_up(node.node, node.attr, "getattr", frame)
+            self._key_of_dict(node.node, frame, key, checked)
 
     def visit_Getitem(self, node: nodes.Getitem, frame: Frame) -> None:
-        if isinstance(node.arg, nodes.Const) and isinstance(node.arg.value, str):
-            self._look_up(node.node, node.arg.value, "getitem", frame)
+        key = node.arg.value if isinstance(node.arg, nodes.Const) else None
+        if isinstance(key, str) and key not in _DICT_ATTRIBUTES:
+            self._key_of_dict(node.node, frame, key, f"environment.getitem(holder, {key!r})")
         else:
             super().visit_Getitem(node, frame)
 
-    def _look_up(self, holder: nodes.Expr, key: str, otherwise: str, frame: Frame) -> None:
-        self.write(f"(holder[{key!r}] if type(holder := ")
+    def visit_Call(self, node: nodes.Call, frame: Frame, forward_caller: bool = False) -> None:
+        method = node.node
+        is_plain = not (forward_caller or node.kwargs or node.dyn_args or node.dyn_kwargs)
+        if not (is_plain and isinstance(method, nodes.Getattr) and method.attr in HARMLESS_METHODS):
+            super().visit_Call(node, frame, forward_caller=forward_caller)
+            return
+        checked = f"environment.checked_method(context, holder, {method.attr!r})"
+        self._either(method.node, frame, HARMLESS_METHODS[method.attr], f"holder.{method.attr}", checked)
+        self.write("(")
+        for argument in node.args:
+            self.visit(argument, frame)
+            self.write(", ")
+        self.write(")")
+
+    def _key_of_dict(self, holder: nodes.Expr, frame: Frame, key: str, checked: str) -> None:
+        found = f"(holder[{key!r}] if {key!r} in holder else environment.undefined(None, holder, {key!r}))"
+        self._either(holder, frame, "dict", found, checked)
+
+    def _either(self, holder: nodes.Expr, frame: Frame, kind: str, short: str, checked: str) -> None:
+        """All but `holder` are Python code, in which its value has that name."""
+        self.write(f"({short} if type(holder := ")
         self.visit(holder, frame)
-        self.write(f") is dict and {key!r} in holder else environment.{otherwise}(holder, {key!r}))")
+        self.write(f") is {kind} else {checked})")
 
 
 class Sandbox(ImmutableSandboxedEnvironment):
     code_generator_class = _Compiler
+    namespace = Namespace
 
-    def getattr(self, obj: Any, attribute: str) -> Any:
-        kind = type(obj)
-        if kind is dict and attribute not in _DICT_ATTRIBUTES:
-            return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
-        if kind is Namespace and not attribute.startswith("_"):
-            try:
-                return getattr(obj, attribute)
-            except AttributeError:
-                pass
-        elif attribute in HARMLESS.get(kind, ()):
-            return getattr(obj, attribute)
-        return super().getattr(obj, attribute)
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.globals["namespace"] = Namespace
+
+    def checked_method(self, context: Context, obj: Any, name: str) -> Callable[..., Any]:
+        return partial(self.call, context, self.getattr(obj, name))
 
     def call(self, context: Context, obj: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if type(obj) is Macro or (type(obj) is BuiltinMethodType and type(obj.__self__) in HARMLESS):
+        if type(obj) is Macro:
             # Jinja hands these to every call within a loop or a block.
             kwargs.pop("_loop_vars", None)
             kwargs.pop("_block_vars", None)
-            return obj(context.eval_ctx, *args, **kwargs) if type(obj) is Macro else obj(*args, **kwargs)
+            return obj(context.eval_ctx, *args, **kwargs)
         return super().call(context, obj, *args, **kwargs)

@@ -18,6 +18,7 @@ from gateway.prompting.inspection import arguments_of, separators_of
 from gateway.prompting.limits import FILTERS, OverLimit, time_limit, with_checks
 from gateway.prompting.sandbox import Sandbox
 from gateway.prompting.shield import Edits, unshield
+from gateway.prompting.stretches import render
 
 _PLAIN_JSON = json.JSONEncoder(ensure_ascii=False)  # json.dumps would make one at each call
 _CASE_CHANGES = {"upper", "lower", "title", "capitalize"}
@@ -208,12 +209,12 @@ class ChatTemplate:
     def _render(self, variables: Json, changes: set[str] | None) -> str:
         try:
             try:
-                return self._template.render(variables)
+                return render(self._template, variables)
             except (TypeError, jinja2.UndefinedError):
                 if changes is None:
                     raise
                 changes.add(Change.TEMPLATE_RELAXED)
-                return self._relaxed.render(variables | {"tools": [*map(_complete, variables.get("tools") or ())]})
+                return render(self._relaxed, variables | {"tools": [*map(_complete, variables.get("tools") or ())]})
         except OverLimit:
             raise
         except Exception as error:  # a template is a program, and fails on odd input in any way

@@ -1,26 +1,21 @@
 """A long history costs in proportion, and the ways to that change no prompt."""
 
 import asyncio
-import contextlib
 import random
-import sys
 import threading
 
-import jinja2
 import pytest
-from jinja2.runtime import LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from gateway import pipeline
-from gateway.core.errors import InvalidRequest
 from gateway.prompting import sandbox, template
 from gateway.prompting.template import ChatTemplate
 from tests.support import publishers, vocabulary
 from tests.support.models import model_for, plan_for
-from tests.support.publishers import assistant, result, user
+from tests.support.publishers import user
 from tests.support.serving import serving, until
+from tests.support.templates import TOOLS, history, outcome, steps
 
-TOOLS = [{"type": "function", "function": {"name": "f", "description": "F.", "parameters": {"type": "object"}}}]
 _SCANS = {
     "stops": "{% if ns.found %}{% elif later.role == 'user' %}{% set ns.found = true %}"
     "{% else %}{{ later.role }}{% endif %}",
@@ -48,11 +43,6 @@ def looking_ahead(body):
     )
 
 
-def outcome(render, variables):
-    with contextlib.suppress(jinja2.TemplateError, InvalidRequest):
-        return render(variables)
-
-
 @pytest.mark.parametrize("body", [*_SCANS.values(), *_LOOK_ALIKES])
 def test_a_rewritten_loop_writes_what_plain_jinja_does(body):
     source, chance = looking_ahead(body), random.Random(0)
@@ -66,37 +56,11 @@ def test_a_rewritten_loop_writes_what_plain_jinja_does(body):
         assert outcome(ours.render, {"messages": messages}) == outcome(plain.render, {"messages": messages})
 
 
-def steps(action):
-    """The lines of a template's code that it runs, which unlike its time are the same at every run."""
-    count = 0
-
-    def trace(*_):
-        nonlocal count
-        count += 1
-        return trace
-
-    sys.settrace(lambda frame, *_: trace if frame.f_code.co_filename == "<template>" else None)
-    try:
-        action()
-    finally:
-        sys.settrace(None)
-    return count
-
-
 @pytest.mark.parametrize("name", _SCANS)
 def test_looking_ahead_is_linear(name):
     render = ChatTemplate(looking_ahead(_SCANS[name])).render
     few, many = (steps(lambda n=n: render({"messages": [user("a")] * n})) for n in (30, 300))
     assert many < 11 * few
-
-
-def history(rounds, with_answers):
-    messages = [user("Go.")]
-    for n in range(rounds):
-        messages += [assistant("", (f"call{n:05}", "f", '{"a": 1}'), reasoning="Hm."), result(f"call{n:05}", "Done.")]
-        if with_answers:
-            messages += [assistant("So.", reasoning="Ah."), user("On.")]
-    return messages
 
 
 @pytest.mark.slow
@@ -117,18 +81,6 @@ def test_a_familys_template_is_linear_and_unchanged(monkeypatch, name):
     assert rewritten == [prompt(3, with_answers) for with_answers in (False, True)]
 
 
-def test_the_short_ways_give_what_the_sandbox_gives():
-    short, plain = sandbox.Sandbox(), ImmutableSandboxedEnvironment()
-    loop = LoopContext([1, 2], jinja2.Undefined)
-    next(loop)
-    for value in ["text", {"role": 1, "items": 2, "pop": 3, "_a": 4}, [1], loop, jinja2.utils.Namespace(role=1, _a=2)]:
-        for name in {*dir(value), "role", "_a", "missing"} - {"format", "format_map"}:
-            ours, theirs = short.getattr(value, name), plain.getattr(value, name)
-            assert (type(ours), ours) == (type(theirs), theirs), name
-    with pytest.raises(jinja2.exceptions.SecurityError):
-        short.from_string("{{ '{0.__class__.__name__}'.format(1) }}").render()
-
-
 @pytest.mark.parametrize(
     "source",
     [
@@ -140,6 +92,15 @@ def test_the_short_ways_give_what_the_sandbox_gives():
         "{% macro m(a=v.role, b=2) %}{{ a }}{{ b }}{{ kwargs }}{% endmacro %}{% for x in [1] %}{{m(b=x)}}{% endfor %}",
         "{% macro m() %}<{{ caller(v.role) }}>{% endmacro %}{% call(x) m() %}{{ x }}{% endcall %}",
         "{% for x in [v, v] if x.role recursive %}{{ loop.index }}{{ loop['last'] }}{% endfor %}",
+        "{% for x in [v, 2] %}{{ loop.previtem }}{{ loop.nextitem }}{{ loop._index }}{% endfor %}{{ loop is defined }}",
+        "{% macro m(loop) %}{{ loop.first }}{% endmacro %}{{ m(v) }}{{ m({'first': 1}) }}",
+        "{% set ns = namespace({'a': 1}, b=v) %}{% set ns._c = 3 %}{{ ns }}{{ ns.b }}{{ ns['a'] }}{{ ns.x }}{{ns._c}}",
+        "{% set ns = namespace() %}{% set ns.a = 1 %}{{ ns.__dict__ }}{{ ns['__class__'] }}{% set ns = v %}{{ns.role}}",
+        "{% set v.role = 2 %}{{ v }}",
+        "{{ v.get('role') }}{{ v.get('x', v.get('pop')) }}{{ v.items()|list }}{{ v.keys()|list }}",
+        "{{ v.strip('t').replace('e', v.lstrip()).split('x')[0] }}{{ v.split(sep='e') }}{{ v.startswith(*['t']) }}",
+        "{{ v.pop('role') }}",
+        "{{ '{0.__class__.__name__}'.format(v) }}",
     ],
 )
 def test_a_compiled_look_up_gives_what_the_sandbox_gives(source):
