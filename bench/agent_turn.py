@@ -5,6 +5,7 @@ import itertools
 import statistics
 import time
 from collections import defaultdict
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import orjson
@@ -28,16 +29,17 @@ _APIS = {
 }
 
 
-async def agent_turn(rounds: int) -> Figures:
+async def agent_turn(rounds: int, template: str | None = None) -> Figures:
     """CPU for an agent's next step after 200 rounds, and the time to the first token of a warm prompt on real vLLM."""
-    with standin_server() as url:
-        return await _cpu(url, rounds * _TURNS_A_ROUND) | await _first_token(url, rounds * _TURNS_A_ROUND)
+    turns = rounds * _TURNS_A_ROUND
+    with standin_server(template=template) as url:
+        return await _cpu(url, standin_folder(template), turns) | await _first_token(url, turns)
 
 
-async def _cpu(url: str, turns: int) -> Figures:
+async def _cpu(url: str, checkpoint: Path, turns: int) -> Figures:
     """Each API has a gateway of its own, so that none finds another's work done."""
     front_end, samples = _listening_at(url), defaultdict(list)
-    with fake_upstream(standin_folder()) as upstream, contextlib.ExitStack() as stack:
+    with fake_upstream(checkpoint) as upstream, contextlib.ExitStack() as stack:
         gateways = {api: stack.enter_context(started("gateway", upstream)) for api in _APIS}
         for length in range(_ROUNDS - turns // 2 - 1, _ROUNDS + turns - turns // 2):
             for api, (path, history, limit) in _APIS.items():

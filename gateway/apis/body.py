@@ -1,5 +1,6 @@
 """Reading a request's JSON, with errors that name the field."""
 
+import gc
 import re
 from typing import Any, TypeVar
 
@@ -11,8 +12,6 @@ from gateway.core.errors import InvalidRequest
 from gateway.core.turn import Json
 
 ModelT = TypeVar("ModelT", bound=BaseModel)
-
-_CONTAINERS = frozenset([dict, list])
 
 _HIGH, _LOW = rb"\\ud[89ab][0-9a-f]{2}", rb"\\ud[c-f][0-9a-f]{2}"
 _LONE_SURROGATE = re.compile(rb"%b(?!%b)|%b(?<!%b%b)" % (_HIGH, _LOW, _LOW, _HIGH, _LOW), re.IGNORECASE)
@@ -29,7 +28,7 @@ def parse_body(data: bytes, deepest: int, changes: set[str] | None = None) -> Js
         raise InvalidRequest(f"The body is not valid JSON: {error}", code="invalid_json") from None
     if not isinstance(body, dict):
         raise InvalidRequest("The body must be a JSON object.", code="invalid_json")
-    if is_deeper(body, deepest):
+    if _is_deeper(body, deepest):
         raise InvalidRequest(f"The body is nested more than {deepest} levels deep.", code="limit_exceeded")
     return body
 
@@ -53,18 +52,13 @@ def compacted(value: Any) -> orjson.Fragment:
     return orjson.Fragment(bytes(memoryview(orjson.dumps(value))))
 
 
-def is_deeper(value: Any, deepest: int) -> bool:
-    level = [value]
+def _is_deeper(body: Json, deepest: int) -> bool:
+    level = [body]
     for _ in range(deepest):
-        level = [
-            item
-            for node in level
-            for item in (node.values() if type(node) is dict else node)
-            if type(item) in _CONTAINERS
-        ]
-        if not level:
+        # Of plain JSON, that is what its lists and objects hold, at a fraction of the cost of a loop.
+        if not (level := gc.get_referents(*level)):
             return False
-    return True
+    return any(isinstance(item, dict | list) for item in level)
 
 
 def check_count(items: object, most: int, param: str) -> None:

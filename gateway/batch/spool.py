@@ -9,9 +9,8 @@ import json
 import marshal
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, Any
 
-from gateway.apis.body import is_deeper
 from gateway.batch.rows import Row, dumps
 from gateway.batch.text import NOT_TEXT, UNDECODABLE
 from gateway.core.errors import SetupError
@@ -63,7 +62,7 @@ class Spool:
             yield SpooledRow(number, *marshal.loads(self._file.read(size)))
 
     def _add(self, row: Row) -> None:
-        if is_deeper(row.fields, _DEEPEST):
+        if _is_too_deep(row.fields):
             row = Row(row.place, problem=f"It is nested more than {_DEEPEST} levels deep.")
         try:
             data = dumps(row.fields)
@@ -80,3 +79,12 @@ class Spool:
         self._file.write(len(entry).to_bytes(4) + entry)
         self.count += 1
         self.digest ^= digest
+
+
+def _is_too_deep(fields: Json) -> bool:
+    level: list[Any] = [fields]
+    for _ in range(_DEEPEST):
+        items = (item for node in level for item in (node.values() if type(node) is dict else node))
+        if not (level := [item for item in items if type(item) in (dict, list)]):
+            return False
+    return True

@@ -67,8 +67,8 @@ class Renderer:
             text += self._shield.text(thought)
         if not is_shielded(text):
             return text
-        if not self._shield.is_needed(text):
-            return unshield(text)
+        if (plain := self._shield.lifted(text)) is not None:
+            return plain
         turn.changes.add(Change.MARKERS_ESCAPED)
         return text
 

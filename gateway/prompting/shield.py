@@ -85,8 +85,8 @@ class Shield:
             return [self.value(item) for item in value]
         return value
 
-    def is_needed(self, rendered: str) -> bool:
-        """Whether the text would hold other markers without its shielding."""
+    def lifted(self, rendered: str) -> str | None:
+        """The text without its shielding, or None if it would then hold other markers."""
         pieces = _unshielded_pieces(rendered)
         plain, place = "".join(pieces), 0
         for before in pieces[:-1]:
@@ -94,9 +94,9 @@ class Shield:
             start = max(0, place - self._longest)
             while (match := self.pattern.search(plain, start, place + self._longest)) and match.start() <= place:
                 if match.end() > place:
-                    return True
+                    return None
                 start = match.start() + 1
-        return False
+        return plain
 
     def _whole_markers(self, text: str) -> list[int]:
         """Where they start, overlapping ones too."""

@@ -327,7 +327,7 @@ def _encoded(body: Body | None) -> bytes | None:
 
 
 def _unpacked(ids: Sequence[int]) -> object:
-    return orjson.Fragment(b"[%b]" % b",".join(ids.json_pieces)) if isinstance(ids, BlockIds) else list(ids)
+    return list(map(orjson.Fragment, ids.json_pieces) if isinstance(ids, BlockIds) else ids)
 
 
 def _model(body: Body | None) -> str | None:

@@ -9,6 +9,8 @@ import anthropic
 import pytest
 from anthropic.types import ErrorResponse
 
+from gateway.apis.body import parse_body
+from gateway.core.errors import InvalidRequest
 from tests.apis import wire
 from tests.apis.wire import MESSAGES_TOOL, RESPONSES_TOOL
 from tests.support.serving import HELLO, serving
@@ -157,3 +159,11 @@ async def test_limits_and_keys_hold_in_each_apis_shape(fake):
             with pytest.raises(anthropic.AuthenticationError, match="authentication_error") as refusal:
                 await client.messages.count_tokens(model="m", messages=HELLO)
         assert refusal.value.request_id == refusal.value.response.headers["x-request-id"]
+
+
+@pytest.mark.parametrize("innermost", [b"[]", b"{}", b'{"a": "b"}', b"[1]"])
+def test_nesting_is_allowed_up_to_the_limit(innermost):
+    data = b'{"flat": 1, "a": [2, {"b": %b}]}' % innermost
+    assert parse_body(data, deepest=4)["flat"] == 1
+    with pytest.raises(InvalidRequest, match="more than 3 levels"):
+        parse_body(data, deepest=3)

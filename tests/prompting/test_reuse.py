@@ -119,7 +119,8 @@ def test_shielding_is_needed_whenever_the_markers_would_differ():
         said = ["".join(chance.choices(["<", "a", "b", ">", "[", "x]", "y]", "<a"], k=3)) for _ in range(3)]
         rendered = chance.choice(["", ">", "<a>", "b"]).join(map(shield.text, said))
         pieces = [unshield(piece) for piece in shield.splitter.split(rendered)]
-        assert shield.is_needed(rendered) == (pieces != shield.splitter.split("".join(pieces))), said
+        plain = "".join(pieces)
+        assert shield.lifted(rendered) == (plain if pieces == shield.splitter.split(plain) else None), said
 
 
 def test_a_memo_is_bounded_and_keeps_what_is_in_use():

@@ -32,9 +32,9 @@ def vllm_python():
     return Path(command).with_name("python")
 
 
-def standin_folder():
-    """Tiny weights with the shared vocabulary, whose own template is HyperCLOVA X's."""
-    template = vocabulary.shipped_template("hyperclovax")
+def standin_folder(template=None):
+    """Tiny weights with the shared vocabulary, and by default with HyperCLOVA X's template."""
+    template = template or vocabulary.shipped_template("hyperclovax")
     digest = hashlib.sha256((vocabulary.definition() + template).encode()).hexdigest()[:12]
     folder = Path(_ENVIRONMENT.get("STANDIN_CACHE") or vocabulary.ROOT / ".cache", f"standin-{digest}")
     if not (folder / "model.safetensors").exists():
@@ -76,8 +76,8 @@ def vllm_server(model, *arguments, env=None, reuse=""):
         yield server.url
 
 
-def standin_server(*arguments, reuse="TEST_STANDIN_URL"):
-    return vllm_server(standin_folder(), *STANDIN_ARGUMENTS, *arguments, env=STANDIN_ENVIRONMENT, reuse=reuse)
+def standin_server(*arguments, reuse="TEST_STANDIN_URL", template=None):
+    return vllm_server(standin_folder(template), *STANDIN_ARGUMENTS, *arguments, env=STANDIN_ENVIRONMENT, reuse=reuse)
 
 
 def smollm2_server():
