@@ -8,8 +8,8 @@ is the text, and the namespaces as they stood at its end. Where any of this is n
 import hashlib
 import marshal
 import sys
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Generator, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from jinja2 import Template, Undefined, pass_context
 from jinja2.runtime import Context, Macro
@@ -24,8 +24,15 @@ REUSE = "gateway.reuse"  # among the template's variables, where no template can
 
 _PURE_GLOBALS = frozenset(["range", "dict", "namespace", "raise_exception"])
 _WITHOUT_REFERENCES = 2  # later versions of marshal write equal values differently
+_LARGEST_STATE = 32 * 1024  # bytes; copying more costs about what the passes do
 
-Stretches = Memo[bytes, tuple[str, bytes]]
+
+class _Written(NamedTuple):
+    text: str
+    state: bytes
+
+
+Stretches = Memo[bytes, _Written]
 Pass = tuple[Any, Json]  # an item, and what stands for `loop`
 
 
@@ -95,34 +102,36 @@ class _Loop:
     def passes(self) -> Iterator[Pass]:
         # The first passes can look back round to the list's end, and the last ones will differ in the next turn.
         yield from _each_pass(self._items, 0, REACH)
-        start = REACH
-        while start + STRETCH + REACH <= len(self._items):
-            yield from self._stretch(start, start + STRETCH)
+        start, state = REACH, self._state()
+        while state and start + STRETCH + REACH <= len(self._items):
+            state = yield from self._stretch(start, start + STRETCH, state)
             start += STRETCH
         yield from _each_pass(self._items, start, len(self._items))
 
-    def _stretch(self, start: int, end: int) -> Iterator[Pass]:
-        stretches, pieces, key = self._reuse.stretches, self._reuse.pieces, self._key(start, end)
-        if key and (kept := stretches.find(key)):
-            pieces.append(kept[0])
-            for namespace, values in zip(self._namespaces, marshal.loads(kept[1]), strict=True):
+    def _stretch(self, start: int, end: int, state: bytes) -> Generator[Pass, None, bytes | None]:
+        """Returns the state after it."""
+        stretches, pieces = self._reuse.stretches, self._reuse.pieces
+        near = [b"".join(each[start - REACH : end + REACH]) for each in self._digests]
+        key = digest([self._surroundings, start, near, state])
+        if kept := stretches.find(key):
+            pieces.append(kept.text)
+            for namespace, values in zip(self._namespaces, marshal.loads(kept.state), strict=True):
                 namespace.update(values)
-            return
+            return kept.state
         first_piece = len(pieces)
         yield from _each_pass(self._items, start, end)  # after a `break` or an error, nothing below is reached
-        if key and (state := self._state()):
+        if state_after := self._state():
             text = "".join(pieces[first_piece:])
-            stretches.keep(key, (text, state), 200 + sys.getsizeof(text) + len(state))
-
-    def _key(self, start: int, end: int) -> bytes | None:
-        near = [b"".join(each[start - REACH : end + REACH]) for each in self._digests]
-        return (state := self._state()) and digest([self._surroundings, start, near, state])
+            stretches.keep(key, _Written(text, state_after), 300 + sys.getsizeof(text) + len(state_after))
+        return state_after
 
     def _state(self) -> bytes | None:
+        """What the namespaces hold, if that can be kept."""
         try:
-            return marshal.dumps(self._namespaces, _WITHOUT_REFERENCES)
+            state = marshal.dumps(self._namespaces, _WITHOUT_REFERENCES)
         except ValueError:
             return None
+        return state if len(state) <= _LARGEST_STATE else None
 
 
 def _as_data(name: str, value: Any, builtins: Json) -> Any:

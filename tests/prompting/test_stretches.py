@@ -123,6 +123,15 @@ def test_one_more_message_runs_only_the_passes_at_the_ends(body):
     assert second < first / 5
 
 
+def test_a_namespace_that_holds_the_whole_history_is_not_copied_for_each_stretch():
+    template = ChatTemplate(
+        "{% set ns = namespace(all=messages) %}{% for m in messages %}{{ ns.all|length }}{% endfor %}"
+    )
+    kept = Stretches(1 << 30)
+    assert template.render({"messages": [user("a" * 400)] * 100, REUSE: Reuse(kept, ())}) == "100" * 100
+    assert not kept._newer
+
+
 def test_templates_share_no_stretches():
     kept, messages = Stretches(1 << 20), [user("a")] * 40
     for sign in "+-":
