@@ -82,6 +82,7 @@ class Spool:
 
 
 def _is_too_deep(fields: Json) -> bool:
+    """Not as for a request's body: a row can hold objects of any class, such as dates."""
     level: list[Any] = [fields]
     for _ in range(_DEEPEST):
         items = (item for node in level for item in (node.values() if type(node) is dict else node))

@@ -27,13 +27,13 @@ _KEPT_BYTES = 64 * 1024 * 1024
 
 @dataclass(frozen=True, slots=True)
 class Conversation:
-    """Requests share its messages and tools, so none may be changed in place."""
+    """If it was built with a `Known`, requests share its messages and tools, and none may be changed in place."""
 
     messages: list[Json]
     tools: list[Json] | None
     # For each message with calls, the text that the renderer must put before them.
     call_texts: tuple[str, ...] = ()
-    digests: Sequence[tuple[Json, bytes]] = ()  # of the messages for which one is at hand
+    digested: Sequence[tuple[Json, bytes]] = ()  # messages whose digests are at hand, with them
 
 
 class _Converted(NamedTuple):
@@ -117,10 +117,10 @@ def _build(turn: Turn, profile: Profile, shield: Shield, rendered_here: bool, kn
     if rendered_here and turn.has_media:
         mended = [_with_bare_media(message) for message in mended]
     if known:
-        digests = [(each.value, each.digest) for each in known.messages(mended, changes)]
-        messages = [message for message, _ in digests]
+        converted = known.messages(mended, changes)
+        messages, digested = [each.value for each in converted], [(each.value, each.digest) for each in converted]
     else:
-        digests, messages = [], [_message(message, profile, shield, changes) for message in mended]
+        messages, digested = [_message(message, profile, shield, changes) for message in mended], []
     if description:
         changes.add(Change.TOOLS_DESCRIBED)
         _put_description(messages, description)
@@ -130,7 +130,7 @@ def _build(turn: Turn, profile: Profile, shield: Shield, rendered_here: bool, kn
         messages = [message | {"content": ""} if "tool_calls" in message else message for message in messages]
     if any(call_texts):
         changes.add(Change.CALL_TEXT_MOVED if rendered_here else Change.TEXT_LEFT_OUT)
-    return Conversation(messages, tools or None, tuple(call_texts), digests)
+    return Conversation(messages, tools or None, tuple(call_texts), digested)
 
 
 def _with_bare_media(message: Message) -> Message:

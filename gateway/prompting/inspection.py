@@ -36,3 +36,10 @@ def separators_of(tree: nodes.Template) -> set[str]:
             if isinstance(given, nodes.Const) and isinstance(given.value, str) and given.value.strip():
                 found.add(given.value)
     return found
+
+
+def may_change_values(tree: nodes.Template) -> bool:
+    """Jinja's immutable sandbox lets `{% set m.key %}...{% endset %}` and `dict.update(m, ...)` write to a dict."""
+    callees = {id(call.node) for call in tree.find_all(nodes.Call)}
+    uses_the_class = any(each.name == "dict" and id(each) not in callees for each in tree.find_all(nodes.Name))
+    return uses_the_class or any(block.find(nodes.NSRef) for block in tree.find_all(nodes.AssignBlock))

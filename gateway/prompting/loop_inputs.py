@@ -1,45 +1,56 @@
 """Finds all that a template's loop over the messages can read, so that `stretches.py` may reuse what it wrote.
 
+    {% for m in messages %}{{ loop.index }}{{ style }}{{ messages[loop.index] }}{% endfor %}
+
+becomes
+
+    {% for m, ours in messages|_passes(an_id, ['m', 'style'], ['messages']) %}{{ ours.index }}...{% endfor %}
+
 A loop is left as it is if it reads what no key can hold, such as its own length or messages at any distance.
 """
 
 import secrets
 from collections.abc import Iterator
-from typing import Any
+from typing import NamedTuple
 
 from jinja2 import Environment, nodes
 
+from gateway.prompting.inspection import may_change_values
 from gateway.prompting.sandbox import LOOP_ATTRIBUTES
 from gateway.prompting.stretches import REACH, passes
 
-_ITEMS, _LOOP = "gateway_loop_items", "gateway_loop"
+_OUR_LOOP = f"loop_{secrets.token_hex(8)}"
 # These two depend on more than their arguments' values.
 _IMPURE = frozenset(["random", "sameas"])
 _FIRST_INDEX = {"index0": 0, "index": 1}
 
 
+class _Inputs(NamedTuple):
+    read: set[str]
+    read_nearby: set[str]  # lists, of which a pass reads only the first items and those near its own place
+    uses_of_loop: list[nodes.Name]
+
+
 def reuse_loops(tree: nodes.Template, environment: Environment) -> None:
     """Changes the tree, and adds the filter that it then needs to the environment."""
     environment.filters["_passes"] = passes
-    macros = {macro.name: macro for macro in tree.find_all(nodes.Macro)}
-    outermost = [statement for body in _outer_bodies(tree) for statement in body]
-    has_plain_macros = sum(isinstance(each, nodes.Macro) for each in outermost) == len(macros)
-    if not has_plain_macros or len([*tree.find_all(nodes.Macro)]) > len(macros) or _is_impure(tree):
+    outermost = list(_outermost(tree))
+    macros = {statement.name: statement for statement in outermost if isinstance(statement, nodes.Macro)}
+    # A macro in an inner scope, a second one of a name, or a block is code that no name leads to.
+    has_other_code = len(list(tree.find_all((nodes.Macro, nodes.Block)))) > len(macros)
+    if has_other_code or _is_impure(tree) or may_change_values(tree):
         return
-    for body in list(_outer_bodies(tree)):
-        for n, statement in enumerate(body):
-            if isinstance(statement, nodes.For) and _is_plain(statement) and (walked := _list_walked(statement)):
-                body[n] = _reusing(statement, {"messages", walked}, macros)
+    for loop in outermost:
+        if isinstance(loop, nodes.For) and _is_plain(loop) and (inputs := _inputs_of(loop, macros)):
+            _rewrite(loop, inputs)
 
 
-def _outer_bodies(node: nodes.Template | nodes.If) -> Iterator[list[nodes.Node]]:
-    """The lists of statements that are in the template's own scope, and write straight to its output."""
-    bodies: list[list[Any]] = [node.body, node.elif_, node.else_] if isinstance(node, nodes.If) else [node.body]
-    for body in bodies:
-        yield body
-        for statement in body:
-            if isinstance(statement, nodes.If):
-                yield from _outer_bodies(statement)
+def _outermost(node: nodes.Template | nodes.If) -> Iterator[nodes.Node]:
+    """The statements that are in the template's own scope, and write straight to its output."""
+    for statement in node.iter_child_nodes(exclude=("test",)):
+        yield statement
+        if isinstance(statement, nodes.If):
+            yield from _outermost(statement)
 
 
 def _is_impure(tree: nodes.Template) -> bool:
@@ -50,7 +61,7 @@ def _is_impure(tree: nodes.Template) -> bool:
 
 
 def _is_plain(loop: nodes.For) -> bool:
-    has_extras = loop.else_ or loop.test or loop.recursive or loop.find(nodes.CallBlock) or loop.find(nodes.Block)
+    has_extras = loop.else_ or loop.test or loop.recursive or loop.find(nodes.CallBlock)
     return isinstance(loop.target, nodes.Name) and not has_extras
 
 
@@ -62,26 +73,26 @@ def _list_walked(loop: nodes.For) -> str | None:
     return items.name if isinstance(items, nodes.Name) else None
 
 
-def _reusing(loop: nodes.For, growing: set[str], macros: dict[str, nodes.Macro]) -> nodes.Node:
-    """`growing` names lists that differ with each turn, and so must not be read as a whole."""
+def _inputs_of(loop: nodes.For, macros: dict[str, nodes.Macro]) -> _Inputs | None:
+    if not (walked := _list_walked(loop)):
+        return None
     own = [node for statement in loop.body for node in _within_scope(statement)]
     uses_of_loop = [node for node in own if isinstance(node, nodes.Name) and node.name == "loop"]
     if len(uses_of_loop) != sum(_loop_attribute(node) in LOOP_ATTRIBUTES for node in own):
-        return loop
-    nearby = [node.node for node in own if isinstance(node, nodes.Getitem) and _is_near(node.arg)]
-    nearby_lists = {id(each): each.name for each in nearby if isinstance(each, nodes.Name) and each.name in growing}
-    read = _names_read(loop, macros, apart_from=set(nearby_lists))
-    if read & growing:
-        return loop
-    for each in uses_of_loop:
-        each.name = _LOOP
-    variables = nodes.Dict([nodes.Pair(nodes.Const(name), _load(name)) for name in sorted(read)])
-    lists = nodes.List([_load(name) for name in sorted(set(nearby_lists.values()))])
-    items, arguments = loop.iter, [nodes.Const(secrets.token_hex(16)), variables, lists]
-    loop.iter = nodes.Filter(_load(_ITEMS), "_passes", arguments, [], None, None)
-    loop.target = nodes.Tuple([loop.target, nodes.Name(_LOOP, "store")], "store")
-    # In a scope of its own: a name that the template's scope reads early starts with another value there.
-    return nodes.With([nodes.Name(_ITEMS, "param")], [items], [loop], lineno=loop.lineno)
+        return None
+    growing = {"messages", walked}  # these differ with each turn, so a key that held them whole would never be found
+    indexed = [node.node for node in own if isinstance(node, nodes.Getitem) and _is_near(node.arg)]
+    near_uses = [node for node in indexed if isinstance(node, nodes.Name) and node.name in growing]
+    read = _names_read(loop, macros, apart_from=near_uses)
+    return None if read & growing else _Inputs(read, {node.name for node in near_uses}, uses_of_loop)
+
+
+def _rewrite(loop: nodes.For, inputs: _Inputs) -> None:
+    for node in inputs.uses_of_loop:
+        node.name = _OUR_LOOP
+    arguments = [secrets.token_hex(16), sorted(inputs.read), sorted(inputs.read_nearby)]
+    loop.iter = nodes.Filter(loop.iter, "_passes", [*map(nodes.Const, arguments)], [], None, None)
+    loop.target = nodes.Tuple([loop.target, nodes.Name(_OUR_LOOP, "store")], "store")
 
 
 def _within_scope(node: nodes.Node) -> Iterator[nodes.Node]:
@@ -91,13 +102,13 @@ def _within_scope(node: nodes.Node) -> Iterator[nodes.Node]:
         yield from _within_scope(child)
 
 
-def _names_read(loop: nodes.For, macros: dict[str, nodes.Macro], apart_from: set[int]) -> set[str]:
+def _names_read(loop: nodes.For, macros: dict[str, nodes.Macro], apart_from: list[nodes.Name]) -> set[str]:
     """By the loop's body and the macros that it can reach. Names that they set themselves count too."""
     read: set[str] = set()
-    unread = list(loop.body)
+    unread, skipped = list(loop.body), set(map(id, apart_from))  # nodes compare by their fields
     while unread:
         for node in unread.pop().find_all(nodes.Expr):
-            if isinstance(node, nodes.Name | nodes.NSRef) and node.name not in read and id(node) not in apart_from:
+            if isinstance(node, nodes.Name | nodes.NSRef) and node.name not in read and id(node) not in skipped:
                 read.add(node.name)
                 unread += [macros[node.name]] if node.name in macros else []
     return read
@@ -123,7 +134,3 @@ def _loop_attribute(node: nodes.Node) -> str | None:
         case nodes.Getattr(node=nodes.Name(name="loop")):
             return node.attr
     return None
-
-
-def _load(name: str) -> nodes.Name:
-    return nodes.Name(name, "load")

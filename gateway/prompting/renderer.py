@@ -142,7 +142,7 @@ class Renderer:
             "messages": conversation.messages,
             "tools": conversation.tools,
             "add_generation_prompt": not turn.continue_final_message and turn.add_generation_prompt is not False,
-            REUSE: Reuse(self._stretches, conversation.digests) if known else None,
+            REUSE: Reuse(self._stretches, conversation.digested) if known else None,
         }
         text = self._template_for(conversation).render(variables, turn.changes)
         if any(conversation.call_texts) and (opener := opener_of_all(self._profile.calls)):

@@ -15,8 +15,8 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 LOOP_ATTRIBUTES = frozenset(["index", "index0", "first", "last", "previtem", "nextitem"])
-# The one type for which each is called with no check.
-HARMLESS_METHODS = {
+# By a method's name, that of the one type for which it is called with no check.
+_HARMLESS_METHODS = {
     **dict.fromkeys(["get", "items", "keys", "values"], "dict"),
     **dict.fromkeys(["startswith", "endswith", "strip", "lstrip", "rstrip", "split", "replace"], "str"),
 }
@@ -48,10 +48,10 @@ class _Compiler(CodeGenerator):
         name, key = node.node.name if isinstance(node.node, nodes.Name) else None, node.attr
         checked = f"environment.getattr(holder, {key!r})"
         if name == "loop" and key in LOOP_ATTRIBUTES:
-            self._either(node.node, frame, "LoopContext", f"holder.{key}", checked)
+            self._either(node.node, frame, "is LoopContext", f"holder.{key}", checked)
         elif name in self._namespaces and not key.startswith("_"):
-            kind = f"environment.namespace and {key!r} in holder.__dict__"
-            self._either(node.node, frame, kind, f"holder.__dict__[{key!r}]", checked)
+            test = f"is environment.namespace and {key!r} in holder.__dict__"
+            self._either(node.node, frame, test, f"holder.__dict__[{key!r}]", checked)
         elif key in _DICT_ATTRIBUTES:
             super().visit_Getattr(node, frame)
         else:
@@ -67,11 +67,11 @@ class _Compiler(CodeGenerator):
     def visit_Call(self, node: nodes.Call, frame: Frame, forward_caller: bool = False) -> None:
         method = node.node
         is_plain = not (forward_caller or node.kwargs or node.dyn_args or node.dyn_kwargs)
-        if not (is_plain and isinstance(method, nodes.Getattr) and method.attr in HARMLESS_METHODS):
+        if not (is_plain and isinstance(method, nodes.Getattr) and method.attr in _HARMLESS_METHODS):
             super().visit_Call(node, frame, forward_caller=forward_caller)
             return
         checked = f"environment.checked_method(context, holder, {method.attr!r})"
-        self._either(method.node, frame, HARMLESS_METHODS[method.attr], f"holder.{method.attr}", checked)
+        self._either(method.node, frame, f"is {_HARMLESS_METHODS[method.attr]}", f"holder.{method.attr}", checked)
         self.write("(")
         for argument in node.args:
             self.visit(argument, frame)
@@ -80,13 +80,13 @@ class _Compiler(CodeGenerator):
 
     def _key_of_dict(self, holder: nodes.Expr, frame: Frame, key: str, checked: str) -> None:
         found = f"(holder[{key!r}] if {key!r} in holder else environment.undefined(None, holder, {key!r}))"
-        self._either(holder, frame, "dict", found, checked)
+        self._either(holder, frame, "is dict", found, checked)
 
-    def _either(self, holder: nodes.Expr, frame: Frame, kind: str, short: str, checked: str) -> None:
-        """All but `holder` are Python code, in which its value has that name."""
+    def _either(self, holder: nodes.Expr, frame: Frame, test: str, short: str, checked: str) -> None:
+        """Writes `short if type(holder) test else checked`, in which `holder` names that expression's value."""
         self.write(f"({short} if type(holder := ")
         self.visit(holder, frame)
-        self.write(f") is {kind} else {checked})")
+        self.write(f") {test} else {checked})")
 
 
 class Sandbox(ImmutableSandboxedEnvironment):

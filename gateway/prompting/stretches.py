@@ -9,10 +9,11 @@ import hashlib
 import marshal
 import sys
 from collections.abc import Generator, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from jinja2 import Template, Undefined, pass_context
-from jinja2.runtime import Context, Macro
+from jinja2.runtime import Context, LoopContext, Macro
 
 from gateway.core.memo import Memo
 from gateway.core.turn import Json
@@ -23,8 +24,8 @@ REACH = 2  # how many items a pass may look back or ahead
 REUSE = "gateway.reuse"  # among the template's variables, where no template can name it
 
 _PURE_GLOBALS = frozenset(["range", "dict", "namespace", "raise_exception"])
-_WITHOUT_REFERENCES = 2  # later versions of marshal write equal values differently
 _LARGEST_STATE = 32 * 1024  # bytes; copying more costs about what the passes do
+_UNDEFINED = ...  # stands for that in a state: marshal can write it, and no template can
 
 
 class _Written(NamedTuple):
@@ -32,26 +33,39 @@ class _Written(NamedTuple):
     state: bytes
 
 
+class _NotPlainData(Exception):
+    pass
+
+
 Stretches = Memo[bytes, _Written]
-Pass = tuple[Any, Json]  # an item, and what stands for `loop`
+Pass = tuple[Any, Json | LoopContext]  # an item, and what stands for `loop`
 
 
 def digest(value: Any) -> bytes:
-    """Tells apart what `==` does not: 1 from True, and the order of keys. Raises ValueError for all but plain data."""
-    return hashlib.sha256(marshal.dumps(value, _WITHOUT_REFERENCES)).digest()
+    """Tells apart what `==` does not: 1 from True, and the order of keys. Equal values may differ in it too."""
+    return hashlib.sha256(_serialized(value)).digest()
+
+
+def _serialized(value: Any) -> bytes:
+    try:
+        return marshal.dumps(value)
+    except ValueError:
+        raise _NotPlainData from None
 
 
 class Reuse:
-    """For one prompt. `digests` are those of its messages that are known already."""
+    """For one prompt. `digested` has those of its messages whose digests are at hand."""
 
-    def __init__(self, stretches: Stretches, digests: Sequence[tuple[Json, bytes]]) -> None:
+    def __init__(self, stretches: Stretches, digested: Sequence[tuple[Json, bytes]]) -> None:
         self.stretches = stretches
         self.pieces: list[str] = []  # of the text so far
-        self._held = digests  # so that no other value gets the id of one of these
-        self._digests = {id(message): its_digest for message, its_digest in digests}
+        self._held = digested  # so that no other value gets the id of one of these
+        self._by_id = {id(message): its_digest for message, its_digest in digested}
 
-    def digests_of(self, items: list[Any]) -> list[bytes]:
-        return [self._digests.get(id(item)) or digest(item) for item in items]
+    def digests_of(self, items: Any) -> list[bytes]:
+        if type(items) is not list:
+            raise _NotPlainData
+        return [self._by_id.get(id(item)) or digest(item) for item in items]
 
 
 def render(template: Template, variables: Json) -> str:
@@ -64,14 +78,13 @@ def render(template: Template, variables: Json) -> str:
 
 
 @pass_context
-def passes(context: Context, items: Any, loop_name: str, variables: Json, nearby: list[Any]) -> Iterator[Pass]:
-    """Of the lists in `nearby`, a pass reads only the first items and those near its own place."""
-    items, reuse = list(items), context.get(REUSE)
-    if isinstance(reuse, Reuse) and len(items) > STRETCH and all(type(each) is list for each in nearby):
-        try:
-            return _Loop(reuse, items, nearby, loop_name, variables, context.environment.globals).passes()
-        except ValueError:
-            pass
+def passes(context: Context, items: Any, loop_id: str, read: list[str], read_nearby: list[str]) -> Iterator[Pass]:
+    """Of the lists named in `read_nearby`, a pass reads only the first items and those near its own place."""
+    if type(items) is not list:
+        return LoopContext(items, context.environment.undefined)  # it takes no more of an iterator than is needed
+    if len(items) > STRETCH and isinstance(reuse := context.get(REUSE), Reuse):
+        with suppress(_NotPlainData):
+            return iter(_ReusingLoop(reuse, context, items, loop_id, read, read_nearby))
     return _each_pass(items, 0, len(items))
 
 
@@ -86,20 +99,24 @@ def _each_pass(items: list[Any], start: int, end: int) -> Iterator[Pass]:
         yield items[n], loop
 
 
-class _Loop:
+class _ReusingLoop:
     def __init__(
-        self, reuse: Reuse, items: list[Any], nearby: list[Any], name: str, variables: Json, builtins: Any
+        self, reuse: Reuse, context: Context, items: list[Any], loop_id: str, read: list[str], read_nearby: list[str]
     ) -> None:
         self._reuse = reuse
         self._items = items
+        self._environment = context.environment
+        # The context has the request's variables, and all that the template has set in its outermost scope.
+        variables = {name: context.resolve(name) for name in read}
         self._namespaces = [vars(value) for value in variables.values() if type(value) is Namespace]
         if len(set(map(id, self._namespaces))) < len(self._namespaces):
-            raise ValueError("one namespace has two names")
-        self._digests = [reuse.digests_of(each) for each in [items, *nearby]]
-        described = [_as_data(variable, value, builtins) for variable, value in variables.items()]
-        self._surroundings = digest([name, described, [each[:REACH] for each in self._digests[1:]]])
+            raise _NotPlainData  # a key would not show that two names stand for one namespace
+        nearby = [reuse.digests_of(context.resolve(name)) for name in read_nearby]
+        self._digests_by_list = [reuse.digests_of(items), *nearby]
+        described = [_as_data(name, value, self._environment.globals) for name, value in variables.items()]
+        self._surroundings = digest([loop_id, described, [b"".join(each[:REACH]) for each in nearby]])
 
-    def passes(self) -> Iterator[Pass]:
+    def __iter__(self) -> Iterator[Pass]:
         # The first passes can look back round to the list's end, and the last ones will differ in the next turn.
         yield from _each_pass(self._items, 0, REACH)
         start, state = REACH, self._state()
@@ -111,12 +128,11 @@ class _Loop:
     def _stretch(self, start: int, end: int, state: bytes) -> Generator[Pass, None, bytes | None]:
         """Returns the state after it."""
         stretches, pieces = self._reuse.stretches, self._reuse.pieces
-        near = [b"".join(each[start - REACH : end + REACH]) for each in self._digests]
+        near = [b"".join(each[start - REACH : end + REACH]) for each in self._digests_by_list]
         key = digest([self._surroundings, start, near, state])
         if kept := stretches.find(key):
             pieces.append(kept.text)
-            for namespace, values in zip(self._namespaces, marshal.loads(kept.state), strict=True):
-                namespace.update(values)
+            self._restore(kept.state)
             return kept.state
         first_piece = len(pieces)
         yield from _each_pass(self._items, start, end)  # after a `break` or an error, nothing below is reached
@@ -127,11 +143,20 @@ class _Loop:
 
     def _state(self) -> bytes | None:
         """What the namespaces hold, if that can be kept."""
+        held = [
+            {name: _UNDEFINED if isinstance(value, Undefined) else value for name, value in namespace.items()}
+            for namespace in self._namespaces
+        ]
         try:
-            state = marshal.dumps(self._namespaces, _WITHOUT_REFERENCES)
-        except ValueError:
+            state = _serialized(held)
+        except _NotPlainData:
             return None
         return state if len(state) <= _LARGEST_STATE else None
+
+    def _restore(self, state: bytes) -> None:
+        for namespace, held in zip(self._namespaces, marshal.loads(state), strict=True):
+            for name, value in held.items():
+                namespace[name] = self._environment.undefined(name=name) if value is _UNDEFINED else value
 
 
 def _as_data(name: str, value: Any, builtins: Json) -> Any:

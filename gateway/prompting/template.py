@@ -2,6 +2,7 @@
 
 import json
 import re
+from copy import copy, deepcopy
 from datetime import datetime
 from functools import cached_property
 from typing import Any, NoReturn
@@ -9,16 +10,17 @@ from typing import Any, NoReturn
 import jinja2
 from jinja2 import nodes
 from jinja2.ext import Extension
+from jinja2.filters import do_indent
 from jinja2.parser import Parser
 
 from gateway.core.changes import Change
 from gateway.core.errors import InvalidRequest, SetupError
 from gateway.core.turn import Json
-from gateway.prompting.inspection import arguments_of, separators_of
+from gateway.prompting.inspection import arguments_of, may_change_values, separators_of
 from gateway.prompting.limits import FILTERS, OverLimit, time_limit, with_checks
 from gateway.prompting.sandbox import Sandbox
 from gateway.prompting.shield import Edits, unshield
-from gateway.prompting.stretches import render
+from gateway.prompting.stretches import REUSE, render
 
 _PLAIN_JSON = json.JSONEncoder(ensure_ascii=False)  # json.dumps would make one at each call
 _CASE_CHANGES = {"upper", "lower", "title", "capitalize"}
@@ -60,11 +62,16 @@ def _to_json(
     return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
 
 
+def _indent(s: Any, *args: Any, **kwargs: Any) -> str:
+    """Jinja's own adds to a list before it fails on it."""
+    return do_indent(copy(s), *args, **kwargs)
+
+
 class _Strict(Sandbox):
     def __init__(self, undefined: type[jinja2.Undefined] = jinja2.Undefined) -> None:
         extensions: list[Any] = [_GenerationTag, "jinja2.ext.loopcontrols"]
         super().__init__(trim_blocks=True, lstrip_blocks=True, extensions=extensions, undefined=undefined)
-        self.filters |= {"tojson": _to_json, **FILTERS}
+        self.filters |= {"tojson": _to_json, "indent": _indent, **FILTERS}
         self.globals |= {
             "raise_exception": _raise_exception,
             "strftime_now": lambda form: datetime.now().strftime(form),
@@ -118,6 +125,7 @@ class ChatTemplate:
             self.edits = _edits(tree)
             self.arguments = arguments_of(tree)
             self.separators = separators_of(tree)
+            self._may_change_values = may_change_values(tree)
             self._template = _STRICT.from_string(with_checks(tree))
         except jinja2.TemplateSyntaxError as error:
             raise SetupError(f"the chat template is not valid Jinja, line {error.lineno}: {error.message}") from None
@@ -208,6 +216,8 @@ class ChatTemplate:
 
     def _render(self, variables: Json, changes: set[str] | None) -> str:
         try:
+            if self._may_change_values:  # which other requests share
+                variables = deepcopy(variables | {REUSE: None})
             try:
                 return render(self._template, variables)
             except (TypeError, jinja2.UndefinedError):

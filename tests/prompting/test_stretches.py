@@ -36,6 +36,8 @@ REUSED = [
     "{% if m.role == 'tool' %}{% continue %}{% endif %}+",
     "{% if m.role == 'tool' %}{% set local = m.content %}{% endif %}{{ local }}",
     "{% set text %}{{ m.content }}{% endset %}{% filter upper %}{{ text }}{% endfilter %}",
+    "{{ ns.last is defined }}{% set ns.last = m.missing if m.role == 'tool' else 1 %}",
+    "{% set early %}{{ early }}{{ m.content }}{% endset %}{{ early }}",
     "{% for key in m %}{{ loop.index }}{{ loop.length }}{{ key }}{% endfor %}",
 ]
 NOT_ALWAYS_REUSED = [
@@ -60,7 +62,10 @@ NOT_ALWAYS_REUSED = [
     "{% if m.content == 'stop' %}{% break %}{% endif %}",
     "{% if m.content == 'stop' %}{{ m.missing.deeper }}{% endif %}",
     "{% set ns.inner = other %}{% set inner = ns.inner %}{% set inner.n = inner.n + 1 %}",
-    "{% set ns.last = m.missing %}{{ ns.last is defined }}",
+    "{% set ns.seen = [ns.seen, ns.seen, ns.seen] if ns.n < 60 else [] %}{% set ns.n = ns.n + 1 %}{{ ns.seen|length }}"
+    "{% if loop.last %}{% set ns.seen = [] %}{% endif %}",
+    "{{ dict.update(own, {loop.index: 1}) }}{{ own|length }}",
+    "{% set own.last %}{{ own.last|length }}{{ m.role }}{% endset %}{{ own }}",
     "{% set ns.last = m.role|e %}{{ ns.last + '<' }}",
     "{% set alias.n = alias.n + 1 %}{{ other.n }}",
     "{{ turns.next() }}",
@@ -68,10 +73,11 @@ NOT_ALWAYS_REUSED = [
     "{{ chosen(m) }}",
 ]
 EXTRAS = (
-    "{% set alias = other if style else ns %}{% set turns = cycler(1, 2, 3) %}{% set pending = messages|select %}"
+    "{% set own = {} %}{% set alias = other if style else ns %}{% set turns = cycler(1, 2, 3) %}"
+    "{% set pending = messages|select %}"
     "{% macro bare(m) %}{{ m.role }}{% endmacro %}{% set chosen = shown if count % 2 else bare %}"
 )
-WALKS = ["messages", "rest", "messages[1:]", "messages[:-1]", "messages[::-1]", "messages if m.content"]
+WALKS = ["messages", "pending", "rest", "messages[1:]", "messages[:-1]", "messages[::-1]", "messages if m.content"]
 
 
 def looping(body, walk="messages"):
@@ -94,7 +100,7 @@ def check_a_changing_history(source, chance):
         else:
             messages[chance.randrange(len(messages))] = random_message(chance)
         style = chance.choice([style] * 8 + ["", "!"])
-        variables = {"messages": messages, "style": style}
+        variables = {"messages": messages, "style": style, "early": "given"}
         reusing = variables | {REUSE: Reuse(kept, ())}
         assert outcome(ours.render, reusing) == outcome(plain.render, variables), source
 
@@ -127,9 +133,36 @@ def test_a_namespace_that_holds_the_whole_history_is_not_copied_for_each_stretch
     template = ChatTemplate(
         "{% set ns = namespace(all=messages) %}{% for m in messages %}{{ ns.all|length }}{% endfor %}"
     )
-    kept = Stretches(1 << 30)
-    assert template.render({"messages": [user("a" * 400)] * 100, REUSE: Reuse(kept, ())}) == "100" * 100
+    kept, messages = Stretches(1 << 30), [user(f"{n:400}") for n in range(100)]
+    assert template.render({"messages": messages, REUSE: Reuse(kept, ())}) == "100" * 100
     assert not kept._newer
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "{% set m.content %}{{ note }}{% endset %}",
+        "{{ dict.update(m, content=note) }}",
+        "{% set maker = dict %}{{ maker.update(tools[0], note=note) }}",
+        "{{ m.tool_calls|indent }}",
+    ],
+)
+def test_what_a_template_changes_stays_in_its_own_request(change):
+    writing = f"{{% for m in messages %}}{{% if note and m.tool_calls %}}{change}{{% endif %}}{{% endfor %}}"
+    showing = "{% if shown %}{{ messages }}{{ tools }}{% endif %}"
+    model = model_for(writing + showing + vocabulary.shipped_template("hyperclovax"))
+
+    def prompt(arguments):
+        return plan_for(model, messages=history(10, False), tools=TOOLS, chat_template_kwargs=arguments).prompt.text
+
+    before = prompt({"shown": True})
+    outcome(prompt, {"note": "private"})
+    assert prompt({"shown": True}) == before
+
+
+def test_an_iterator_keeps_what_a_loop_has_not_come_to():
+    source = "{% set it = messages|select %}{% for m in it %}{% break %}{% endfor %}{% for m in it %}{{m}}{% endfor %}"
+    assert ChatTemplate(source).render({"messages": [1, 2, 3]}) == "23"
 
 
 def test_templates_share_no_stretches():
