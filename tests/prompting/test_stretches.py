@@ -129,6 +129,18 @@ def test_one_more_message_runs_only_the_passes_at_the_ends(body):
     assert second < first / 5
 
 
+@pytest.mark.parametrize("name", ["hyperclovax", "chatml", *publishers.names("Qwen3-0.6B", "MiniMax-M2")])
+def test_an_agents_next_turn_runs_little_of_a_models_template(name):
+    model = publishers.model(name) if name in publishers.TEMPLATES else model_for(vocabulary.shipped_template(name))
+
+    def plan(rounds):
+        messages = [system(name), *history(rounds, with_answers=False)]
+        plan_for(model, messages=messages, tools=TOOLS if model.profile.calls else None, context_length=None)
+
+    first, second = (steps(lambda n=n: plan(n)) for n in (100, 101))
+    assert second < first / 2
+
+
 def test_a_namespace_that_holds_the_whole_history_is_not_copied_for_each_stretch():
     template = ChatTemplate(
         "{% set ns = namespace(all=messages) %}{% for m in messages %}{{ ns.all|length }}{% endfor %}"
