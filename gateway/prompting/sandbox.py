@@ -11,7 +11,7 @@ from typing import Any
 from jinja2 import nodes, utils
 from jinja2.compiler import CodeGenerator, Frame
 from jinja2.runtime import Context, Macro
-from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.sandbox import ImmutableSandboxedEnvironment, safe_range
 
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 LOOP_ATTRIBUTES = frozenset(["index", "index0", "first", "last", "previtem", "nextitem"])
@@ -101,9 +101,10 @@ class Sandbox(ImmutableSandboxedEnvironment):
         return partial(self.call, context, self.getattr(obj, name))
 
     def call(self, context: Context, obj: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if type(obj) is Macro:
-            # Jinja hands these to every call within a loop or a block.
-            kwargs.pop("_loop_vars", None)
-            kwargs.pop("_block_vars", None)
-            return obj(context.eval_ctx, *args, **kwargs)
-        return super().call(context, obj, *args, **kwargs)
+        is_macro = type(obj) is Macro
+        if not (is_macro or obj is Namespace or obj is safe_range):
+            return super().call(context, obj, *args, **kwargs)
+        # Jinja hands these to every call within a loop or a block.
+        kwargs.pop("_loop_vars", None)
+        kwargs.pop("_block_vars", None)
+        return obj(context.eval_ctx, *args, **kwargs) if is_macro else obj(*args, **kwargs)

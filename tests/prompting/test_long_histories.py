@@ -100,6 +100,7 @@ def test_a_familys_template_is_linear_and_unchanged(monkeypatch, name):
         "{{ v.get('role') }}{{ v.get('x', v.get('pop')) }}{{ v.items()|list }}{{ v.keys()|list }}",
         "{{ v.strip('t').replace('e', v.lstrip()).split('x')[0] }}{{ v.split(sep='e') }}{{ v.startswith(*['t']) }}",
         "{{ v.pop('role') }}",
+        "{% for x in [1] %}{% set y = 2 %}{{ namespace(a=x) }}{{ range(x, y) }}{% endfor %}",
         "{{ '{0.__class__.__name__}'.format(v) }}",
     ],
 )
