@@ -30,17 +30,36 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.vllm)
 
 
+@pytest.fixture(scope="session")
+def last_test_by_server(request):
+    return {name: item for item in request.session.items for name in SERVERS if name in item.fixturenames}
+
+
+@pytest.fixture(scope="session")
+def server_lifetimes():
+    with contextlib.ExitStack() as everything:
+        yield {name: everything.enter_context(contextlib.ExitStack()) for name in SERVERS}
+
+
 @pytest.fixture(scope="session", autouse=True)
-def starting_servers(request):
+def starting_servers(last_test_by_server, server_lifetimes):
     """vLLM takes a minute to start, so those that the chosen tests need start one by one while other tests run."""
-    needed = [name for name in SERVERS if any(name in item.fixturenames for item in request.session.items)]
-    with contextlib.ExitStack() as servers:
-        starter = ThreadPoolExecutor(1)
-        servers_by_name = {
-            name: starter.submit(lambda name=name: servers.enter_context(SERVERS[name]())) for name in needed
-        }
-        yield servers_by_name
-        starter.shutdown(cancel_futures=True)
+
+    def start(name):
+        return server_lifetimes[name].enter_context(SERVERS[name]())
+
+    starter = ThreadPoolExecutor(1)
+    yield {name: starter.submit(start, name) for name in SERVERS if name in last_test_by_server}
+    starter.shutdown(cancel_futures=True)
+
+
+@pytest.fixture(autouse=True)
+def stopping_servers(request, last_test_by_server, server_lifetimes):
+    """Each vLLM holds about 4 GB, so it stops after the last test that needs it."""
+    yield
+    for name, last_test in last_test_by_server.items():
+        if last_test is request.node:
+            server_lifetimes[name].close()
 
 
 @pytest.fixture(scope="session")
