@@ -20,7 +20,7 @@ from gateway.models import loading
 from gateway.settings import load_settings
 from tests.production.helpers import CHAT, COMPLETIONS, SOME_TEXT, add_mutual_tls, sending, text_of
 from tests.support import vocabulary
-from tests.support.serving import HELLO, Gateway, until
+from tests.support.serving import HELLO, Gateway, has_compared_all, until
 from tests.telemetry.scraping import scrape
 
 
@@ -30,7 +30,7 @@ async def reloadable(*upstreams, **first):
         return load_settings(None, {"upstreams": list(upstreams), "port": 0} | first | changes)
 
     async with running_server(settings({})) as server:
-        await until(lambda: server.pipeline.catalog.is_settled)
+        await until(lambda: server.pipeline.catalog.is_settled and has_compared_all(server.pipeline))
 
         async def reload(**changes):
             await server.generations.prepare(Snapshot.of(settings(changes)))
