@@ -3,7 +3,6 @@
 import json
 import secrets
 import sys
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -17,7 +16,6 @@ from gateway.profiles.schema import History, Profile
 from gateway.prompting.history import normalize
 from gateway.prompting.inlining import inlined
 from gateway.prompting.shield import Shield
-from gateway.prompting.stretches import digest
 from gateway.prompting.tool_text import describe_tools, write_calls
 
 # Keeps the place of the tools' description while the history is mended and shielded.
@@ -33,13 +31,11 @@ class Conversation:
     tools: list[Json] | None
     # For each message with calls, the text that the renderer must put before them.
     call_texts: tuple[str, ...] = ()
-    digested: Sequence[tuple[Json, bytes]] = ()  # messages whose digests are at hand, with them
 
 
 class _Converted(NamedTuple):
     value: Json
     changes: set[str]
-    digest: bytes = b""  # of a message
 
 
 class Known:
@@ -50,11 +46,11 @@ class Known:
         self._shield = shield
         self._memo = Memo[Message | str, _Converted](_KEPT_BYTES)
 
-    def messages(self, messages: list[Message], changes: set[str]) -> list[_Converted]:
+    def messages(self, messages: list[Message], changes: set[str]) -> list[Json]:
         find = self._memo.find
         converted = [(not message.has_media and find(message)) or self._new_message(message) for message in messages]
         changes.update(*[each.changes for each in converted])
-        return converted
+        return [each.value for each in converted]
 
     def tool(self, tool: Tool, changes: set[str]) -> Json:
         key = repr((tool.name, tool.description, tool.parameters, tool.strict))
@@ -65,7 +61,7 @@ class Known:
     def _new_message(self, message: Message) -> _Converted:
         changes: set[str] = set()
         value = _message(message, self._profile, self._shield, changes)
-        converted = _Converted(value, changes, digest(value))
+        converted = _Converted(value, changes)
         if not message.has_media:  # which cannot be part of a key
             self._memo.keep(message, converted, message.estimated_bytes + _estimated_bytes(value))
         return converted
@@ -116,11 +112,7 @@ def _build(turn: Turn, profile: Profile, shield: Shield, rendered_here: bool, kn
     mended = normalize(turn, profile, description and _TOOLS_PLACE)
     if rendered_here and turn.has_media:
         mended = [_with_bare_media(message) for message in mended]
-    if known:
-        converted = known.messages(mended, changes)
-        messages, digested = [each.value for each in converted], [(each.value, each.digest) for each in converted]
-    else:
-        messages, digested = [_message(message, profile, shield, changes) for message in mended], []
+    messages = known.messages(mended, changes) if known else [_message(m, profile, shield, changes) for m in mended]
     if description:
         changes.add(Change.TOOLS_DESCRIBED)
         _put_description(messages, description)
@@ -130,7 +122,7 @@ def _build(turn: Turn, profile: Profile, shield: Shield, rendered_here: bool, kn
         messages = [message | {"content": ""} if "tool_calls" in message else message for message in messages]
     if any(call_texts):
         changes.add(Change.CALL_TEXT_MOVED if rendered_here else Change.TEXT_LEFT_OUT)
-    return Conversation(messages, tools or None, tuple(call_texts), digested)
+    return Conversation(messages, tools or None, tuple(call_texts))
 
 
 def _with_bare_media(message: Message) -> Message:

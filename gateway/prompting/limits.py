@@ -11,7 +11,6 @@ from jinja2 import nodes
 from jinja2.visitor import NodeTransformer
 
 from gateway.core.abandon import stop_if_abandoned
-from gateway.prompting.loop_inputs import reuse_loops
 from gateway.prompting.scans import shorten_scans
 
 _LONGEST_VALUE = 1 << 26  # characters or items
@@ -132,7 +131,6 @@ def with_checks(tree: nodes.Template) -> nodes.Template:
     environment = tree.environment
     assert environment
     shorten_scans(tree, environment)
-    reuse_loops(tree, environment)
     _Checks().visit(tree)
     tree.set_lineno(1).set_environment(environment)
     return tree

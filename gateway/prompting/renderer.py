@@ -16,7 +16,6 @@ from gateway.prompting.replayed import open_thought
 from gateway.prompting.schema_argument import SCHEMA_ARGUMENT, Wrap, find_wrap, schema_argument
 from gateway.prompting.schema_text import schema_text, shows_schema
 from gateway.prompting.shield import Shield, is_shielded, unshield
-from gateway.prompting.stretches import REUSE, Reuse, Stretches
 from gateway.prompting.template import ChatTemplate
 from gateway.prompting.tool_text import opener_of_all
 
@@ -24,7 +23,6 @@ from gateway.prompting.tool_text import opener_of_all
 _END_OF_MESSAGE = f"{secrets.randbelow(10**24):024d} "
 _IN_LAST_TOOL = f"{secrets.randbelow(10**24):024d}"
 _LONG_HISTORY = 16  # messages
-_KEPT_BYTES = 64 * 1024 * 1024
 _RESERVED_ARGUMENTS = {"messages", "tools", "add_generation_prompt", "chat_template", "continue_final_message"}
 # The first words of a message, which neither trimming, JSON quoting nor the removal of a /switch would change.
 _SAMPLE = re.compile(r"(?<![\w/])\w[\w ,.]{0,40}(?<! )")
@@ -47,7 +45,6 @@ class Renderer:
         self._shield = shield
         self._markers = markers
         self._known = Known(profile, shield)
-        self._stretches = Stretches(_KEPT_BYTES)
 
     def reads(self, variable: str) -> bool:
         word = re.compile(rf"\b{re.escape(variable)}\b")
@@ -142,7 +139,6 @@ class Renderer:
             "messages": conversation.messages,
             "tools": conversation.tools,
             "add_generation_prompt": not turn.continue_final_message and turn.add_generation_prompt is not False,
-            REUSE: Reuse(self._stretches, conversation.digested) if known else None,
         }
         text = self._template_for(conversation).render(variables, turn.changes)
         if any(conversation.call_texts) and (opener := opener_of_all(self._profile.calls)):

@@ -14,7 +14,7 @@ from jinja2.runtime import Context, Macro
 from jinja2.sandbox import ImmutableSandboxedEnvironment, safe_range
 
 _DICT_ATTRIBUTES = frozenset(dir(dict))
-LOOP_ATTRIBUTES = frozenset(["index", "index0", "first", "last", "previtem", "nextitem"])
+_LOOP_ATTRIBUTES = frozenset(["index", "index0", "first", "last", "previtem", "nextitem"])
 # By a method's name, that of the one type for which it is called with no check.
 _HARMLESS_METHODS = {
     **dict.fromkeys(["get", "items", "keys", "values"], "dict"),
@@ -47,7 +47,7 @@ class _Compiler(CodeGenerator):
     def visit_Getattr(self, node: nodes.Getattr, frame: Frame) -> None:
         name, key = node.node.name if isinstance(node.node, nodes.Name) else None, node.attr
         checked = f"environment.getattr(holder, {key!r})"
-        if name == "loop" and key in LOOP_ATTRIBUTES:
+        if name == "loop" and key in _LOOP_ATTRIBUTES:
             self._either(node.node, frame, "is LoopContext", f"holder.{key}", checked)
         elif name in self._namespaces and not key.startswith("_"):
             test = f"is environment.namespace and {key!r} in holder.__dict__"

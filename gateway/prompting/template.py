@@ -20,7 +20,6 @@ from gateway.prompting.inspection import arguments_of, may_change_values, separa
 from gateway.prompting.limits import FILTERS, OverLimit, time_limit, with_checks
 from gateway.prompting.sandbox import Sandbox
 from gateway.prompting.shield import Edits, unshield
-from gateway.prompting.stretches import REUSE, render
 
 _PLAIN_JSON = json.JSONEncoder(ensure_ascii=False)  # json.dumps would make one at each call
 _CASE_CHANGES = {"upper", "lower", "title", "capitalize"}
@@ -217,14 +216,14 @@ class ChatTemplate:
     def _render(self, variables: Json, changes: set[str] | None) -> str:
         try:
             if self._may_change_values:  # which other requests share
-                variables = deepcopy(variables | {REUSE: None})
+                variables = deepcopy(variables)
             try:
-                return render(self._template, variables)
+                return self._template.render(variables)
             except (TypeError, jinja2.UndefinedError):
                 if changes is None:
                     raise
                 changes.add(Change.TEMPLATE_RELAXED)
-                return render(self._relaxed, variables | {"tools": [*map(_complete, variables.get("tools") or ())]})
+                return self._relaxed.render(variables | {"tools": [*map(_complete, variables.get("tools") or ())]})
         except OverLimit:
             raise
         except Exception as error:  # a template is a program, and fails on odd input in any way

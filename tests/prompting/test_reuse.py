@@ -19,6 +19,7 @@ from tests.support import publishers, vocabulary
 from tests.support.models import model_for, plan_for
 from tests.support.publishers import assistant, result, system, user
 from tests.support.serving import events_of, serving
+from tests.support.templates import TOOLS, history, outcome
 
 # Each but the first takes something from the text beside it, or overlaps another.
 ADDED = {
@@ -162,3 +163,25 @@ def test_a_history_that_is_seen_to_be_in_order_needs_no_mending(monkeypatch, res
     for messages in in_order:
         assert rounds.pair_results(messages, history, changes := set(), open_ended=False) == messages
         assert not changes
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "{% set m.content %}{{ note }}{% endset %}",
+        "{{ dict.update(m, content=note) }}",
+        "{% set maker = dict %}{{ maker.update(tools[0], note=note) }}",
+        "{{ m.tool_calls|indent }}",
+    ],
+)
+def test_what_a_template_changes_stays_in_its_own_request(change):
+    writing = f"{{% for m in messages %}}{{% if note and m.tool_calls %}}{change}{{% endif %}}{{% endfor %}}"
+    showing = "{% if shown %}{{ messages }}{{ tools }}{% endif %}"
+    model = model_for(writing + showing + vocabulary.shipped_template("hyperclovax"))
+
+    def prompt(arguments):
+        return plan_for(model, messages=history(10, False), tools=TOOLS, chat_template_kwargs=arguments).prompt.text
+
+    before = prompt({"shown": True})
+    outcome(prompt, {"note": "private"})
+    assert prompt({"shown": True}) == before

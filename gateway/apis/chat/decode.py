@@ -1,9 +1,8 @@
 """From a chat request to a Turn."""
 
 import json
-from collections.abc import Iterable
 
-from gateway.apis.body import check_count
+from gateway.apis.body import check_count, validated
 from gateway.apis.chat.older_fields import take_functions, take_guided_fields
 from gateway.apis.chat.request import (
     AllowedToolsChoice,
@@ -14,7 +13,6 @@ from gateway.apis.chat.request import (
     ResponseFormat,
 )
 from gateway.apis.chat.vllm_fields import take_vllm_fields
-from gateway.apis.runs import KnownRuns, Runs
 from gateway.apis.typed import check_hosted_field, file_at
 from gateway.core.errors import InvalidRequest
 from gateway.core.turn import Json, Media, Message, NamedTool, Presentation, Tool, ToolCall, Turn
@@ -24,24 +22,19 @@ _TEXT_KEYS = {"text": "text", "input_text": "text", "output_text": "text", "refu
 _MEDIA_TYPES = ("image_url", "input_audio", "audio_url", "video_url")
 
 
-def known_chat_runs() -> KnownRuns:
-    return KnownRuns(ends_run=lambda _: True)
-
-
-def decode_chat(body: Json, settings: Settings, known: KnownRuns | None = None) -> Turn:
+def decode_chat(body: Json, settings: Settings) -> Turn:
     limits = settings.limits
     for param, most in [("messages", limits.messages), ("tools", limits.tools), ("stop", limits.stops)]:
         check_count(body.get(param), most, param)
     check_count(body.get("functions"), limits.tools, "functions")
-    runs = Runs(body, "messages", known)
-    request = runs.validated(ChatRequest)
+    request = validated(ChatRequest, body)
     if (request.n or 1) > limits.n:
         raise InvalidRequest(f"`n` is {request.n}; the limit is {limits.n}.", param="n", code="limit_exceeded")
     if request.top_logprobs and not request.logprobs:
         raise InvalidRequest("`top_logprobs` needs `logprobs: true`.", param="top_logprobs")
     stop = request.stop
     turn = Turn(
-        messages=runs.messages(request.messages, _messages, set()),
+        messages=[_message(message, f"messages[{n}]") for n, message in enumerate(request.messages)],
         tools=[
             Tool(f.name, f.description, f.parameters, f.strict) for f in (tool.function for tool in request.tools or ())
         ],
@@ -111,10 +104,6 @@ def _answer_schema(response_format: ResponseFormat | None) -> Json | None:
             "A response_format of type json_schema needs `json_schema.schema`.", param="response_format.json_schema"
         )
     return response_format.json_schema.json_schema
-
-
-def _messages(numbered: Iterable[tuple[int, ChatMessage]], _: set[str]) -> list[Message]:
-    return [_message(message, f"messages[{n}]") for n, message in numbered]
 
 
 def _message(message: ChatMessage, param: str) -> Message:

@@ -1,14 +1,12 @@
 """From a Messages request to a Turn."""
 
 import json
-from collections.abc import Iterable, Sequence
-from functools import partial
+from collections.abc import Sequence
 
 from gateway.apis import thoughts
-from gateway.apis.body import check_count
+from gateway.apis.body import check_count, validated
 from gateway.apis.deferred import DeferredTools
 from gateway.apis.messages import request as shapes
-from gateway.apis.runs import KnownRuns, Runs
 from gateway.apis.transcript import Parts, Transcript
 from gateway.apis.typed import (
     Other,
@@ -30,21 +28,9 @@ _ATTRIBUTION = "x-anthropic-billing-header:"
 _SERVER_BLOCK_ENDINGS = ("_tool_use", "_tool_result", "_tool_listing")
 
 
-def known_messages_runs() -> KnownRuns:
-    return KnownRuns(_is_users_word_or_result, dependent_types=["tool_reference"])
-
-
-def _is_users_word_or_result(message: object) -> bool:
-    match message:
-        case {"role": "user", "content": str() | [{"type": "text" | "tool_result"}, *_]}:
-            return True
-    return False
-
-
 def decode_messages(
     body: Json,
     settings: Settings,
-    known: KnownRuns | None = None,
     shape: type[shapes.CountRequest] = shapes.MessagesRequest,
 ) -> Turn:
     limits = settings.limits
@@ -52,8 +38,7 @@ def decode_messages(
         raise not_stored("thread")
     for param, most in [("messages", limits.messages), ("tools", limits.tools), ("stop_sequences", limits.stops)]:
         check_count(body.get(param), most, param)
-    runs = Runs(body, "messages", known)
-    request = runs.validated(shape)
+    request = validated(shape, body)
     choice, thinking, config = request.tool_choice, request.thinking, request.output_config
     answer_format = (config.format if config else None) or request.output_format
     turn = Turn(
@@ -69,7 +54,7 @@ def decode_messages(
     )
     request.fill(turn, settings)
     deferred = _deferred_tools(request.tools or [])
-    turn.messages = _messages(request, runs, deferred, turn.changes, limits.messages)
+    turn.messages = _messages(request, deferred, turn.changes, limits.messages)
     for tool in request.tools or ():
         if isinstance(tool, Other):
             turn.changes.add(Change.TOOL_TYPES_LEFT_OUT)
@@ -105,24 +90,10 @@ def _tool_choice(choice: shapes.ToolChoice) -> ToolChoice:
     return NamedTool(choice.name)
 
 
-def _messages(
-    request: shapes.CountRequest, runs: Runs, deferred: DeferredTools, changes: set[str], most: int
-) -> list[Message]:
-    system = Transcript()
-    _add_system(system, _parts(request.system or [], "system"), changes)
-    messages = system.messages() + runs.messages(request.messages, partial(_read_run, deferred), changes)
-    # Each result is a message to the model, however many a client packs into one.
-    check_count([message for message in messages if message.role == "tool"], most, "messages")
-    if messages[-1:] == [Message("assistant", ("",))]:  # an empty prefill
-        messages.pop()
-    return messages
-
-
-def _read_run(
-    deferred: DeferredTools, numbered: Iterable[tuple[int, shapes.InputMessage]], changes: set[str]
-) -> list[Message]:
+def _messages(request: shapes.CountRequest, deferred: DeferredTools, changes: set[str], most: int) -> list[Message]:
     transcript = Transcript()
-    for n, message in numbered:
+    _add_system(transcript, _parts(request.system or [], "system"), changes)
+    for n, message in enumerate(request.messages):
         param = f"messages[{n}].content"
         if message.role == "system":
             _add_system(transcript, _parts(message.content, param), changes)
@@ -132,7 +103,12 @@ def _read_run(
             _add_user(transcript, message.content, param, deferred)
         else:
             _add_assistant(transcript, message.content, param, changes)
-    return transcript.messages()
+    messages = transcript.messages()
+    # Each result is a message to the model, however many a client packs into one.
+    check_count([message for message in messages if message.role == "tool"], most, "messages")
+    if messages[-1:] == [Message("assistant", ("",))]:  # an empty prefill
+        messages.pop()
+    return messages
 
 
 def _add_system(transcript: Transcript, parts: Parts, changes: set[str]) -> None:

@@ -1,7 +1,7 @@
 from gateway.apis.agents import reserve_room_for_claude_code
 from gateway.apis.endpoint import Encoder, Endpoint, TurnEndpoint
 from gateway.apis.exchange import Exchange
-from gateway.apis.messages.decode import decode_messages, known_messages_runs
+from gateway.apis.messages.decode import decode_messages
 from gateway.apis.messages.encode import PING, MessagesEncoder
 from gateway.apis.messages.errors import anthropic_error
 from gateway.apis.messages.request import CountRequest, MessagesRequest
@@ -9,7 +9,6 @@ from gateway.apis.typed import named_event
 from gateway.core.errors import GatewayError
 from gateway.core.record import Record
 from gateway.core.turn import Json, Turn
-from gateway.pipeline import Pipeline
 from gateway.planning.plan import Plan
 
 
@@ -26,12 +25,8 @@ class Messages(_AnthropicEndpoint, TurnEndpoint):
     path = "/v1/messages"
     shapes = (MessagesRequest,)
 
-    def __init__(self, pipeline: Pipeline) -> None:
-        super().__init__(pipeline)
-        self._known = known_messages_runs()
-
     def decode(self, body: Json) -> Turn:
-        return decode_messages(body, self.settings, self._known)
+        return decode_messages(body, self.settings)
 
     def fit_to_client(self, turn: Turn, exchange: Exchange) -> None:
         reserve_room_for_claude_code(turn, exchange.headers)

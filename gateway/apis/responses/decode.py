@@ -1,16 +1,14 @@
 """From a Responses request to a Turn."""
 
 import json
-from collections.abc import Iterable, Sequence
-from functools import partial
+from collections.abc import Sequence
 
 from gateway.apis import thoughts
-from gateway.apis.body import check_count
+from gateway.apis.body import check_count, validated
 from gateway.apis.deferred import DeferredTools
 from gateway.apis.responses import request as shapes
 from gateway.apis.responses.tool_search import deferred_tools
 from gateway.apis.responses.tools import SEARCH_NAME, choose, custom_arguments, flat_name, flatten, is_served
-from gateway.apis.runs import KnownRuns, Runs
 from gateway.apis.transcript import Parts, Transcript
 from gateway.apis.typed import Other, check_choice_was_kept, check_some_tool_was_kept, file_at, not_served, not_stored
 from gateway.core.changes import Change
@@ -21,26 +19,12 @@ from gateway.settings import Settings
 _HOSTED_ITEM_ENDINGS = ("_call", "_output", "_list_tools", "_approval_request", "_approval_response")
 
 
-def known_responses_runs() -> KnownRuns:
-    return KnownRuns(_is_users_word_or_result, dependent_types=shapes.TOOLS_ITEM_TYPES)
-
-
-def _is_users_word_or_result(item: object) -> bool:
-    match item:
-        case {"type": "function_call_output" | "custom_tool_call_output"}:
-            return True
-        case {"role": "user", **others}:
-            return others.get("type") in (None, "message")
-    return False
-
-
-def decode_responses(body: Json, settings: Settings, known: KnownRuns | None = None) -> Turn:
+def decode_responses(body: Json, settings: Settings) -> Turn:
     limits = settings.limits
     for param, most in [("input", limits.messages), ("tools", limits.tools), ("stop", limits.stops)]:
         check_count(body.get(param), most, param)
     _refuse_state(body)
-    runs = Runs(body, "input", known)
-    request = runs.validated(shapes.ResponsesRequest)
+    request = validated(shapes.ResponsesRequest, body)
     stop, items = request.stop, [] if isinstance(request.input, str) else request.input
     turn = Turn(
         messages=[],
@@ -54,10 +38,9 @@ def decode_responses(body: Json, settings: Settings, known: KnownRuns | None = N
     request.fill(turn, settings)
     if request.text and (named := request.text.format):
         turn.answer_name, turn.answer_description = named.name, named.description
-    numbered = zip(runs.new_places(), items, strict=True)
-    tools_items = {n: item for n, item in numbered if type(item) is shapes.ToolsItem}
+    tools_items = {n: item for n, item in enumerate(items) if type(item) is shapes.ToolsItem}
     deferred = deferred_tools(request.tools or [], tools_items, body["input"])
-    turn.messages = _messages(request, runs, deferred, turn.changes)
+    turn.messages = _messages(request, deferred, turn.changes)
     request.fill_media_options(turn)
 
     added = [tool for item in tools_items.values() for tool in item.tools]
@@ -118,22 +101,20 @@ def _answer_schema(text_format: shapes.TextFormat | None) -> Json | None:
     return text_format.json_schema
 
 
-def _messages(
-    request: shapes.ResponsesRequest, runs: Runs, deferred: DeferredTools, changes: set[str]
-) -> list[Message]:
+def _messages(request: shapes.ResponsesRequest, deferred: DeferredTools, changes: set[str]) -> list[Message]:
     messages = [Message("system", (request.instructions,))] if request.instructions else []
     if isinstance(request.input, str):
         messages.append(Message("user", (request.input,)))
     else:
-        messages += runs.messages(request.input, partial(_read_run, deferred), changes)
+        messages += _read_items(request.input, deferred, changes)
     if not messages:
         raise InvalidRequest("`input` needs at least one message.", param="input")
     return messages
 
 
-def _read_run(deferred: DeferredTools, numbered: Iterable[tuple[int, shapes.Item]], changes: set[str]) -> list[Message]:
+def _read_items(items: Sequence[shapes.Item], deferred: DeferredTools, changes: set[str]) -> list[Message]:
     transcript = Transcript()
-    for n, item in numbered:
+    for n, item in enumerate(items):
         if type(item) is shapes.ToolsItem:
             _add_definitions(transcript, item, deferred)
         else:

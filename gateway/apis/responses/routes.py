@@ -3,7 +3,7 @@ from functools import partial
 from gateway.apis.agents import codex_needs_it_streamed
 from gateway.apis.endpoint import Encoder, Endpoint, TurnEndpoint
 from gateway.apis.exchange import Exchange
-from gateway.apis.responses.decode import decode_responses, known_responses_runs
+from gateway.apis.responses.decode import decode_responses
 from gateway.apis.responses.encode import FIELD_NAMES, ResponsesEncoder
 from gateway.apis.responses.output import echo, new_response
 from gateway.apis.responses.request import ResponsesRequest
@@ -13,7 +13,6 @@ from gateway.core.errors import GatewayError
 from gateway.core.events import Usage
 from gateway.core.record import Record
 from gateway.core.turn import Json, Turn
-from gateway.pipeline import Pipeline
 from gateway.planning.plan import Plan
 
 
@@ -52,10 +51,6 @@ class Responses(TurnEndpoint):
     path = "/v1/responses"
     shapes = (ResponsesRequest,)
 
-    def __init__(self, pipeline: Pipeline) -> None:
-        super().__init__(pipeline)
-        self._known = known_responses_runs()
-
     async def answer(self, exchange: Exchange) -> None:
         state = State(self.settings, exchange, await exchange.json())
         body = await state.whole_body()
@@ -66,7 +61,7 @@ class Responses(TurnEndpoint):
             raise
 
     def decode(self, body: Json) -> Turn:
-        return decode_responses(body, self.settings, self._known)
+        return decode_responses(body, self.settings)
 
     def encoder(self, plan: Plan, record: Record) -> Encoder:
         return ResponsesEncoder(new_response() | echo(plan), plan.tools, record.usage)
