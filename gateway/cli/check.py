@@ -9,7 +9,7 @@ from gateway.cli.serve import key_options
 from gateway.core.errors import SetupError
 from gateway.documents import read_text
 from gateway.models.examples import wrong_operator_examples
-from gateway.prompting.template import ChatTemplate
+from gateway.template.chat_template import ChatTemplate
 from gateway.upstream.transport import Address
 
 

@@ -15,6 +15,7 @@ _JSON_TYPES = {
     **dict.fromkeys(("none", "nonetype"), "null"),
     "bool": "boolean",
 }
+NOT_STRING = {"integer", "number", "boolean", "null", "array", "object"}
 _SCHEMA_MAPS = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas")
 _SUBSCHEMAS = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf", "not", "if", "then", "else")
 _MOST_REFERENCES = 64

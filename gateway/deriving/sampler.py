@@ -7,12 +7,11 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from gateway.core.errors import InvalidRequest
 from gateway.core.turn import Json
 from gateway.deriving.units import Units, before
 from gateway.parsing.whole import tools_for
-from gateway.prompting.limits import OverLimit
-from gateway.prompting.template import ChatTemplate
+from gateway.template.limits import OverLimit
+from gateway.template.trials import Trials
 
 Call = tuple[str, Json]
 
@@ -73,17 +72,15 @@ class Said:
 class Sampler:
     """Each method gives what the template writes after the user's question, or None if it refuses."""
 
-    def __init__(self, template: ChatTemplate, tool_template: ChatTemplate, variables: Json, units: Units) -> None:
-        self.templates = list(dict.fromkeys([template, tool_template]))
+    def __init__(self, trials: Trials, arguments: Json, units: Units) -> None:
+        self.templates = trials.templates
         self.units = units
         self.shape = Shape()
         self.refusal = ""
-        self._variables = variables
+        self._trials = trials
+        self._arguments = arguments
         self._deadline = time.thread_time() + _MOST_SECONDS
         self._rendered: dict[str, str] = {}
-        self._no_tools: list[Json] | None = None
-        if not self.whole_prompt({}):
-            self._no_tools = []  # a template made only for tools loops over them unasked
 
     def whole_prompt(self, mode: Json, *, with_tools: bool = False) -> str:
         return self._render([_USER], mode, with_tools, generate=True)
@@ -163,17 +160,14 @@ class Sampler:
         return message
 
     def _render(self, messages: list[Json], mode: Json, with_tools: bool, generate: bool) -> str:
-        key = repr((messages, mode, with_tools, generate, self._no_tools))
+        key = repr((messages, mode, with_tools, generate))
         if key not in self._rendered:
             if time.thread_time() > self._deadline:
                 raise OverLimit(f"trying it took more than {_MOST_SECONDS} s")
-            tools = _LISTED if with_tools else self._no_tools
-            variables = self._variables | mode | {"messages": messages, "tools": tools}
-            template = self.templates[-1] if with_tools else self.templates[0]
-            try:
-                self._rendered[key] = template.trial(variables | {"add_generation_prompt": generate})
-            except InvalidRequest as error:
-                self._rendered[key], self.refusal = "", error.message.partition(": ")[2]
+            arguments = self._arguments | mode | {"add_generation_prompt": generate}
+            self._rendered[key] = self._trials.render(messages, _LISTED if with_tools else None, arguments)
+            if not self._rendered[key]:
+                self.refusal = self._trials.refusal
         return self._rendered[key]
 
 

@@ -45,7 +45,7 @@ async def _compare_tokenizers(
     found: Comparison, model: LoadedModel, vocabulary: Vocabulary, questions: Questions
 ) -> None:
     tokenizer = vocabulary.tokenizer
-    used = "\0".join([model.renderer.template.source, *model.profile.stop_tokens, *model.profile.output_texts()])
+    used = "\0".join([model.facts.template.source, *model.profile.stop_tokens, *model.profile.output_texts()])
     named = model.checkpoint.named_tokens
     ends = (named.get("bos_token"), named.get("eos_token"))
     markers = [marker for marker in vocabulary.controls if marker in used or marker in ends][:_MOST_MARKERS]
@@ -109,7 +109,7 @@ async def _compare_tools(
         ours = model.renderer.render(turn, found.template_arguments | arguments)
     except InvalidRequest:
         return
-    if turn.changes or "strftime_now" in model.renderer.template.source:
+    if turn.changes or "strftime_now" in model.facts.template.source:
         return  # the gateway writes these tools itself, or the clock would be blamed on them
     if theirs := await questions.render(CHAT, arguments, TOOLS):
         found.other_tool_rendering = _difference(vocabulary, [ours], theirs)
@@ -122,7 +122,7 @@ def _renderings(model: LoadedModel, messages: list[Json], arguments: Json) -> It
     for clock in ({}, {"strftime_now": lambda _: _ANY_DATE}):
         for each in (messages, as_parts):
             with suppress(InvalidRequest):
-                yield model.renderer.template.render(variables | arguments | clock | {"messages": each})
+                yield model.facts.template.render(variables | arguments | clock | {"messages": each})
 
 
 def _difference(vocabulary: Vocabulary, renderings: list[str], ids: list[int]) -> str | None:

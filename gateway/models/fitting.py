@@ -165,7 +165,7 @@ async def _tool_support(model: LoadedModel, questions: Questions, notes: list[No
     """For a model whose calls the gateway cannot read: whether vLLM can, and whether it puts tools in a prompt."""
     if model.profile.calls:
         return False, True
-    mentions_tools = model.renderer.reads("tools")
+    mentions_tools = model.facts.reads_tools
     plain, with_tools = await questions.render(CHAT), await questions.render(CHAT, tools=TOOLS)
     if plain and with_tools:
         shows_tools = plain != with_tools
@@ -183,7 +183,7 @@ async def _tool_support(model: LoadedModel, questions: Questions, notes: list[No
 
 
 async def _takes_media(model: LoadedModel, questions: Questions, notes: list[Note]) -> bool:
-    if model.takes_chat_route or not model.placeholders:
+    if model.takes_chat_route or not model.facts.placeholders:
         return False
     if await questions.takes_media_with_token_ids():
         return True

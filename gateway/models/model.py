@@ -1,6 +1,5 @@
 """One loaded model: its profile, template and tokenizer, compiled for rendering and parsing."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,22 +8,21 @@ from gateway.checkpoint.files import Checkpoint
 from gateway.checkpoint.tokenizer import Tokenizer
 from gateway.core.errors import SetupError
 from gateway.core.markers import Markers
-from gateway.core.turn import Turn
 from gateway.models.origin import Origin, settle_profile
 from gateway.parsing.detokenize import Pieces
 from gateway.parsing.machine import start_after
 from gateway.parsing.syntax import Syntax
 from gateway.profiles.library import FALLBACK, ProfileLibrary
 from gateway.profiles.schema import Profile
-from gateway.prompting.encoder import PromptEncoder, control_tokens
-from gateway.prompting.placeholders import Placeholders, find_placeholders
-from gateway.prompting.probing import Probe
-from gateway.prompting.renderer import Renderer
-from gateway.prompting.schema_text import schema_template
-from gateway.prompting.shield import Shield
-from gateway.prompting.template import ChatTemplate
-from gateway.prompting.tool_text import tools_template
+from gateway.prompt.encoder import PromptEncoder, control_tokens
+from gateway.prompt.renderer import Renderer
+from gateway.prompt.schema_text import schema_template
+from gateway.prompt.shield import Shield
+from gateway.prompt.tool_text import tools_template
 from gateway.settings import ModelSettings
+from gateway.template.chat_template import ChatTemplate
+from gateway.template.facts import TemplateFacts, probe
+from gateway.template.trials import Trials
 
 _ANY_TEMPLATE = "chatml"
 
@@ -70,48 +68,36 @@ class LoadedModel:
             template = tool_template = ChatTemplate(library.template(_ANY_TEMPLATE))
         wants_chat_route = (settings.route or selection.profile.route) == "chat"
         self.takes_chat_route = wants_chat_route or self.lacks_template or not tokenizer
+        trials = Trials(template, tool_template, checkpoint.named_tokens, selection.profile.chat_template_kwargs)
         if self._knows_template():
-            is_named = bool(settings.profile)
-            self.origin = settle_profile(selection, (template, tool_template), checkpoint, tokenizer, library, is_named)
+            self.origin = settle_profile(selection, trials, checkpoint, tokenizer, library, bool(settings.profile))
+        self.profile = self.origin.profile
         self.profile_reason = self.origin.reason
-
-        variables = {**checkpoint.named_tokens, "documents": None, **self.origin.profile.chat_template_kwargs}
-        probe = Probe(template, tool_template, variables)
-        if self._knows_template():
-            self.profile, self.has_thinking_switch = _probed(self.origin.profile, probe)
-        else:
-            self.profile, self.has_thinking_switch = _guessed(self.origin.profile)
-
         if self.profile.schema_prompt:
             schema_template(self.profile.schema_prompt)  # so that a mistake in it shows now
+
         templates = {template, tool_template, tools_template(self.profile.history.tools_prompt)}
         controls = self._control_tokens(tokenizer, templates) if tokenizer else {}
-        markers = self._markers(controls)
         self.shield = Shield(controls, [each.edits for each in templates])
+        self.facts = probe(trials, self.profile, self.shield.pattern)
+        self.origin = replace(self.origin, costliness=self.facts.broken_limit)
+        if self._knows_template():
+            self.profile, self.has_thinking_switch = _probed(self.profile, self.facts), self.facts.switches_thinking
+        else:
+            self.profile, self.has_thinking_switch = _guessed(self.profile)
+
+        markers = self._markers(controls)
         self.syntax = Syntax(self.profile, markers)
-        self.renderer = Renderer(self.profile, template, tool_template, checkpoint.named_tokens, self.shield, markers)
+        self.renderer = Renderer(self.profile, self.facts, checkpoint.named_tokens, self.shield, markers)
         self.vocabulary = self._vocabulary(tokenizer, controls, markers) if tokenizer else None
         # Stop tokens that this tokenizer spells in several are found as text.
         self.stop_texts = [text for text in self.profile.stop_tokens if text not in controls]
-        self.thinks = self._thinks(probe)
-        # Its requests are planned off the event loop.
-        self.has_costly_template = any(each.overruns for each in templates)
-        if causes := [cause for each in templates for cause in each.overruns.values()]:
-            self.origin = replace(self.origin, costliness=causes[0])
+        self.thinks = self._thinks()
 
     @cached_property
     def text_syntax(self) -> Syntax:
         """For output that comes as text, where markers can only be known by their letters."""
         return Syntax(self.profile, Markers({}))
-
-    @cached_property
-    def placeholders(self) -> Placeholders:
-        def control_ids(turn: Turn) -> Counter[int]:
-            text = self.renderer.render(turn, self.profile.chat_template_kwargs)
-            controls = self.vocabulary.controls if self.vocabulary else {}
-            return Counter(controls[marker] for marker in self.shield.pattern.findall(text) if marker in controls)
-
-        return find_placeholders(control_ids)
 
     def may_think(self, state: str) -> bool:
         return self.thinks and self.syntax.may_think(state)
@@ -132,11 +118,11 @@ class LoadedModel:
         output_texts = "\0".join(self.profile.output_texts())
         return Markers({text: token_id for text, token_id in controls.items() if text in output_texts})
 
-    def _thinks(self, probe: Probe) -> bool:
+    def _thinks(self) -> bool:
         thinking = self.profile.thinking
         if not thinking:
             return False
-        start = start_after(self.syntax, self.renderer.tail(probe.prompt()))
+        start = start_after(self.syntax, self.renderer.tail(self.facts.prompt))
         prompt_opens_reasoning = self.syntax.states[start.state].part == "reasoning"
         return self.has_thinking_switch or thinking.always or prompt_opens_reasoning
 
@@ -158,7 +144,7 @@ class LoadedModel:
         stop_ids = ids(*self.profile.stop_tokens)
         end_ids = {*self.checkpoint.end_token_ids, *ids(self.checkpoint.named_tokens.get("eos_token"))}
         # A fine-tune may keep its family's call syntax, and end its turns in its own way.
-        turn_ending = ids(None if self.lacks_template else self.renderer.turn_ending())
+        turn_ending = ids(None if self.lacks_template else self.facts.turn_ending)
         return Vocabulary(
             tokenizer=tokenizer,
             controls=controls,
@@ -192,19 +178,19 @@ def _template_name(checkpoint: Checkpoint, settings: ModelSettings, profile: Pro
     return name if name or checkpoint.template else profile.fallback_template
 
 
-def _probed(profile: Profile, probe: Probe) -> tuple[Profile, bool]:
-    """The profile as it holds for this template, and whether the template can switch thinking."""
-    thinking, has_switch = profile.thinking, False
-    if thinking:
-        on, off = probe.prompt(**thinking.enable), probe.prompt(**thinking.disable)
-        has_switch = bool(off) and on != off
-        if on and not off:
-            thinking = thinking.model_copy(update={"disable": {}})  # the template refuses it
-    return profile.model_copy(update={"history": probe.history(profile), "thinking": thinking}), has_switch
+def _probed(profile: Profile, facts: TemplateFacts) -> Profile:
+    """The profile as it holds for this template."""
+    thinking = profile.thinking
+    if thinking and facts.refuses_not_to_think:
+        thinking = thinking.model_copy(update={"disable": {}})
+    return profile.model_copy(update={"history": facts.history, "thinking": thinking})
 
 
 def _guessed(profile: Profile) -> tuple[Profile, bool]:
-    """The same with no template to ask: a named family gets a history that any of its templates takes."""
+    """The same with no template to ask, and whether it can switch thinking.
+
+    A named family gets a history that any of its templates takes.
+    """
     if profile.fallback_template:
         return profile, False
     cautious = {"system": "first", "alternate": True, "parallel_calls": not profile.calls or profile.calls.parallel}

@@ -15,9 +15,10 @@ from gateway.deriving.sampler import Sampler
 from gateway.deriving.units import Units
 from gateway.profiles.library import FALLBACK, ProfileLibrary, Selection
 from gateway.profiles.schema import Profile
-from gateway.prompting.encoder import control_tokens
-from gateway.prompting.limits import OverLimit
-from gateway.prompting.template import ChatTemplate
+from gateway.prompt.encoder import control_tokens
+from gateway.template.chat_template import ChatTemplate
+from gateway.template.limits import OverLimit
+from gateway.template.trials import Trials
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +48,7 @@ class Origin:
 
 def settle_profile(
     selection: Selection,
-    templates: tuple[ChatTemplate, ChatTemplate],
+    trials: Trials,
     checkpoint: Checkpoint,
     tokenizer: Tokenizer | None,
     library: ProfileLibrary,
@@ -55,9 +56,8 @@ def settle_profile(
 ) -> Origin:
     """Tries the selected profile on the template. `is_named` says that the operator asked for it."""
     selected, fallback = selection.profile, library.get(FALLBACK)
-    tokens, end_tokens = _tokens(checkpoint, tokenizer, templates)
-    variables = {**checkpoint.named_tokens, "documents": None, **selected.chat_template_kwargs}
-    sampler = Sampler(*templates, variables, Units(tokens))
+    tokens, end_tokens = _tokens(checkpoint, tokenizer, trials.templates)
+    sampler = Sampler(trials, selected.chat_template_kwargs, Units(tokens))
     try:
         derivation = derive(sampler, end_tokens, fallback)
     except OverLimit as error:

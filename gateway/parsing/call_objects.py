@@ -2,10 +2,10 @@
 
 import re
 
+from gateway.core.json_text import loads, quoted
 from gateway.core.markers import Markers
 from gateway.core.repairs import Repair
 from gateway.parsing.arguments.expected import Expected
-from gateway.parsing.arguments.json_text import loads, quoted
 from gateway.parsing.arguments.notation import NotationReader
 from gateway.parsing.call_ending import CallEnding
 from gateway.parsing.call_names import declared_name

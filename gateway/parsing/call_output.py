@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
+from gateway.core.json_text import loads
 from gateway.core.repairs import Repair
 from gateway.core.turn import Tool
 from gateway.parsing.arguments.expected import Expected
-from gateway.parsing.arguments.json_text import loads
 from gateway.parsing.arguments.retyping import Retyper
 from gateway.parsing.cursor import Cursor
 from gateway.parsing.writer import PartWriter

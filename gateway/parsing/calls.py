@@ -9,8 +9,12 @@ from functools import cached_property
 
 from gateway.core.markers import Markers
 from gateway.core.repairs import Repair
+from gateway.parsing.arguments.bare_keys import BareKeyReader
 from gateway.parsing.arguments.base import ArgumentReader
-from gateway.parsing.arguments.registry import SYNTAXES
+from gateway.parsing.arguments.nested_tags import NestedTagReader
+from gateway.parsing.arguments.notation import NotationReader
+from gateway.parsing.arguments.python_call import PythonReader
+from gateway.parsing.arguments.tags import TagReader
 from gateway.parsing.call_ending import CallEnding
 from gateway.parsing.call_names import declared_name
 from gateway.parsing.call_objects import ObjectReader
@@ -20,6 +24,13 @@ from gateway.parsing.loose import Fit, Spell, loose_words
 from gateway.parsing.syntax import CallSyntax, Form, Words
 from gateway.profiles.forms import Slot, is_punctuation
 
+_READERS: dict[str, type[ArgumentReader]] = {
+    "json": NotationReader,
+    "tags": TagReader,
+    "nested_tags": NestedTagReader,
+    "bare_keys": BareKeyReader,
+    "python": PythonReader,
+}
 _NAME = re.compile(r"[\w./:-]*")
 _NAME_BEFORE_COLON = re.compile(r"[\w./-]*")
 
@@ -82,9 +93,7 @@ class CallReader:
     def _argument_readers(self) -> list[ArgumentReader]:
         """The profile's own first."""
         names = dict.fromkeys([self._syntax.spec.arguments, "json", "python"])
-        return [
-            SYNTAXES[name].reader(self._cursor, self._syntax, self._markers, self._output.repairs) for name in names
-        ]
+        return [_READERS[name](self._cursor, self._syntax, self._markers, self._output.repairs) for name in names]
 
     @cached_property
     def _kindred(self) -> list["CallReader"]:

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from gateway.core.answer import Answer, collect
+from gateway.core.json_text import loads
 from gateway.core.markers import any_of
 from gateway.core.schemas import type_of
 from gateway.core.turn import Json, Tool
-from gateway.parsing.arguments.json_text import loads
 from gateway.parsing.machine import Machine, start_after
 from gateway.parsing.syntax import Syntax
 from gateway.parsing.writer import PartWriter

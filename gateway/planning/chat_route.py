@@ -7,6 +7,7 @@ from gateway.core.changes import Change
 from gateway.core.errors import InvalidRequest
 from gateway.core.prompt import Prompt
 from gateway.core.turn import Json, Turn
+from gateway.grammar.turn import check_schema_size, constrained_field
 from gateway.models.model import LoadedModel
 from gateway.models.served import ServedModel
 from gateway.parsing.machine import start_after
@@ -15,9 +16,8 @@ from gateway.planning.grammar import Grammar, Timing
 from gateway.planning.plan import ChatPlan
 from gateway.planning.tools import callable_tools, calls_are_vllms
 from gateway.profiles.schema import Calls, Profile
-from gateway.prompting.conversation import Conversation, build_conversation
-from gateway.prompting.grammar.turn import check_schema_size, constrained_field
-from gateway.prompting.shield import Shield, unshield
+from gateway.prompt.conversation import Conversation, build_conversation
+from gateway.prompt.shield import Shield, unshield
 from gateway.upstream.versions import THINKING_BUDGETS
 
 _NO_SHIELD = Shield(())
@@ -31,7 +31,7 @@ def plan_chat_route(turn: Turn, served: ServedModel) -> ChatPlan:
     if turn.thinking_budget is not None and model.thinks and THINKING_BUDGETS.lacking_in(served.server.version):
         turn.ignore("thinking_token_budget")
     # A vLLM with a tool parser may know a call syntax that no profile does.
-    template_takes_tools = not model.checkpoint.template or model.renderer.reads("tools")
+    template_takes_tools = not model.checkpoint.template or model.facts.reads_tools
     serves_tools = bool(model.profile.calls) or template_takes_tools or calls_are_vllms(turn, served)
     check_schema_size(turn)
     tools = callable_tools(turn, model.profile, serves_tools)

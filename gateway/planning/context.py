@@ -6,7 +6,7 @@ from gateway.checkpoint.tokenizer import Tokenizer
 from gateway.core.changes import Change
 from gateway.core.errors import InvalidRequest
 from gateway.core.turn import Turn
-from gateway.prompting.shield import unshield
+from gateway.prompt.shield import unshield
 
 _LEAST_PROBE = 1_000_000  # characters
 

@@ -5,16 +5,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from gateway.core.changes import Change
-from gateway.core.errors import InvalidRequest
-from gateway.core.turn import Effort, Json, Message, Turn
+from gateway.core.turn import Effort, Json, Turn
 from gateway.models.model import LoadedModel
 from gateway.models.served import ServedModel
 from gateway.profiles.schema import Thinking
 from gateway.settings import Defaults
+from gateway.template.facts import EFFORT_ARGUMENT
 
 # Clients that know one family's switch send it to all.
 _COMMON_SWITCHES = ("enable_thinking", "thinking")
-_EFFORT = "reasoning_effort"
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,8 +74,8 @@ def template_arguments(turn: Turn, served: ServedModel) -> TemplateArguments:
     for kwargs, wish, effort in [*layers, (turn.template_kwargs, turn.thinking, turn.reasoning_effort)]:
         if (spec := model.profile.thinking) and (kwargs or effort or wish is not None):
             thinking = _switch(values, spec, kwargs, wish, effort, thinking)
-        if effort and _takes_effort_as_it_is(model, values, effort):
-            values[_EFFORT], takes_effort = effort, True
+        if effort and _takes_effort_as_it_is(model, effort):
+            values[EFFORT_ARGUMENT], takes_effort = effort, True
         values |= kwargs
     values = {key: value for key, value in values.items() if key not in turn.template_kwargs}
     if thinking is not None and model.thinks:
@@ -92,21 +91,15 @@ def template_arguments(turn: Turn, served: ServedModel) -> TemplateArguments:
     return TemplateArguments(values, thinking)
 
 
-def _takes_effort_as_it_is(model: LoadedModel, values: Json, effort: Effort) -> bool:
+def _takes_effort_as_it_is(model: LoadedModel, effort: Effort) -> bool:
     """Whether the template reads `reasoning_effort` and accepts this one, and the profile has no levels of its own."""
     if spec := model.profile.thinking:
         translations = (spec.enable, spec.disable, *spec.efforts.values())
-        if any(_EFFORT in arguments for arguments in translations):
+        if any(EFFORT_ARGUMENT in arguments for arguments in translations):
             return False
     if model.takes_chat_route and not model.checkpoint.template:
         return True  # only vLLM knows how it renders
-    if not model.renderer.reads(_EFFORT):
-        return False
-    try:
-        model.renderer.render(Turn([Message("user", ("?",))]), values | {_EFFORT: effort})
-    except InvalidRequest:
-        return False
-    return True
+    return effort in model.facts.efforts
 
 
 def _switch(

@@ -3,8 +3,8 @@
 from enum import Enum, auto
 
 from gateway.core.turn import Json, Turn
+from gateway.grammar.turn import TurnGrammar, constrains_answer
 from gateway.models.model import LoadedModel
-from gateway.prompting.grammar.turn import TurnGrammar, constrains_answer
 
 
 class Timing(Enum):

@@ -1,14 +1,16 @@
 """A request's images, audio and video, as vLLM takes them beside token ids."""
 
 import logging
+from collections import Counter
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 from gateway.core.turn import Json, Media, Turn
 from gateway.models.model import LoadedModel
 from gateway.models.served import ServedModel
+from gateway.planning.plan import TokenPlan
 from gateway.profiles.schema import Sampling
-from gateway.prompting.history import normalize
+from gateway.prompt.history import normalize
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +37,7 @@ def media_for_token_route(turn: Turn, served: ServedModel) -> list[Media] | None
 def _has_placeholders(turn: Turn, served: ServedModel) -> bool:
     model = served.model
     kinds = {part.kind for message in turn.messages for part in message.parts if isinstance(part, Media)}
-    missing = kinds - model.placeholders.keys()
+    missing = kinds - model.facts.placeholders.keys()
     for kind in sorted(missing - _said.setdefault(model, set())):
         _said[model].add(kind)
         log.warning(
@@ -58,3 +60,10 @@ def url_of(item: Media) -> str | None:
         return f"data:audio/{form};base64,{data}" if isinstance(data, str) and isinstance(form, str) else None
     url = source.get("url") if isinstance(source, dict) else source
     return url if isinstance(url, str) else None
+
+
+def has_a_place_for_each(plan: TokenPlan, media: list[Media]) -> bool:
+    """If not, vLLM would decode the prompt to look for them, and so make control tokens of request text."""
+    placeholders, ids = plan.served.model.facts.placeholders, plan.prompt.token_ids
+    expected = sum((placeholders[item.kind] for item in media), Counter[str]())
+    return all(ids.count(plan.vocabulary.controls[token]) == count for token, count in expected.items())

@@ -9,7 +9,7 @@ from gateway.models.model import Vocabulary
 from gateway.models.served import ServedModel
 from gateway.parsing.machine import Start
 from gateway.planning.grammar import Grammar
-from gateway.prompting.conversation import Conversation
+from gateway.prompt.conversation import Conversation
 
 
 @dataclass(frozen=True, slots=True)

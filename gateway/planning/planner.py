@@ -5,17 +5,16 @@ from dataclasses import replace
 from gateway.core.changes import Change
 from gateway.core.errors import InvalidRequest, WouldBlock
 from gateway.core.turn import Turn
+from gateway.grammar.turn import constrained_field
 from gateway.models.served import ServedModel
 from gateway.open_webui import tame_background_task
 from gateway.planning.chat_route import plan_chat_route
 from gateway.planning.defaults import apply_request_defaults
 from gateway.planning.media import settle_media
-from gateway.planning.media_parts import content_part, media_for_token_route
+from gateway.planning.media_parts import content_part, has_a_place_for_each, media_for_token_route
 from gateway.planning.plan import Plan, TokenPlan
 from gateway.planning.token_route import plan_token_route
 from gateway.planning.tools import calls_are_vllms
-from gateway.prompting.grammar.turn import constrained_field
-from gateway.prompting.placeholders import has_a_place_for_each
 from gateway.settings import Settings
 from gateway.upstream.versions import GRAMMARS
 
@@ -25,7 +24,7 @@ def make_plan(turn: Turn, served: ServedModel, settings: Settings, *, may_block:
 
     Without `may_block` it raises WouldBlock rather than do slow one-time work. It can then be called again.
     """
-    if served.model.has_costly_template and not may_block:
+    if served.model.facts.broken_limit and not may_block:
         raise WouldBlock
     _refuse_conflicts(turn)
     if settings.background_tasks:
@@ -50,7 +49,7 @@ def _plan_with_token_ids(turn: Turn, served: ServedModel, may_block: bool) -> To
     if (media := media_for_token_route(turn, served)) is None:
         return None
     plan = plan_token_route(turn, served, model.vocabulary, may_block)
-    if not has_a_place_for_each(plan.prompt.token_ids, media, model.placeholders):
+    if not has_a_place_for_each(plan, media):
         turn.changes.discard(Change.MARKERS_ESCAPED)
         return None
     return replace(plan, media=[content_part(item) for item in media])

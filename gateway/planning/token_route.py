@@ -3,6 +3,7 @@
 from gateway.core.errors import InvalidRequest
 from gateway.core.prompt import Prompt
 from gateway.core.turn import Turn
+from gateway.grammar.turn import check_schema_size, constrained_field
 from gateway.models.model import LoadedModel, Vocabulary
 from gateway.models.served import ServedModel
 from gateway.parsing.machine import Start, start_after
@@ -11,8 +12,7 @@ from gateway.planning.defaults import apply_sampling_defaults, skipped_thought, 
 from gateway.planning.grammar import Grammar, Timing
 from gateway.planning.plan import TokenPlan
 from gateway.planning.tools import callable_tools
-from gateway.prompting.grammar.turn import check_schema_size, constrained_field
-from gateway.prompting.shield import unshield
+from gateway.prompt.shield import unshield
 
 
 def plan_token_route(turn: Turn, served: ServedModel, vocabulary: Vocabulary, may_block: bool) -> TokenPlan:

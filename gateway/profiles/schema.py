@@ -129,6 +129,11 @@ class Calls(Section):
     def object_layout(self) -> str:
         return self.object or f'{{"name": "{{name}}", {json.dumps(self.arguments_key)}: {{arguments}}}}'
 
+    def opener_of_all(self) -> str | None:
+        """The marker that stands once before a message's calls, however many they are."""
+        before, found, _ = self.forms[0].partition("{objects}")
+        return (self.begin or (before if found else "")).strip() or None
+
     def type_name(self, json_type: str) -> str:
         """What {type} says of such a value."""
         names = {str(kind): name for kind, name in self.type_names.items()}

@@ -34,7 +34,7 @@ async def takes_images(model: LoadedModel, direct: Direct) -> bool:
     try:
         return bool((await direct.post("/tokenize", IMAGE.request)).get("tokens"))
     except GatewayError as error:
-        return error.status != 400 and "image" in model.placeholders
+        return error.status != 400 and "image" in model.facts.placeholders
 
 
 async def chat_logprobs(direct: Direct, request: Json, position: int) -> dict[int, float]:

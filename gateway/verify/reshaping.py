@@ -7,8 +7,8 @@ from gateway.core.errors import InvalidRequest
 from gateway.core.turn import Json
 from gateway.planning.defaults import template_arguments
 from gateway.planning.plan import TokenPlan
-from gateway.prompting.conversation import build_conversation
-from gateway.prompting.shield import Shield
+from gateway.prompt.conversation import build_conversation
+from gateway.prompt.shield import Shield
 from gateway.verify.findings import Departure
 
 _CALLS = Departure(
@@ -36,7 +36,7 @@ def reshaping_behind(plan: TokenPlan, prompts: Collection[list[int]]) -> Departu
     }
 
     def render(messages: list[Json]) -> str:
-        return model.renderer.template.render(variables | {"messages": messages})
+        return model.facts.template.render(variables | {"messages": messages})
 
     try:
         unreshaped, with_calls = render(conversation.messages), [*map(_reshape_calls, conversation.messages)]

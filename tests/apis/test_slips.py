@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from gateway.prompting.inlining import inlined
+from gateway.prompt.inlining import inlined
 from tests.apis.wire import (
     FUNCTION,
     called,

@@ -11,8 +11,8 @@ import tokenizers
 from gateway.checkpoint.files import load_checkpoint
 from gateway.checkpoint.tokenizer import load_tokenizer
 from gateway.parsing.detokenize import Detokenizer, Pieces
-from gateway.prompting.encoder import PromptEncoder, control_tokens
-from gateway.prompting.shield import Shield
+from gateway.prompt.encoder import PromptEncoder, control_tokens
+from gateway.prompt.shield import Shield
 
 FLAGS = {"single_word": False, "lstrip": False, "rstrip": False, "normalized": False, "special": True}
 METASPACE = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": False}

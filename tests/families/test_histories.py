@@ -134,7 +134,7 @@ def test_tools_that_lack_what_a_template_expects(name):
 def test_request_text_never_becomes_a_control_token(name):
     model = publishers.model(name)
     controls = model.vocabulary.controls
-    used = [marker for marker in controls if marker in model.renderer.template.source] + ["<|im_end|>", "</think>"]
+    used = [marker for marker in controls if marker in model.facts.template.source] + ["<|im_end|>", "</think>"]
     used = [marker for marker in used if marker in controls]
 
     def control_ids(*texts):

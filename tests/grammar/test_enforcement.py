@@ -7,14 +7,14 @@ from dataclasses import replace
 
 import jsonschema
 import pytest
+from gateway.parsing.arguments.registry import SYNTAXES
 
 from gateway.core.errors import InvalidRequest
 from gateway.core.record import Record
-from gateway.parsing.arguments.registry import SYNTAXES
+from gateway.grammar.combining import enforceable
 from gateway.parsing.machine import start_after
 from gateway.pipeline import open_pipeline
 from gateway.profiles.forms import Slot, split_form
-from gateway.prompting.grammar.combining import enforceable
 from gateway.settings import load_settings
 from tests.support import vocabulary
 from tests.support.models import library, model_for, plan_for

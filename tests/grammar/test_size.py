@@ -10,8 +10,8 @@ import pytest
 
 from gateway.core.errors import InvalidRequest
 from gateway.core.turn import Tool, Turn
-from gateway.parsing.arguments.value_grammar import _number_pattern
-from gateway.prompting.grammar.turn import TurnGrammar
+from gateway.grammar.turn import TurnGrammar
+from gateway.grammar.value_grammar import _number_pattern
 from tests.grammar.test_enforcement import Family, forecast, pipeline, strict_call  # noqa: F401
 from tests.support import syntaxes
 from tests.support.models import plan_for

@@ -9,8 +9,8 @@ from gateway.core.changes import Change
 from gateway.core.errors import InvalidRequest
 from gateway.core.turn import Message, Tool, ToolCall, Turn
 from gateway.profiles.schema import History
-from gateway.prompting.conversation import build_conversation
-from gateway.prompting.shield import Shield
+from gateway.prompt.conversation import build_conversation
+from gateway.prompt.shield import Shield
 from tests.support.models import library, model_for, plan_for
 from tests.support.parsing import REQUEST_TOOLS
 from tests.support.publishers import assistant, result, system, user

@@ -8,8 +8,8 @@ import pytest
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from gateway import pipeline
-from gateway.prompting import sandbox, template
-from gateway.prompting.template import ChatTemplate
+from gateway.template import chat_template, sandbox
+from gateway.template.chat_template import ChatTemplate
 from tests.support import publishers, vocabulary
 from tests.support.models import model_for, plan_for
 from tests.support.publishers import user
@@ -76,8 +76,8 @@ def test_a_familys_template_is_linear_and_unchanged(monkeypatch, name):
         few, many = (steps(lambda n=n, w=with_answers: prompt(n, w)) for n in (8, 80))
         assert many <= 12 * few
     rewritten = [prompt(3, with_answers) for with_answers in (False, True)]
-    for each in {model.renderer.template, model.renderer._tool_template}:
-        monkeypatch.setattr(each, "_template", template._STRICT.from_string(each.source))
+    for each in {model.facts.template.template, model.facts.tool_template.template}:
+        monkeypatch.setattr(each, "_template", chat_template._STRICT.from_string(each.source))
     assert rewritten == [prompt(3, with_answers) for with_answers in (False, True)]
 
 

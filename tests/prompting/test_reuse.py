@@ -11,9 +11,9 @@ from gateway.checkpoint.tokenizer import Tokenizer
 from gateway.core.memo import Memo
 from gateway.core.turn import Message, ToolCall
 from gateway.profiles.schema import History
-from gateway.prompting import blocks, renderer, rounds
-from gateway.prompting.encoder import PromptEncoder
-from gateway.prompting.shield import Shield, unshield
+from gateway.prompt import blocks, renderer, rounds
+from gateway.prompt.encoder import PromptEncoder
+from gateway.prompt.shield import Shield, unshield
 from gateway.upstream.replica import _encoded
 from tests.support import publishers, vocabulary
 from tests.support.models import model_for, plan_for

@@ -56,7 +56,7 @@ class Family:
         calls = [{"id": "abcdefghi", "function": {"name": name, "arguments": given}} for name, given in calls]
         messages = [{"role": "user", "content": "?"}]
         answer = {"role": "assistant", "content": content, "reasoning_content": reasoning, "tool_calls": calls}
-        render = self.model.renderer.template.render
+        render = self.model.facts.template.render
         prompt = render({"messages": messages, "add_generation_prompt": True})
         whole = render({"messages": [*messages, answer]})
         assert whole.startswith(prompt)

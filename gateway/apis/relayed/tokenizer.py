@@ -61,7 +61,7 @@ class TokenizerInfo(Relayed):
             if error.status != 404 or not served.model.vocabulary:
                 raise
             # vLLM has the route only with a flag, and lm-eval cannot use its tokenizer without it.
-            template = served.model.renderer.template.source if not served.model.lacks_template else None
+            template = served.model.facts.template.source if not served.model.lacks_template else None
             await exchange.respond({**served.model.checkpoint.named_tokens, "chat_template": template})
 
 

@@ -12,7 +12,7 @@ from gateway.generation.backends.base import MOST_STOP_STRINGS, Backend
 from gateway.generation.chunks import Ask, CallPiece, Chunk, Parsed
 from gateway.planning.plan import ChatPlan
 from gateway.planning.tools import cannot_force_a_call
-from gateway.prompting.conversation import Conversation
+from gateway.prompt.conversation import Conversation
 from gateway.upstream import errors
 from gateway.upstream.failover import Failover, Tries
 from gateway.upstream.replica import Replica

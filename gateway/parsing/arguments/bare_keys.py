@@ -1,85 +1,217 @@
-"""Arguments like JSON, but with bare keys, and strings between quote markers with no escaping."""
+"""Reading arguments with bare keys, whose strings stand between quote markers with no escaping."""
 
-import json
-from typing import Any
+import re
 
-from gateway.core import grammar as el
-from gateway.core.turn import Json
-from gateway.parsing.arguments.bare_key_reader import BareKeyReader
-from gateway.parsing.arguments.base import ArgumentSyntax
-from gateway.parsing.arguments.compacting import compact
-from gateway.parsing.arguments.json_text import quoted
-from gateway.parsing.arguments.schema_walker import ANY_KEY
-from gateway.parsing.arguments.tags import TagGrammar
-from gateway.parsing.arguments.untyped import as_text
-from gateway.parsing.arguments.value_grammar import ValueGrammar
-from gateway.profiles.schema import Calls
+from gateway.core.json_text import quoted
+from gateway.core.repairs import Repair
+from gateway.parsing.arguments.expected import Expected
+from gateway.parsing.arguments.notation import PLAIN_KEY, PYTHON_KEYWORDS, SCALAR, NotationReader
+from gateway.parsing.arguments.untyped import UntypedValue
+from gateway.parsing.cursor import Reader, Sink, first_characters
+from gateway.parsing.loose import ends_in_piece_of
+from gateway.parsing.syntax import Words
 
-
-def _write(value: Any, calls: Calls) -> str:
-    if calls.quotes_all_values:
-        return "{" + ",".join(f"{key}:{calls.quote}{as_text(item)}{calls.quote}" for key, item in value.items()) + "}"
-    if isinstance(value, dict):
-        return "{" + ",".join(f"{key}:{_write(item, calls)}" for key, item in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ",".join(_write(item, calls) for item in value) + "]"
-    return calls.quote + value + calls.quote if isinstance(value, str) else quoted(value)
+_KEY = re.compile("[^{}\\[\\],:\ud800-\udfff]*")
+_VALUE = {"}": re.compile("[^{}\\[\\],\ud800-\udfff]*"), ")": re.compile("[^{}\\[\\],)\ud800-\udfff]*")}
+_SCALAR_THEN_KEY = re.compile(rf"({SCALAR.pattern})\s*(?P<key>[\w.$@-]+):")
+_MEMBER = re.compile(r",\s*[\w.$@-]+:")
+_BEFORE_STRING = (",", ":", "[")
 
 
-def _grammar(schema: Json | None, calls: Calls, literals: el.Literals) -> Json:
-    if schema is None:
-        closer = calls.forms[0].partition("{arguments}")[2] or calls.end
-        return el.sequence(el.text("{"), literals.anything_but(closer))
-    return _BareKeyGrammar(calls, literals, schema).arguments()
+class BareKeyReader(NotationReader):
+    _closing = "}"
+    _keys_to_come: set[str]
+    _quotes_in_doubt = False  # a string ended where one would begin, so a quote may have been lost before
 
+    def begins(self, expected: Expected, closer: Words) -> Reader[bool]:
+        return (yield from self.cursor.words(["{"])) or (
+            bool(expected.keys) and (yield from self._in_parentheses(expected))
+        )
 
-class _BareKeyGrammar(ValueGrammar):
-    gap = el.NOTHING
+    def _in_parentheses(self, expected: Expected) -> Reader[bool]:
+        return (yield from self.cursor.words(["("])) and (yield from self._declared_key_follows(expected.keys))
 
-    def arguments(self) -> Json:
-        objects = [el.sequence(el.text("{"), self.members(schema), el.text("}")) for schema in self.options(self.root)]
-        return compact(el.either(objects), self)
+    def read(self, sink: Sink, expected: Expected, closer: Words) -> Reader[bool]:
+        self._keys_to_come, self._quotes_in_doubt = set(expected.keys), False
+        yield from self.cursor.all_blanks()
+        self._closing = ")" if (yield from self.cursor.peek()) == "(" else "}"
+        return (yield from super().read(sink, expected, closer))
 
-    def value(self, schema: Any) -> Json:
-        if not self.calls.quotes_all_values:
-            return super().value(schema)
-        plain, quote = TagGrammar(self.calls, self.literals, self.root), self.calls.quote
-        return self._quoted(el.either(plain.plain_value(option, quote) for option in self.options(schema)))
+    def _value(self, expected: Expected, parent: Expected, depth: int) -> Reader[bool]:
+        cursor = self.cursor
+        if not depth:
+            if self._closing == ")":
+                self.repairs.add(Repair.CALL_FORMAT)
+            return (yield from self._object(expected, parent, depth, self._closing))
+        is_untyped = self.syntax.spec.quotes_all_values and depth == 1
+        value = UntypedValue(self._sink, expected.types if is_untyped else {"string"}, self.markers.spell)
+        if (yield from cursor.attempt(cursor.words([self.syntax.quote]))):
+            whole = yield from self._marked_string(value.add, parent, depth)
+        elif text := (yield from cursor.attempt(self._unopened_string(expected, parent, depth))):
+            self._note()
+            value.add(text)
+            whole = True
+        else:
+            yield from cursor.all_blanks()
+            return (yield from super()._value(expected, parent, depth))
+        return value.end(whole)
 
-    def properties(self, schema: Json) -> list[tuple[str, Any, bool]]:
-        """The template sorts keys, so the model writes them sorted."""
-        properties = super().properties(schema)
-        return properties if self.calls.quotes_all_values else sorted(properties, key=lambda item: item[0].lower())
+    def _marked_string(self, sink: Sink, parent: Expected, depth: int) -> Reader[bool]:
+        cursor, quote = self.cursor, self.syntax.quote
+        pieces: list[str] = []
 
-    def key(self, key: str) -> Json:
-        return el.text(key)
+        def write(text: str) -> None:
+            pieces.append(text)
+            sink(text)
 
-    def any_key(self) -> Json:
-        return ANY_KEY
+        if (yield from cursor.attempt(self._doubled_opening(parent))):
+            self._note()
+        stops = first_characters([quote, *([",", self._closing] if depth == 1 else [])])
+        may_be_unclosed = True
+        while (yield from cursor.scan(stops, write)):
+            if (yield from cursor.literal(quote)):
+                self._quotes_in_doubt |= "".join(pieces[-2:]).endswith(_BEFORE_STRING)
+                if not self._quotes_in_doubt and (yield from cursor.attempt(self._closing_quote())):
+                    self._note()
+                return True
+            if may_be_unclosed and (yield from cursor.ahead(self._next_member())):
+                may_be_unclosed = yield from cursor.ahead(self._is_unclosed())
+                if may_be_unclosed:
+                    return self._end_unclosed("".join(pieces))
+            elif (yield from cursor.ahead(self._last_brace())):
+                return self._end_unclosed("".join(pieces))
+            write(cursor.take())
+        return False
 
-    def scalar(self, schema: Json) -> Json:
-        return el.part_of_schema(schema)
+    def _doubled_opening(self, parent: Expected) -> Reader[bool]:
+        if not (yield from self.cursor.literal(self.syntax.quote)) or self._quotes_in_doubt:
+            return False
+        return not ((yield from self._value_ends()) or (yield from self._declared_key_follows(parent.keys)))
 
-    def quoted_string(self, schema: Json) -> Json:
-        return self._quoted(self.string(schema, self.calls.quote))
+    def _closing_quote(self) -> Reader[bool]:
+        return (yield from self.cursor.literal(self.syntax.quote)) and (yield from self._value_ends())
 
-    def constant(self, value: Any) -> Json:
-        if isinstance(value, str):
-            return self._quoted(el.text(value))
-        if isinstance(value, dict):
-            members = [el.sequence(el.text(f"{key}:"), self.constant(item)) for key, item in value.items()]
-            return el.sequence(el.text("{"), *_with_commas(members), el.text("}"))
-        if isinstance(value, list):
-            return el.sequence(el.text("["), *_with_commas([self.constant(item) for item in value]), el.text("]"))
-        return el.text(json.dumps(value))
+    def _value_ends(self) -> Reader[bool]:
+        cursor = self.cursor
+        return (yield from cursor.any_ahead([","], ["}"], ["]"], [self._closing], self._closer)) or (
+            yield from cursor.at_end()
+        )
 
-    def _quoted(self, text: Json) -> Json:
-        quote = self.literals.exactly(self.calls.quote)
-        return el.sequence(quote, text, quote)
+    def _next_member(self) -> Reader[bool]:
+        if not (self._keys_to_come and (yield from self.cursor.literal(","))):
+            return False
+        return (yield from self._declared_key_follows(self._keys_to_come))
 
+    def _is_unclosed(self) -> Reader[bool]:
+        """Whether the next quote opens another string, or the call ends before any."""
+        cursor = self.cursor
+        text = yield from cursor.text_before(first_characters([self.syntax.quote[0], *self._closer[:1]]))
+        if (yield from cursor.literal(self.syntax.quote)):
+            return text.rstrip().endswith((*_BEFORE_STRING, "=")) and not (yield from self._value_ends())
+        return text.rstrip().endswith(self._closing) and (yield from self._ends_with_closer())
 
-def _with_commas(elements: list[Json]) -> list[Json]:
-    return [*elements[:1], *(el.sequence(el.text(","), element) for element in elements[1:])]
+    def _last_brace(self) -> Reader[bool]:
+        return (yield from self.cursor.literal(self._closing)) and (yield from self._ends_with_closer())
 
+    def _ends_with_closer(self) -> Reader[bool]:
+        return (
+            bool(self._closer)
+            and (yield from self.cursor.words(self._closer))
+            and (yield from self.nothing_but_calls_follow())
+        )
 
-SYNTAX = ArgumentSyntax(BareKeyReader, _write, _grammar)
+    def _end_unclosed(self, text: str) -> bool:
+        """A string with no closing quote has one reading, unless it holds a member or a bit of the quote."""
+        self._note()
+        has_other_quote = text.endswith(('"', "'")) and text.count(text[-1]) % 2
+        is_marked = ends_in_piece_of(text, [self.markers.spell(self.syntax.quote)])
+        return not (self._quotes_in_doubt or has_other_quote or is_marked or _MEMBER.search(text))
+
+    def _unopened_string(self, expected: Expected, parent: Expected, depth: int) -> Reader[str]:
+        """The text before a closing quote that has no opening one."""
+        cursor, quote = self.cursor, self.syntax.quote
+        quotes_all = self.syntax.spec.quotes_all_values
+        if self._quotes_in_doubt or cursor.overworked or (quotes_all and depth > 1):
+            return ""
+        if not quotes_all and expected.types != {"string"} and not (yield from cursor.ahead(self._is_prose())):
+            return ""
+        text = yield from cursor.text_before(first_characters([quote, *self._closer[:1]]))
+        if not (yield from self._closing_quote()) or text.rstrip().endswith(_BEFORE_STRING):
+            return ""
+        has_other_quote = text.startswith(('"', "'")) and text.count(text[0]) % 2
+        has_member = any(member.strip(",: ") in parent.keys for member in _MEMBER.findall(text))
+        if has_other_quote or has_member or text.startswith(self.markers.spell(quote)[0]):
+            return ""
+        return text
+
+    def _is_prose(self) -> Reader[bool]:
+        word = (yield from self.cursor.run(_VALUE[self._closing])).strip()
+        if SCALAR.fullmatch(PYTHON_KEYWORDS.get(word, word)):
+            return (yield from self.cursor.any_ahead([self.syntax.quote]))
+        return bool(word) and word[0] not in "\"'"
+
+    def _word(self, parent: Expected) -> Reader[bool]:
+        written = yield from self.cursor.run(_VALUE[self._closing])
+        if (glued := _SCALAR_THEN_KEY.match(written)) and glued["key"] in parent.keys:
+            self.cursor.give_back(len(written) - glued.end(1))
+            written = glued[1]
+        word = written.strip()
+        value = PYTHON_KEYWORDS.get(word, word)
+        if SCALAR.fullmatch(value):
+            self._sink(value)
+            return True
+        key, colon, _ = word.partition(":")
+        if not word or (colon and key in self._keys_to_come):  # a member, in an array that lost its bracket
+            self._sink(word)
+            return False
+        self._note()
+        self._sink(quoted(word))
+        return True
+
+    def _key(self, expected: Expected) -> Reader[tuple[str, str] | None]:
+        cursor, quote = self.cursor, self.syntax.quote
+        key = yield from cursor.attempt(self._declared_key(expected.keys))
+        if key:
+            if self._closing == "}" and not (yield from cursor.any_ahead([":"])):
+                self._note()
+            yield from cursor.attempt(self._sign())
+        elif (yield from cursor.peek()) in ('"', "'"):
+            return (yield from super()._key(expected))
+        else:
+            if (yield from cursor.literal(quote)):
+                key = self.markers.spell((yield from cursor.text_before(first_characters([quote]))))
+                yield from cursor.literal(quote)
+            else:
+                key = (yield from cursor.run(_KEY)).strip()
+            if not (key and (yield from cursor.words([":"]))):
+                return None
+        if self.open_braces == 1:
+            self._keys_to_come.discard(key)
+        return key, quoted(key) + ":"
+
+    def _declared_key(self, keys: set[str]) -> Reader[str]:
+        """Such a key may also stand before `=`, or right before its string."""
+        cursor = self.cursor
+        yield from cursor.blanks()
+        key = yield from cursor.run(PLAIN_KEY)
+        return key if key in keys and (yield from cursor.any_ahead([":"], ["="], [self.syntax.quote])) else ""
+
+    def _declared_key_follows(self, keys: set[str]) -> Reader[bool]:
+        def key_and_sign() -> Reader[bool]:
+            return bool((yield from self._declared_key(keys))) and (yield from self._sign())
+
+        return self.cursor.ahead(key_and_sign())
+
+    def _sign(self) -> Reader[bool]:
+        return (yield from self.cursor.words([":"])) or (yield from self.cursor.literal("="))
+
+    def _separator(self) -> Reader[str]:
+        return ", " if (yield from super()._separator()) else ""
+
+    def _layout(self) -> Reader[str]:
+        yield from self.cursor.all_blanks()
+        return ""
+
+    def _before_value(self) -> Reader[str]:
+        yield from self.cursor.peek()
+        return " "  # the model's own blanks stay, since they may begin a string that lost its quote

@@ -1,18 +1,13 @@
 """What an argument syntax must provide."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
 
-from gateway.core.grammar import Literals
 from gateway.core.markers import Markers
 from gateway.core.repairs import Repair
-from gateway.core.turn import Json
 from gateway.parsing.arguments.expected import Expected
 from gateway.parsing.cursor import Cursor, Reader, Sink
 from gateway.parsing.loose import loose_words
 from gateway.parsing.syntax import CallSyntax, Words
-from gateway.profiles.schema import Calls
 
 
 class ArgumentReader(ABC):
@@ -64,10 +59,3 @@ class ArgumentReader(ABC):
             return (yield from self.nothing_but_calls_follow())
         # At the very end, the stump of a closer may as well be that of another key's tag.
         return fit.stumps > 0 and (yield from self.cursor.any_ahead(*self.syntax.followers))
-
-
-@dataclass(frozen=True, slots=True)
-class ArgumentSyntax:
-    reader: type[ArgumentReader]
-    write: Callable[[Json, Calls], str]  # a past call's arguments, for a template that leaves calls out
-    grammar: Callable[[Json | None, Calls, Literals], Json]  # for a tool's schema, or with None for any arguments

@@ -3,21 +3,16 @@
 import re
 from collections.abc import Container
 from dataclasses import dataclass
-from typing import Any
 
-from gateway.core import grammar as el
+from gateway.core.json_text import quoted
 from gateway.core.repairs import Repair
-from gateway.core.turn import Json
-from gateway.parsing.arguments.base import ArgumentReader, ArgumentSyntax
+from gateway.parsing.arguments.base import ArgumentReader
 from gateway.parsing.arguments.expected import Expected
-from gateway.parsing.arguments.json_text import quoted
-from gateway.parsing.arguments.tags import TagGrammar
-from gateway.parsing.arguments.untyped import UntypedValue, as_text
+from gateway.parsing.arguments.untyped import UntypedValue
 from gateway.parsing.cursor import Reader, Sink, first_characters, words_of
 from gateway.parsing.loose import ends_in_piece_of
 from gateway.parsing.syntax import Words
 from gateway.profiles.forms import is_punctuation
-from gateway.profiles.schema import Calls
 
 _KEY = re.compile('[^<>"\n\ud800-\udfff]*')
 _TAG_ENDING = re.compile("[ /]{0,2}>?")
@@ -202,66 +197,3 @@ class NestedTagReader(ArgumentReader):
 def _without_prefix(tag: Words) -> str:
     text = "".join(tag)
     return text[max(text.rfind("<"), 0) :]
-
-
-def _write(arguments: Json, calls: Calls) -> str:
-    return "".join(_tag(key, value, calls) for key, value in arguments.items())
-
-
-def _tag(key: str, value: Any, calls: Calls) -> str:
-    if calls.item and isinstance(value, dict):
-        text = _write(value, calls)
-    elif calls.item and isinstance(value, list):
-        text = "".join(_tag(calls.item, item, calls) for item in value)
-    else:
-        text = as_text(value)
-    before, _, after = calls.parameter.partition("{value}")
-    return before.replace("{key}", key) + text + after.replace("{key}", key)
-
-
-def _grammar(schema: Json | None, calls: Calls, literals: el.Literals) -> Json:
-    return _NestedTagGrammar(calls, literals, schema or {"type": "object"}).arguments()
-
-
-def _anything_before(closer: str) -> Json:
-    """Tags too, since a grammar cannot make a closing tag repeat a key that it does not know."""
-    return {"type": "any_text", "excludes": [closer.strip()]}
-
-
-class _NestedTagGrammar(TagGrammar):
-    def parameters(self, schema: Json) -> Json:
-        closer = self.calls.forms[0].partition("{arguments}")[2].partition("{")[0] or self.calls.end
-        return _anything_before(closer) if self.is_open(schema) else self._object(schema)
-
-    def _object(self, schema: Json) -> Json:
-        tags = [(self._tag(key, value), needed) for key, value, needed in self.properties(schema)]
-        return el.sequence(*(tag if needed else el.optional(tag) for tag, needed in tags))
-
-    def _tag(self, key: str, schema: Any) -> Json:
-        head, _, closer = (text.replace("{key}", key) for text in self.calls.parameter.partition("{value}"))
-        options = self.options(schema)
-        # Constants do not depend on the closer, so many keys can share a long list of them.
-        is_list = self.once(("is list", self.identity(schema)), lambda: all("const" in option for option in options))
-        value = self.once(
-            ("value", self.identity(schema), "" if is_list else closer),
-            lambda: el.either(self._nested_value(option, closer) for option in options),
-        )
-        return el.sequence(self.literals.exactly(head), value, self.literals.exactly(closer))
-
-    def _nested_value(self, schema: Json, closer: str) -> Json:
-        if self.calls.item and isinstance(constant := schema.get("const"), dict | list):
-            members = constant.items() if isinstance(constant, dict) else [(self.calls.item, v) for v in constant]
-            return el.sequence(*(self._tag(key, {"const": value}) for key, value in members))
-        if not self.calls.item or "const" in schema or schema.get("type") not in ("array", "object", None):
-            return self.plain_value(schema, closer)
-        if schema.get("type") == "array":
-            least, most = self.item_counts(schema)
-            return self.rule(
-                id(schema), lambda: el.repeat(self._tag(self.calls.item, schema.get("items")), least, most)
-            )
-        if "type" not in schema or self.is_open(schema):
-            return _anything_before(closer)
-        return self.rule(id(schema), lambda: self._object(schema))
-
-
-SYNTAX = ArgumentSyntax(NestedTagReader, _write, _grammar)

@@ -2,10 +2,11 @@
 
 import re
 
+from gateway.core.json_text import escaped, loads, quoted
 from gateway.core.repairs import Repair
 from gateway.parsing.arguments.base import ArgumentReader
 from gateway.parsing.arguments.expected import Expected
-from gateway.parsing.arguments.json_text import escaped, loads, pass_value, quoted
+from gateway.parsing.arguments.passing import pass_value
 from gateway.parsing.cursor import Reader, Sink
 from gateway.parsing.syntax import Words
 

@@ -4,21 +4,16 @@ import json
 import re
 import unicodedata
 from contextlib import suppress
-from typing import Any
 
-from gateway.core import grammar as el
+from gateway.core.json_text import quoted
 from gateway.core.markers import MARKER_CHARACTER
 from gateway.core.repairs import Repair
-from gateway.core.turn import Json
-from gateway.parsing.arguments.base import ArgumentReader, ArgumentSyntax
+from gateway.parsing.arguments.base import ArgumentReader
 from gateway.parsing.arguments.expected import Expected
-from gateway.parsing.arguments.json_text import quoted
 from gateway.parsing.arguments.notation import PYTHON_KEYWORDS, SCALAR
-from gateway.parsing.arguments.tags import TagGrammar
-from gateway.parsing.arguments.untyped import UntypedValue, as_text, python_literal
+from gateway.parsing.arguments.untyped import UntypedValue, python_literal
 from gateway.parsing.cursor import Reader, Sink
 from gateway.parsing.syntax import Words
-from gateway.profiles.schema import Calls
 
 _KEY = re.compile(r"[\w.$@-]*")
 _LEADING_SCALAR = re.compile(r"-?\d+(\.\d+)?|[Tt]rue|[Ff]alse|null|None")
@@ -33,11 +28,6 @@ _HEX_DIGITS = {"x": 2, "u": 4, "U": 8}
 _HEX_RUNS = {count: re.compile(f"[0-9a-fA-F]{{0,{count}}}") for count in _HEX_DIGITS.values()}
 _OCTAL_RUN = re.compile("[0-7]{0,3}")
 _CHARACTER_NAME = re.compile(r"[\w -]*")
-
-_ANY_KEY = el.regex("[A-Za-z_][A-Za-z0-9_]{0,63}")
-_COMMA = el.regex(", ?")
-_SINGLE_QUOTED = el.regex(r"'([^'\\]|\\[\\'nrt])*'")
-_STRING_LIMITS = ("pattern", "format", "minLength", "maxLength")
 
 
 class PythonReader(ArgumentReader):
@@ -257,49 +247,3 @@ def _as_json(text: str, types: set[str]) -> str:
     # Some templates write strings with no quotes.
     is_words = "string" in types and text and not re.search(r"[(\[{]|^\w?[\"']|[\"']$|\w=", text)
     return quoted(text) if is_words else text
-
-
-def _write(arguments: Json, calls: Calls) -> str:
-    def spell(value: Any) -> str:
-        if calls.quotes_all_values:
-            return quoted(as_text(value))
-        return quoted(value) if isinstance(value, str) else repr(value)
-
-    return "(" + ", ".join(f"{key}={spell(value)}" for key, value in arguments.items()) + ")"
-
-
-def _grammar(schema: Json | None, calls: Calls, literals: el.Literals) -> Json:
-    arguments = _PythonGrammar(calls, literals, schema or {"type": "object"}).arguments()
-    return el.sequence(el.text("("), arguments, el.text(")"))
-
-
-class _PythonGrammar(TagGrammar):
-    """Arrays and objects are held to JSON, which reads as Python too."""
-
-    def parameters(self, schema: Json) -> Json:
-        if self.is_open(schema):
-            return el.optional(el.one_or_more(self._argument(_ANY_KEY, {}), _COMMA))
-        members = [(self._argument(el.text(key), value), needed) for key, value, needed in self.properties(schema)]
-        return el.in_order(members, _COMMA)
-
-    def _argument(self, key: Json, schema: Any) -> Json:
-        def value() -> Json:
-            return el.either(spelling for option in self.options(schema) for spelling in self._spellings(option))
-
-        return el.sequence(key, el.text("="), self.once(("value", self.identity(schema)), value))
-
-    def _spellings(self, schema: Json) -> list[Json]:
-        if "const" in schema:
-            return [el.text(text) for text in dict.fromkeys([quoted(schema["const"]), repr(schema["const"])])]
-        spellings = [el.part_of_schema(schema)]
-        kind = schema.get("type")
-        if kind in ("string", None) and not any(limit in schema for limit in _STRING_LIMITS):
-            spellings.append(_SINGLE_QUOTED)
-        if kind in ("boolean", None):
-            spellings.append(el.regex("True|False"))
-        if kind in ("null", None):
-            spellings.append(el.text("None"))
-        return spellings
-
-
-SYNTAX = ArgumentSyntax(PythonReader, _write, _grammar)

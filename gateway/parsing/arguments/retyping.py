@@ -3,9 +3,10 @@
 import re
 from collections.abc import Callable
 
+from gateway.core.json_text import loads, quoted
 from gateway.core.schemas import type_of
 from gateway.parsing.arguments.expected import Expected
-from gateway.parsing.arguments.json_text import loads, pass_value, quoted
+from gateway.parsing.arguments.passing import pass_value
 from gateway.parsing.arguments.untyped import typed
 from gateway.parsing.cursor import NO_STOPS, Cursor, Reader, Sink
 

@@ -1,98 +1,295 @@
-"""Arguments as tagged keys and plain values, whose type the tag or else the tool's schema gives."""
+"""Reading tagged keys and plain values. Where a tag is damaged, the schema's keys and the other tags show the way."""
 
 import re
-from typing import Any
+from enum import Enum, auto
+from functools import cached_property
 
-from gateway.core import grammar as el
-from gateway.core.schemas import type_of
-from gateway.core.turn import Json
-from gateway.parsing.arguments.base import ArgumentSyntax
-from gateway.parsing.arguments.compacting import compact
-from gateway.parsing.arguments.schema_walker import ANY_KEY, SchemaWalker
-from gateway.parsing.arguments.tag_reader import TagReader
-from gateway.parsing.arguments.untyped import NOT_STRING, as_text
-from gateway.profiles.schema import Calls
+from gateway.core.json_text import quoted
+from gateway.core.repairs import Repair
+from gateway.core.schemas import NOT_STRING
+from gateway.parsing.arguments.base import ArgumentReader
+from gateway.parsing.arguments.expected import Expected
+from gateway.parsing.arguments.notation import PLAIN_KEY
+from gateway.parsing.arguments.untyped import UntypedValue
+from gateway.parsing.cursor import Reader, Sink, first_characters
+from gateway.parsing.loose import ends_in_piece_of, loose_words, stump
+from gateway.parsing.syntax import Words
+from gateway.profiles.forms import is_punctuation
 
-_NEEDS_WRAPPER = re.compile("[<&\n]")
+_KEY = re.compile('[^<>"\n\ud800-\udfff]*')
+_TYPE = re.compile(r"[\w.-]*")
+_BEFORE_KEY = re.compile("[ =\"']*")
+_LINE_BREAKS = re.compile("\n{0,3}")
+_TAG_SIGNS = re.compile("[</]{0,2}")
+_TAG_ENDING = re.compile("[ /]{0,2}>?")
 
-
-def _write(arguments: Json, calls: Calls) -> str:
-    before, _, after = calls.parameter.partition("{value}")
-    written = []
-    for key, value in arguments.items():
-        head = before.replace("{type}", calls.type_name(type_of(value))).replace("{key}", key)
-        written += [head, _value_text(value, calls), after]
-    return "".join(written)
-
-
-def _value_text(value: Any, calls: Calls) -> str:
-    if calls.value_wrapper and isinstance(value, str) and _NEEDS_WRAPPER.search(value):
-        opening, _, closing = calls.value_wrapper.partition("{value}")
-        return opening + value.replace(closing, closing[:-1] + closing + opening + closing[-1]) + closing
-    return as_text(value)
+Head = dict[str, str]  # the key, and perhaps the type
 
 
-def _grammar(schema: Json | None, calls: Calls, literals: el.Literals) -> Json:
-    return TagGrammar(calls, literals, schema or {"type": "object"}).arguments()
+class _Ending(Enum):
+    RIGHT = auto()
+    DAMAGED = auto()  # the closing tag is doubled, cut short or misspelt
+    NAMED_FOR_KEY = auto()
+    MISSING = auto()
 
 
-class TagGrammar(SchemaWalker):
-    def arguments(self) -> Json:
-        return compact(self._arguments(), self)
+class TagReader(ArgumentReader):
+    _keys_to_come: set[str]
+    _closer: Words
+    _key = ""
 
-    def _arguments(self) -> Json:
-        options = [self.parameters(schema) for schema in self.options(self.root)]
-        some = [option for option in options if option != el.NOTHING]
-        if not some:
-            return el.NOTHING
-        return el.either(some) if len(some) == len(options) else el.optional(el.either(some))
+    def begins(self, expected: Expected, closer: Words) -> Reader[bool]:
+        self._keys_to_come, self._closer = expected.keys, closer
+        if (yield from self.cursor.any_ahead(self.syntax.before_key, closer[:1])):
+            return True
+        if (yield from self.cursor.ahead(self._damaged_head())):
+            return True
+        yield from self._skip_stray_closers()
+        return (yield from self.cursor.any_ahead(self.syntax.before_key)) or (yield from self.closer_follows(closer))
 
-    def parameters(self, schema: Json) -> Json:
-        if self.is_open(schema):
-            return el.any_number(self._parameter(ANY_KEY, {}))
-        parameters = [(self._parameter(el.text(key), value), needed) for key, value, needed in self.properties(schema)]
-        return el.sequence(*(parameter if needed else el.optional(parameter) for parameter, needed in parameters))
+    def read(self, sink: Sink, expected: Expected, closer: Words) -> Reader[bool]:
+        lead = ""
+        self._keys_to_come, self._closer = set(expected.keys), closer
+        sink("{")
+        yield from self._skip_stray_closers()
+        while head := (yield from self._next_head()):
+            self._key = head["key"]
+            self._keys_to_come.discard(self._key)
+            sink(f"{lead}{quoted(self._key)}: ")
+            lead = ", "
+            value = UntypedValue(sink, self._types(head, expected), self.markers.spell)
+            whole = yield from self._text(value.add)
+            if not value.end(whole, self._value_closer):
+                return False
+        if not (yield from self.arguments_end(closer)):
+            return False
+        sink("}")
+        return True
 
-    def _parameter(self, key: Json, schema: Any) -> Json:
-        head, _, closer = self.calls.parameter.partition("{value}")
-        exactly = self.literals.exactly
-        values = self.once(("values", self.identity(schema)), lambda: self._values_by_head(schema, head, closer))
-        options = []
-        for typed_head, value in values.items():
-            before_key, _, before_value = typed_head.partition("{key}")
-            options.append(el.sequence(exactly(before_key), key, exactly(before_value), value))
-        return el.sequence(el.either(options), exactly(closer))
+    @cached_property
+    def _value_closer(self) -> str:
+        return self.syntax.spec.parameter.partition("{value}")[2].strip()
 
-    def _values_by_head(self, schema: Any, head: str, closer: str) -> dict[str, Json]:
-        values: dict[str, list[Json]] = {}
-        for option in self._typed_options(schema):
-            json_type = type_of(option["const"]) if "const" in option else str(option.get("type", "string"))
-            typed_head = head.replace("{type}", self.calls.type_name(json_type))
-            values.setdefault(typed_head, []).append(self._wrappable_value(option, closer))
-        return {typed_head: el.either(some) for typed_head, some in values.items()}
+    def _skip_stray_closers(self) -> Reader[None]:
+        for words in (self.syntax.after_value, self.syntax.head_slots[0][1][:1]):
+            while not is_punctuation("".join(words)) and (yield from self.cursor.attempt(self.cursor.words(words))):
+                self._note()
 
-    def _typed_options(self, schema: Any) -> list[Json]:
-        options = self.options(schema)
-        if {} in options and "{type}" in self.calls.parameter:
-            return [{"type": name} for name in ("string", *sorted(NOT_STRING))]
-        return options
+    def _next_head(self) -> Reader[Head]:
+        cursor = self.cursor
+        head = yield from cursor.attempt(self._head())
+        if not head and (head := (yield from cursor.attempt(self._damaged_head()))):
+            self._note()
+        if head:
+            while (yield from cursor.attempt(self._head_again(head))):
+                self._note()
+        return head
 
-    def _wrappable_value(self, schema: Json, closer: str) -> Json:
-        plain = self.plain_value(schema, closer)
-        if not self.calls.value_wrapper or "const" in schema or schema.get("type", "string") != "string":
-            return plain
-        opening, _, closing = self.calls.value_wrapper.partition("{value}")
-        exactly = self.literals.exactly
-        return el.either([plain, el.sequence(exactly(opening), self.string(schema, closing), exactly(closing))])
+    def _head(self) -> Reader[Head]:
+        """What stands before a value."""
+        if not (yield from self.cursor.words(self.syntax.before_key)):
+            return {}
+        head = {}
+        for slot, words in self.syntax.head_slots:
+            head[slot] = (yield from self.cursor.run(_KEY if slot == "key" else _TYPE)).strip()
+            if not (yield from self.cursor.words(words)):
+                return {}
+        return head if head["key"] else {}
 
-    def plain_value(self, schema: Json, closer: str) -> Json:
-        if "const" in schema:
-            return el.text(as_text(schema["const"]))
-        if schema.get("type", "string") == "string":
-            return self.string(schema, closer)
-        if schema["type"] == "boolean":
-            return el.regex("true|false|True|False")  # some templates write values as Python does
-        return el.part_of_schema(schema)
+    def _head_again(self, head: Head) -> Reader[bool]:
+        """The whole head once more, or its last word where no value would begin like that."""
+        cursor, last = self.cursor, self.syntax.head_slots[-1][1][-1:]
+        if (yield from cursor.attempt(self._head_of(head["key"]))):
+            return True
+        if not (last and (yield from cursor.literal(last[0]))):
+            return False
+        return not is_punctuation(last[0]) or (self.syntax.newline_before_value and (yield from cursor.peek()) == "\n")
 
+    def _head_of(self, key: str) -> Reader[bool]:
+        return (yield from self._head()).get("key") == key
 
-SYNTAX = ArgumentSyntax(TagReader, _write, _grammar)
+    def _damaged_head(self) -> Reader[Head]:
+        if not self._keys_to_come:
+            return {}
+        head = yield from self.cursor.attempt(self._loose_head(allows_stumps=False))
+        return head or (yield from self._loose_head(allows_stumps=True))
+
+    def _loose_head(self, allows_stumps: bool) -> Reader[Head]:
+        """It needs a declared key, and some of the markup around that."""
+        cursor, syntax = self.cursor, self.syntax
+        spell = self.markers.spell if allows_stumps else None
+        if allows_stumps and not (yield from cursor.ahead(stump(cursor, self.markers.spell(syntax.before_key[0])))):
+            yield from cursor.attempt(cursor.words([self.markers.spell(syntax.before_key[0])[0]]))
+        before = yield from loose_words(cursor, syntax.before_key, spell)
+        yield from cursor.blanks()
+        yield from cursor.attempt(cursor.words(["name", "="]))
+        yield from cursor.run(_BEFORE_KEY)
+        head = {"key": (yield from cursor.run(PLAIN_KEY))}
+        if head["key"] not in self._keys_to_come:
+            return {}
+        is_marked = bool(before.whole or before.stumps)
+        for slot, words in syntax.head_slots:
+            if slot != "key":
+                head[slot] = yield from cursor.run(_TYPE)
+            elif not (words and words[0].startswith('"')):
+                yield from cursor.attempt(cursor.literal('"'))
+            after = yield from loose_words(cursor, words[:-1], spell)
+            if (yield from cursor.attempt(cursor.words(words[-1:]))):
+                is_marked = True
+            elif not (yield from self._does_without(words[-1])):
+                return {}
+            is_marked = is_marked or bool(after.whole)
+        return head if is_marked else {}
+
+    def _does_without(self, word: str) -> Reader[bool]:
+        """Whether the value's beginning is clear, though the word before it is missing or lacks its last letter."""
+        cursor, spelled = self.cursor, self.markers.spell(word)
+        stem = cursor.literal(spelled[:-1]) if is_punctuation(word) else cursor.words([spelled[:-1]])
+        if len(spelled) > 1 and (yield from cursor.attempt(stem)):
+            return (yield from cursor.peek()) != spelled[-1]
+        if is_punctuation(word):
+            return self.syntax.newline_before_value and (yield from cursor.peek()) == "\n"
+        if self.syntax.newline_after_key:
+            yield from cursor.literal("\n")
+        return (yield from cursor.peek()) not in (spelled[0], "\n")
+
+    def _types(self, head: Head, expected: Expected) -> set[str]:
+        if not head.get("type"):
+            return expected.member(head["key"]).types
+        return {"string"} if head["type"] == self.syntax.spec.type_name("string") else NOT_STRING
+
+    def _text(self, sink: Sink) -> Reader[bool]:
+        cursor, syntax = self.cursor, self.syntax
+        pieces: list[str] = []
+
+        def write(text: str) -> None:
+            pieces.append(text)
+            sink(text)
+
+        if syntax.newline_before_value:
+            yield from cursor.literal("\n")
+        if syntax.value_wrapper[0] and (yield from cursor.literal(syntax.value_wrapper[0])):
+            return (yield from self._wrapped_text(sink))
+        words = [*syntax.after_value[:1], *syntax.before_key[:1], *self._closer[:1]]
+        stops = first_characters(
+            [*words, *map(self.markers.spell, words), *("\n" if syntax.newlines_after_value else "")]
+        )
+        words = [*syntax.after_value, *syntax.before_key[:1], *self._closer]
+        tags = [*words, *map(self.markers.spell, words), f"</{self._key}>"]
+        while (yield from cursor.scan(stops, write)):
+            may_end = yield from cursor.ahead(self._may_be_tag(tags))
+            if may_end and (ending := (yield from cursor.attempt(self._ending()))):
+                text = self.markers.spell("".join(pieces))
+                return not self._lacks_wrapper(text) and (ending is _Ending.RIGHT or self._is_clean(text, ending))
+            write(cursor.take())
+        return False
+
+    def _may_be_tag(self, tags: list[str]) -> Reader[bool]:
+        """A look as far as the first letter spares most line breaks and markup the search for every way to end."""
+        cursor = self.cursor
+        yield from cursor.run(_LINE_BREAKS)
+        signs = yield from cursor.run(_TAG_SIGNS)
+        start = signs + (yield from cursor.peek())
+        return (bool(signs) and not start[-1].isalpha()) or any(tag.startswith(start) for tag in tags)
+
+    def _lacks_wrapper(self, text: str) -> bool:
+        """Whether a value has half of its wrapper, or holds a closing tag and so would have had one."""
+        opening, closing = map(self.markers.spell, self.syntax.value_wrapper)
+        if not opening:
+            return False
+        return (text.startswith(opening[0]) and text.endswith(closing)) or self._value_closer in text
+
+    def _is_clean(self, text: str, ending: _Ending) -> bool:
+        """Whether a value that did not end rightly is free of what may be remains of its tags."""
+        self._note()
+        if ending is _Ending.DAMAGED:
+            return True
+        if ending is _Ending.NAMED_FOR_KEY:
+            return f"<{self._key}" not in text
+        closer = [self.markers.spell(word) for word in self.syntax.after_value]
+        return not (ends_in_piece_of(text.rstrip(), closer) or (closer and closer[0] in text))
+
+    def _wrapped_text(self, sink: Sink) -> Reader[bool]:
+        """The rest of a value whose wrapper has opened. Tags within it are text."""
+        cursor, (opening, closing) = self.cursor, self.syntax.value_wrapper
+        while (yield from cursor.scan(first_characters([closing]), sink)):
+            if ending := (yield from cursor.attempt(self._wrapper_ending())):
+                return ending is _Ending.RIGHT or self._is_clean("", ending)
+            # A value that holds the wrapper's end is split over two wrappers.
+            if not (yield from cursor.literal(closing + opening)):
+                sink(cursor.take())
+        return False
+
+    def _wrapper_ending(self) -> Reader[_Ending | None]:
+        if not (yield from self.cursor.literal(self.syntax.value_wrapper[1])):
+            return None
+        yield from self.cursor.blanks()
+        return (yield from self._ending())
+
+    def _ending(self) -> Reader[_Ending | None]:
+        """A closing tag counts only when what follows fits, since a value may hold the same letters."""
+        cursor, syntax = self.cursor, self.syntax
+        newlines = 1 if syntax.newline_after_value and (yield from cursor.literal("\n")) else 0
+        if not (yield from cursor.peek()).isspace():
+            if (yield from cursor.attempt(cursor.words(syntax.after_value))):
+                if (yield from self._more_follows()) or (yield from cursor.at_end()):
+                    return _Ending.RIGHT
+                return _Ending.DAMAGED if (yield from self._closer_again()) else None
+            if (yield from cursor.attempt(self._damaged_closer())):
+                return _Ending.DAMAGED
+            if (yield from cursor.attempt(cursor.literal(f"</{self._key}>"))):
+                return _Ending.NAMED_FOR_KEY if (yield from self._more_follows()) else None
+        while newlines < syntax.newlines_after_value and (yield from cursor.literal("\n")):
+            newlines += 1
+        if (yield from cursor.peek()).isspace():
+            return None
+        if (yield from cursor.ahead(self._call_ends())) or (yield from cursor.ahead(self._next_parameter())):
+            return _Ending.MISSING
+        return None
+
+    def _closer_again(self) -> Reader[bool]:
+        cursor, closer = self.cursor, self.syntax.after_value
+        if not ((yield from cursor.attempt(cursor.words(closer))) or (yield from cursor.words(closer[-1:]))):
+            return False
+        return (yield from self._more_follows())
+
+    def _damaged_closer(self) -> Reader[bool]:
+        cursor = self.cursor
+        if (yield from cursor.any_ahead(self.syntax.before_key, *self.syntax.tags_in(self._closer)[:1])):
+            return False
+        fit = yield from loose_words(cursor, self.syntax.after_value, self.markers.spell)
+        if fit.stumps:
+            yield from cursor.run(_TAG_ENDING)
+        return bool(fit.whole or fit.stumps) and (yield from self._more_follows())
+
+    def _more_follows(self) -> Reader[bool]:
+        """Whether another parameter or the end of the call comes next."""
+        cursor = self.cursor
+        if (yield from cursor.any_ahead(self.syntax.before_key, *self.syntax.tags_in(self._closer))):
+            return True
+        return (yield from self.closer_follows(self._closer)) or bool((yield from cursor.ahead(self._damaged_head())))
+
+    def _call_ends(self) -> Reader[bool]:
+        fit = yield from loose_words(self.cursor, self._closer)
+        return fit.whole > 0 and (yield from self.nothing_but_calls_follow())
+
+    def _next_parameter(self) -> Reader[bool]:
+        """Whether a parameter that is still due stands here, and not just text about one within the open value."""
+        cursor, syntax = self.cursor, self.syntax
+        if not self._keys_to_come or cursor.overworked:
+            return False
+        key = (yield from self._head()).get("key")
+        if key not in self._keys_to_come:
+            return False
+        while (yield from cursor.scan(first_characters([*syntax.after_value[:1], *self._closer[:1]]), len)):
+            if (yield from cursor.attempt(cursor.words(syntax.after_value))):
+                return not (yield from cursor.ahead(self._head_of(key))) and (
+                    (yield from cursor.any_ahead(syntax.before_key)) or (yield from self._call_ends())
+                )
+            if (yield from cursor.ahead(self._call_ends())):
+                return True
+            cursor.take()
+        return False
+
+    def _note(self) -> None:
+        self.repairs.add(Repair.CALL_MARKUP)

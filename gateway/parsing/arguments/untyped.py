@@ -7,10 +7,8 @@ import re
 import warnings
 from collections.abc import Callable
 
-from gateway.parsing.arguments.json_text import escaped, quoted
+from gateway.core.json_text import escaped, quoted
 from gateway.parsing.cursor import Sink
-
-NOT_STRING = {"integer", "number", "boolean", "null", "array", "object"}
 
 _LONGEST_SCALAR = 64
 _BRACKET = re.compile(r"\A[\[{]|[\]}]\Z")
@@ -95,8 +93,3 @@ def python_literal(text: str) -> object:
 class _JsonKeywords(ast.NodeTransformer):
     def visit_Name(self, node: ast.Name) -> ast.expr:
         return ast.Constant(_KEYWORDS[node.id]) if node.id in _KEYWORDS else node
-
-
-def as_text(value: object) -> str:
-    """A value where strings have no quotes."""
-    return value if isinstance(value, str) else quoted(value)

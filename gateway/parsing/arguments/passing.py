@@ -1,6 +1,3 @@
-"""Small tools for JSON text."""
-
-import json
 import re
 
 from gateway.parsing.cursor import Cursor, Reader, Sink
@@ -8,21 +5,6 @@ from gateway.parsing.cursor import Cursor, Reader, Sink
 _STRUCTURE = re.compile(r'["{}\[\]]')
 _IN_STRING = re.compile(r'["\\]')
 _SCALAR = re.compile(r"[\w.+-]*")
-
-quoted = json.JSONEncoder(ensure_ascii=False).encode
-
-
-def escaped(text: str) -> str:
-    """Text as it stands inside a JSON string."""
-    return quoted(text)[1:-1]
-
-
-def loads(text: str) -> object:
-    """The value of JSON text, or None when it has none."""
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return None
 
 
 def pass_value(cursor: Cursor, sink: Sink) -> Reader[bool]:

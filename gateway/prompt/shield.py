@@ -8,23 +8,14 @@ rendering are therefore the template's own.
 import re
 import secrets
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from gateway.core.markers import any_of
+from gateway.template.inspection import Edits
 
 _SECRET = f"{secrets.randbelow(10**24):024d}"
 _DIGITS = 7  # of the swapped character's code, after the secret
 _CLOSING_SIGNS = re.compile(r"\W*\Z")
-
-
-@dataclass(frozen=True, slots=True)
-class Edits:
-    """What a template does to text, by which it could make a marker of what is none."""
-
-    literals: frozenset[str]  # that it may write right before it
-    removed: frozenset[str]  # from within it
-    changes_case: bool
 
 
 def is_shielded(text: str) -> bool:

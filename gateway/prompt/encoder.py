@@ -15,8 +15,8 @@ from gateway.core.abandon import stop_if_abandoned
 from gateway.core.errors import InvalidRequest, WouldBlock
 from gateway.core.memo import Memo
 from gateway.core.prompt import BlockIds, packed
-from gateway.prompting.blocks import Cutter
-from gateway.prompting.shield import Shield, is_shielded, unshield
+from gateway.prompt.blocks import Cutter
+from gateway.prompt.shield import Shield, is_shielded, unshield
 
 _LOOKS_LIKE_CONTROL = re.compile(r"[<\[][|｜].*|.*[|｜][>\]]")
 _BRACKETED = re.compile(r".*[<>\[\]].*")

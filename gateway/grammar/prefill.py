@@ -4,10 +4,10 @@ import json
 import re
 from typing import Any
 
-from gateway.core import grammar as el
 from gateway.core.turn import Json
-from gateway.parsing.arguments.compacting import compact
-from gateway.parsing.arguments.value_grammar import ANY_VALUE, BLANKS, STRING_REST, ValueGrammar
+from gateway.grammar import elements as el
+from gateway.grammar.compacting import compact
+from gateway.grammar.value_grammar import ANY_VALUE, BLANKS, STRING_REST, ValueGrammar
 from gateway.profiles.schema import Calls
 
 _DECODER = json.JSONDecoder()

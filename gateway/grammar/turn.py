@@ -8,15 +8,15 @@ from typing import cast
 
 import orjson
 
-from gateway.core import grammar as el
 from gateway.core.errors import InvalidRequest
 from gateway.core.markers import Markers
 from gateway.core.turn import Json, NamedTool, Tool, Turn
-from gateway.parsing.arguments.registry import SYNTAXES
+from gateway.grammar import elements as el
+from gateway.grammar.arguments import arguments_grammar
+from gateway.grammar.combining import enforceable
+from gateway.grammar.prefill import rest_of_answer
 from gateway.profiles.forms import Slot, is_punctuation, object_keys, split_form
 from gateway.profiles.schema import Calls, Profile, StateSpec
-from gateway.prompting.grammar.combining import enforceable
-from gateway.prompting.grammar.prefill import rest_of_answer
 
 _LARGEST_SCHEMAS = 2**20  # bytes, all together
 _LARGEST_GRAMMAR = 16 * 2**20
@@ -241,7 +241,7 @@ class TurnGrammar:
 
     def _arguments_of(self, tool: Tool, calls: Calls, syntax: str) -> Json:
         return self._part(
-            (tool.name, syntax), lambda: SYNTAXES[syntax].grammar(self._schema(tool), calls, self._literals)
+            (tool.name, syntax), lambda: arguments_grammar(syntax, self._schema(tool), calls, self._literals)
         )
 
     def _part(self, key: Hashable, build: Callable[[], Json]) -> Json:

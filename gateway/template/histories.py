@@ -1,15 +1,13 @@
-"""Finding out what a chat template can take, by rendering small conversations with it.
+"""Finding out which histories a chat template can take, by rendering small conversations with it.
 
 Revisions and fine-tunes of one family differ in just these things, so asking the template beats listing them.
 """
 
 from typing import Any
 
-from gateway.core.errors import InvalidRequest
 from gateway.core.turn import Json
 from gateway.profiles.schema import History, Profile
-from gateway.prompting.template import ChatTemplate
-from gateway.prompting.tool_text import opener_of_all
+from gateway.template.trials import Trials
 
 _PARAMETERS = {"type": "object", "properties": {"key": {"type": "string", "description": "A key."}}}
 _TOOLS = [{"type": "function", "function": {"name": "probed_tool", "description": "A.", "parameters": _PARAMETERS}}]
@@ -44,18 +42,10 @@ _USER, _NEXT_USER = _say("user", "ask"), _say("user", "more")
 _ANSWER, _NEXT_ANSWER = _say("assistant", "reply"), _say("assistant", "again")
 
 
-class Probe:
-    def __init__(self, template: ChatTemplate, tool_template: ChatTemplate, variables: Json) -> None:
-        self._template = template
-        self._tool_template = tool_template
-        self._variables = variables
-        self._no_tools: list[Json] | None = None
-        if not self.prompt():
-            self._no_tools = []  # a template made only for tools loops over them unasked
-
-    def prompt(self, **variables: Any) -> str:
-        """The prompt for one user message; empty if the template refuses."""
-        return self._render([_USER], **variables)
+class HistoryProbe:
+    def __init__(self, trials: Trials, arguments: Json) -> None:
+        self._trials = trials
+        self._arguments = arguments
 
     def history(self, profile: Profile) -> History:
         """The profile's history switches, with those that it leaves out filled in."""
@@ -68,11 +58,7 @@ class Probe:
         return profile.history.model_copy(update={key: value for key, value in found.items() if key not in stated})
 
     def _render(self, messages: list[Json], tools: list[Json] | None = None, **variables: Any) -> str:
-        variables = {"messages": messages, "tools": tools or self._no_tools, "add_generation_prompt": True} | variables
-        try:
-            return (self._tool_template if tools else self._template).trial(self._variables | variables)
-        except InvalidRequest:
-            return ""
+        return self._trials.render(messages, tools, self._arguments | variables)
 
     def _keeps(self, *messages: Json, tools: list[Json] | None = None) -> bool:
         text = self._render(list(messages), tools)
@@ -151,7 +137,7 @@ class Probe:
             found["call_index"] = "message"  # the template makes the ids of calls itself
         stated = "text_with_calls" in profile.history.model_fields_set
         if not stated and not keeps(_calling("a", text="probedaside", as_string=as_string), _result("a")):
-            if opener_of_all(profile.calls):
+            if profile.calls and profile.calls.opener_of_all():
                 found["text_with_calls"] = "before_marker"
             elif profile.calls and keeps(_ANSWER, _result("a")):
                 found["writes_calls"] = False

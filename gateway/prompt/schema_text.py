@@ -7,7 +7,7 @@ from functools import lru_cache
 from gateway.core.changes import Change
 from gateway.core.turn import Message, Turn
 from gateway.profiles.schema import Profile
-from gateway.prompting.template import ChatTemplate
+from gateway.template.chat_template import ChatTemplate
 
 _REQUEST = "Give your final answer as JSON that fits this schema:"
 

@@ -11,7 +11,7 @@ from jinja2 import nodes
 from jinja2.visitor import NodeTransformer
 
 from gateway.core.abandon import stop_if_abandoned
-from gateway.prompting.scans import shorten_scans
+from gateway.template.scans import shorten_scans
 
 _LONGEST_VALUE = 1 << 26  # characters or items
 _MOST_BITS = 1 << 16  # of a number

@@ -1,8 +1,36 @@
-"""What a template's source says about what to try on it."""
+"""What a template's source says about it."""
+
+from dataclasses import dataclass
 
 from jinja2 import nodes
 
+_CASE_CHANGES = {"upper", "lower", "title", "capitalize"}
 _JINJAS_OWN = {"loop", "range", "dict", "namespace", "caller", "varargs", "kwargs", "raise_exception", "strftime_now"}
+
+
+@dataclass(frozen=True, slots=True)
+class Edits:
+    """What a template does to text, by which it could make a marker of what is none."""
+
+    literals: frozenset[str]  # that it may write right before it
+    removed: frozenset[str]  # from within it
+    changes_case: bool
+
+
+def edits_of(tree: nodes.Template) -> Edits:
+    literals, removed, changes_case = set(), set(), False
+    for node in tree.find_all(nodes.Expr):
+        if isinstance(node, nodes.TemplateData):
+            literals.add(node.data)
+        elif isinstance(node, nodes.Const) and isinstance(node.value, str):
+            literals.add(node.value)
+        elif isinstance(node, nodes.Filter | nodes.Call):
+            name = node.name if isinstance(node, nodes.Filter) else getattr(node.node, "attr", None)
+            changes_case |= name in _CASE_CHANGES
+            texts = [argument.value for argument in node.args if isinstance(argument, nodes.Const)]
+            if name == "replace" and texts[1:] == [""]:
+                removed.add(str(texts[0]))
+    return Edits(frozenset(literals), frozenset(filter(None, removed)), changes_case)
 
 
 def arguments_of(tree: nodes.Template) -> dict[str, list[str]]:

@@ -6,9 +6,9 @@ from operator import attrgetter
 from gateway.core.changes import Change
 from gateway.core.turn import Media, Message, Turn
 from gateway.profiles.schema import History, Profile
-from gateway.prompting.replayed import may_be_packed, signs_of_packing, unpack
-from gateway.prompting.rounds import one_call_each, pair_results, result_as_user
-from gateway.prompting.schema_text import shows_schema, with_schema
+from gateway.prompt.replayed import may_be_packed, signs_of_packing, unpack
+from gateway.prompt.rounds import one_call_each, pair_results, result_as_user
+from gateway.prompt.schema_text import shows_schema, with_schema
 
 # Stands between a result and a user message. Some templates refuse an empty one.
 _ACKNOWLEDGEMENT = Message("assistant", ("OK.",))

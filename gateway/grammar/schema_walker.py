@@ -4,9 +4,9 @@ from collections.abc import Callable, Hashable
 from itertools import islice
 from typing import Any, TypeVar
 
-from gateway.core.grammar import Literals, either, regex, sequence
 from gateway.core.schemas import resolve
 from gateway.core.turn import Json
+from gateway.grammar.elements import Literals, either, regex, sequence
 from gateway.profiles.schema import Calls
 
 ANY_KEY = regex(r'[^\u0000- <>"{}\[\],:]{1,64}')

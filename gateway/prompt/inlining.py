@@ -8,7 +8,7 @@ import orjson
 
 from gateway.core.schemas import map_subschemas, resolve, type_of
 from gateway.core.turn import Json
-from gateway.prompting.grammar.combining import both
+from gateway.grammar.combining import both
 
 _DEFINITIONS = ("$defs", "definitions")
 # Definitions can use each other so often that their copies would fill any context.

@@ -4,9 +4,9 @@ import json
 import math
 from typing import Any
 
-from gateway.core import grammar as el
 from gateway.core.turn import Json
-from gateway.parsing.arguments.schema_walker import SchemaWalker, bound
+from gateway.grammar import elements as el
+from gateway.grammar.schema_walker import SchemaWalker, bound
 
 ANY_VALUE = [{"type": name} for name in ("string", "number", "boolean", "null", "array", "object")]
 _CHARACTER = r'([^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})'

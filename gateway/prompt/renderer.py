@@ -4,20 +4,19 @@ import re
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 
 from gateway.core.changes import Change
 from gateway.core.errors import InvalidRequest
 from gateway.core.markers import Markers
-from gateway.core.turn import Json, Message, Turn
+from gateway.core.turn import Json, Turn
 from gateway.profiles.schema import Profile
-from gateway.prompting.conversation import Conversation, Known, build_conversation, with_text
-from gateway.prompting.replayed import open_thought
-from gateway.prompting.schema_argument import SCHEMA_ARGUMENT, Wrap, find_wrap, schema_argument
-from gateway.prompting.schema_text import schema_text, shows_schema
-from gateway.prompting.shield import Shield, is_shielded, unshield
-from gateway.prompting.template import ChatTemplate
-from gateway.prompting.tool_text import opener_of_all
+from gateway.prompt.conversation import Conversation, Known, build_conversation, with_text
+from gateway.prompt.replayed import open_thought
+from gateway.prompt.schema_text import schema_text, shows_schema
+from gateway.prompt.shield import Shield, is_shielded, unshield
+from gateway.template.chat_template import TemplateRefusal
+from gateway.template.facts import SCHEMA_ARGUMENT, TemplateFacts
+from gateway.template.trials import FittedTemplate
 
 # The space shows whether the template trims the message.
 _END_OF_MESSAGE = f"{secrets.randbelow(10**24):024d} "
@@ -32,23 +31,17 @@ class Renderer:
     def __init__(
         self,
         profile: Profile,
-        template: ChatTemplate,
-        tool_template: ChatTemplate,
+        facts: TemplateFacts,
         named_tokens: Mapping[str, str],
         shield: Shield,
         markers: Markers,
     ) -> None:
-        self.template = template
-        self._tool_template = tool_template
+        self._facts = facts
         self._profile = profile
         self._named_tokens = named_tokens
         self._shield = shield
         self._markers = markers
         self._known = Known(profile, shield)
-
-    def reads(self, variable: str) -> bool:
-        word = re.compile(rf"\b{re.escape(variable)}\b")
-        return any(word.search(template.source) for template in (self.template, self._tool_template))
 
     def render(self, turn: Turn, trusted_arguments: Json) -> str:
         """The prompt, with request text shielded. `trusted_arguments` come from the profile or the operator."""
@@ -73,19 +66,6 @@ class Renderer:
         """The model's own turn at the end of a prompt, with marker characters for control tokens."""
         return unshield(self._markers.mark(self._profile.output.tail_of(text)))
 
-    def turn_ending(self) -> str | None:
-        """The control token with which the template ends an assistant message, if it shows one."""
-        turn = Turn([Message("user", ("?",)), Message("assistant", (_END_OF_MESSAGE,))], add_generation_prompt=False)
-        return self._token_after_mark(turn)
-
-    def _token_after_mark(self, turn: Turn) -> str | None:
-        try:
-            after = self.render(turn, {}).partition(_END_OF_MESSAGE.strip())[2]
-        except InvalidRequest:
-            return None
-        match = self._shield.pattern.match(after.lstrip())
-        return match[0] if match else None
-
     def _render_with_schema(self, turn: Turn, trusted_arguments: Json) -> str:
         """The answer's schema goes where the publisher has it. Where that is a message, `normalize` puts it there."""
         if not shows_schema(turn, is_prescribed=True):
@@ -93,8 +73,8 @@ class Renderer:
         unshown = replace(turn, show_schema=False)
         if self._profile.schema_prompt:
             text = self._render_with_text_after_tools(unshown, trusted_arguments, schema_text(turn, self._profile))
-        elif self._schema_wrap and SCHEMA_ARGUMENT not in trusted_arguments | turn.template_kwargs:
-            text = self._render(unshown, trusted_arguments | schema_argument(turn, self._schema_wrap, self._shield))
+        elif self._facts.schema_wrap and SCHEMA_ARGUMENT not in trusted_arguments | turn.template_kwargs:
+            text = self._render(unshown, trusted_arguments | self._schema_argument(turn))
         else:
             text = None
         if text is None:
@@ -104,26 +84,16 @@ class Renderer:
 
     def _render_with_text_after_tools(self, turn: Turn, trusted_arguments: Json, added: str) -> str | None:
         """It ends the message in which the template lists the tools. None if there is no such message."""
-        if not (turn.tools and self._profile.history.lists_tools and self._system_ending):
+        if not (turn.tools and self._profile.history.lists_tools and self._facts.system_ending):
             return None
         tools = [tool for tool in turn.tools if not tool.deferred]
         tools[-1] = replace(tools[-1], name=tools[-1].name + _IN_LAST_TOOL)
         before, _, after = self._render(replace(turn, tools=tools), trusted_arguments).rpartition(_IN_LAST_TOOL)
-        rest_of_message, ending, later = after.partition(self._system_ending)
+        rest_of_message, ending, later = after.partition(self._facts.system_ending)
         if not (before and ending):
             return None
         before = before.replace(_IN_LAST_TOOL, "")
         return f"{before}{rest_of_message.rstrip()}\n\n{self._shield.text(added)}{ending}{later}"
-
-    @cached_property
-    def _system_ending(self) -> str | None:
-        return self._token_after_mark(Turn([Message("system", (_END_OF_MESSAGE,)), Message("user", ("?",))]))
-
-    @cached_property
-    def _schema_wrap(self) -> Wrap | None:
-        variables = {**self._named_tokens, "documents": None, **self._profile.chat_template_kwargs}
-        wraps = {find_wrap(template, variables) for template in {self.template, self._tool_template}}
-        return wraps.pop() if len(wraps) == 1 else None
 
     def _render(self, turn: Turn, trusted_arguments: Json) -> str:
         # A short history is not worth keeping, and most never come back.
@@ -140,18 +110,33 @@ class Renderer:
             "tools": conversation.tools,
             "add_generation_prompt": not turn.continue_final_message and turn.add_generation_prompt is not False,
         }
-        text = self._template_for(conversation).render(variables, turn.changes)
-        if any(conversation.call_texts) and (opener := opener_of_all(self._profile.calls)):
+        try:
+            text, was_relaxed = self._template_for(conversation).render_or_relax(variables)
+        except TemplateRefusal as refusal:  # which may quote the request
+            raise InvalidRequest(unshield(refusal.message), param=refusal.param, code=refusal.code) from None
+        if was_relaxed:
+            turn.changes.add(Change.TEMPLATE_RELAXED)
+        if any(conversation.call_texts) and (opener := self._profile.calls and self._profile.calls.opener_of_all()):
             text = _put_before(text, opener, conversation.call_texts)
         if not _holds_all(text, conversation.messages):
             turn.changes.add(Change.TEXT_LEFT_OUT)
         return _cut_at_end(text) if turn.continue_final_message else text
 
-    def _template_for(self, conversation: Conversation) -> ChatTemplate:
-        if self._tool_template is self.template:
-            return self.template
+    def _template_for(self, conversation: Conversation) -> FittedTemplate:
+        facts = self._facts
+        if facts.tool_template is facts.template:
+            return facts.template
         uses_tools = conversation.tools or any(message["role"] == "tool" for message in conversation.messages)
-        return self._tool_template if uses_tools else self.template
+        return facts.tool_template if uses_tools else facts.template
+
+    def _schema_argument(self, turn: Turn) -> Json:
+        schema = dict(turn.answer_schema or {})
+        if turn.answer_description and turn.answer_description != schema.get("description"):
+            schema["description"] = f"{turn.answer_description}\n{schema.get('description', '')}".strip()
+        try:
+            return self._facts.schema_argument(self._shield.value(schema))
+        except RecursionError:
+            raise InvalidRequest("The answer's schema is nested too deeply.", param="response_format") from None
 
     def _shielded_arguments(self, turn: Turn) -> Json:
         try:

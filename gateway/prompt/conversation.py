@@ -13,10 +13,11 @@ from gateway.core.errors import InvalidRequest
 from gateway.core.memo import Memo
 from gateway.core.turn import Json, Media, Message, Tool, ToolCall, Turn
 from gateway.profiles.schema import History, Profile
-from gateway.prompting.history import normalize
-from gateway.prompting.inlining import inlined
-from gateway.prompting.shield import Shield
-from gateway.prompting.tool_text import describe_tools, write_calls
+from gateway.prompt.call_text import write_calls
+from gateway.prompt.history import normalize
+from gateway.prompt.inlining import inlined
+from gateway.prompt.shield import Shield
+from gateway.prompt.tool_text import describe_tools
 
 # Keeps the place of the tools' description while the history is mended and shielded.
 _TOOLS_PLACE = f"{secrets.randbelow(10**24):024d}"

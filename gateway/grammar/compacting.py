@@ -8,11 +8,11 @@ import json
 import re
 from typing import Any
 
-from gateway.core import grammar as el
 from gateway.core.schemas import map_subschemas
 from gateway.core.turn import Json
-from gateway.parsing.arguments.schema_walker import SchemaWalker
-from gateway.parsing.arguments.value_grammar import ValueGrammar
+from gateway.grammar import elements as el
+from gateway.grammar.schema_walker import SchemaWalker
+from gateway.grammar.value_grammar import ValueGrammar
 
 _SMALL = 16_000  # bytes of copies that any schema may cost
 _MOST_GROWTH = 4

@@ -1,1 +1,0 @@
-"""From a Turn to token ids. No I/O."""

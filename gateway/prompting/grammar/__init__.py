@@ -1,1 +1,0 @@
-"""Grammars for vLLM's structured outputs, derived from the profile that also drives the parser."""
