@@ -52,7 +52,7 @@ async def _run(root: Path, count: int) -> tuple[float, float]:
             await fake.start()
             stack.push_async_callback(fake.stop)
         gateway = await stack.enter_async_context(serving(*(fake.url for fake in fakes)))
-        await until(lambda: all(replica.healthy for replica in gateway.pipeline.pool.replicas))
+        await until(lambda: all(replica.health.is_up for replica in gateway.pipeline.pool.replicas))
         await asyncio.gather(*map(converse, range(CONVERSATIONS)))
     requests = [len(fake.received) for fake in fakes]
     return cached_tokens / prompt_tokens, max(requests) * count / sum(requests)

@@ -17,7 +17,6 @@ from gateway.generation.routes import backend_for
 from gateway.generation.traced import TracedReply, traced_prompt
 from gateway.models.access import KeysCatalog
 from gateway.models.catalog import Catalog
-from gateway.models.media_limits import MediaLimits
 from gateway.models.served import ServedModel
 from gateway.planning.damaged_media import DamagedMedia
 from gateway.planning.media import settle_media
@@ -42,7 +41,6 @@ class Pipeline:
         self.observer = observer
         self.pool = Pool(settings, observer)
         self.catalog = Catalog(settings, self.library, self.pool)
-        self._media_limits = MediaLimits()
         self._damaged_media = DamagedMedia()
         self._following: asyncio.Task[None] | None = None
 
@@ -141,10 +139,8 @@ class Pipeline:
 
     async def _leave_out_media(self, turn: Turn, served: ServedModel) -> None:
         if turn.has_media:
-            kinds = {part.kind for message in turn.messages for part in message.parts if not isinstance(part, str)}
-            limits = await self._media_limits.of(served, kinds, self.pool)
             self._damaged_media.leave_out(turn, served)
-            settle_media(turn, limits)
+            settle_media(turn, served.server.media_limits)
 
     async def _make_plan(self, turn: Turn, served: ServedModel) -> Plan:
         if not _is_long(turn):

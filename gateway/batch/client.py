@@ -52,7 +52,7 @@ class Client:
                     # While vLLM lists the model, it is the gateway that is fetching the tokenizer.
                     names = [name for name in pool.listed_models() if pool.can_serve(name)]
                     on_its_way = names and (not self._model or self._model.partition(":")[0] in names)
-                    if on_its_way or monotonic() < deadline or any(s.healthy is None for s in pool.replicas):
+                    if on_its_way or monotonic() < deadline or any(not s.health.is_known for s in pool.replicas):
                         continue
                     urls = ", ".join(replica.url for replica in pool.replicas)
                     raise SetupError(f"no vLLM that serves {self._model or 'a model'} answers at {urls}.") from None

@@ -30,6 +30,24 @@ class UpstreamError(GatewayError):
     """vLLM refused the request, failed, or could not be reached."""
 
 
+class Broken(UpstreamError):
+    """vLLM took the request, and gave neither an answer nor a reason."""
+
+
+class TimedOut(UpstreamError):
+    def __init__(self, seconds: float) -> None:
+        super().__init__(504, f"vLLM sent nothing for {seconds:g} seconds.", code="upstream_timeout")
+
+
+def broken(what: str) -> UpstreamError:
+    return Broken(502, f"vLLM {what}.", code="upstream_broken")
+
+
+def unusable(what: str) -> UpstreamError:
+    """An answer that would be no better at a second try."""
+    return UpstreamError(502, f"vLLM {what}.", code="upstream_broken")
+
+
 class SetupError(Exception):
     """Something that the operator must mend. The message says what to do."""
 

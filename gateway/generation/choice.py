@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Awaitable, Callable
 from time import perf_counter
 
-from gateway.core.errors import UpstreamError
+from gateway.core.errors import UpstreamError, broken
 from gateway.core.events import Event
 from gateway.core.record import Record
 from gateway.core.turn import Json
@@ -97,7 +97,7 @@ class Choice:
                 self._record.resumes += 1
                 self._crash = None
                 return request
-        raise self._crash or errors.broken("broke off")
+        raise self._crash or broken("broke off")
 
     async def _follow(self, request: UpstreamRequest, deliver: Deliver) -> None:
         """Read one upstream request for as long as it is of use."""
@@ -135,7 +135,7 @@ class Choice:
         self._steering.take_usage(usage)
         if usage.cached_tokens is None:
             return
-        request.replica.abilities.reports_cached_tokens = True
+        request.replica.health.note_cached_tokens()
         if self._seeks_cached_tokens and self._replicas_asked.count(request.replica) == 1:
             self._seeks_cached_tokens = False
             self._record.usage.cached_tokens = min(usage.cached_tokens, self._record.usage.prompt_tokens)
@@ -144,4 +144,4 @@ class Choice:
         if self._plan.turn.thinking_budget is None:
             return False
         replica = self._failover.next_replica()
-        return replica is not None and replica.abilities.reports_cached_tokens
+        return replica is not None and replica.health.reports_cached_tokens

@@ -7,12 +7,13 @@ from gateway.core.errors import GatewayError, InvalidRequest, ModelUnavailable
 from gateway.core.turn import Turn
 from gateway.models.fitting import Fit
 from gateway.models.replica_checks import Check, ReplicaChecks
-from gateway.models.served import ServedModel, common_to, is_pattern, matching_pattern, with_aliases
+from gateway.models.served import ServedModel, is_pattern, matching_pattern, with_aliases
 from gateway.profiles.library import ProfileLibrary
 from gateway.settings import Defaults, Settings, StartedUpstream
 from gateway.upstream.affinity import Assignment, conversation_key
-from gateway.upstream.listing import ListedModel
 from gateway.upstream.pool import Pool
+from gateway.vllm.listing import ListedModel
+from gateway.vllm.server import common_to
 
 log = logging.getLogger(__name__)
 
@@ -133,7 +134,7 @@ class Catalog:
     def _find(self, name: str | None) -> ServedModel | None:
         if name and (served := self.models.get(name)):
             return served
-        all_seen = all(replica.seen for replica in self._pool.replicas)
+        all_seen = all(replica.health.last_up for replica in self._pool.replicas)
         if not name and len(self._listed) > 1:
             raise InvalidRequest(f"`model` is needed, as there are several: {', '.join(self._listed)}.", param="model")
         if not name and len(self._listed) == 1 and self._pool.has_asked_all:
@@ -174,13 +175,11 @@ class Catalog:
     def _refresh(self) -> None:
         replicas = self._pool.replicas
         self._checks.follow(replicas)
-        state = [
-            (replica, replica.healthy, replica.abilities.checkpoints.keys(), replica.models) for replica in replicas
-        ]
+        state = [(each, each.health.is_up, each.health.compared_models, each.models) for each in replicas]
         if state == self._built_from:
             self._warn_of_unused_names()
             return
-        self._built_from = [(replica, healthy, set(compared), models) for replica, healthy, compared, models in state]
+        self._built_from = state
         self._rebuild()
 
     def _take_result(self) -> None:

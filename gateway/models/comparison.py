@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from gateway.core.errors import InvalidRequest
 from gateway.core.turn import Json, Message, Tool, Turn
 from gateway.models.model import LoadedModel, Vocabulary
-from gateway.models.questions import CHAT, TEXT, TOOL, TOOLS, Questions
+from gateway.vllm.questions import CHAT, TEXT, TOOL, TOOLS, Questions
 
 _WITH_SYSTEM = [{"role": "system", "content": "Be brief."}, CHAT[0]]
 _SAMPLED_IDS = range(300, 300_000, 1999)

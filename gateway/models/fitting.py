@@ -7,13 +7,11 @@ from dataclasses import dataclass, field
 from gateway.core.errors import SetupError
 from gateway.core.turn import Json
 from gateway.models.comparison import Comparison, compare
-from gateway.models.kinds import find_kind
 from gateway.models.loading import Identified, Loader
 from gateway.models.model import LoadedModel
-from gateway.models.questions import CHAT, TOOLS, Questions
-from gateway.models.served import Server
-from gateway.upstream.listing import ListedModel
-from gateway.upstream.versions import ALL_GRAMMARS, GRAMMARS, MEDIA_WITH_TOKEN_IDS, TOKEN_IDS
+from gateway.vllm.listing import ListedModel
+from gateway.vllm.questions import CHAT, TOOLS, Questions
+from gateway.vllm.server import FIRST_WITH_MEDIA_BESIDE_IDS, ServerFacts
 
 _CHAT_ROUTE_LIMITS = (
     "On the chat route vLLM renders the prompt, so parity with /v1/completions is not guaranteed, "
@@ -27,9 +25,11 @@ Note = tuple[int, str]  # a log level, and what to say after the model's name
 @dataclass(frozen=True, slots=True)
 class Fit:
     model: LoadedModel
-    server: Server
-    lacks_tokenizer: bool  # which a later try may find
+    server: ServerFacts
     notes: list[Note]
+    # What a later try may find.
+    lacks_tokenizer: bool = False
+    lacks_answers: bool = False
 
 
 @dataclass(slots=True)
@@ -41,30 +41,35 @@ class _Choice:
 
 async def find_fit(listed: ListedModel, loader: Loader, arguments: Json, questions: Questions) -> Fit:
     """Raises SetupError for what the operator named wrongly."""
-    kind = await find_kind(questions)
+    kind = await questions.kind()
     if kind != "chat":
         model, digest = await loader.without_files(listed.root)
-        server = Server(checkpoint=(listed.name, digest), kind=kind, version=await questions.version())
-        return Fit(model, server, lacks_tokenizer=False, notes=[(logging.INFO, f"is served for {kind}")])
+        server = ServerFacts(checkpoint=(listed.name, digest), kind=kind, version=await questions.version())
+        return Fit(model, server, [(logging.INFO, f"is served for {kind}")])
     choice = await _choose(listed.root, loader, arguments, questions)
     (model, digest), comparison = choice.identified, choice.comparison
     notes = _notes_on_model(model, choice)
-    version = await questions.version()
-    if too_old := GRAMMARS.lacking_in(version) or ALL_GRAMMARS.lacking_in(version):
-        notes.append((logging.WARNING, f"has an old vLLM. {too_old}"))
     parses_calls, shows_tools = await _tool_support(model, questions, notes)
     takes_media = await _takes_media(model, questions, notes)
-    server = Server(
+    media_limits = await questions.media_limits()
+    server = ServerFacts(
         checkpoint=(listed.name, digest),
-        version=version,
+        version=await questions.version(),
         context_length=questions.context_length,
         template_arguments=comparison.template_arguments,
         parses_calls=parses_calls,
         shows_tools=shows_tools,
         takes_media=takes_media,
         sampling=await questions.sampling_defaults() if takes_media else None,
+        media_limits=media_limits or {},
     )
-    return Fit(model, server, model.vocabulary is None, notes)
+    unplaced = [kind for kind, most in server.media_limits.items() if most and kind not in model.facts.placeholders]
+    if unplaced and not model.takes_chat_route:
+        cause = "its template writes no placeholder token for that"
+        notes.append((logging.WARNING, f"takes the chat route for {' and '.join(unplaced)}, since {cause}"))
+    if server.too_old:
+        notes.append((logging.ERROR, f"cannot chat. {server.too_old}"))
+    return Fit(model, server, notes, lacks_tokenizer=model.vocabulary is None, lacks_answers=media_limits is None)
 
 
 async def _choose(root: str, loader: Loader, arguments: Json, questions: Questions) -> _Choice:
@@ -91,10 +96,8 @@ async def _choose(root: str, loader: Loader, arguments: Json, questions: Questio
         return _Choice(await loader.without_tokenizer(root), why_chat_route=problem)
 
     model = best.identified[0]
-    why = TOKEN_IDS.lacking_in(await questions.version())
     if best.comparison.other_rendering and not _template_was_chosen(model, loader):
         why = _why_vllm_renders(model, best.comparison.other_rendering)
-    if why:
         return _Choice(await loader.for_chat_route(root, model.checkpoint), why_chat_route=why)
     return best
 
@@ -187,6 +190,6 @@ async def _takes_media(model: LoadedModel, questions: Questions, notes: list[Not
         return False
     if await questions.takes_media_with_token_ids():
         return True
-    advice = MEDIA_WITH_TOKEN_IDS.lacking_in(await questions.version()) or "Start vLLM with --enable-scale-out."
+    advice = f"Start vLLM {FIRST_WITH_MEDIA_BESIDE_IDS} or newer with --enable-scale-out."
     notes.append((logging.WARNING, f"takes the chat route for images, audio and video. {advice} {_CHAT_ROUTE_LIMITS}"))
     return False

@@ -8,17 +8,15 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from time import monotonic
 
 from gateway.core.errors import SetupError
 from gateway.models.fitting import Fit, find_fit
-from gateway.models.kinds import find_kind
 from gateway.models.loading import Loaded, Loader
-from gateway.models.questions import Questions
 from gateway.profiles.library import ProfileLibrary
 from gateway.settings import ModelSettings, Settings
-from gateway.upstream.listing import ListedModel
-from gateway.upstream.replica import Abilities, Replica
+from gateway.upstream.replica import Replica
+from gateway.vllm.listing import ListedModel
+from gateway.vllm.questions import Questions
 
 log = logging.getLogger(__name__)
 
@@ -37,17 +35,17 @@ class Check:
     fit: Fit | None = None
     problem: str | None = None  # why there is no fit
     confirmed: str | None = None  # the digest that this check has put among the replica's checkpoints
-    run: Abilities | None = None  # stands for the replica's run in which the check began
+    run: int | None = None  # the replica's, in which the check began
     task: asyncio.Task[None] | None = None
     try_again: asyncio.Event = field(default_factory=asyncio.Event)
 
     @property
     def is_live(self) -> bool:
-        return bool(self.fit and self.fit.server.checkpoint and self.replica.runs(self.fit.server.checkpoint))
+        return bool(self.fit and self.fit.server.checkpoint and self.replica.health.runs(self.fit.server.checkpoint))
 
     @property
     def is_pending(self) -> bool:
-        return self.replica.awaits_comparison(self.listed.name)
+        return self.replica.health.awaits_comparison(self.listed.name)
 
 
 class ReplicaChecks:
@@ -81,14 +79,14 @@ class ReplicaChecks:
             self._said.pop((key[0].url, key[1]), None)
         for replica, listed in subjects:
             check = self._checks.setdefault((replica, listed.name), Check(replica, listed))
-            if not replica.healthy:
+            if not replica.health.is_up:
                 _stop(check)
-            elif check.run is not replica.abilities or check.listed != listed:
+            elif check.run != replica.health.run or check.listed != listed:
                 _stop(check)
                 if check.listed != listed:
-                    replica.abilities.checkpoints.pop(listed.name, None)
-                check.listed, check.run = listed, replica.abilities
-                check.task = asyncio.create_task(self._keep_checking(check, replica.abilities))
+                    replica.health.forget_comparison(listed.name)
+                check.listed, check.run = listed, replica.health.run
+                check.task = asyncio.create_task(self._keep_checking(check, replica.health.run))
 
     def stop(self) -> None:
         for check in self._checks.values():
@@ -120,36 +118,36 @@ class ReplicaChecks:
     def _loader_key(self, check: Check) -> tuple[str, str]:
         return check.listed.name, self._settings_for(check).model_dump_json(include=set(_FOR_LOADING))
 
-    async def _keep_checking(self, check: Check, run: Abilities) -> None:
+    async def _keep_checking(self, check: Check, run: int) -> None:
         """Keeps trying for what is missing, since a hub that is down or a missing volume may come back."""
         pause = _FIRST_RETRY_SECONDS
         while True:
-            questions = Questions(check.replica, check.listed.name)
-            chats = await find_kind(questions) == "chat"
+            questions = Questions(check.replica.ask, check.listed.name)
+            chats = await questions.kind() == "chat"
             sample = await questions.sample(chats)
             await self._check(check, run, questions)
-            is_incomplete = not check.fit or check.fit.lacks_tokenizer
+            is_incomplete = not check.fit or check.fit.lacks_tokenizer or check.fit.lacks_answers
             with suppress(TimeoutError):
                 async with asyncio.timeout(pause if is_incomplete else None):
-                    await self._wait_for_change(check, run, sample, chats)
+                    await self._wait_for_change(check, sample, chats)
             if is_incomplete:
                 pause = min(pause * 2, _LONGEST_RETRY_SECONDS)  # loading a tokenizer holds up the streams
 
-    async def _wait_for_change(self, check: Check, run: Abilities, sample: list[object], chats: bool) -> None:
+    async def _wait_for_change(self, check: Check, sample: list[object], chats: bool) -> None:
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_CHECKS_BETWEEN_SAMPLES * self._settings.timeouts.health_check):
                     await check.try_again.wait()
                     check.try_again.clear()
                     return
-            now = await Questions(check.replica, check.listed.name).sample(chats)
+            now = await Questions(check.replica.ask, check.listed.name).sample(chats)
             if now[0] and sample[0] and now[0] != sample[0]:
-                run.checkpoints.pop(check.listed.name, None)  # another tokenizer
+                check.replica.health.forget_comparison(check.listed.name)  # another tokenizer
                 self._on_result()
             if any(new is not None and new != old for new, old in zip(now, sample, strict=True)):
                 return
 
-    async def _check(self, check: Check, run: Abilities, questions: Questions) -> None:
+    async def _check(self, check: Check, run: int, questions: Questions) -> None:
         name, settings = check.listed.name, self._settings_for(check)
         loader = self._loaders.setdefault(self._loader_key(check), Loader(name, settings, self._library, self._loaded))
         arguments = self._settings.defaults.chat_template_kwargs | settings.defaults.chat_template_kwargs
@@ -161,17 +159,15 @@ class ReplicaChecks:
             if self._unsaid(check, [check.problem]):
                 unexpected = not isinstance(error, SetupError)
                 log.error("cannot serve %s at %s: %s", name, check.replica.url, error, exc_info=unexpected)
-        # Those that another reading of the config has confirmed stay.
-        confirmed = run.checkpoints.setdefault(name, set())
-        if check.confirmed:
-            confirmed.discard(check.confirmed)
-        if check.fit and check.fit.server.checkpoint:
-            check.confirmed = check.fit.server.checkpoint[1]
-            confirmed.add(check.confirmed)
-            self._take_fit(check, check.fit, earlier, run)
+        checkpoint = check.fit.server.checkpoint if check.fit else None
+        digest = checkpoint[1] if checkpoint else None
+        check.replica.health.note_comparison(run, name, digest, earlier=check.confirmed)
+        check.confirmed = digest
+        if check.fit:
+            self._take_fit(check, check.fit, earlier)
         self._on_result()
 
-    def _take_fit(self, check: Check, fit: Fit, earlier: Fit | None, run: Abilities) -> None:
+    def _take_fit(self, check: Check, fit: Fit, earlier: Fit | None) -> None:
         name, url = check.listed.name, check.replica.url
         others = [other for other in self._checks.values() if other.listed.name == name and other is not check]
         if earlier and earlier.model is not fit.model:
@@ -187,7 +183,7 @@ class ReplicaChecks:
             if text in news:
                 log.log(level, "%s %s", f"{name} at {url}" if others else name, text)
         if fit.server.parses_calls is False and not fit.model.profile.calls:
-            run.lacks_tool_parser_until = monotonic() + _FIRST_RETRY_SECONDS
+            check.replica.health.note_no_tool_parser()
         if not fit.lacks_tokenizer:
             for other in others:
                 if other.fit and other.fit.lacks_tokenizer:

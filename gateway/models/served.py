@@ -4,38 +4,9 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
 from gateway.core.errors import GatewayError
-from gateway.core.turn import Json
-from gateway.models.kinds import Kind
 from gateway.models.model import LoadedModel
 from gateway.settings import Defaults, Settings
-from gateway.upstream.versions import Version
-
-
-@dataclass(frozen=True, slots=True)
-class Server:
-    """What checking a model's replicas has shown. The defaults are for planning with no server."""
-
-    checkpoint: tuple[str, str] | None = None  # the loaded model's name and digest: only replicas that run it will do
-    kind: Kind = "chat"
-    version: Version | None = None
-    context_length: int | None = None
-    template_arguments: Json = field(default_factory=dict)  # vLLM's defaults
-    # For a model whose profile has no call syntax. None if it was not asked, since no prompt would show the tools.
-    parses_calls: bool | None = False
-    shows_tools: bool = True
-    takes_media: bool = True  # together with token ids
-    sampling: Json | None = None  # vLLM's defaults, where it tells them
-
-
-def common_to(servers: list[Server]) -> Server:
-    """What holds whichever of these replicas gets a request."""
-    return replace(
-        servers[0],
-        version=min(filter(None, (server.version for server in servers)), default=None),
-        context_length=min(filter(None, (server.context_length for server in servers)), default=None),
-        parses_calls=servers[0].parses_calls and all(server.parses_calls for server in servers),
-        takes_media=all(server.takes_media for server in servers),
-    )
+from gateway.vllm.server import ServerFacts
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +17,7 @@ class ServedModel:
     context_length: int | None
     defaults: tuple[Defaults, ...]  # the later beats the earlier
     is_alias: bool = False
-    server: Server = field(default_factory=Server)
+    server: ServerFacts = field(default_factory=ServerFacts)
     pattern: str | None = None  # the alias that the name matched, if it is not that alias itself
 
     def check_generates_text(self) -> None:

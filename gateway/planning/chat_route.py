@@ -18,7 +18,6 @@ from gateway.planning.tools import callable_tools, calls_are_vllms
 from gateway.profiles.schema import Calls, Profile
 from gateway.prompt.conversation import Conversation, build_conversation
 from gateway.prompt.shield import Shield, unshield
-from gateway.upstream.versions import THINKING_BUDGETS
 
 _NO_SHIELD = Shield(())
 # Keeps calls in the history as calls, for a model whose call syntax only vLLM knows.
@@ -28,8 +27,6 @@ _SOME_CALL_SYNTAX = Calls(forms=["{object}"])
 def plan_chat_route(turn: Turn, served: ServedModel) -> ChatPlan:
     model = served.model
     turn.changes.add(Change.CHAT_ROUTE)
-    if turn.thinking_budget is not None and model.thinks and THINKING_BUDGETS.lacking_in(served.server.version):
-        turn.ignore("thinking_token_budget")
     # A vLLM with a tool parser may know a call syntax that no profile does.
     template_takes_tools = not model.checkpoint.template or model.facts.reads_tools
     serves_tools = bool(model.profile.calls) or template_takes_tools or calls_are_vllms(turn, served)

@@ -1,18 +1,13 @@
 """A request's images, audio and video, as vLLM takes them beside token ids."""
 
-import logging
 from collections import Counter
 from dataclasses import replace
-from weakref import WeakKeyDictionary
 
 from gateway.core.turn import Json, Media, Turn
-from gateway.models.model import LoadedModel
 from gateway.models.served import ServedModel
 from gateway.planning.plan import TokenPlan
 from gateway.profiles.schema import Sampling
 from gateway.prompt.history import normalize
-
-log = logging.getLogger(__name__)
 
 # The fields that the generate endpoint takes in the request itself. It does not read the last two.
 BESIDE_SAMPLING = ("cache_salt", "priority", "kv_transfer_params", "ec_transfer_params", "user", "length_penalty")
@@ -22,30 +17,18 @@ _SAMPLING = (
     *("structured_outputs", "repetition_detection", "stream_interval", "vllm_xargs"),
 )
 _KNOWN = frozenset([*BESIDE_SAMPLING, *_SAMPLING])
-_said: WeakKeyDictionary[LoadedModel, set[str]] = WeakKeyDictionary()  # the kinds that the log has named
 
 
 def media_for_token_route(turn: Turn, served: ServedModel) -> list[Media] | None:
     """In the order of the prompt, which repairs can change. None if only the chat route can take the request."""
-    if not (_has_placeholders(turn, served) and served.server.takes_media and turn.sampling.keys() <= _KNOWN):
+    kinds = {part.kind for message in turn.messages for part in message.parts if isinstance(part, Media)}
+    if not (
+        kinds <= served.model.facts.placeholders.keys() and served.server.takes_media and turn.sampling.keys() <= _KNOWN
+    ):
         return None
     messages = normalize(replace(turn, changes=set()), served.model.profile)
     media = [part for message in messages for part in message.parts if isinstance(part, Media)]
     return media if all(url_of(item) for item in media) else None
-
-
-def _has_placeholders(turn: Turn, served: ServedModel) -> bool:
-    model = served.model
-    kinds = {part.kind for message in turn.messages for part in message.parts if isinstance(part, Media)}
-    missing = kinds - model.facts.placeholders.keys()
-    for kind in sorted(missing - _said.setdefault(model, set())):
-        _said[model].add(kind)
-        log.warning(
-            "%s takes the chat route for requests with %s, since its template writes no placeholder token for that",
-            served.upstream_name,
-            kind,
-        )
-    return not missing
 
 
 def content_part(item: Media) -> Json:

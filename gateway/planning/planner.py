@@ -16,7 +16,6 @@ from gateway.planning.plan import Plan, TokenPlan
 from gateway.planning.token_route import plan_token_route
 from gateway.planning.tools import calls_are_vllms
 from gateway.settings import Settings
-from gateway.upstream.versions import GRAMMARS
 
 
 def make_plan(turn: Turn, served: ServedModel, settings: Settings, *, may_block: bool = True) -> Plan:
@@ -26,14 +25,15 @@ def make_plan(turn: Turn, served: ServedModel, settings: Settings, *, may_block:
     """
     if served.model.facts.broken_limit and not may_block:
         raise WouldBlock
+    if too_old := served.server.too_old:
+        raise InvalidRequest(too_old, code="upstream_too_old")
     _refuse_conflicts(turn)
     if settings.background_tasks:
         tame_background_task(turn)
     apply_request_defaults(turn, served)
     settle_media(turn, {})
     _settle_continuation(turn)
-    plan = _plan_with_token_ids(turn, served, may_block) or plan_chat_route(turn, served)
-    return _as_vllm_can_enforce(plan)
+    return _plan_with_token_ids(turn, served, may_block) or plan_chat_route(turn, served)
 
 
 def _plan_with_token_ids(turn: Turn, served: ServedModel, may_block: bool) -> TokenPlan | None:
@@ -53,20 +53,6 @@ def _plan_with_token_ids(turn: Turn, served: ServedModel, may_block: bool) -> To
         turn.changes.discard(Change.MARKERS_ESCAPED)
         return None
     return replace(plan, media=[content_part(item) for item in media])
-
-
-def _as_vllm_can_enforce(plan: Plan) -> Plan:
-    """An old vLLM would ignore a grammar, and answer as if it had none."""
-    grammar, turn = plan.grammar, plan.turn
-    if not (grammar or turn.sampling.get("structured_outputs")):
-        return plan
-    if not (too_old := GRAMMARS.lacking_in(plan.served.server.version)):
-        return plan
-    if grammar and grammar.leaves_text_free and not turn.sampling.get("structured_outputs"):
-        turn.ignore("tool_choice" if grammar.field == "tool_choice" else "tools.strict")
-        return replace(plan, grammar=None)
-    field = grammar.field if grammar else "structured_outputs"
-    raise InvalidRequest(f"`{field}` cannot be enforced. {too_old}", param=field, code="upstream_too_old")
 
 
 def _refuse_conflicts(turn: Turn) -> None:

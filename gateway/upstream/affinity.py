@@ -42,7 +42,7 @@ class Assignment:
     checkpoint: tuple[str, str] | None = None  # that the request was planned for
 
     def fits(self, replica: Replica) -> bool:
-        return not replica.frozen and (self.checkpoint is None or replica.runs(self.checkpoint))
+        return not replica.health.is_frozen and (self.checkpoint is None or replica.health.runs(self.checkpoint))
 
     def note_crash(self, replica: Replica) -> None:
         self.failed_at[replica] = monotonic()
@@ -50,15 +50,15 @@ class Assignment:
 
     def awaits_check(self, replica: Replica) -> bool:
         """Whether the replica has just turned healthy, or has failed this reply and not been checked since."""
-        if self.checkpoint and replica.awaits_comparison(self.checkpoint[0]):
+        if self.checkpoint and replica.health.awaits_comparison(self.checkpoint[0]):
             return True
-        return bool(replica.healthy) and replica.checked_at < self.failed_at.get(replica, 0)
+        return replica.health.is_up and replica.health.checked_at < self.failed_at.get(replica, 0)
 
     def ranked(self, replicas: Sequence[Replica]) -> list[Replica]:
         """The best first. Those that are down come last, since their last check may be out of date."""
         if len(replicas) < 2:
             return list(replicas)
-        healthy = [replica for replica in replicas if replica.healthy]
+        healthy = [replica for replica in replicas if replica.health.is_up]
         in_flight = sum(replica.in_flight for replica in healthy)
 
         def is_overloaded(replica: Replica) -> bool:
@@ -66,7 +66,12 @@ class Assignment:
             return replica.in_flight >= _OVERLOAD_FACTOR * others_mean + _OVERLOAD_SLACK
 
         def rank(replica: Replica) -> tuple[object, ...]:
-            fitness = (not replica.healthy, replica in self.failed_at, replica.leaving, replica is not self.replica)
+            fitness = (
+                not replica.health.is_up,
+                replica in self.failed_at,
+                replica.leaving,
+                replica is not self.replica,
+            )
             if self.conversation is None:
                 return *fitness, replica.in_flight, replica.last_used
             # Rendezvous hashing: losing a replica leaves the order of the others as it was.

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from gateway.core.errors import UpstreamError
+from gateway.core.errors import Broken, TimedOut, UpstreamError
 from gateway.core.record import Record
 from gateway.core.turn import Json
 from gateway.upstream import errors
@@ -92,7 +92,7 @@ class Failover:
             try:
                 return await self._send_to_each(send, tries, moves_on_timeout)
             except UpstreamError as error:
-                may_be_outage = isinstance(error, errors.Unreachable | errors.Broken) or error.status == 500
+                may_be_outage = isinstance(error, errors.Unreachable | Broken) or error.status == 500
                 if not (may_be_outage and tries.left > 0 and waits < _MOST_WAITS):
                     raise
                 failure = error.with_traceback(None)  # that is large, and thousands may be waiting
@@ -111,9 +111,9 @@ class Failover:
         while candidates:
             replica = self.assignment.replica = candidates.pop(0)
             try:
-                return await self._send_to(replica, send, tries, is_last=not any(r.healthy for r in candidates))
+                return await self._send_to(replica, send, tries, is_last=not any(r.health.is_up for r in candidates))
             except UpstreamError as error:
-                timed_out = isinstance(error, errors.TimedOut) and moves_on_timeout
+                timed_out = isinstance(error, TimedOut) and moves_on_timeout
                 if not (tries.left > 0 and (timed_out or error.status in _ANOTHER_MAY_ANSWER)):
                     raise
                 failures.append(error)
@@ -122,7 +122,7 @@ class Failover:
             if candidates:
                 self._record.retries += 1
         # What a replica said tells more than that another one is down.
-        raise next((f for f in failures if not isinstance(f, errors.Broken | errors.Unreachable)), failures[-1])
+        raise next((f for f in failures if not isinstance(f, Broken | errors.Unreachable)), failures[-1])
 
     async def _send_to(self, replica: Replica, send: Send[T], tries: Tries, is_last: bool) -> T:
         """The last healthy replica gets a second try, since it may only have closed a connection as we reused it."""
@@ -130,7 +130,7 @@ class Failover:
             return await send(replica, False)
         except UpstreamError as error:
             self._note(error, replica, tries)
-            if not (isinstance(error, errors.Broken) and is_last and tries.left > 0 and replica.healthy):
+            if not (isinstance(error, Broken) and is_last and tries.left > 0 and replica.health.is_up):
                 raise
         self._record.retries += 1
         try:
@@ -138,7 +138,7 @@ class Failover:
         except UpstreamError as error:
             self._note(error, replica, tries)
             if isinstance(error, errors.Dropped):
-                replica.healthy = False  # a dying process takes connections for a moment longer
+                replica.health.note_down()  # a dying process takes connections for a moment longer
             raise
 
     def _note(self, error: UpstreamError, replica: Replica, tries: Tries) -> None:
@@ -160,9 +160,16 @@ class Failover:
         if self._has_sound_replica() and not any(map(self.assignment.awaits_check, replicas)):
             message = f"The replicas of {model!r} that are up run another checkpoint now. Send the request again."
             return UpstreamError(503, message, code="model_unavailable")
-        if all(replica.frozen for replica in replicas):
+        if all(replica.health.is_frozen for replica in replicas):
             return errors.frozen()
-        known = next((replica.unreachable for replica in replicas if replica.unreachable and not replica.frozen), None)
+        known = next(
+            (
+                replica.health.unreachable
+                for replica in replicas
+                if replica.health.unreachable and not replica.health.is_frozen
+            ),
+            None,
+        )
         return known.with_traceback(None) if known else errors.Unreachable(OSError(), "it is not ready")
 
     async def _is_outage(self) -> bool:
@@ -175,7 +182,7 @@ class Failover:
 
         def is_settled() -> bool:
             awaited = [replica for replica in replicas if self.assignment.awaits_check(replica)]
-            return not awaited or any(replica.healthy and replica not in awaited for replica in self._candidates())
+            return not awaited or any(replica.health.is_up and replica not in awaited for replica in self._candidates())
 
         if replicas and not self._pool.draining:
             # One check may be under way, and then the one that counts follows.
@@ -185,4 +192,4 @@ class Failover:
         return any(map(self._is_sound, self._pool.replicas_of(self.assignment.model)))
 
     def _is_sound(self, replica: Replica) -> bool:
-        return bool(replica.healthy) and not self.assignment.awaits_check(replica)
+        return replica.health.is_up and not self.assignment.awaits_check(replica)

@@ -10,10 +10,10 @@ from typing import TypeVar
 from gateway.core.record import Observer
 from gateway.settings import Settings
 from gateway.upstream import errors
-from gateway.upstream.listing import ListedModel
 from gateway.upstream.replica import Replica
 from gateway.upstream.transport import certificate_digest
 from gateway.upstream.watched import Connecting, WatchedUpstream
+from gateway.vllm.listing import ListedModel
 
 T = TypeVar("T")
 
@@ -42,7 +42,7 @@ class Pool:
 
     @property
     def has_asked_all(self) -> bool:
-        return all(replica.healthy is not None for replica in self.replicas)
+        return all(replica.health.is_known for replica in self.replicas)
 
     async def close(self) -> None:
         upstreams, self._upstreams = self._upstreams, []
@@ -78,11 +78,11 @@ class Pool:
         return [replica for replica in self.replicas if model in replica.models]
 
     def can_serve(self, model: str) -> bool:
-        return any(replica.healthy for replica in self.replicas_of(model))
+        return any(replica.health.is_up for replica in self.replicas_of(model))
 
     def is_worth_waiting_for(self, model: str) -> bool:
         since = monotonic() - self.timeouts.model_wait
-        return any(replica.healthy or replica.last_healthy > since for replica in self.replicas_of(model))
+        return any(replica.health.is_up or replica.health.last_up > since for replica in self.replicas_of(model))
 
     def notify(self) -> None:
         """Have all who wait look again."""
@@ -114,16 +114,15 @@ class Pool:
         return [replica for upstream in self._upstreams for replica in upstream.replicas]
 
     def _remember_models(self, earlier: "Pool") -> None:
-        """A replica that is down when its settings change is still one that requests should wait for."""
-        known = {replica.url: replica for replica in earlier.replicas if replica.seen}
+        known = {replica.url: replica for replica in earlier.replicas if replica.health.last_up}
         for replica in self.replicas:
-            if not replica.seen and (twin := known.get(replica.url)):
-                replica.models, replica.seen, replica.last_healthy = twin.models, True, twin.last_healthy
+            if not replica.health.last_up and (twin := known.get(replica.url)):
+                replica.take_over(twin)
 
     def _update(self) -> None:
         self.replicas = self._all_replicas()
         for replica in self.replicas:
-            if not replica.healthy:
+            if not replica.health.is_up:
                 replica.give_up_requests(set(filter(self.can_serve, replica.models)))
         for listener in self.after_check:
             listener()

@@ -3,21 +3,17 @@
 from collections.abc import Callable
 from functools import partial
 from time import monotonic
-from typing import Any
 
 import orjson
 
-from gateway.core.errors import UpstreamError
+from gateway.core.errors import TimedOut, UpstreamError, broken
 from gateway.core.turn import Json
 from gateway.settings import Timeouts
-from gateway.upstream import errors
 from gateway.upstream.sse import EventSplitter
 from gateway.upstream.transport import Response
+from gateway.vllm import refusals, wire
 
 Take = Callable[[list[Json]], bool]
-
-_LONG_CHUNK = 10_000  # bytes
-_PROMPT_IDS = b'"prompt_token_ids":['
 
 
 class EventStream:
@@ -45,7 +41,7 @@ class EventStream:
 
     def fail_if_overdue(self, now: float) -> None:
         if self.waiting and now - self.since >= self._patience:
-            self.fail(errors.TimedOut(self._patience))
+            self.fail(TimedOut(self._patience))
 
     async def begin(self) -> None:
         """Wait for the first chunk: vLLM sends its 200 before it has looked at the request."""
@@ -78,7 +74,7 @@ class EventStream:
                 return True
         except ConnectionError:
             if not self._is_whole():
-                raise self._imposed or errors.broken("closed the connection in mid-answer") from None
+                raise self._imposed or broken("closed the connection in mid-answer") from None
         finally:
             self.waiting = False
         if not self._is_whole():
@@ -110,19 +106,19 @@ class EventStream:
         if payload == b" [DONE]" and self._is_whole():
             return
         try:
-            chunk = orjson.loads(payload) if len(payload) < _LONG_CHUNK else _read_long_chunk(payload)
+            chunk = orjson.loads(payload) if len(payload) < wire.LONG_CHUNK else wire.read_long_chunk(payload)
             if chunk.get("error") or chunk.get("object") == "error":
-                self._failure = errors.from_payload(chunk)
+                self._failure = refusals.from_payload(chunk)
                 return
             for choice in chunk["choices"]:
                 reason = choice.get("finish_reason")
                 if reason in ("abort", "error"):
-                    self._failure = errors.broken(f"gave the answer up (finish reason {reason})")
+                    self._failure = broken(f"gave the answer up (finish reason {reason})")
                     return
                 self._finished[choice.get("index", 0)] = reason is not None
         except (ValueError, AttributeError, KeyError, TypeError):
             if payload.strip() not in (b"[DONE]", b""):
-                self._failure = errors.broken("sent an event that is not a completion chunk")
+                self._failure = broken("sent an event that is not a completion chunk")
             elif payload.strip() and not self._is_whole():
                 self._failure = self._early_end()
         else:
@@ -133,16 +129,5 @@ class EventStream:
 
     def _early_end(self) -> UpstreamError:
         if self._splitter.rest.startswith(b'{"error"'):  # a plain body in place of a stream
-            return errors.from_response(None, self._splitter.rest, {})
-        return errors.broken("ended the stream before the answer was finished")
-
-
-def _read_long_chunk(payload: bytes) -> Any:
-    """A completion's first choice repeats the prompt's ids. They are at most passed on, so they stay as bytes."""
-    start = payload.find(_PROMPT_IDS) + len(_PROMPT_IDS)
-    if start >= len(_PROMPT_IDS) and (end := payload.find(b"]", start)) > 0:
-        chunk = orjson.loads(payload[:start] + payload[end:])
-        if chunk.get("choices") and chunk["choices"][0].get("prompt_token_ids") == []:
-            chunk["choices"][0]["prompt_token_ids"] = orjson.Fragment(payload[start - 1 : end + 1])
-            return chunk
-    return orjson.loads(payload)
+            return refusals.from_response(None, self._splitter.rest, {})
+        return broken("ended the stream before the answer was finished")

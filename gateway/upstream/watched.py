@@ -41,7 +41,7 @@ async def addresses_of(host: str) -> list[str]:
 
 def _takes_requests(replica: Replica) -> bool:
     bases = [name for name, listed in replica.models.items() if not listed.parent]
-    return bool(replica.healthy) and not any(map(replica.awaits_comparison, bases))
+    return replica.health.is_up and not any(map(replica.health.awaits_comparison, bases))
 
 
 class WatchedUpstream:
@@ -63,7 +63,7 @@ class WatchedUpstream:
     def replicas(self) -> list[Replica]:
         """A new address counts from its first check, so that no request waits to learn what it serves."""
         known = list(self._by_ip.values())
-        return [replica for replica in known if replica.healthy is not None] or known
+        return [replica for replica in known if replica.health.is_known] or known
 
     def watch(self) -> None:
         """Check each replica from now on, each at its own pace."""
@@ -85,7 +85,7 @@ class WatchedUpstream:
         try:
             await replica.check()
         finally:
-            self._observer.upstream_checked(replica.url, bool(replica.healthy))
+            self._observer.upstream_checked(replica.url, replica.health.is_up)
             self._tell_listeners()
 
     def _new_replica(self, ip: str | None) -> Replica:
@@ -115,19 +115,19 @@ class WatchedUpstream:
                     self._lacked_files_at = monotonic()
                     log.error("%s", error)
             except Exception as error:
-                replica.healthy = False
+                replica.health.note_down()
                 if logged_as_healthy is not False and not (self.draining or replica.leaving):
                     is_expected = isinstance(error, UpstreamError)
                     log.warning("waiting for vLLM at %s: %s", replica.url, error, exc_info=not is_expected)
             else:
-                if replica.healthy and not (logged_as_healthy or replica.leaving):
+                if replica.health.is_up and not (logged_as_healthy or replica.leaving):
                     log.info("vLLM at %s serves %s", replica.url, ", ".join(replica.models) or "no model")
-            logged_as_healthy = replica.healthy
+            logged_as_healthy = replica.health.is_up
             await self._pause(replica)
 
     async def _pause(self, replica: Replica) -> None:
         seconds = self.connecting.timeouts.health_check
-        if not replica.healthy:
+        if not replica.health.is_up:
             await asyncio.sleep(min(seconds, _RECHECK_SECONDS))
             return
         with contextlib.suppress(TimeoutError):
@@ -150,12 +150,12 @@ class WatchedUpstream:
                 resolved = False
                 self._note_unresolved()
             await self._drop_departed()
-            all_is_well = all(replica.healthy and not replica.leaving for replica in self.replicas)
+            all_is_well = all(replica.health.is_up and not replica.leaving for replica in self.replicas)
             await asyncio.sleep(seconds if all_is_well else min(seconds, _RECHECK_SECONDS))
 
     def _note_unresolved(self) -> None:
         if replica := self._by_ip.get(None):
-            replica.healthy = False
+            replica.health.note_down()
             self._observer.upstream_checked(replica.url, False)
             self._tell_listeners()
 

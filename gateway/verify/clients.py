@@ -6,11 +6,10 @@ import orjson
 
 from gateway.apis import in_process
 from gateway.apis.chat.routes import ChatCompletions
-from gateway.core.errors import GatewayError, UpstreamError
+from gateway.core.errors import GatewayError, UpstreamError, broken, unusable
 from gateway.core.record import Observer, Record, new_id
 from gateway.core.turn import Json
 from gateway.pipeline import Pipeline
-from gateway.upstream import errors
 from gateway.upstream.replica import Replica
 from gateway.upstream.sse import EventSplitter
 
@@ -59,7 +58,7 @@ class Direct:
     async def complete(self, body: Json) -> Observed:
         reply = await self._generate("/v1/completions", body)
         if not reply.ids:
-            raise errors.no_token_ids()
+            raise unusable("sent no token ids, though it was asked for them")
         return reply
 
     async def chat(self, body: Json) -> Observed:
@@ -89,9 +88,9 @@ class Direct:
         try:
             reply.add(answer)
         except (LookupError, TypeError, AttributeError):
-            raise errors.broken(f"sent an answer from {path} that cannot be read") from None
+            raise broken(f"sent an answer from {path} that cannot be read") from None
         if reply.finish_reason in (None, "abort", "error"):
-            raise errors.broken("gave the answer up before it was finished")
+            raise broken("gave the answer up before it was finished")
         return reply
 
     async def post(self, path: str, body: Json) -> Json:
@@ -99,7 +98,7 @@ class Direct:
         try:
             return dict(orjson.loads(whole.data))
         except (ValueError, TypeError):
-            raise errors.broken(f"sent an answer from {path} that is not a JSON object") from None
+            raise broken(f"sent an answer from {path} that is not a JSON object") from None
 
 
 class Records(Observer):

@@ -22,6 +22,7 @@ from gateway.verify.prompts import check_prompt
 from gateway.verify.reshaping import reshaping_behind
 from gateway.verify.syntax import leaked_marker
 from gateway.verify.vocabulary import check_tokenizer
+from gateway.vllm.refusals import Cause
 
 _PROMPT_FIELDS = (
     "messages",
@@ -118,7 +119,7 @@ async def _own_chat(direct: Direct, request: Json) -> tuple[Observed, GatewayErr
     except GatewayError as error:
         if not is_refusal(error):
             raise
-        if departures.lacks_tool_parser(error) and request.get("tool_choice") != "none":
+        if Cause.NO_TOOL_PARSER.explains(error) and request.get("tool_choice") != "none":
             reply, _ = await _own_chat(direct, request | {"tool_choice": "none"})  # the tools are still rendered
             return reply, error
         return Observed(), error

@@ -7,16 +7,13 @@ from gateway.models.model import LoadedModel
 from gateway.verify.clients import Observed
 from gateway.verify.findings import Departure, spell
 from gateway.verify.prompts import begins_twice
-
-
-def lacks_tool_parser(error: GatewayError) -> bool:
-    return "--tool-call-parser" in error.message
+from gateway.vllm.refusals import Cause
 
 
 def refusal(model: LoadedModel, error: GatewayError) -> Departure:
-    if lacks_tool_parser(error):
+    if Cause.NO_TOOL_PARSER.explains(error):
         return Departure("missing_parser", "It refuses requests with tools.", _tool_parser_flags(model))
-    if "chat template" in error.message and "must provide" in error.message:
+    if Cause.NO_TEMPLATE.explains(error):
         return Departure("refused", "It has no chat template.", "Start vLLM with --chat-template FILE.")
     remedy = "Send the request in the form that `gateway render` shows."
     return Departure("refused", f"It refuses the request: {error.message[:300]}", remedy)

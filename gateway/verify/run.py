@@ -11,7 +11,6 @@ from gateway.models.served import ServedModel
 from gateway.pipeline import open_pipeline
 from gateway.profiles.library import ProfileLibrary
 from gateway.settings import Settings
-from gateway.upstream.listing import ListedModel
 from gateway.upstream.replica import Replica
 from gateway.verify.clients import Direct, Gateway, Records, is_refusal
 from gateway.verify.conversation_checks import check_conversation
@@ -20,6 +19,8 @@ from gateway.verify.findings import Check, ConversationReport, ModelReport
 from gateway.verify.media import IMAGE, takes_images
 from gateway.verify.syntax import check_syntax
 from gateway.verify.vocabulary import check_stops, check_tokenizer, text_prompt_departures
+from gateway.vllm.listing import ListedModel
+from gateway.vllm.refusals import Cause
 
 _AT_ONCE = 8  # conversations
 _LOADING_SECONDS = 600
@@ -118,7 +119,7 @@ async def _generates(direct: Direct) -> bool:
     try:
         await direct.complete({"prompt": "Hello", "max_tokens": 1, "temperature": 0})
     except GatewayError as error:
-        if is_refusal(error) and (error.status != 400 or "not support" in error.message):
+        if is_refusal(error) and (error.status != 400 or Cause.ROUTE_NOT_SUPPORTED.explains(error)):
             return False
         raise
     return True

@@ -114,7 +114,7 @@ async def test_a_reply_beside_an_image_is_resumed_and_counted_once(vllm):
 
 @pytest.mark.parametrize(
     ("version", "is_open", "advice"),
-    [("0.32.0", False, "--enable-scale-out"), ("0.24.0", True, "vLLM 0.24.0 is too old for images")],
+    [("0.32.0", False, "--enable-scale-out"), ("0.24.0", True, "Start vLLM 0.32.0 or newer")],
 )
 async def test_without_the_endpoint_the_chat_route_is_taken_and_said_once(vllm, caplog, version, is_open, advice):
     async def closed(request, body):

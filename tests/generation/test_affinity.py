@@ -15,7 +15,7 @@ SYSTEM = {"role": "system", "content": "You are a coding agent."}
 def replicas(count):
     made = [Replica(UpstreamSettings(url=f"http://127.0.0.1:{8000 + n}"), "", Timeouts()) for n in range(count)]
     for replica in made:
-        replica.healthy = True
+        replica.health.note_up()
     return made
 
 
@@ -45,7 +45,7 @@ def test_conversations_with_one_system_prompt_spread():
 def test_losing_a_replica_moves_only_its_own_conversations():
     among = replicas(4)
     before = [chosen(conversation(number), among) for number in range(100)]
-    among[0].healthy = False
+    among[0].health.note_down()
     after = [chosen(conversation(number), among) for number in range(100)]
     assert {old for old, new in zip(before, after, strict=True) if old != new} == {among[0].url}
     assert among[0].url not in after
@@ -63,7 +63,7 @@ def test_an_overloaded_replica_sheds():
 async def test_the_requests_of_one_reply_go_to_one_replica(start_fake):
     fakes = [await start_fake(), await start_fake()]
     async with serving(*(fake.url for fake in fakes)) as gateway:
-        await until(lambda: all(replica.healthy for replica in gateway.pipeline.pool.replicas))
+        await until(lambda: all(replica.health.is_up for replica in gateway.pipeline.pool.replicas))
         for number in range(10):
             fields = {"messages": conversation(number), "thinking_token_budget": 3, "max_tokens": 30}
             await gateway.chat("/think\nOne two three four five", **fields, **THINK)

@@ -41,7 +41,7 @@ class Mortal:
 
 
 async def all_healthy(gateway):
-    await until(lambda: all(replica.healthy for replica in gateway.pipeline.pool.replicas))
+    await until(lambda: all(replica.health.is_up for replica in gateway.pipeline.pool.replicas))
 
 
 @pytest.fixture

@@ -44,7 +44,7 @@ class Pods:
 
     async def are_followed(self, gateway):
         pipeline, urls = gateway.pipeline, {fake.url for fake in self.in_dns}
-        await until(lambda: {r.url for r in pipeline.pool.replicas if r.healthy and not r.leaving} == urls)
+        await until(lambda: {r.url for r in pipeline.pool.replicas if r.health.is_up and not r.leaving} == urls)
         await until(lambda: has_compared_all(pipeline))
 
 
@@ -118,7 +118,11 @@ async def test_a_reply_waits_through_a_time_with_no_address(pods):
 
 async def test_the_name_need_not_resolve_at_the_start(pods):
     async with pods.served(wait=False) as gateway:
-        await until(lambda: gateway.pipeline.pool.replicas[0].healthy is False)
+        await until(
+            lambda: (
+                gateway.pipeline.pool.replicas[0].health.is_known and not gateway.pipeline.pool.replicas[0].health.is_up
+            )
+        )
         asking = asyncio.create_task(gateway.chat(model="m"))
         await pods.start()
         assert text_of(await asking) == "Hi."

@@ -61,7 +61,7 @@ async def test_a_broken_stream_ends_in_an_error_where_resuming_is_off(fake, subt
 async def test_a_reply_outlives_every_kind_of_break(start_fake, subtests):
     replicas = [await start_fake(), await start_fake()]
     async with serving(*(replica.url for replica in replicas)) as gateway:
-        await until(lambda: all(replica.healthy for replica in gateway.pipeline.pool.replicas))
+        await until(lambda: all(replica.health.is_up for replica in gateway.pipeline.pool.replicas))
         for name, (breaking, _) in BREAKS.items():
             with subtests.test(name):
                 handlers = iter([breaking, sending(event(chunk(vocabulary.encode(" more.<|endoftext|>"), "stop")))])

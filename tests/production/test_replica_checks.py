@@ -6,7 +6,7 @@ import shutil
 import huggingface_hub
 import pytest
 
-from gateway.upstream.versions import read_version
+from gateway.vllm.server import read_version
 from tests.production.helpers import COMPLETIONS, SOME_TEXT, error_of, sending, text_of
 from tests.support import vocabulary
 from tests.support.rendering_vllm import ANSWER, Running, swap_words
@@ -78,7 +78,7 @@ async def test_two_checkpoints_under_one_name_each_get_their_own_ids(start, tmp_
     (first, on_first), (second, _) = await start(), await start(name="other")
     on_second = Running(second, swap_words(tmp_path / "other"))
     async with serving(first.url, second.url) as gateway:
-        await until(lambda: all(each.healthy for each in gateway.pipeline.pool.replicas))
+        await until(lambda: all(each.health.is_up for each in gateway.pipeline.pool.replicas))
         await until(lambda: has_compared_all(gateway.pipeline))
         for user in range(100):
             assert [text_of(await gateway.chat(user=str(user))) for _ in range(2)] == [ANSWER] * 2
@@ -95,13 +95,13 @@ async def test_a_reply_waits_for_its_own_checkpoint_while_another_is_up(start, t
     answer, own.handlers[COMPLETIONS] = own.handlers[COMPLETIONS], sending(SOME_TEXT, then="stall")
     async with serving(own.url, other.url, timeouts=QUICK | {"model_wait": 30}) as gateway:
         first, second = gateway.pipeline.pool.replicas
-        await until(lambda: first.abilities.checkpoints and second.abilities.checkpoints)
+        await until(lambda: first.health.compared_models and second.health.compared_models)
         second.leaving = True  # so that the request begins on the first
         asking = asyncio.create_task(gateway.chat(stream=True))
         await until(lambda: first._streams)
         own.handlers[COMPLETIONS] = answer
         await own.stop()
-        await until(lambda: not first.healthy)
+        await until(lambda: not first.health.is_up)
         await own.start()
         assert text_of(await asking).endswith(ANSWER)
     assert on_other.prompts == []
@@ -115,7 +115,7 @@ async def test_a_replica_whose_tokenizer_is_not_at_hand_gets_no_ids(start, start
     async with serving(good.url, bad.url, timeouts=QUICK) as gateway:
         assert "chat_route" not in changes(await gateway.chat())
         await good.stop()
-        await until(lambda: not gateway.pipeline.pool.replicas[0].healthy)
+        await until(lambda: not gateway.pipeline.pool.replicas[0].health.is_up)
         assert text_of(await gateway.chat()) == ANSWER
     assert (on_bad.prompts, len(on_bad.chats)) == ([], 1)
     assert "stop_token_ids" not in on_bad.chats[0]
@@ -126,8 +126,8 @@ async def test_a_replica_with_the_same_checkpoint_in_a_folder_of_its_own_shares_
     elsewhere = await start_fake(tmp_path / "only-on-that-machine")
     running = Running(elsewhere, tmp_path / "model")
     async with serving(elsewhere.url, here.url, timeouts=QUICK) as gateway:
-        replicas = gateway.pipeline.pool.replicas
-        await until(lambda: replicas[0].abilities.checkpoints == replicas[1].abilities.checkpoints != {})
+        replicas, catalog = gateway.pipeline.pool.replicas, gateway.pipeline.catalog
+        await until(lambda: all(each.health.runs(catalog.models["m"].server.checkpoint) for each in replicas))
         await here.stop()
         await gateway.chat()
     assert running.prompts == [PROMPT]
@@ -276,24 +276,14 @@ async def test_tools_are_dropped_only_when_nobody_can_serve_them(start, template
     assert running.prompts == [PROMPT]
 
 
-async def test_a_vllm_that_would_ignore_a_schema_is_named_with_both_versions(start, caplog):
-    fake, running = await start(version="0.10.2")
-    async with serving(fake.url, profile="hermes") as gateway:
-        assert text_of(await gateway.chat(tools=TOOLS, tool_choice="none")) == ANSWER
-        forced = {"tools": TOOLS, "tool_choice": "required"}
-        for fields in ({"response_format": SCHEMA}, forced, {"structured_outputs": {"regex": "a"}}):
-            error = error_of(await gateway.chat(**fields))
-            assert error["code"] == "upstream_too_old"
-            assert all(version in text for version in ("0.10.2", "0.11.1") for text in (error["message"], caplog.text))
-    assert len(running.prompts) == 1
-
-
-async def test_a_vllm_that_sends_no_token_ids_gets_the_chat_route(start, caplog):
-    fake, running = await start(version="0.9.2")
+async def test_a_vllm_that_is_too_old_is_named_with_both_versions(start, caplog):
+    fake, running = await start(version="0.23.1")
     async with serving(fake.url) as gateway:
-        assert text_of(await gateway.chat()) == ANSWER
+        error = error_of(await gateway.chat())
+        assert (await gateway.http.post("/tokenize", json={"prompt": "Hi."})).status_code == 200
+    assert error["code"] == "upstream_too_old"
+    assert all(version in text for version in ("0.23.1", "0.24.0") for text in (error["message"], caplog.text))
     assert running.prompts == []
-    assert "vLLM 0.9.2 is too old for the token route: that needs 0.10.2" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -72,7 +72,7 @@ async def test_a_proxys_answers_are_explained(gateway, fake):
 async def test_a_name_that_cannot_be_looked_up_does_not_end_the_checks():
     async with serving("http://127.0.0..1:9112", wait=False, timeouts={"health_check": 0.01}) as gateway:
         (replica,) = gateway.pipeline.pool.replicas
-        await until(lambda: replica.checked_at)
-        first = replica.checked_at
-        await until(lambda: replica.checked_at > first)
-        assert replica.healthy is False
+        await until(lambda: replica.health.checked_at)
+        first = replica.health.checked_at
+        await until(lambda: replica.health.checked_at > first)
+        assert replica.health.is_known and not replica.health.is_up

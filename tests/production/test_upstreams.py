@@ -31,7 +31,7 @@ async def listed(gateway):
 
 
 async def all_healthy(gateway):
-    await until(lambda: all(server.healthy for server in gateway.pipeline.pool.replicas))
+    await until(lambda: all(server.health.is_up for server in gateway.pipeline.pool.replicas))
     await until(lambda: has_compared_all(gateway.pipeline))
 
 
@@ -121,7 +121,7 @@ async def test_an_unhealthy_replica_gets_nothing(start_fake):
     async with serving(sick.url, well.url, timeouts=QUICK) as gateway:
         await all_healthy(gateway)
         sick.handlers["/health"] = answering(503, {})
-        await until(lambda: not gateway.pipeline.pool.replicas[0].healthy)
+        await until(lambda: not gateway.pipeline.pool.replicas[0].health.is_up)
         for _ in range(3):
             await gateway.chat()
         assert (len(sick.received), len(well.received)) == (0, 3)
@@ -168,7 +168,11 @@ async def test_a_request_waits_out_an_upstream_that_drops_connections_as_it_dies
 async def test_a_model_list_that_cannot_be_read_does_not_end_the_checks(fake):
     fake.handlers["/v1/models"] = answering(200, {"data": [{"id": "m", "max_model_len": "long"}]})
     async with serving(fake.url, wait=False, timeouts=QUICK) as gateway:
-        await until(lambda: gateway.pipeline.pool.replicas[0].healthy is False)
+        await until(
+            lambda: (
+                gateway.pipeline.pool.replicas[0].health.is_known and not gateway.pipeline.pool.replicas[0].health.is_up
+            )
+        )
         del fake.handlers["/v1/models"]
         await until(lambda: gateway.pipeline.catalog.ready)
 

@@ -31,7 +31,7 @@ def has_compared_all(pipeline):
     """Whether each healthy replica can get requests."""
     replicas = pipeline.pool.replicas
     bases = [(each, name) for each in replicas for name, listed in each.models.items() if not listed.parent]
-    return not any(replica.awaits_comparison(name) for replica, name in bases)
+    return not any(replica.health.awaits_comparison(name) for replica, name in bases)
 
 
 def events_of(response):

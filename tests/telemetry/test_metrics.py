@@ -104,7 +104,7 @@ async def test_retries_and_health_are_shown(start_fake):
 
     first, second = await start_fake(), await start_fake()
     async with serving(first.url, second.url, timeouts={"health_check": 0.02}) as gateway:
-        await until(lambda: all(server.healthy for server in gateway.pipeline.pool.replicas))
+        await until(lambda: all(server.health.is_up for server in gateway.pipeline.pool.replicas))
         first.handlers["/v1/completions"] = second.handlers["/v1/completions"] = busy
         assert (await gateway.chat()).status_code == 503
         await first.stop()

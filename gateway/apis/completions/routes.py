@@ -7,13 +7,12 @@ from gateway.apis.endpoint import DONE, Endpoint, sse
 from gateway.apis.exchange import Exchange
 from gateway.apis.fields import Positive, RequestPart, SamplingFields, refuse_operator_fields
 from gateway.apis.relayed.base import note_usage, read_answer
-from gateway.core.errors import InvalidRequest
+from gateway.core.errors import InvalidRequest, broken
 from gateway.core.prompt import packed
 from gateway.core.record import Record
 from gateway.core.turn import Json
 from gateway.models.served import ServedModel
 from gateway.planning.raw_completions import fill_completion
-from gateway.upstream import errors
 
 _FINISH_REASONS = ("stop", "length", "repetition")
 
@@ -111,9 +110,9 @@ def _is_token_ids(prompt: object) -> bool:
 
 def _check_finished(choices: object) -> None:
     if not (choices and isinstance(choices, list) and all(isinstance(choice, dict) for choice in choices)):
-        raise errors.broken("sent an answer with no choices")
+        raise broken("sent an answer with no choices")
     if any(choice.get("finish_reason") not in _FINISH_REASONS for choice in choices):
-        raise errors.broken("gave the answer up before it was finished")
+        raise broken("gave the answer up before it was finished")
 
 
 def _note(answer: Json, record: Record) -> None:

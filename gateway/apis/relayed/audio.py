@@ -9,9 +9,8 @@ from gateway.apis.fields import refuse_operator_fields
 from gateway.apis.relayed.base import Relayed, note_usage
 from gateway.apis.relayed.form import Form, read_form
 from gateway.apis.relayed.requests import AudioRequest
-from gateway.core.errors import InvalidRequest
+from gateway.core.errors import InvalidRequest, broken
 from gateway.models.served import ServedModel
-from gateway.upstream import errors
 
 
 class Transcriptions(Relayed):
@@ -69,7 +68,7 @@ class Transcriptions(Relayed):
         finally:
             stream.close()
         if not is_whole:
-            raise errors.broken("ended the stream before the recording's end")
+            raise broken("ended the stream before the recording's end")
         await exchange.write(DONE, last=True)
 
 

@@ -10,12 +10,12 @@ from gateway.apis.endpoint import Endpoint
 from gateway.apis.exchange import Exchange
 from gateway.apis.fields import refuse_operator_fields
 from gateway.apis.relayed.requests import Named
-from gateway.core.errors import GatewayError, UpstreamError
+from gateway.core.errors import GatewayError, UpstreamError, broken
 from gateway.core.record import Record
 from gateway.core.turn import Json
 from gateway.models.served import ServedModel
-from gateway.upstream import errors
 from gateway.upstream.transport import Body, Whole
+from gateway.vllm import refusals
 
 
 class Relayed(Endpoint):
@@ -56,7 +56,7 @@ class Relayed(Endpoint):
         try:
             yield
         except UpstreamError as error:
-            if error.status != 404 or served.upstream_name in error.message:
+            if not refusals.is_missing_route(error, served.upstream_name):
                 raise
             message = f"The vLLM that serves the {served.server.kind} model {served.name!r} has no route {self.path}."
             raise GatewayError(404, message, code="unsupported_route", param="model") from None
@@ -68,9 +68,9 @@ def read_answer(data: bytes) -> Json:
     except ValueError:
         answer = None
     if not isinstance(answer, dict):
-        raise errors.broken("sent an answer that is not a JSON object")
+        raise broken("sent an answer that is not a JSON object")
     if answer.get("error"):
-        raise errors.from_payload(answer)
+        raise refusals.from_payload(answer)
     return answer
 
 

@@ -5,15 +5,13 @@ from abc import ABC, abstractmethod
 
 import orjson
 
-from gateway.core.errors import InvalidRequest, UpstreamError
+from gateway.core.errors import InvalidRequest, UpstreamError, unusable
 from gateway.core.turn import Json
 from gateway.generation.chunks import Ask, Chunk, Ending, ReportedUsage
 from gateway.planning.plan import Plan
-from gateway.upstream import errors
 from gateway.upstream.failover import Failover, Tries
 from gateway.upstream.replica import Replica
 from gateway.upstream.stream import EventStream
-from gateway.upstream.versions import ALL_GRAMMARS
 
 MOST_STOP_STRINGS = 4  # vLLM's limit
 _GRAMMAR_REFUSAL = re.compile("structural.tag", re.IGNORECASE)
@@ -52,7 +50,7 @@ class Backend(ABC):
             answer = orjson.loads(data)
             return answer.get("prompt_logprobs") or answer["choices"][0]["prompt_logprobs"]
         except (ValueError, LookupError, TypeError, AttributeError):
-            raise errors.unusable("sent prompt logprobs that cannot be read") from None
+            raise unusable("sent prompt logprobs that cannot be read") from None
 
     def usage(self, payload: Json) -> ReportedUsage:
         """Reads a payload that has no choice."""
@@ -76,8 +74,6 @@ class Backend(ABC):
                 raise
         # vLLM refuses a grammar in terms that the client never used.
         message = f"vLLM cannot enforce `{grammar.field}`: a schema or pattern is invalid or not supported."
-        if too_old := ALL_GRAMMARS.lacking_in(self._plan.served.server.version):
-            message += f" {too_old}"
         raise InvalidRequest(message, param=grammar.field, code="invalid_schema")
 
     def _shared_fields(self, ask: Ask) -> Json:
@@ -104,10 +100,10 @@ class Backend(ABC):
     def _checked_ids(self, ids: object) -> list[int]:
         limit = self._vocabulary.tokenizer.id_limit if self._vocabulary else 0x110000
         if type(ids) is not list:
-            raise errors.unusable("sent token ids that are not a list")
+            raise unusable("sent token ids that are not a list")
         for token_id in ids:
             if type(token_id) is not int or not 0 <= token_id < limit:
-                raise errors.unusable(f"sent the token id {token_id!r:.40}, which this model's tokenizer does not have")
+                raise unusable(f"sent the token id {token_id!r:.40}, which this model's tokenizer does not have")
         return ids
 
     def _ending(self, choice: Json, ids: list[int]) -> Ending:

@@ -1,11 +1,9 @@
 """/v1/chat/completions: the chat route."""
 
-from time import monotonic
-
 import orjson
 
 from gateway.core.changes import Change
-from gateway.core.errors import UpstreamError
+from gateway.core.errors import UpstreamError, unusable
 from gateway.core.events import Logprob
 from gateway.core.turn import Json, NamedTool, Turn
 from gateway.generation.backends.base import MOST_STOP_STRINGS, Backend
@@ -13,7 +11,6 @@ from gateway.generation.chunks import Ask, CallPiece, Chunk, Parsed
 from gateway.planning.plan import ChatPlan
 from gateway.planning.tools import cannot_force_a_call
 from gateway.prompt.conversation import Conversation
-from gateway.upstream import errors
 from gateway.upstream.failover import Failover, Tries
 from gateway.upstream.replica import Replica
 from gateway.upstream.stream import EventStream
@@ -39,7 +36,7 @@ async def rendered_ids(model: str, fields: Json, failover: Failover) -> list[int
     try:
         return list(orjson.loads(answer)["tokens"])
     except (ValueError, KeyError, TypeError):
-        raise errors.unusable("sent a token count that cannot be read") from None
+        raise unusable("sent a token count that cannot be read") from None
 
 
 class ChatBackend(Backend):
@@ -72,7 +69,7 @@ class ChatBackend(Backend):
 
     async def open(self, ask: Ask, failover: Failover, tries: Tries | None) -> tuple[EventStream, Replica]:
         body, replica = self.body(ask), failover.next_replica()
-        if body.get("tool_choice") == "auto" and replica and replica.abilities.lacks_tool_parser_until > monotonic():
+        if body.get("tool_choice") == "auto" and replica and replica.health.lacks_tool_parser:
             body = self._without_tool_parser(body)
         while True:
             try:
@@ -89,7 +86,7 @@ class ChatBackend(Backend):
             chunk.logprobs = [_logprob(entry) for entry in (choice.get("logprobs") or {}).get("content") or ()]
             chunk.parsed = self._parsed(payload, choice.get("delta") or {})
         except (LookupError, TypeError, ValueError, AttributeError):
-            raise errors.unusable("sent a chat chunk that cannot be read") from None
+            raise unusable("sent a chat chunk that cannot be read") from None
         if choice.get("finish_reason"):
             chunk.ending = self._ending(choice, chunk.ids)
         return chunk
@@ -112,7 +109,7 @@ class ChatBackend(Backend):
         """The request as a vLLM takes it that lacks some flag, or renders in code."""
         if body.get("tool_choice") == "auto" and "--enable-auto-tool-choice" in refusal:
             if refuser := failover.assignment.replica:
-                refuser.abilities.lacks_tool_parser_until = monotonic() + _REMEMBER_SECONDS
+                refuser.health.note_no_tool_parser()
             return self._without_tool_parser(body)
         if "--tool-call-parser" in refusal:
             raise cannot_force_a_call(self._plan.served.model.profile) from None

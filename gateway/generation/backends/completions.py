@@ -3,13 +3,12 @@
 import re
 from dataclasses import replace
 
-from gateway.core.errors import UpstreamError
+from gateway.core.errors import UpstreamError, unusable
 from gateway.core.events import Logprob
 from gateway.core.turn import Json
 from gateway.generation.backends.base import MOST_STOP_STRINGS, Backend
 from gateway.generation.chunks import Ask, Chunk
 from gateway.planning.plan import Plan, TokenPlan
-from gateway.upstream import errors
 from gateway.upstream.failover import Failover, Tries
 from gateway.upstream.replica import Replica
 from gateway.upstream.stream import EventStream
@@ -64,7 +63,7 @@ class CompletionsBackend(Backend):
         choice = payload["choices"][0]
         ids = choice.get("token_ids")
         if ids is None and choice.get("text"):
-            raise errors.no_token_ids()
+            raise unusable("sent no token ids, though it was asked for them")
         chunk = Chunk([] if ids is None else self._checked_ids(ids))
         if choice.get("logprobs"):
             chunk.logprobs = self._logprobs(chunk.ids, choice["logprobs"])
@@ -82,7 +81,7 @@ class CompletionsBackend(Backend):
                 for n, token_id in enumerate(ids)
             ]
         except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
-            raise errors.unusable("sent logprobs that cannot be read") from None
+            raise unusable("sent logprobs that cannot be read") from None
 
     def _logprob(self, token_id: int, logprob: float, others: dict[str, float]) -> Logprob:
         turn = self._plan.turn

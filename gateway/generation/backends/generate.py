@@ -1,19 +1,19 @@
 """/inference/v1/generate: the token route with images, audio or video, whose placeholders vLLM expands."""
 
+from gateway.core.errors import unusable
 from gateway.core.events import Logprob
 from gateway.core.turn import Json
 from gateway.generation.backends.base import MOST_STOP_STRINGS
 from gateway.generation.backends.chat import prompt_fields, rendered_ids
 from gateway.generation.backends.completions import CompletionsBackend, tokens_per_chunk
 from gateway.generation.chunks import Ask, Chunk
-from gateway.models.questions import GENERATE_PATH
 from gateway.planning.chat_route import conversation_for_vllm
 from gateway.planning.defaults import template_arguments
 from gateway.planning.media_parts import BESIDE_SAMPLING
-from gateway.upstream import errors
 from gateway.upstream.failover import Failover, Tries
 from gateway.upstream.replica import Replica
 from gateway.upstream.stream import EventStream
+from gateway.vllm.questions import GENERATE_PATH
 
 _OF_THE_REQUEST = ("model", "stream", "stream_options", "return_token_ids", *BESIDE_SAMPLING)
 
@@ -68,7 +68,7 @@ class GenerateBackend(CompletionsBackend):
             entries = [logprobs["content"][n] for n in range(len(ids))]
             return [self._logprob(entry["token_id"], entry["logprob"], _others(entry)) for entry in entries]
         except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
-            raise errors.unusable("sent logprobs that cannot be read") from None
+            raise unusable("sent logprobs that cannot be read") from None
 
 
 def _others(entry: Json) -> dict[str, float]:

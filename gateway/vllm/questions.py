@@ -1,13 +1,14 @@
 """What the gateway asks a replica about one of its models."""
 
+from collections.abc import Awaitable, Callable
+
 import orjson
 
 from gateway.checkpoint.files import sampling_in
-from gateway.core.errors import UpstreamError
+from gateway.core.errors import TimedOut, UpstreamError
 from gateway.core.turn import Json
-from gateway.upstream import errors
-from gateway.upstream.replica import Replica
-from gateway.upstream.versions import MEDIA_WITH_TOKEN_IDS, Version, read_version
+from gateway.vllm.refusals import Cause, media_limit_in
+from gateway.vllm.server import FIRST_WITH_MEDIA_BESIDE_IDS, MEDIA_KINDS, Kind, Version, read_version
 
 GENERATE_PATH = "/inference/v1/generate"
 TEXT = "Hello, world!  It's 2,048.50:\n\n1.\tdef f(x): return x**2 # 안녕하세요 こんにちは 你好 Привет e\u0301 🙂"
@@ -20,15 +21,29 @@ _PARAMETERS = {"type": "object", "properties": {"city": {"type": "string", "desc
 TOOL: Json = {"name": "get_weather", "description": "Tell the weather.", "parameters": _PARAMETERS}
 TOOLS = [{"type": "function", "function": TOOL}]
 _NO_SUCH_ROUTE = (404, 405, 501)
+_NOT_NOW = (429, 502, 503, 504)
 _NEUTRAL = {"temperature": 1, "top_p": 1, "repetition_penalty": 1}  # the other sampling values are neutral at 0
+# The first that a server has decides: an embedding model can rerank too, and a reranker can classify.
+_TELLING_ROUTES: dict[str, Kind] = {
+    "/v1/completions": "chat",
+    "/v1/audio/transcriptions": "transcription",
+    "/v1/embeddings": "embedding",
+    "/v1/rerank": "rerank",
+    "/classify": "classification",
+}
+_EMPTY_MEDIA = {"image": "data:image/png;base64,", "audio": "data:audio/wav;base64,", "video": "data:video/mp4;base64,"}
+_TOO_MANY = 1000  # vLLM's default limit is 999, and it counts the items before it opens any
+
+# Sends a GET, or with a body a POST, to a path. Raises UpstreamError for any answer but a 200.
+Send = Callable[[str, Json | None], Awaitable[bytes]]
 
 
 class Questions:
     """Each is asked once. None stands for no answer: a proxy in front of vLLM may pass /v1 alone."""
 
-    def __init__(self, replica: Replica, model: str) -> None:
+    def __init__(self, send: Send, model: str) -> None:
         self.context_length: int | None = None  # as /tokenize told it
-        self._replica = replica
+        self._send = send
         self._model = model
         self._answers: dict[bytes, Json | UpstreamError] = {}
         self._silence: UpstreamError | None = None
@@ -39,7 +54,34 @@ class Questions:
             return [None, None, await self.version()]
         return [await self.tokenize(TEXT), await self.render(CHAT), await self.version()]
 
-    async def has_route(self, path: str) -> bool:
+    async def kind(self) -> Kind:
+        """vLLM's model list does not say what a model is for, but a server has only the routes that it can serve.
+
+        One that gives nothing away, or has every route as a router does, is taken to chat.
+        """
+        if not (await self._has_route("/pooling") or await self._has_route("/v1/audio/transcriptions")):
+            return "chat"
+        for path, kind in _TELLING_ROUTES.items():
+            if await self._has_route(path):
+                return kind
+        return "pooling"
+
+    async def media_limits(self) -> dict[str, int] | None:
+        """They depend on vLLM's flags, and it tells them only in a refusal. None if it is in no state to tell."""
+        limits: dict[str, int] = {}
+        for kind in MEDIA_KINDS:
+            part = {"type": f"{kind}_url", f"{kind}_url": {"url": _EMPTY_MEDIA[kind]}}
+            answer = await self._ask("/tokenize", {"messages": [{"role": "user", "content": [part] * _TOO_MANY}]})
+            if not isinstance(answer, UpstreamError):
+                continue
+            if answer.status in _NOT_NOW:
+                return None
+            if Cause.NOT_MULTIMODAL.explains(answer):
+                return dict.fromkeys(MEDIA_KINDS, 0)
+            limits |= media_limit_in(answer)
+        return limits
+
+    async def _has_route(self, path: str) -> bool:
         """A GET of a POST route is a 405. /openapi.json would tell too, but building it holds vLLM's streams up."""
         answer = await self._ask(path, None)
         return isinstance(answer, UpstreamError) and answer.status == 405
@@ -69,18 +111,18 @@ class Questions:
         answer = await self._ask("/v1/chat/completions", body)
         if not isinstance(answer, UpstreamError):
             return True
-        return not (answer.status in _NO_SUCH_ROUTE or "--enable-auto-tool-choice" in answer.message)
+        return not (answer.status in _NO_SUCH_ROUTE or Cause.NO_AUTO_TOOL_CHOICE.explains(answer))
 
     async def takes_media_with_token_ids(self) -> bool:
         """Asked with a request that vLLM must refuse, so that nothing is generated."""
         version = await self.version()
-        if MEDIA_WITH_TOKEN_IDS.lacking_in(version):
+        if version and version < FIRST_WITH_MEDIA_BESIDE_IDS:
             return False
         answer = await self._ask(GENERATE_PATH, {"token_ids": [], "sampling_params": {}, "content_parts": ""})
         if isinstance(answer, UpstreamError) and answer.status not in (400, 422):
             return False
         # An older vLLM has the endpoint too, and would ignore the media.
-        return version is not None or (isinstance(answer, UpstreamError) and "content_parts" in answer.message)
+        return version is not None or (isinstance(answer, UpstreamError) and Cause.MEDIA_PARTS.explains(answer))
 
     async def sampling_defaults(self) -> Json | None:
         """What vLLM gives a chat request that sets nothing. The flag that opens the generate endpoint opens this."""
@@ -116,10 +158,10 @@ class Questions:
 
     async def _fetch(self, path: str, body: Json | None) -> Json | UpstreamError:
         try:
-            return dict(orjson.loads(await self._replica.ask(path, body)))
+            return dict(orjson.loads(await self._send(path, body)))
         except (ValueError, TypeError):
             return {}
         except UpstreamError as error:
-            if isinstance(error, errors.TimedOut) and path == "/tokenize":
+            if isinstance(error, TimedOut) and path == "/tokenize":
                 self._silence = error  # requests are waiting, and each further question would take as long
             return error.with_traceback(None)

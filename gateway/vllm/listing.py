@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import orjson
 
+from gateway.core.errors import broken
 from gateway.core.turn import Json
-from gateway.upstream import errors
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,7 +22,7 @@ def read_listing(data: bytes) -> dict[str, ListedModel]:
     try:
         models = [_listed_model(entry) for entry in orjson.loads(data)["data"]]
     except (ValueError, KeyError, TypeError):
-        raise errors.broken("sent a model list that cannot be read") from None
+        raise broken("sent a model list that cannot be read") from None
     return {model.name: model for model in models}
 
 

@@ -1,0 +1,72 @@
+"""What is known of a vLLM server. The replica check finds it out, and a refusal can add to it for one request."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from gateway.core.turn import Json
+
+Kind = Literal["chat", "embedding", "rerank", "classification", "pooling", "transcription"]
+MEDIA_KINDS = ("image", "audio", "video")
+
+_RELEASE = re.compile(r"v?(\d+)\.(\d+)(?:\.(\d+))?")
+# A build from source with no git tags calls itself 0.1.dev, and says nothing about its age.
+_UNTAGGED = re.compile(r"0\.[01](\.0)?(\.?dev|\+|$)")
+
+
+@dataclass(frozen=True, order=True, slots=True)
+class Version:
+    numbers: tuple[int, ...]
+
+    def __str__(self) -> str:
+        return ".".join(map(str, self.numbers))
+
+
+OLDEST_SUPPORTED = Version((0, 24, 0))
+FIRST_WITH_MEDIA_BESIDE_IDS = Version((0, 32, 0))
+
+
+def read_version(text: object) -> Version | None:
+    if not isinstance(text, str) or _UNTAGGED.match(text):
+        return None
+    release = _RELEASE.match(text[:40])
+    return Version(tuple(int(number or 0) for number in release.groups())) if release else None
+
+
+@dataclass(frozen=True, slots=True)
+class ServerFacts:
+    """Of the replicas of one model. The defaults are for planning with no server."""
+
+    checkpoint: tuple[str, str] | None = None  # the loaded model's name and digest: only replicas that run it will do
+    kind: Kind = "chat"
+    version: Version | None = None
+    context_length: int | None = None
+    template_arguments: Json = field(default_factory=dict)  # vLLM's defaults
+    # For a model whose profile has no call syntax. None if it was not asked, since no prompt would show the tools.
+    parses_calls: bool | None = False
+    shows_tools: bool = True
+    takes_media: bool = True  # together with token ids
+    sampling: Json | None = None  # vLLM's defaults, where it tells them
+    # The most items that a prompt may hold, by kind. One whose limit is unknown is left out, and so left to vLLM.
+    media_limits: Mapping[str, int] = field(default_factory=dict)
+
+    @property
+    def too_old(self) -> str | None:
+        """A sentence with both versions. A server that tells no version is taken to be new."""
+        if self.version and self.version < OLDEST_SUPPORTED:
+            return f"vLLM {self.version} is too old: the gateway needs {OLDEST_SUPPORTED} or newer."
+        return None
+
+
+def common_to(servers: list[ServerFacts]) -> ServerFacts:
+    """What holds whichever of these replicas gets a request."""
+    limits = [limit for server in servers for limit in server.media_limits.items()]
+    return replace(
+        servers[0],
+        media_limits=dict(sorted(limits, key=lambda limit: -limit[1])),  # the lowest of each kind stays
+        version=min(filter(None, (server.version for server in servers)), default=None),
+        context_length=min(filter(None, (server.context_length for server in servers)), default=None),
+        parses_calls=servers[0].parses_calls and all(server.parses_calls for server in servers),
+        takes_media=all(server.takes_media for server in servers),
+    )
