@@ -15,7 +15,6 @@ from bench.load import client_of, cpu_microseconds, repeated
 from bench.proxies import fake_upstream, started
 from gateway.apis.body import parse_body
 from gateway.apis.chat.decode import decode_chat
-from gateway.generation.routes import planned_body
 from gateway.models.loading import load_model
 from gateway.models.served import ServedModel
 from gateway.planning.planner import make_plan
@@ -57,7 +56,7 @@ async def long_prompt(rounds: int) -> Figures:
     data = orjson.dumps({"messages": [{"role": "user", "content": text}]})
 
     def prepare() -> bytes:
-        return orjson.dumps(planned_body(make_plan(decode_chat(parse_body(data, 128), settings), served, settings)))
+        return orjson.dumps(make_plan(decode_chat(parse_body(data, 128), settings).turn, served, settings).first_body())
 
     times = [(_seconds(prepare), _seconds(lambda: tokenizer.encode(text))) for _ in range(5 * rounds)]
     whole, tokenizing = map(statistics.median, zip(*times, strict=True))

@@ -43,14 +43,14 @@ def reasoning_delta(reasoning: str) -> Json:
     return {"reasoning_details": [{"type": "reasoning.text", "text": reasoning, "index": 0}]}
 
 
-def tame_background_task(turn: Turn) -> None:
+def tame_background_task(turn: Turn) -> Turn:
     """Such a request would otherwise think, and run on at length."""
-    if most := _token_cap(turn):
-        turn.max_tokens = min(turn.max_tokens or most, most)
-        turn.thinking = False
-        # For a model that thinks all the same, or a template argument that tells it to.
-        turn.thinking_budget = 0
-        turn.changes.add(Change.BACKGROUND_TASK)
+    if not (most := _token_cap(turn)):
+        return turn
+    sampling = replace(turn.sampling, max_tokens=min(turn.sampling.max_tokens or most, most))
+    # The budget is for a model that thinks all the same, or a template argument that tells it to.
+    reasoning = replace(turn.reasoning, enabled=False, budget=0)
+    return turn.changed(Change.BACKGROUND_TASK, sampling=sampling, reasoning=reasoning)
 
 
 def _token_cap(turn: Turn) -> int | None:

@@ -2,24 +2,24 @@
 
 import asyncio
 import copy
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from time import perf_counter
 
 from gateway.core.abandon import in_thread
+from gateway.core.changes import Change
 from gateway.core.errors import ModelUnavailable, UpstreamError, WouldBlock
 from gateway.core.keys import Key
 from gateway.core.record import Observer, Record
 from gateway.core.turn import Turn
+from gateway.generation.damaged_media import DamagedMedia
 from gateway.generation.reply import Reply
-from gateway.generation.routes import backend_for
 from gateway.generation.traced import TracedReply, traced_prompt
 from gateway.models.access import KeysCatalog
 from gateway.models.catalog import Catalog
 from gateway.models.served import ServedModel
-from gateway.planning.damaged_media import DamagedMedia
-from gateway.planning.media import settle_media
+from gateway.planning.chat_route import chat_prompt_of
 from gateway.planning.plan import Plan, TokenPlan
 from gateway.planning.planner import make_plan
 from gateway.profiles.library import ProfileLibrary
@@ -27,6 +27,9 @@ from gateway.settings import Settings
 from gateway.upstream.affinity import Assignment, conversation_key
 from gateway.upstream.failover import Failover
 from gateway.upstream.pool import Pool
+from gateway.vllm.backend import read_prompt_logprobs
+from gateway.vllm.chat import read_prompt_ids
+from gateway.vllm.refusals import Cause
 
 # Below this many characters, handing the work to a thread costs more than it spares the other streams.
 _LONG_PROMPT = 20_000
@@ -87,43 +90,57 @@ class Pipeline:
         self.observer.request_routed(record)
         return served
 
-    async def plan(self, turn: Turn, record: Record) -> Plan:
-        turn.changes |= record.changes  # those made in reading the body
-        record.changes, record.ignored_fields = turn.changes, turn.ignored_fields
+    async def run(self, turn: Turn, record: Record, on_plan: Callable[[Plan], object] | None = None) -> Reply:
+        """A reply that vLLM has begun. The turn is routed and charged once, and planned again when a refusal helps.
+
+        `on_plan` gets each plan before it is sent, since vLLM's queue may be long.
+        """
         served = self.catalog.for_conversation(await self.route(turn.model, record), turn)
-        served.check_generates_text()
-        await self._leave_out_media(turn, served)
-        began = perf_counter()
-        plan = await self._make_plan(turn, served)
-        record.prompt_ids = plan.prompt.token_ids
-        if self.observer.traces:
-            record.traced = traced_prompt(plan)
-        record.usage.prompt_tokens = len(plan.prompt.token_ids)
-        record.own_seconds += perf_counter() - began
+        failover, changes_in_reading = self.failover(served, record, turn), record.changes
+        served = self._with_earlier_lessons(served, turn, failover)
+        plan = await self._plan_for_reply(turn, served, record, changes_in_reading)
         if record.admission:
             record.admission.charge_prompt(record.usage.prompt_tokens)
-        if turn.presentation.prompt_text and isinstance(plan, TokenPlan):
-            record.prompt_text = plan.prompt.text
-        if turn.prompt_logprobs is not None:
-            record.prompt_logprobs = await backend_for(plan).prompt_logprobs(self.failover(served, record, turn))
-        return plan
+        while True:
+            if on_plan:
+                on_plan(plan)
+            try:
+                return await self.open_reply(plan, failover, record)
+            except UpstreamError as refusal:
+                served = await self._with_lesson(refusal, turn, plan, failover)
+                if served.server == plan.served.server:
+                    raise
+            plan = await self._plan_for_reply(turn, served, record, changes_in_reading)
 
-    def reply(self, plan: Plan, record: Record) -> Reply:
-        """Nothing goes upstream until the reply is read."""
-        reply = TracedReply if self.observer.traces else Reply
-        return reply(plan, self.failover(plan.served, record, plan.turn), record, self.settings.limits.resumes)
+    async def plan(self, turn: Turn, served: ServedModel) -> Plan:
+        """In a thread, if it may take long."""
+        served.check_generates_text()
+        if not (served.model.facts.broken_limit or _is_long(turn)):
+            with suppress(WouldBlock):
+                return make_plan(turn, served, self.settings, may_block=False)
+        return await in_thread(lambda: make_plan(turn, served, self.settings))
+
+    async def open_reply(self, plan: Plan, failover: Failover, record: Record) -> Reply:
+        if plan.turn.reporting.prompt_logprobs is not None:
+            answer = await failover.post(plan.backend.path, plan.backend.prompt_logprobs_body())
+            record.prompt_logprobs = read_prompt_logprobs(answer)
+        reply = (TracedReply if self.observer.traces else Reply)(plan, failover, record, self.settings.limits.resumes)
+        await reply.open()
+        return reply
 
     async def count_prompt_tokens(self, turn: Turn, record: Record) -> int:
         return len(await self.prompt_ids(turn, await self.route(turn.model, record), record))
 
     async def prompt_ids(self, turn: Turn, served: ServedModel, record: Record) -> list[int]:
         """Also of a prompt that is too long, since that is what clients want to find out."""
-        turn.changes |= record.changes  # those made in reading the body
-        record.changes, record.ignored_fields = turn.changes, turn.ignored_fields
-        served.check_generates_text()
-        await self._leave_out_media(turn, served)
-        plan = await self._make_plan(turn, replace(served, context_length=None))
-        return await backend_for(plan).prompt_ids(self.failover(served, record))
+        failover = self.failover(served, record)
+        plan = await self.plan(turn, replace(self._with_earlier_lessons(served, turn, failover), context_length=None))
+        record.changes, record.ignored_fields = record.changes | plan.changes, plan.turn.ignored_fields
+        if isinstance(plan, TokenPlan) and not plan.turn.has_media:
+            return list(plan.prompt.token_ids)
+        # Only vLLM can expand the placeholders of media, and it takes those only in messages.
+        body = {"model": served.upstream_name} | chat_prompt_of(plan).fields()
+        return read_prompt_ids(await failover.post("/tokenize", body))
 
     def failover(self, served: ServedModel, record: Record, turn: Turn | None = None) -> Failover:
         """The way to the model's replicas. With a turn, it leads to the one that has the conversation in its cache."""
@@ -132,21 +149,44 @@ class Pipeline:
             assignment.conversation = conversation_key(turn)
         return Failover(self.pool, assignment, record)
 
-    async def is_about_damaged_media(self, refusal: UpstreamError, turn: Turn, served: ServedModel) -> bool:
-        """If so, this turn, which must be as it was decoded, will now be planned with notes in their place."""
-        failover = self.failover(served, Record("setup"))
-        return await self._damaged_media.explains(refusal.message, turn, served, failover)
+    async def _plan_for_reply(
+        self, turn: Turn, served: ServedModel, record: Record, changes_in_reading: frozenset[Change]
+    ) -> Plan:
+        """The record tells of the latest plan alone."""
+        began = perf_counter()
+        record.changes, record.ignored_fields = changes_in_reading | turn.changes, turn.ignored_fields
+        plan = await self.plan(turn, served)
+        record.changes, record.ignored_fields = changes_in_reading | plan.changes, plan.turn.ignored_fields
+        record.note_prompt(plan.prompt.token_ids)
+        if self.observer.traces:
+            record.traced = traced_prompt(plan)
+        if turn.reporting.prompt_text and isinstance(plan, TokenPlan):
+            record.prompt_text = plan.prompt.text
+        record.own_seconds += perf_counter() - began
+        return plan.without_history()
 
-    async def _leave_out_media(self, turn: Turn, served: ServedModel) -> None:
+    def _with_earlier_lessons(self, served: ServedModel, turn: Turn, failover: Failover) -> ServedModel:
+        """They spare the request a refusal that others have met."""
+        facts = served.server
         if turn.has_media:
-            self._damaged_media.leave_out(turn, served)
-            settle_media(turn, served.server.media_limits)
+            facts = replace(facts, damaged_media=self._damaged_media.known(served))
+        if turn.tools and (replica := failover.next_replica()) and replica.health.lacks_tool_parser:
+            facts = replace(facts, refuses=facts.refuses | {Cause.NO_AUTO_TOOL_CHOICE})
+        return served if facts is served.server else replace(served, server=facts)
 
-    async def _make_plan(self, turn: Turn, served: ServedModel) -> Plan:
-        if not _is_long(turn):
-            with suppress(WouldBlock):
-                return make_plan(turn, served, self.settings, may_block=False)
-        return await in_thread(lambda: make_plan(turn, served, self.settings))
+    async def _with_lesson(self, refusal: UpstreamError, turn: Turn, plan: Plan, failover: Failover) -> ServedModel:
+        """The model, with what the refusal shows of its server, if anything."""
+        served = plan.served
+        if refusal.status not in (400, 422):
+            return served
+        facts = plan.backend.lesson_in(refusal, served.server)
+        if Cause.NO_AUTO_TOOL_CHOICE in facts.refuses - served.server.refuses and failover.assignment.replica:
+            failover.assignment.replica.health.note_no_tool_parser()
+        # A refusal with a code has another cause, such as a full context.
+        if facts == served.server and turn.has_media and not refusal.code:
+            await self._damaged_media.examine(refusal, turn, served, self.failover(served, Record("setup")))
+            facts = replace(facts, damaged_media=facts.damaged_media | self._damaged_media.known(served))
+        return served.knowing(facts)
 
 
 def _is_long(turn: Turn) -> bool:
@@ -167,7 +207,7 @@ def _lengths(turn: Turn) -> Iterator[int]:
             yield len(call.arguments)
     for tool in turn.tools:
         yield len(tool.description or "") + len(repr(tool.parameters))
-    for value in (turn.answer_schema, turn.template_kwargs, turn.sampling.get("structured_outputs")):
+    for value in (turn.format.schema, turn.prompting.template_arguments, turn.structured_outputs):
         if value:
             yield len(repr(value))
 

@@ -1,6 +1,7 @@
 """What two coding agents need, and no other client, to recover from a full context."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from gateway.core.changes import Change
 from gateway.core.errors import GatewayError
@@ -9,11 +10,12 @@ from gateway.core.turn import Turn
 _ROOM_FOR_A_SUMMARY = 4096  # tokens
 
 
-def reserve_room_for_claude_code(turn: Turn, headers: Mapping[bytes, bytes]) -> None:
+def with_room_for_claude_code(turn: Turn, headers: Mapping[bytes, bytes]) -> Turn:
     """It compacts when it is refused. With `max_tokens` clamped instead, it would run on until no summary fits."""
     # A proxy in between may send its own user agent, but leaves the system prompt as it is.
     if headers.get(b"user-agent", b"").startswith(b"claude-cli/") or Change.ATTRIBUTION_LEFT_OUT in turn.changes:
-        turn.least_room = _ROOM_FOR_A_SUMMARY
+        return replace(turn, prompting=replace(turn.prompting, least_room=_ROOM_FOR_A_SUMMARY))
+    return turn
 
 
 def codex_needs_it_streamed(error: GatewayError, headers: Mapping[bytes, bytes]) -> bool:

@@ -21,29 +21,32 @@ class InvalidField(InvalidRequest):
     """Its message has the field's path and what was expected there, and not the value."""
 
 
-def parse_body(data: bytes, deepest: int, changes: set[str] | None = None) -> Json:
+def parse_body(data: bytes, deepest: int) -> Json:
+    return read_body(data, deepest)[0]
+
+
+def read_body(data: bytes, deepest: int) -> tuple[Json, frozenset[Change]]:
     try:
-        body = _loads(data.removeprefix(b"\xef\xbb\xbf"), set() if changes is None else changes)
+        body, changes = _loads(data.removeprefix(b"\xef\xbb\xbf"))
     except ValueError as error:
         raise InvalidRequest(f"The body is not valid JSON: {error}", code="invalid_json") from None
     if not isinstance(body, dict):
         raise InvalidRequest("The body must be a JSON object.", code="invalid_json")
     if _is_deeper(body, deepest):
         raise InvalidRequest(f"The body is nested more than {deepest} levels deep.", code="limit_exceeded")
-    return body
+    return body, changes
 
 
-def _loads(data: bytes, changes: set[str]) -> Any:
+def _loads(data: bytes) -> tuple[Any, frozenset[Change]]:
     """JavaScript cuts strings within an emoji, and a client then sends that half with every later turn."""
     try:
-        return orjson.loads(data)
+        return orjson.loads(data), frozenset()
     except ValueError:
         # Escaped backslashes are set aside, so that each one left begins an escape. No valid JSON holds a NUL.
         mended, count = _LONE_SURROGATE.subn(rb"\\ufffd", data.replace(b"\\\\", b"\0"))
         if not count or b"\0" in data:
             raise
-    changes.add(Change.SURROGATES_REPLACED)
-    return orjson.loads(mended.replace(b"\0", b"\\\\"))
+    return orjson.loads(mended.replace(b"\0", b"\\\\")), frozenset([Change.SURROGATES_REPLACED])
 
 
 def compacted(value: Any) -> orjson.Fragment:

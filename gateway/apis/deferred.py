@@ -5,11 +5,12 @@ written where the client loaded it instead.
 """
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from gateway.apis.decoding import Notes, Offer
 from gateway.core.changes import Change
-from gateway.core.turn import NamedTool, Tool, Turn
+from gateway.core.turn import Message, NamedTool, Tool
 
 
 class DeferredTools:
@@ -30,15 +31,16 @@ class DeferredTools:
         given = {key: value for key, value in definition.items() if value is not None}
         return f"You can now call this tool too:\n{json.dumps(given, ensure_ascii=False)}"
 
-    def unlist(self, turn: Turn) -> None:
-        """Marks them in `turn.tools`. One that is called or chosen without having been loaded stays in the list."""
+    def unlisted(self, offer: Offer, messages: Sequence[Message], notes: Notes) -> Offer:
+        """The offer with them marked. One that is called or chosen without having been loaded stays in the list."""
         if not self._tools:
-            return
-        used = {call.name for message in turn.messages for call in message.tool_calls}
-        if isinstance(turn.tool_choice, NamedTool):
-            used.add(turn.tool_choice.name)
+            return offer
+        used = {call.name for message in messages for call in message.tool_calls}
+        if isinstance(offer.choice, NamedTool):
+            used.add(offer.choice.name)
         unlisted = self._tools.keys() - (used - self._loaded)
         # A template explains how to call tools only if it has some to list.
-        if 0 < sum(tool.name in unlisted for tool in turn.tools) < len(turn.tools):
-            turn.tools = [replace(tool, deferred=tool.name in unlisted) for tool in turn.tools]
-            turn.changes.add(Change.TOOLS_DEFERRED)
+        if not 0 < sum(tool.name in unlisted for tool in offer.tools) < len(offer.tools):
+            return offer
+        notes.changes.add(Change.TOOLS_DEFERRED)
+        return offer._replace(tools=[replace(tool, deferred=tool.name in unlisted) for tool in offer.tools])

@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl
 import orjson
 from starlette.types import Receive, Scope, Send
 
-from gateway.apis.body import parse_body
+from gateway.apis.body import read_body
 from gateway.apis.end_user import user_in_body, user_in_headers
 from gateway.core.eager import eagerly
 from gateway.core.errors import GatewayError
@@ -49,6 +49,8 @@ class Exchange:
         self.client_left = False
         # What to send on a quiet stream, in place of a comment. Some clients' idle timers count only events.
         self.heartbeat: Callable[[], bytes] | None = None
+        # What ends a stream that fails, once an encoder has begun it.
+        self.error_event: Callable[[GatewayError], bytes] | None = None
         self._settings = settings
         self._query: bytes = scope["query_string"]
         self._receive = receive
@@ -71,7 +73,7 @@ class Exchange:
     async def json(self) -> Json:
         data = await self.body()
         began = perf_counter()
-        body = parse_body(data, self._settings.limits.nesting, self.record.changes)
+        body, self.record.changes = read_body(data, self._settings.limits.nesting)
         self.record.user = user_in_body(body) or self.record.user
         self.record.own_seconds += perf_counter() - began
         return body
@@ -143,7 +145,7 @@ class Exchange:
             if pending:
                 pending.cancel()
         # They point back here, and such a cycle would keep the request in memory until a full collection.
-        self._watcher = self._timer = self._comment = self.heartbeat = None
+        self._watcher = self._timer = self._comment = self.heartbeat = self.error_event = None
 
     def _headers(self, headers: Sequence[tuple[bytes, bytes]]) -> Headers:
         headers = [*headers, (b"x-request-id", self.record.request_id.encode())]

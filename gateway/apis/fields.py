@@ -1,12 +1,12 @@
 """The request fields that every client API shares: vLLM's own, and the gateway's."""
 
 from collections.abc import Collection
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from gateway.core.errors import InvalidRequest
-from gateway.core.turn import Json, Turn
+from gateway.core.turn import Json
 from gateway.settings import Settings
 
 Int64 = Annotated[int, Field(ge=-(2**63), lt=2**63)]
@@ -14,7 +14,11 @@ Count = Annotated[int, Field(ge=0, lt=2**31)]
 Positive = Annotated[int, Field(ge=1, lt=2**31)]
 # Of a call in the history, which the client replays every turn, whatever it once made of a reply.
 PastName = Annotated[str, BeforeValidator(lambda name: "" if name is None else name), Field(default="")]
+Name = Annotated[str, Field(min_length=1)]
 Stop = Annotated[str, Field(max_length=1024)]
+T = TypeVar("T")
+# Stops at the first bad item. Else a body with a million of them would build a million errors.
+Many = Annotated[list[T], Field(fail_fast=True)]
 
 # With these a client could run code, reach other machines or jump the queue.
 OPERATOR_FIELDS = ("chat_template", "kv_transfer_params", "ec_transfer_params", "prompt_embeds", "priority")
@@ -42,10 +46,10 @@ class SamplingFields(RequestPart):
     length_penalty: float | None = None
     min_tokens: Count | None = None
     logit_bias: dict[str, float] | None = None
-    stop_token_ids: Annotated[list[Count], Field(fail_fast=True)] | None = None
+    stop_token_ids: Many[Count] | None = None
     ignore_eos: bool | None = None
-    allowed_token_ids: Annotated[list[Count], Field(fail_fast=True)] | None = None
-    bad_words: Annotated[list[str], Field(fail_fast=True)] | None = None
+    allowed_token_ids: Many[Count] | None = None
+    bad_words: Many[str] | None = None
     structured_outputs: Json | None = None
     repetition_detection: Json | None = None
     stream_interval: Positive | None = None
@@ -54,9 +58,6 @@ class SamplingFields(RequestPart):
     user: str | None = None
     session_id: str | None = None
     watermarking: bool | None = None
-
-
-_SAMPLING = frozenset(SamplingFields.model_fields)
 
 
 class TurnFields(SamplingFields):
@@ -70,30 +71,10 @@ class TurnFields(SamplingFields):
     thinking_token_budget: Annotated[int, Field(ge=-1, lt=2**31)] | None = None  # -1 is no limit, as in vLLM
     loop_guard: bool | None = None
     show_schema: bool | None = None
-
-    def fill(self, turn: Turn, settings: Settings) -> Turn:
-        """Put the shared fields into the turn."""
-        turn.model, turn.stream, turn.loop_guard = self.model, bool(self.stream), self.loop_guard
-        turn.show_schema = self.show_schema
-        turn.template_kwargs = dict(self.chat_template_kwargs or {})
-        if self.thinking_token_budget is not None:
-            turn.thinking_budget = self.thinking_token_budget % 2**31
-        given = self.__dict__
-        turn.sampling = {name: given[name] for name in self.model_fields_set & _SAMPLING if given[name] is not None}
-        if self.model_extra or self.vllm_xargs or self.chat_template_kwargs:
-            self._fill_further_fields(turn, settings)
-        return turn
-
-    def _fill_further_fields(self, turn: Turn, settings: Settings) -> None:
-        extra = {name: value for name, value in (self.model_extra or {}).items() if value is not None}
-        refuse_operator_fields(
-            extra | {"vllm_xargs": self.vllm_xargs, "chat_template_kwargs": self.chat_template_kwargs}, settings
-        )
-        for name, value in extra.items():
-            if name in settings.allow_fields:
-                turn.sampling[name] = value
-            elif name not in self.without_effect:
-                turn.ignore(name)
+    include_stop_str_in_output: bool | None = None
+    skip_special_tokens: bool | None = None
+    continue_final_message: bool | None = None
+    add_generation_prompt: bool | None = None
 
 
 class MediaFields(RequestPart):
@@ -101,18 +82,6 @@ class MediaFields(RequestPart):
 
     mm_processor_kwargs: Json | None = None
     media_io_kwargs: Json | None = None
-
-    def fill_media_options(self, turn: Turn) -> None:
-        """Once the turn has its messages."""
-        for name in _MEDIA_OPTIONS:
-            if value := getattr(self, name):
-                if turn.has_media:
-                    turn.chat_fields[name] = value
-                else:
-                    turn.ignore(name)
-
-
-_MEDIA_OPTIONS = tuple(MediaFields.model_fields)
 
 
 def refuse_operator_fields(body: Json, settings: Settings) -> None:

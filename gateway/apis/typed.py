@@ -1,24 +1,17 @@
 """What the APIs of typed items share: their unions, extra fields, refusals and named events."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Any, get_args
 
 import orjson
-from pydantic import Field, GetCoreSchemaHandler, field_validator
+from pydantic import GetCoreSchemaHandler, field_validator
 from pydantic_core import PydanticCustomError, core_schema
 
-from gateway.apis.fields import RequestPart, TurnFields
+from gateway.apis.fields import RequestPart
 from gateway.core.answer import Part
-from gateway.core.changes import Change
-from gateway.core.errors import GatewayError, InvalidRequest
-from gateway.core.turn import Json, Media, NamedTool, Turn
-from gateway.settings import Settings
-
-T = TypeVar("T")
-# Else a body with a million bad items would build a million errors.
-Many = Annotated[list[T], Field(fail_fast=True)]
-Name = Annotated[str, Field(min_length=1)]
+from gateway.core.errors import InvalidRequest
+from gateway.core.turn import Json
 
 
 class Other(RequestPart):
@@ -61,60 +54,6 @@ class ByType:
         return core_schema.tagged_union_schema(choices, tag, custom_error_type="dict_type")
 
 
-class ItemFields(TurnFields):
-    """Adds those of vLLM's chat fields that neither API has a word of its own for."""
-
-    include_stop_str_in_output: bool | None = None
-    skip_special_tokens: bool | None = None
-    continue_final_message: bool | None = None
-    add_generation_prompt: bool | None = None
-
-    def fill(self, turn: Turn, settings: Settings) -> Turn:
-        turn.include_stop = bool(self.include_stop_str_in_output)
-        turn.skip_special_tokens = bool(self.skip_special_tokens)
-        turn.continue_final_message = self.continue_final_message
-        turn.add_generation_prompt = self.add_generation_prompt
-        return super().fill(turn, settings)
-
-
-def check_choice_was_kept(turn: Turn) -> None:
-    """The pipeline would say that the tool is missing, though the client sent it."""
-    if turn.must_call and Change.TOOL_TYPES_LEFT_OUT in turn.changes:
-        choice = turn.tool_choice
-        if not any(not isinstance(choice, NamedTool) or tool.name == choice.name for tool in turn.tools):
-            raise InvalidRequest(
-                "`tool_choice` fits none of the tools that are served, which are those that the client runs itself "
-                "and describes in the request.",
-                param="tool_choice",
-            )
-
-
-def check_some_tool_was_kept(turn: Turn) -> None:
-    """The client would take the model's own words for what the hosted tool found."""
-    if not turn.tools and turn.tool_choice != "none":
-        raise InvalidRequest(
-            "All of the `tools` are hosted ones, such as web search, which the gateway does not run. "
-            "Offer a tool that the client runs itself, or leave `tools` out.",
-            param="tools",
-            code="unsupported_parameter",
-        )
-
-
-def check_hosted_field(turn: Turn, field: str) -> None:
-    """The same for a hosted tool that a request asks for in a field of its own."""
-    if not turn.tools and turn.tool_choice != "none":
-        message = (
-            f"`{field}` asks for a hosted tool, which the gateway does not run. "
-            "Offer a tool that the client runs itself, or leave the field out."
-        )
-        raise InvalidRequest(message, param=field, code="unsupported_parameter")
-
-
-def file_at(param: str) -> Media:
-    """A PDF, or a file named by its id."""
-    return Media({"type": "file"}, param)
-
-
 def not_served(what: str, kind: str, param: str, hint: str) -> InvalidRequest:
     return InvalidRequest(f"{what} of type {kind[:100]!r} is not served, at `{param}`. {hint}", param=param)
 
@@ -125,14 +64,6 @@ def not_stored(param: str, hint: str = "Send the whole conversation with each re
         param=param,
         code="unsupported_parameter",
     )
-
-
-def in_own_terms(error: GatewayError, names: Mapping[str, str]) -> GatewayError:
-    """The pipeline calls a field by its name in chat. `names` has an API's own."""
-    if not error.param or not (name := names.get(error.param)):
-        return error
-    message = error.message.replace(f"`{error.param}`", f"`{name}`")
-    return GatewayError(error.status, message, code=error.code, param=name)
 
 
 def named_event(name: str, payload: Json) -> bytes:

@@ -8,17 +8,15 @@ import orjson
 
 from gateway.apis import in_process
 from gateway.apis.chat.decode import decode_chat
-from gateway.apis.chat.routes import ChatCompletions
+from gateway.apis.chat.variants import chat_encoder
 from gateway.batch.forms import CHAT, Request
 from gateway.batch.rows import dumps
-from gateway.core.answer import Answer, collect
 from gateway.core.errors import GatewayError, InvalidRequest, SetupError
 from gateway.core.events import Event
 from gateway.core.record import Record
 from gateway.core.turn import Json
-from gateway.generation.backends.completions import tokens_per_chunk
 from gateway.pipeline import Pipeline
-from gateway.planning.plan import Plan
+from gateway.planning.plan import Plan, TokenPlan
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +35,6 @@ class Client:
         self._pipeline = pipeline
         self._model = model
         self._replaces_unknown_names = model is not None
-        self._chat = ChatCompletions(pipeline)
         self._timeouts = pipeline.settings.timeouts
 
     async def connect(self, *, rows_name_models: bool) -> Json:
@@ -73,29 +70,31 @@ class Client:
             await asyncio.sleep(_POLL_SECONDS)
 
     async def plan(self, request: Request, record: Record) -> Plan:
-        return await self._pipeline.plan(decode_chat(self._body(request), self._pipeline.settings), record)
+        turn = decode_chat(self._body(request), self._pipeline.settings).turn
+        return await self._pipeline.plan(turn, await self._pipeline.route(turn.model, record))
 
     async def send(self, request: Request, record: Record) -> Json:
         """The body that the server would answer with. Raises GatewayError where it would send an error."""
         if request.path != CHAT:
             return await self._send_to_route(request, record)
-        plan = await self.plan(request, record)
-        answers, tokens = [Answer() for _ in range(plan.turn.n)], 0
-        interval = tokens_per_chunk(plan)
+        turn, shown = decode_chat(self._body(request), self._pipeline.settings)
+        reply, tokens = await self._pipeline.run(turn, record), 0
+        encoder = chat_encoder(shown, reply.plan, record)
+        interval = reply.plan.backend.tokens_per_chunk if isinstance(reply.plan, TokenPlan) else 1
 
         def take(events: list[Event]) -> None:
             nonlocal tokens
-            collect(events, answers)
+            encoder.collect(events)
             step = interval if tokens else 1  # vLLM sends the first token alone
             tokens += step
             self.tokens_in_flight += step
 
         try:
-            with self._pipeline.reply(plan, record) as reply:
+            with reply:
                 await reply.run(take)
         finally:
             self.tokens_in_flight -= tokens
-        return self._chat.encoder(plan, record).whole(answers)
+        return encoder.whole()
 
     def _body(self, request: Request) -> Json:
         name = request.body.get("model")

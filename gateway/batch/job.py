@@ -107,7 +107,7 @@ def _check_some_row_can_run(spool: Spool, form: Form, settings: Settings) -> Non
     for row in spool:
         try:
             if (request := form.request(row)).path == CHAT:
-                _warn_of_continuing(decode_chat(request.body, settings), row.place)
+                _warn_of_continuing(decode_chat(request.body, settings).turn, row.place)
             return
         except GatewayError as error:
             first_problem = first_problem or f"{row.place}: {error.message}"
@@ -116,7 +116,7 @@ def _check_some_row_can_run(spool: Spool, form: Form, settings: Settings) -> Non
 
 def _warn_of_continuing(turn: Turn, place: str) -> None:
     """Training data holds its answers, to which a model has mostly nothing to add."""
-    if turn.continue_final_message is None and turn.messages[-1].role == "assistant":
+    if turn.prompting.continue_final_message is None and turn.messages[-1].role == "assistant":
         log.warning("%s ends with an assistant message, which the model continues and does not answer anew", place)
 
 

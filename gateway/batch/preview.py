@@ -54,7 +54,7 @@ def plan_locally(samples: Sequence[Sample], settings: Settings, source: str) -> 
     served = ServedModel(source, source, model, None, (settings.defaults, own.defaults))
     for sample in _chats(samples):
         try:
-            sample.plan = make_plan(decode_chat(sample.request.body, settings), served, settings)
+            sample.plan = make_plan(decode_chat(sample.request.body, settings).turn, served, settings)
         except GatewayError as error:
             sample.plan = error
 

@@ -1,5 +1,6 @@
 """What the gateway would make of one chat request, worked out with no server."""
 
+from dataclasses import replace
 from itertools import groupby
 
 import orjson
@@ -9,10 +10,9 @@ from rich.text import Text
 from gateway.apis.chat.decode import decode_chat
 from gateway.core.errors import SetupError
 from gateway.core.turn import Json
-from gateway.generation.routes import backend_for, planned_body
+from gateway.grammar.planned import Timing
 from gateway.models.loading import load_model
 from gateway.models.served import ServedModel, matching_pattern, with_aliases
-from gateway.planning.grammar import Timing
 from gateway.planning.plan import Plan, TokenPlan
 from gateway.planning.planner import make_plan
 from gateway.profiles.library import ProfileLibrary
@@ -23,9 +23,9 @@ from gateway.verify.findings import spell
 
 def plan_request(request: Json, source: str | None, settings: Settings, context_length: int | None) -> Plan:
     """`source` is the model's hub name or folder. Without one, the request's own model name is taken for it."""
-    turn = decode_chat(request, settings)
+    turn = decode_chat(request, settings).turn
     if turn.model and turn.model not in (*settings.aliases, *settings.models, source):
-        turn.model = matching_pattern(turn.model, settings) or turn.model
+        turn = replace(turn, model=matching_pattern(turn.model, settings) or turn.model)
     alias = settings.aliases.get(turn.model or "")
     named = ((alias.model if alias else turn.model) or "").removesuffix(":think").removesuffix(":no-think")
     only_configured = next(iter(settings.models)) if len(settings.models) == 1 else None
@@ -47,11 +47,11 @@ def plan_as_json(plan: Plan) -> Json:
         "version": 1,
         "profile": model.profile.name,
         "profile_reason": model.profile_reason,
-        "changes": sorted(plan.turn.changes),
+        "changes": sorted(plan.changes),
         "prompt": plan.prompt.text,
         "prompt_token_ids": list(plan.prompt.token_ids),
-        "upstream_path": backend_for(plan).path,
-        "upstream": planned_body(plan),
+        "upstream_path": plan.backend.path,
+        "upstream": plan.first_body(),
     }
 
 
@@ -66,15 +66,15 @@ def print_plan(console: Console, plan: Plan) -> None:
     model, ids = plan.served.model, plan.prompt.token_ids
     section("Profile", f"{model.profile.name}, because {model.profile_reason}")
     section("Template", model.template_name or f"from {model.checkpoint.source}")
-    section("Changes", ", ".join(sorted(plan.turn.changes)) or "none")
+    section("Changes", ", ".join(sorted(plan.changes)) or "none")
     if isinstance(plan, TokenPlan):
         section("Prompt", f"{len(ids):,} tokens; ⟦control tokens⟧ are marked", _marked_prompt(plan))
     else:
         section("Prompt", "vLLM renders it on the chat route; this is an estimate", _lines(plan.prompt.text))
     fields = [
-        f"  {orjson.dumps(key).decode()}: {orjson.dumps(value).decode()}" for key, value in planned_body(plan).items()
+        f"  {orjson.dumps(key).decode()}: {orjson.dumps(value).decode()}" for key, value in plan.first_body().items()
     ]
-    section("Upstream", f"POST {backend_for(plan).path}", _lines("{\n" + ",\n".join(fields) + "\n}"))
+    section("Upstream", f"POST {plan.backend.path}", _lines("{\n" + ",\n".join(fields) + "\n}"))
     if isinstance(plan, TokenPlan) and plan.max_tokens is None:
         section("Note", "A live gateway sets max_tokens to the rest of the context. Give --max-model-len to see it.")
     if plan.grammar and plan.grammar.timing is Timing.AFTER_REASONING:

@@ -12,6 +12,12 @@ class GatewayError(Exception):
         self.param = param
         self.retry_after: str | None = None  # an upstream's own Retry-After
 
+    def rename(self, old: str, new: str) -> None:
+        """Call the field that it is about, or the start of its path, by the client's own name."""
+        if self.param and self.param.startswith(old):
+            self.param = new + self.param.removeprefix(old)
+            self.message = self.message.replace(f"`{old}", f"`{new}")
+
 
 class InvalidRequest(GatewayError):
     def __init__(self, message: str, *, param: str | None = None, code: str | None = None) -> None:

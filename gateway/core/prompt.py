@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 else:
     _IdArray = array  # takes no type argument before Python 3.12
 
-_WORTH_PACKING = 1024  # ids
+LONG_PROMPT = 1024  # ids; hundreds of such prompts may be held for minutes, so they are packed, and their text dropped
 
 
 def packed(token_ids: Iterable[int]) -> "array[int]":
@@ -24,19 +24,11 @@ class BlockIds(_IdArray):
     json_pieces: list[bytes]  # of each block, without the brackets; shared with the cache of blocks
 
 
-@dataclass(slots=True)
+def followed_by(prompt_ids: Sequence[int], written: Sequence[int]) -> Sequence[int]:
+    return packed(prompt_ids) + packed(written) if written else prompt_ids
+
+
+@dataclass(frozen=True, slots=True)
 class Prompt:
     text: str
     token_ids: Sequence[int]
-    # The model's own turn so far, with control tokens as marker characters (see core.markers).
-    # The parser's first state comes from it.
-    tail: str
-
-    def shrink(self) -> None:
-        """Keep only what a reply needs, since hundreds of long prompts may be held for minutes. The text goes."""
-        self.text = ""
-        if len(self.token_ids) > _WORTH_PACKING:
-            self.token_ids = packed(self.token_ids)
-
-    def followed_by(self, written: Sequence[int]) -> Sequence[int]:
-        return packed(self.token_ids) + packed(written) if written else self.token_ids

@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from gateway.core.changes import Change
 from gateway.core.events import Usage
 from gateway.core.keys import Admission, Key
 from gateway.core.turn import Json
@@ -29,8 +30,8 @@ class Record:
     error_code: str | None = None
     error_message: str | None = None
     may_log_message: bool = False  # it holds no text of the request
-    changes: set[str] = field(default_factory=set)
-    ignored_fields: set[str] = field(default_factory=set)  # as the client named them
+    changes: frozenset[Change] = frozenset()
+    ignored_fields: frozenset[str] = frozenset()  # as the client named them
     prompt_ids: Sequence[int] = ()  # on the chat route they come with vLLM's first chunk
     prompt_text: str | None = None  # this and the next only when the client asks for them
     prompt_logprobs: object = None
@@ -49,6 +50,9 @@ class Record:
     first_token: float = 0.0
     last_token: float = 0.0
     own_seconds: float = 0.0  # spent decoding, rendering and parsing, as against waiting
+
+    def note_prompt(self, ids: Sequence[int]) -> None:
+        self.prompt_ids, self.usage.prompt_tokens = ids, len(ids)
 
     @property
     def key_name(self) -> str | None:

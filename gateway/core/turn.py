@@ -1,16 +1,20 @@
-"""A request for one assistant turn, in no client API's terms."""
+"""A request for one assistant turn, in no client API's terms. All of it is frozen."""
 
 import sys
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from operator import attrgetter
+from types import MappingProxyType
 from typing import Any, Literal
 
 from gateway.core.changes import Change
 
 Json = dict[str, Any]
+Fields = Mapping[str, Any]  # a JSON object that is only read
 Role = Literal["system", "developer", "user", "assistant", "tool"]
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
+NO_FIELDS: Fields = MappingProxyType({})
 _HAS_MEDIA = attrgetter("has_media")
 
 
@@ -28,17 +32,24 @@ class Media:
         """One of image, audio, video and file."""
         return str(self.part["type"]).removeprefix("input_").removesuffix("_url")
 
+    @property
+    def url(self) -> str | None:
+        source = self.part.get(self.part["type"])
+        if isinstance(source, dict) and self.part["type"] == "input_audio":
+            data, form = source.get("data"), source.get("format")
+            return f"data:audio/{form};base64,{data}" if isinstance(data, str) and isinstance(form, str) else None
+        url = source.get("url") if isinstance(source, dict) else source
+        return url if isinstance(url, str) else None
 
-# This and Message must never be changed: requests share them, and they are keys of a cache. They are not frozen because
-# a long history has thousands, and frozen ones take four times as long to make.
-@dataclass(slots=True, unsafe_hash=True)
+
+@dataclass(frozen=True, slots=True)
 class ToolCall:
     id: str
     name: str
     arguments: str  # JSON text, possibly broken
 
 
-@dataclass(slots=True, unsafe_hash=True)
+@dataclass(frozen=True, slots=True)
 class Message:
     role: Role
     parts: tuple[str | Media, ...] = ()
@@ -49,7 +60,11 @@ class Message:
     has_media: bool = field(init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
-        self.has_media = Media in map(type, self.parts)
+        object.__setattr__(self, "has_media", Media in map(type, self.parts))
+
+    @property
+    def media(self) -> list[Media]:
+        return [part for part in self.parts if isinstance(part, Media)]
 
     @property
     def text(self) -> str:
@@ -84,87 +99,107 @@ class NamedTool:
 ToolChoice = Literal["none", "auto", "required"] | NamedTool
 
 
-@dataclass(slots=True)
-class Presentation:
-    """How the client wants the reply shown. Only its API's encoder reads this."""
+@dataclass(frozen=True, slots=True)
+class Reasoning:
+    effort: Effort | None = None
+    enabled: bool | None = None  # on or off, with no effort named
+    budget: int | None = None  # tokens
 
-    shows_reasoning: bool = True
-    streams_usage: bool = False
-    running_usage: bool = False  # in every chunk
-    function_call: bool = False  # the call goes in chat's older field
+
+@dataclass(frozen=True, slots=True)
+class Format:
+    """Of the answer."""
+
+    schema: Json | None = None  # JSON Schema that it must fit
+    name: str | None = None  # what the request calls that schema, and says about it
+    description: str | None = None
+    is_shown: bool | None = None  # to the model, in the prompt
+
+
+@dataclass(frozen=True, slots=True)
+class Sampling:
+    n: int = 1
+    max_tokens: int | None = None
+    stop: tuple[str, ...] | None = None
+    include_stop: bool = False
+    skip_special_tokens: bool = False
+    loop_guard: bool | None = None
+    fields: Fields = field(default_factory=lambda: NO_FIELDS)  # that go to vLLM as they are
+
+
+@dataclass(frozen=True, slots=True)
+class Prompting:
+    template_arguments: Fields = field(default_factory=lambda: NO_FIELDS)
+    continue_final_message: bool | None = None
+    add_generation_prompt: bool | None = None
+    truncate_to: int | None = None  # how many tokens to keep; -1 for as many as fit
+    truncation_side: Literal["left", "right"] = "left"
+    least_room: int = 1  # tokens that the context must have left for the reply, or the request is refused
+    chat_fields: Fields = field(default_factory=lambda: NO_FIELDS)  # that only vLLM's chat endpoint can act on
+
+    @property
+    def opens_a_turn(self) -> bool:
+        return not self.continue_final_message and self.add_generation_prompt is not False
+
+
+@dataclass(frozen=True, slots=True)
+class Reporting:
+    """What the client wants to know besides the reply."""
+
+    top_logprobs: int | None = None  # 0 asks for the sampled token's alone
+    tokens_as_ids: bool = False  # in logprobs
+    token_ids: bool = False
+    token_counts: bool = False  # as the reply goes on
+    prompt_logprobs: int | None = None
     prompt_text: bool = False
-    text_before: str = ""  # the answer
-    echoed: Json = field(default_factory=dict)  # request fields that the reply repeats
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Turn:
-    """None means that the request left a value out, so that a default may fill it."""
+    """Here and in its groups, None means that the request left a value out, so that a default may fill it."""
 
-    messages: list[Message]
+    messages: tuple[Message, ...]
     model: str | None = None
     stream: bool = False
-    tools: list[Tool] = field(default_factory=list)
+
+    tools: tuple[Tool, ...] = ()
     tool_choice: ToolChoice = "auto"
     bars_other_tools: bool = False  # tool_choice took some out, which the history may still show
     parallel_tool_calls: bool = True
-    answer_schema: Json | None = None  # JSON Schema that the answer must fit
-    answer_name: str | None = None  # what the request calls that schema, and says about it
-    answer_description: str | None = None
-    show_schema: bool | None = None
-    n: int = 1
-    max_tokens: int | None = None
-    least_room: int = 1  # tokens that the context must have left for the reply, or the request is refused
-    stop: list[str] | None = None
-    include_stop: bool = False
-    skip_special_tokens: bool = False
-    reasoning_effort: Effort | None = None
-    thinking: bool | None = None  # on or off, with no effort named
-    thinking_budget: int | None = None
-    loop_guard: bool | None = None
-    repairs_valid_output: bool = True
-    template_kwargs: Json = field(default_factory=dict)
-    continue_final_message: bool | None = None
-    add_generation_prompt: bool | None = None
-    top_logprobs: int | None = None  # 0 asks for the sampled token's alone
-    return_token_ids: bool = False
-    tokens_as_ids: bool = False  # in logprobs
-    prompt_logprobs: int | None = None
-    truncate_prompt_tokens: int | None = None  # how many to keep; -1 for as many as fit
-    truncation_side: Literal["left", "right"] = "left"
-    chat_fields: Json = field(default_factory=dict)  # fields that only vLLM's chat endpoint can act on
-    sampling: Json = field(default_factory=dict)  # fields that go to vLLM as they are
-    presentation: Presentation = field(default_factory=Presentation)
-    changes: set[str] = field(default_factory=set)  # names from core.changes
-    ignored_fields: set[str] = field(default_factory=set)
 
-    def ignore(self, *names: str) -> None:
-        """Note that these fields of the request have no effect."""
-        self.changes.add(Change.FIELDS_IGNORED)
-        self.ignored_fields.update(names)
+    reasoning: Reasoning = Reasoning()
+    format: Format = Format()
+    sampling: Sampling = Sampling()
+    prompting: Prompting = Prompting()
+    reporting: Reporting = Reporting()
 
-    def forget_history(self) -> None:
-        """Once its reply has begun, which may take minutes. A grammar still reads a message that is continued."""
-        self.messages = self.messages[-1:] if self.continue_final_message else []
+    # How it differs from what the client sent.
+    changes: frozenset[Change] = frozenset()
+    ignored_fields: frozenset[str] = frozenset()
 
-    def allow_only(self, tools: list[Tool], mode: ToolChoice) -> None:
-        if not tools and mode == "auto":
-            self.tool_choice = "none"
-            return
-        self.bars_other_tools = len(tools) < len(self.tools)
-        self.tools, self.tool_choice = tools, mode
+    def changed(self, *changes: Change, **fields: Any) -> "Turn":
+        """A turn with other fields, and the names for that."""
+        if fields or not self.changes.issuperset(changes):
+            return replace(self, changes=self.changes.union(changes), **fields)
+        return self
 
-    @property
-    def needs_chat_route(self) -> bool:
-        """Beside media, only vLLM's chat endpoint can cut or score the prompt that it has expanded."""
-        asks_of_prompt = self.truncate_prompt_tokens is not None or self.prompt_logprobs is not None
-        asks_of_logprobs = self.tokens_as_ids or "logprob_token_ids" in self.sampling
-        return bool(self.chat_fields) or ((asks_of_prompt or asks_of_logprobs) and self.has_media)
+    def ignoring(self, name: str) -> "Turn":
+        """A turn which says that this field of the request has no effect."""
+        return self.changed(Change.FIELDS_IGNORED, ignored_fields=self.ignored_fields | {name})
 
     @property
     def has_media(self) -> bool:
         return any(map(_HAS_MEDIA, self.messages))
 
     @property
+    def media(self) -> list[Media]:
+        return [item for message in self.messages if message.has_media for item in message.media]
+
+    @property
     def must_call(self) -> bool:
         return self.tool_choice not in ("none", "auto")
+
+    @property
+    def structured_outputs(self) -> Json:
+        """A grammar in vLLM's own terms, if the request has one."""
+        return self.sampling.fields.get("structured_outputs") or {}

@@ -8,16 +8,17 @@ from gateway.core.errors import UpstreamError, broken
 from gateway.core.events import Event
 from gateway.core.record import Record
 from gateway.core.turn import Json
-from gateway.generation.chunks import Ask, ReportedUsage
 from gateway.generation.output import ChoiceOutput
 from gateway.generation.pauses import with_pauses
 from gateway.generation.request import UpstreamRequest
-from gateway.generation.routes import backend_for, steering_for
 from gateway.generation.steering.base import Verdict
-from gateway.planning.plan import Plan
+from gateway.generation.steering.chat_route import ChatSteering
+from gateway.generation.steering.token_route import TokenSteering
+from gateway.planning.plan import Plan, TokenPlan
 from gateway.upstream import errors
 from gateway.upstream.failover import Failover, Tries
 from gateway.upstream.replica import Replica
+from gateway.vllm.chunks import Ask, ReportedUsage
 
 # Gets the events that one read from vLLM brought, which may be none, and is not always called within a task. If it
 # cannot be done with them at once, it returns what to wait for, and nothing more is read until then.
@@ -31,8 +32,10 @@ class Choice:
         self._plan = plan
         self._failover = failover
         self._record = record
-        self._backend = backend_for(plan, index)
-        self._steering = steering_for(plan, index, record)
+        self._backend = plan.backend
+        self._steering = (
+            TokenSteering(plan, index, record) if isinstance(plan, TokenPlan) else ChatSteering(plan, index, record)
+        )
         self._request: UpstreamRequest | None = None
         self._crashes = Tries(most_resumes + 1)
         self._crash: UpstreamError | None = None  # that the next request resumes from
@@ -44,8 +47,12 @@ class Choice:
     def output(self) -> ChoiceOutput:
         return self._steering.output
 
+    async def open(self) -> None:
+        """Send its first request, and wait until vLLM has taken it."""
+        await self._ask()
+
     async def run(self, deliver: Deliver) -> None:
-        while request := await self._ask():
+        while request := self._request or await self._ask():
             try:
                 await self._follow(request, deliver)
             except UpstreamError as error:
@@ -76,7 +83,10 @@ class Choice:
         return self._request
 
     async def _open(self, ask: Ask, tries: Tries | None) -> UpstreamRequest:
-        stream, replica = await self._backend.open(ask, self._failover, tries)
+        try:
+            stream, replica = await self._failover.stream(self._backend.path, self._backend.body(ask), tries)
+        except UpstreamError as refusal:
+            raise self._plan.in_clients_terms(refusal) from None
         return UpstreamRequest(ask, self._backend, stream, replica)
 
     def _get_ready_to_resume(self, error: UpstreamError, replica: Replica) -> bool:
@@ -141,7 +151,7 @@ class Choice:
             self._record.usage.cached_tokens = min(usage.cached_tokens, self._record.usage.prompt_tokens)
 
     def _budget_hides_cached_tokens(self) -> bool:
-        if self._plan.turn.thinking_budget is None:
+        if self._plan.turn.reasoning.budget is None:
             return False
         replica = self._failover.next_replica()
         return replica is not None and replica.health.reports_cached_tokens

@@ -44,23 +44,25 @@ class ChoiceOutput:
         self.writer = PartWriter(
             choice,
             self._syntax.markers.spell,
-            [*(turn.stop or ()), *self._own_stops],
-            include_stop=turn.include_stop,
+            [*(turn.sampling.stop or ()), *self._own_stops],
+            include_stop=turn.sampling.include_stop,
             most_calls=None if turn.parallel_tool_calls else 1,
-            guards_calls=bool(turn.loop_guard and plan.tools),
+            guards_calls=bool(plan.guards_loops and plan.tools),
         )
         self.machine = self._new_machine(start)
         self.detokenizer = Detokenizer(vocabulary.pieces if vocabulary else _NO_PIECES)
         self._guard = self._new_guard()
         self._skipped_ids: frozenset[int] = frozenset()
-        if vocabulary and turn.skip_special_tokens:
+        if vocabulary and turn.sampling.skip_special_tokens:
             self._skipped_ids = vocabulary.special_ids.difference(self._syntax.markers.by_id)
-        self._has_answer_grammar = plan.has_answer_grammar
+        self._has_answer_grammar = bool(plan.grammar and plan.grammar.constrains_answer)
         self._within_grammars_answer = False
         # A stop string could end the reply at any token, and under a grammar steering must see each one.
-        has_grammar = plan.grammar or turn.sampling.get("structured_outputs")
-        self._takes_plain_tokens = not (turn.stop or self._own_stops or self._skipped_ids or has_grammar)
-        self._reports_tokens = turn.return_token_ids or turn.top_logprobs is not None or turn.presentation.running_usage
+        has_grammar = plan.grammar or turn.structured_outputs
+        self._takes_plain_tokens = not (turn.sampling.stop or self._own_stops or self._skipped_ids or has_grammar)
+        self._reports_tokens = (
+            turn.reporting.token_ids or turn.reporting.top_logprobs is not None or turn.reporting.token_counts
+        )
         # An unstreamed reply keeps its events to the end, so that any part of it can be written again.
         self._keeps_events = not turn.stream
         self._finished: Finished | None = None
@@ -198,13 +200,13 @@ class ChoiceOutput:
 
     def _new_machine(self, start: Start) -> Machine:
         plan = self._plan
-        repairs = plan.turn.repairs_valid_output
+        repairs = plan.repairs_valid_output
         # Under a grammar, an answer is meant as one, and a call made of it would escape its tool's schema.
         as_call = repairs and not plan.grammar
         return Machine(self._syntax, start, self.writer, plan.tools, retypes=repairs, reads_answer_as_call=as_call)
 
     def _new_guard(self) -> LoopGuard | None:
-        if not self._plan.turn.loop_guard:
+        if not self._plan.guards_loops:
             return None
         vocabulary, writer = self._plan.served.model.vocabulary, self.writer
         return LoopGuard(vocabulary.pieces if vocabulary else None, lambda: writer.is_in_call)

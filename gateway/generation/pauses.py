@@ -7,9 +7,9 @@ If it did not mean to after all, the reply carries on with a further request.
 
 from dataclasses import replace
 
-from gateway.generation.chunks import Ask, Ending
 from gateway.generation.steering.token_route import awaits_call
 from gateway.planning.plan import Plan, TokenPlan
+from gateway.vllm.chunks import Ask, Ending
 
 # Markers take a few tokens that a budget does not count.
 BUDGET_SLACK = 8
@@ -18,11 +18,11 @@ _STATEFUL_SAMPLING = ("presence_penalty", "frequency_penalty", "min_tokens")
 
 
 def with_pauses(ask: Ask, plan: Plan, *, reports_cached_tokens: bool) -> Ask:
-    if ask.grammar or (not plan.grammar and plan.turn.sampling.get("structured_outputs")):
+    if ask.grammar or (not plan.grammar and plan.turn.structured_outputs):
         return ask  # a grammar cannot be taken up half way
     if not isinstance(plan, TokenPlan):
         is_all_answer = not (plan.may_think or plan.turn.tools)
-        stops = [stop for stop in plan.turn.stop or () if stop.strip()] if is_all_answer else []
+        stops = [stop for stop in plan.turn.sampling.stop or () if stop.strip()] if is_all_answer else []
         return replace(ask, pause_at=stops) if stops else ask
     pause_at = _grammar_starts(plan) if plan.grammar else _stop_strings(plan)
     pause_after = _budget_limit(plan, ask) if reports_cached_tokens else None
@@ -47,7 +47,7 @@ def _grammar_starts(plan: TokenPlan) -> list[str]:
 
 def _stop_strings(plan: TokenPlan) -> list[str]:
     """A client's stop strings do not count within reasoning or a call, which vLLM cannot know."""
-    own_stops, clients_stops = plan.served.model.stop_texts, plan.turn.stop or []
+    own_stops, clients_stops = plan.served.model.stop_texts, list(plan.turn.sampling.stop or ())
     if not (own_stops or clients_stops):
         return []
     may_pause_in_vain = plan.may_think or bool(plan.tools)
@@ -60,7 +60,7 @@ def _stop_strings(plan: TokenPlan) -> list[str]:
 
 
 def _budget_limit(plan: TokenPlan, ask: Ask) -> int | None:
-    budget = plan.turn.thinking_budget
+    budget = plan.turn.reasoning.budget
     if budget is None or ask.written or not (plan.may_think and _can_carry_on_unchanged(plan)):
         return None
     limit = budget + BUDGET_SLACK
@@ -68,5 +68,5 @@ def _budget_limit(plan: TokenPlan, ask: Ask) -> int | None:
 
 
 def _can_carry_on_unchanged(plan: Plan) -> bool:
-    sampling = plan.turn.sampling
+    sampling = plan.turn.sampling.fields
     return sampling.get("seed") is None and not any(sampling.get(name) for name in _STATEFUL_SAMPLING)

@@ -3,7 +3,6 @@
 import asyncio
 from typing import Self
 
-from gateway.core.answer import Answer, collect
 from gateway.core.eager import eagerly
 from gateway.core.events import Event
 from gateway.core.record import Record
@@ -15,43 +14,49 @@ _Queue = asyncio.Queue[list[Event] | Exception | None]
 
 
 class Reply:
-    """Use it in a `with` block: leaving that frees vLLM, and settles `record.usage`.
+    """Once it is open, use it in a `with` block: leaving that frees vLLM, and settles `record.usage`.
 
     Each choice has its own upstream requests, so that it can be steered and stopped alone.
     """
 
     def __init__(self, plan: Plan, failover: Failover, record: Record, most_resumes: int) -> None:
-        plan.prompt.shrink()
-        record.prompt_ids = plan.prompt.token_ids
-        self._choices = [Choice(plan, index, failover, record, most_resumes) for index in range(plan.turn.n)]
+        self.plan = plan
+        self._choices = [Choice(plan, index, failover, record, most_resumes) for index in range(plan.turn.sampling.n)]
+        # With several choices, each runs in a task.
         self._tasks: list[asyncio.Task[None]] = []
+        self._queue: _Queue | None = None
+
+    async def open(self) -> None:
+        """Wait until vLLM has taken the first choice's request. Raises its refusal, and is then closed."""
+        first, *others = self._choices
+        if others:
+            self._queue = asyncio.Queue(len(self._choices))
+            self._tasks = [asyncio.create_task(_run_into(self._queue, choice)) for choice in others]
+        try:
+            await first.open()
+        except BaseException:
+            self.close()
+            raise
 
     async def run(self, deliver: Deliver) -> None:
-        """Raises vLLM's refusal, if there is one, before anything is delivered."""
-        if len(self._choices) == 1:
-            await self._choices[0].run(deliver)
-        else:
-            await self._run_merged(deliver)
+        await (self._run_merged(self._queue, deliver) if self._queue else self._choices[0].run(deliver))
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         for task in self._tasks:
             task.cancel()
         for choice in self._choices:
             choice.close()
             choice.count_usage()
 
-    async def answers(self) -> list[Answer]:
-        answers = [Answer() for _ in self._choices]
-        await self.run(lambda events: collect(events, answers))
-        return answers
-
-    async def _run_merged(self, deliver: Deliver) -> None:
+    async def _run_merged(self, queue: _Queue, deliver: Deliver) -> None:
+        self._tasks.append(asyncio.create_task(_run_into(queue, self._choices[0])))
         running = len(self._choices)
-        queue: _Queue = asyncio.Queue(running)
-        self._tasks = [asyncio.create_task(_run_into(queue, choice)) for choice in self._choices]
         while running:
             item = await queue.get()
             if isinstance(item, Exception):

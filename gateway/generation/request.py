@@ -1,11 +1,11 @@
 """One upstream request of a choice."""
 
 from gateway.core.turn import Json
-from gateway.generation.backends.base import Backend
-from gateway.generation.chunks import Ask, Chunk
 from gateway.generation.pauses import BUDGET_SLACK, is_pause
 from gateway.upstream.replica import Replica
 from gateway.upstream.stream import EventStream
+from gateway.vllm.backend import Backend
+from gateway.vllm.chunks import Ask, Chunk
 
 
 class UpstreamRequest:
@@ -25,10 +25,10 @@ class UpstreamRequest:
         return self._ended or (limit is not None and limit - self._tokens <= BUDGET_SLACK)
 
     def chunk(self, payload: Json) -> Chunk:
-        chunk = self._backend.chunk(payload)
+        chunk = self._backend.chunk(payload, self._ask)
         self._tokens += len(chunk.ids)
         if chunk.ending:
             self._ended = True
-            if self._backend.can_carry_on and is_pause(chunk.ending, self._ask):
+            if not self._backend.renders_prompt and is_pause(chunk.ending, self._ask):
                 chunk.ending = None
         return chunk

@@ -23,7 +23,6 @@ def traced_prompt(plan: Plan) -> Json:
 class TracedReply(Reply):
     def __init__(self, plan: Plan, failover: Failover, record: Record, most_resumes: int) -> None:
         super().__init__(plan, failover, record, most_resumes)
-        self._traced_plan = plan
         self._traced_record = record
         self._parsed = [Answer() for _ in self._choices]
 
@@ -34,9 +33,9 @@ class TracedReply(Reply):
 
         await super().run(note_and_deliver)
 
-    def __exit__(self, *exception: object) -> None:
-        super().__exit__(*exception)
-        plan, record = self._traced_plan, self._traced_record
+    def close(self) -> None:
+        super().close()
+        plan, record = self.plan, self._traced_record
         vocabulary = plan.served.model.vocabulary
         if isinstance(plan, ChatPlan) and vocabulary and record.prompt_ids:
             record.traced |= {"prompt": vocabulary.tokenizer.decode(record.prompt_ids), "prompt_is_estimate": False}

@@ -30,8 +30,8 @@ _BEYOND_STRUCTURAL_TAGS = ('"multipleOf"', '"uniqueItems"', '"contains"', '"patt
 
 
 def constrains_answer(turn: Turn) -> bool:
-    asked = turn.sampling.get("structured_outputs")
-    return turn.answer_schema is not None or bool(asked and any(asked.get(kind) for kind in _ANSWER_KINDS))
+    asked = turn.structured_outputs
+    return turn.format.schema is not None or bool(asked and any(asked.get(kind) for kind in _ANSWER_KINDS))
 
 
 def constrained_field(turn: Turn) -> str | None:
@@ -39,7 +39,7 @@ def constrained_field(turn: Turn) -> str | None:
     if turn.must_call:
         return "tool_choice"
     if constrains_answer(turn):
-        return "structured_outputs" if turn.answer_schema is None else "response_format"
+        return "structured_outputs" if turn.format.schema is None else "response_format"
     if turn.tools and (turn.tool_choice == "none" or turn.bars_other_tools):
         return "tool_choice"
     return "tools" if any(tool.strict for tool in turn.tools) else None
@@ -50,7 +50,7 @@ def check_schema_size(turn: Turn) -> None:
     if not constrained_field(turn):
         return
     schemas = [tool.parameters for tool in turn.tools if tool.strict or turn.must_call]
-    size = len(json.dumps([*schemas, turn.answer_schema, turn.sampling.get("structured_outputs")]))
+    size = len(json.dumps([*schemas, turn.format.schema, turn.structured_outputs]))
     _check_size(turn, "The schemas to enforce", size, _LARGEST_SCHEMAS)
 
 
@@ -92,7 +92,7 @@ class TurnGrammar:
         if not (self._turn.must_call or (calling and calls)):
             if answer:
                 # Blank lines are layout only right after a marker. Elsewhere they would be part of the answer.
-                after_marker = not markers and state != "start" and not self._turn.continue_final_message
+                after_marker = not markers and state != "start" and not self._turn.prompting.continue_final_message
                 body = el.sequence(_BLANK_LINES if after_marker else el.NOTHING, self._part("answer", lambda: answer))
             else:
                 body = self._free_answer(content, calls)
@@ -114,7 +114,7 @@ class TurnGrammar:
 
     def _rest_of_prefill(self, answer: Json) -> Json | None:
         turn, schema = self._turn, answer.get("json_schema")
-        begun = turn.messages[-1].text if turn.continue_final_message and not turn.must_call else ""
+        begun = turn.messages[-1].text if turn.prompting.continue_final_message and not turn.must_call else ""
         if not (isinstance(schema, dict) and begun.lstrip().startswith(("{", "["))):
             return None
         if rest := rest_of_answer(schema, begun, self._literals):
@@ -132,9 +132,9 @@ class TurnGrammar:
 
     @cached_property
     def _answer(self) -> Json | None:
-        if self._turn.answer_schema is not None:
-            return el.json_value(enforceable(self._turn.answer_schema))
-        asked = self._turn.sampling.get("structured_outputs", {})
+        if self._turn.format.schema is not None:
+            return el.json_value(enforceable(self._turn.format.schema))
+        asked = self._turn.structured_outputs
         try:
             if schema := asked.get("json"):
                 return el.json_value(enforceable(json.loads(schema) if isinstance(schema, str) else schema))

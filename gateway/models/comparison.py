@@ -104,15 +104,15 @@ async def _compare_tools(
     found: Comparison, model: LoadedModel, vocabulary: Vocabulary, arguments: Json, questions: Questions
 ) -> None:
     messages = [Message("assistant" if n % 2 else "user", (said["content"],)) for n, said in enumerate(CHAT)]
-    turn = Turn(messages, tools=[Tool(**TOOL)])
+    turn = Turn(tuple(messages), tools=(Tool(**TOOL),))
     try:
         ours = model.renderer.render(turn, found.template_arguments | arguments)
     except InvalidRequest:
         return
-    if turn.changes or "strftime_now" in model.facts.template.source:
+    if ours.changes or "strftime_now" in model.facts.template.source:
         return  # the gateway writes these tools itself, or the clock would be blamed on them
     if theirs := await questions.render(CHAT, arguments, TOOLS):
-        found.other_tool_rendering = _difference(vocabulary, [ours], theirs)
+        found.other_tool_rendering = _difference(vocabulary, [ours.text], theirs)
 
 
 def _renderings(model: LoadedModel, messages: list[Json], arguments: Json) -> Iterator[str]:

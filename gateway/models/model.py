@@ -10,7 +10,7 @@ from gateway.core.errors import SetupError
 from gateway.core.markers import Markers
 from gateway.models.origin import Origin, settle_profile
 from gateway.parsing.detokenize import Pieces
-from gateway.parsing.machine import start_after
+from gateway.parsing.machine import Start, start_after
 from gateway.parsing.syntax import Syntax
 from gateway.profiles.library import FALLBACK, ProfileLibrary
 from gateway.profiles.schema import Profile
@@ -23,22 +23,18 @@ from gateway.settings import ModelSettings
 from gateway.template.chat_template import ChatTemplate
 from gateway.template.facts import TemplateFacts, probe
 from gateway.template.trials import Trials
+from gateway.vllm.backend import TokenFacts
 
 _ANY_TEMPLATE = "chatml"
 
 
 @dataclass(frozen=True, slots=True)
-class Vocabulary:
+class Vocabulary(TokenFacts):
     """All that needs the tokenizer."""
 
-    tokenizer: Tokenizer
     controls: dict[str, int]
     encoder: PromptEncoder
     pieces: Pieces
-    special_ids: frozenset[int]
-    stop_ids: list[int]
-    # The checkpoint's end tokens hold one that only ends a block, so vLLM must not stop at them by itself.
-    overrides_eos: bool
 
 
 class LoadedModel:
@@ -99,6 +95,10 @@ class LoadedModel:
         """For output that comes as text, where markers can only be known by their letters."""
         return Syntax(self.profile, Markers({}))
 
+    def start_after(self, prompt: str) -> Start:
+        """The parser's first state, from how a rendered prompt ends."""
+        return start_after(self.syntax, self.renderer.tail(prompt))
+
     def may_think(self, state: str) -> bool:
         return self.thinks and self.syntax.may_think(state)
 
@@ -122,7 +122,7 @@ class LoadedModel:
         thinking = self.profile.thinking
         if not thinking:
             return False
-        start = start_after(self.syntax, self.renderer.tail(self.facts.prompt))
+        start = self.start_after(self.facts.prompt)
         prompt_opens_reasoning = self.syntax.states[start.state].part == "reasoning"
         return self.has_thinking_switch or thinking.always or prompt_opens_reasoning
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from typing import Any
 
 from gateway.core.errors import GatewayError
 from gateway.models.model import LoadedModel
@@ -19,6 +20,16 @@ class ServedModel:
     is_alias: bool = False
     server: ServerFacts = field(default_factory=ServerFacts)
     pattern: str | None = None  # the alias that the name matched, if it is not that alias itself
+
+    def default(self, name: str) -> Any:
+        """The operator's value for a key of `defaults`, if there is one."""
+        for layer in reversed(self.defaults):
+            if (value := getattr(layer, name)) is not None:
+                return value
+        return None
+
+    def knowing(self, facts: ServerFacts) -> "ServedModel":
+        return replace(self, server=facts, context_length=self.context_length or facts.context_length)
 
     def check_generates_text(self) -> None:
         if self.server.kind != "chat":

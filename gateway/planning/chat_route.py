@@ -1,76 +1,90 @@
 """Planning a request whose prompt vLLM renders."""
 
-import json
 from dataclasses import replace
 
 from gateway.core.changes import Change
 from gateway.core.errors import InvalidRequest
+from gateway.core.json_text import as_text
 from gateway.core.prompt import Prompt
-from gateway.core.turn import Json, Turn
-from gateway.grammar.turn import check_schema_size, constrained_field
+from gateway.core.turn import Json, ToolChoice, Turn
+from gateway.grammar.planned import Grammar, Timing
+from gateway.grammar.turn import constrained_field
 from gateway.models.model import LoadedModel
 from gateway.models.served import ServedModel
-from gateway.parsing.machine import start_after
-from gateway.planning.defaults import apply_sampling_defaults, template_arguments
-from gateway.planning.grammar import Grammar, Timing
-from gateway.planning.plan import ChatPlan
-from gateway.planning.tools import callable_tools, calls_are_vllms
+from gateway.planning.defaults import template_arguments, with_sampling_defaults
+from gateway.planning.plan import ChatPlan, Plan
+from gateway.planning.tools import callable_tools, calls_are_vllms, with_served_tools
 from gateway.profiles.schema import Calls, Profile
-from gateway.prompt.conversation import Conversation, build_conversation
+from gateway.prompt.conversation import build_conversation
 from gateway.prompt.shield import Shield, unshield
+from gateway.vllm.chat import ChatBackend, ChatPrompt
+from gateway.vllm.refusals import Cause
 
 _NO_SHIELD = Shield(())
 # Keeps calls in the history as calls, for a model whose call syntax only vLLM knows.
 _SOME_CALL_SYNTAX = Calls(forms=["{object}"])
+_THINKING_ARGUMENTS = {"enable_thinking", "reasoning_effort"}
 
 
 def plan_chat_route(turn: Turn, served: ServedModel) -> ChatPlan:
     model = served.model
-    turn.changes.add(Change.CHAT_ROUTE)
     # A vLLM with a tool parser may know a call syntax that no profile does.
     template_takes_tools = not model.checkpoint.template or model.facts.reads_tools
     serves_tools = bool(model.profile.calls) or template_takes_tools or calls_are_vllms(turn, served)
-    check_schema_size(turn)
-    tools = callable_tools(turn, model.profile, serves_tools)
-    if tools and not (served.server.shows_tools or turn.must_call):
-        turn.changes.add(Change.TOOLS_LEFT_OUT)  # by vLLM's template
-    field = _enforced_field(turn, model)
-    if field and model.has_thinking_switch:
-        _switch_thinking_off(turn, model.profile)
+    turn = with_served_tools(turn, model.profile, serves_tools)
+    turn, is_constrained = _with_grammar_settled(turn, model)
 
-    arguments = template_arguments(turn, served).values
-    prompt = _estimate_prompt(turn, model, arguments)
-    start = start_after(model.syntax, prompt.tail)
-    apply_sampling_defaults(turn.sampling, served, start.state, turn.changes)
-    conversation = conversation_for_vllm(turn, _profile_for_vllms_template(served))
+    arguments = template_arguments(turn, served)
+    estimate = _estimate_prompt(turn, model, arguments.values)
+    start = model.start_after(estimate)
+    prompt, repairs = _chat_prompt(turn, _profile_for_vllms_template(served), arguments.values)
+    turn = with_sampling_defaults(turn, served, start.state, {Change.CHAT_ROUTE, *arguments.changes, *repairs})
+    tools = callable_tools(turn)
+    if tools and not (served.server.shows_tools or turn.must_call):
+        turn = turn.changed(Change.TOOLS_LEFT_OUT)  # by vLLM's template
+
     grammar = None
-    if field:
+    if is_constrained:
         state = "content" if model.syntax.states[start.state].part else start.state
-        grammar = Grammar(_gateways_part(turn, model), model, field, Timing.NOW, state)
+        grammar = Grammar(_gateways_part(turn, model), model.profile, model.syntax.markers, Timing.NOW, state)
+    turn, backend = _without_refused(turn, _backend(turn, served, prompt, is_constrained), served)
+    max_tokens = turn.sampling.max_tokens
+    if max_tokens and served.context_length and max_tokens > served.context_length:
+        turn, max_tokens = turn.changed(Change.MAX_TOKENS_CLAMPED), served.context_length
     return ChatPlan(
         turn=turn,
         served=served,
-        prompt=prompt,
+        prompt=Prompt(unshield(estimate), []),
         start=start,
         tools=tools,
-        max_tokens=turn.max_tokens and min(turn.max_tokens, served.context_length or turn.max_tokens),
+        max_tokens=max_tokens,
         grammar=grammar,
-        conversation=conversation,
-        template_arguments=arguments | turn.template_kwargs,
+        backend=backend,
     )
 
 
-def conversation_for_vllm(turn: Turn, profile: Profile) -> Conversation:
-    """The repaired history, as vLLM's chat endpoint takes it."""
+def chat_prompt_of(plan: Plan) -> ChatPrompt:
+    """What vLLM must be given to render the plan's prompt itself."""
+    if isinstance(plan, ChatPlan):
+        return plan.backend.prompt
+    return _chat_prompt(plan.turn, plan.served.model.profile, template_arguments(plan.turn, plan.served).values)[0]
+
+
+def _chat_prompt(turn: Turn, profile: Profile, arguments: Json) -> tuple[ChatPrompt, set[Change]]:
+    """With the history mended, and the names of the repairs."""
     if turn.tools and not profile.calls:
         profile = profile.model_copy(update={"calls": _SOME_CALL_SYNTAX})
     conversation = build_conversation(turn, profile, _NO_SHIELD)
-    for message in conversation.messages:
-        for call in message.get("tool_calls", ()):
-            function = call["function"]
-            if not isinstance(function["arguments"], str):
-                function["arguments"] = json.dumps(function["arguments"], ensure_ascii=False)
-    return conversation
+    messages = [*map(_with_arguments_as_text, conversation.messages)]
+    arguments = {**arguments, **turn.prompting.template_arguments}
+    return ChatPrompt(messages, conversation.tools, arguments, turn.prompting), conversation.changes
+
+
+def _with_arguments_as_text(message: Json) -> Json:
+    def as_sent(call: Json) -> Json:
+        return call | {"function": call["function"] | {"arguments": as_text(call["function"]["arguments"])}}
+
+    return message | {"tool_calls": [*map(as_sent, message["tool_calls"])]} if "tool_calls" in message else message
 
 
 def _profile_for_vllms_template(served: ServedModel) -> Profile:
@@ -84,34 +98,69 @@ def _profile_for_vllms_template(served: ServedModel) -> Profile:
 
 def _gateways_part(turn: Turn, model: LoadedModel) -> Turn:
     """The turn as the gateway's grammar sees it. vLLM enforces the tools whose syntax only it knows."""
-    return turn if model.profile.calls else replace(turn, tools=[], tool_choice="auto")
+    return turn if model.profile.calls else replace(turn, tools=(), tool_choice="auto")
 
 
-def _enforced_field(turn: Turn, model: LoadedModel) -> str | None:
-    if turn.must_call and not model.profile.calls:
-        return None  # vLLM forces the call, which leaves nothing else to constrain
+def _with_grammar_settled(turn: Turn, model: LoadedModel) -> tuple[Turn, bool]:
+    """And whether it gets one. A single request cannot both leave reasoning free and be sure of its grammar."""
     field = constrained_field(_gateways_part(turn, model))
-    only_governs_calls = field in ("tools", "tool_choice") and not turn.must_call and turn.answer_schema is None
-    if only_governs_calls and model.thinks:
-        turn.ignore("tool_choice" if field == "tool_choice" else "tools.strict")
-        return None  # not worth the reasoning that it would cost
-    return field
+    if not field or (turn.must_call and not model.profile.calls):  # a call that vLLM forces leaves nothing to constrain
+        return turn, False
+    only_governs_calls = field in ("tools", "tool_choice") and not turn.must_call and turn.format.schema is None
+    if only_governs_calls and model.thinks:  # not worth the reasoning that it would cost
+        return turn.ignoring("tool_choice" if field == "tool_choice" else "tools.strict"), False
+    if not (model.has_thinking_switch and model.profile.thinking):
+        return turn, True
+    own, switches = turn.prompting.template_arguments, model.profile.thinking.enable
+    prompting = replace(turn.prompting, template_arguments={key: own[key] for key in own if key not in switches})
+    return replace(turn, prompting=prompting, reasoning=replace(turn.reasoning, enabled=False)), True
 
 
-def _switch_thinking_off(turn: Turn, profile: Profile) -> None:
-    """One request cannot both leave reasoning free and be sure of its grammar."""
-    switches = profile.thinking.enable.keys() if profile.thinking else ()
-    turn.template_kwargs = {key: value for key, value in turn.template_kwargs.items() if key not in switches}
-    turn.thinking = False
-
-
-def _estimate_prompt(turn: Turn, model: LoadedModel, arguments: Json) -> Prompt:
+def _estimate_prompt(turn: Turn, model: LoadedModel, arguments: Json) -> str:
     """How the prompt will end, as far as the gateway's copy of the template can tell."""
-    text_only = [replace(message, parts=(message.text,)) for message in turn.messages]
+    text_only = tuple(replace(message, parts=(message.text,)) for message in turn.messages)
     try:
-        text = model.renderer.render(replace(turn, messages=text_only, changes=set()), arguments)
+        return model.renderer.render(replace(turn, messages=text_only), arguments).text
     except InvalidRequest as error:
         if error.param != "messages":
             raise
-        text = ""  # vLLM's template has the last word
-    return Prompt(unshield(text), [], model.renderer.tail(text))
+        return ""  # vLLM's template has the last word
+
+
+def _backend(turn: Turn, served: ServedModel, prompt: ChatPrompt, has_grammar: bool) -> ChatBackend:
+    model = served.model
+    tool_choice: ToolChoice = turn.tool_choice
+    if model.profile.calls and (has_grammar or tool_choice != "auto"):
+        tool_choice = "none"  # the gateway's grammar does the forcing, and vLLM's parser would put another in its place
+    return ChatBackend(
+        model=served.upstream_name,
+        tokens=model.vocabulary,
+        sampling=turn.sampling,
+        reporting=turn.reporting,
+        has_grammar=has_grammar,
+        prompt=prompt,
+        tool_choice=tool_choice,
+        stop_texts=() if model.vocabulary or turn.sampling.fields.get("ignore_eos") else model.stop_texts,
+        thinking_budget=turn.reasoning.budget if model.thinks or not model.checkpoint.template else None,
+        thinks=None,
+    )
+
+
+def _without_refused(turn: Turn, backend: ChatBackend, served: ServedModel) -> tuple[Turn, ChatBackend]:
+    """The request as a vLLM takes it that lacks some flag, or renders in code."""
+    refuses = served.server.refuses
+    if Cause.NO_AUTO_TOOL_CHOICE in refuses and backend.prompt.tools and backend.tool_choice == "auto":
+        if served.model.profile.calls:
+            backend = replace(backend, tool_choice="none")  # the tools are still rendered, and the gateway parses calls
+        else:
+            turn = turn.changed(Change.TOOLS_LEFT_OUT)
+            backend = replace(backend, prompt=replace(backend.prompt, tools=None))
+    if Cause.THINKING_BUDGET in refuses and backend.thinking_budget is not None:
+        turn, backend = turn.ignoring("thinking_token_budget"), replace(backend, thinking_budget=None)
+    if Cause.TEMPLATE_ARGUMENTS in refuses and (arguments := backend.prompt.template_arguments):
+        if turn.prompting.template_arguments.keys() - _THINKING_ARGUMENTS:
+            turn = turn.ignoring("chat_template_kwargs")
+        effort = arguments.get("reasoning_effort")
+        thinks = arguments.get("enable_thinking", effort and effort != "none")
+        backend = replace(backend, prompt=replace(backend.prompt, template_arguments={}), thinks=thinks)
+    return turn, backend

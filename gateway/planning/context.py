@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from gateway.checkpoint.tokenizer import Tokenizer
-from gateway.core.changes import Change
 from gateway.core.errors import InvalidRequest
 from gateway.core.turn import Turn
 from gateway.prompt.shield import unshield
@@ -12,27 +11,26 @@ _LEAST_PROBE = 1_000_000  # characters
 
 
 def token_limit(turn: Turn, context_length: int | None, prompt_tokens: int) -> int | None:
+    asked, least_room = turn.sampling.max_tokens, turn.prompting.least_room
     if not context_length:
-        return turn.max_tokens
+        return asked
     room = context_length - prompt_tokens
     # In a small context, reserving more than half would refuse conversations that cannot be made shorter.
-    reserved = max(min(turn.least_room, turn.max_tokens or turn.least_room, context_length // 2), 1)
+    reserved = max(min(least_room, asked or least_room, context_length // 2), 1)
     if room < reserved:
         raise _over_the_context(context_length, str(prompt_tokens), reserved)
-    if turn.max_tokens and turn.max_tokens > room:
-        turn.changes.add(Change.MAX_TOKENS_CLAMPED)
-    return min(turn.max_tokens or room, room)
+    return min(asked or room, room)
 
 
 def truncated(ids: Sequence[int], turn: Turn, context_length: int | None) -> Sequence[int]:
-    keep = turn.truncate_prompt_tokens
+    keep = turn.prompting.truncate_to
     if keep == -1:
-        keep = max(context_length - (turn.max_tokens or 1), 1) if context_length else None
+        keep = max(context_length - (turn.sampling.max_tokens or 1), 1) if context_length else None
     if keep is None or keep >= len(ids):
         return ids
     if keep == 0:
         raise InvalidRequest("`truncate_prompt_tokens` leaves no prompt.", param="truncate_prompt_tokens")
-    return ids[-keep:] if turn.truncation_side == "left" else ids[:keep]
+    return ids[-keep:] if turn.prompting.truncation_side == "left" else ids[:keep]
 
 
 def refuse_far_too_long(text: str, tokenizer: Tokenizer, context_length: int | None) -> None:

@@ -1,50 +1,93 @@
-"""What the model will be asked, in no wire format's terms."""
+"""What the model will be asked."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from array import array
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Self
 
-from gateway.core.prompt import Prompt
+from gateway.core.changes import Change
+from gateway.core.errors import GatewayError, InvalidRequest, UpstreamError
+from gateway.core.prompt import LONG_PROMPT, Prompt
 from gateway.core.turn import Json, Tool, Turn
+from gateway.grammar.planned import Grammar, Timing
 from gateway.models.model import Vocabulary
 from gateway.models.served import ServedModel
 from gateway.parsing.machine import Start
-from gateway.planning.grammar import Grammar
-from gateway.prompt.conversation import Conversation
+from gateway.planning.tools import cannot_force_a_call
+from gateway.vllm.chat import ChatBackend
+from gateway.vllm.chunks import Ask
+from gateway.vllm.completions import CompletionsBackend
+from gateway.vllm.refusals import Cause
 
 
 @dataclass(frozen=True, slots=True)
 class _Plan:
-    turn: Turn  # with its defaults filled in
+    turn: Turn  # as it takes effect: with its defaults filled in, and every change named
     served: ServedModel
     prompt: Prompt  # on the chat route an estimate, with no ids
     start: Start
-    tools: dict[str, Tool]  # that the model may call
+    tools: Mapping[str, Tool]  # that the model may call
     max_tokens: int | None  # for each choice
     grammar: Grammar | None
+    backend: CompletionsBackend | ChatBackend
+
+    @property
+    def changes(self) -> frozenset[Change]:
+        return self.turn.changes
 
     @property
     def may_think(self) -> bool:
         return self.served.model.may_think(self.start.state)
 
     @property
-    def has_answer_grammar(self) -> bool:
-        return self.grammar is not None and self.grammar.constrains_answer
+    def guards_loops(self) -> bool:
+        sampling = self.turn.sampling
+        if sampling.loop_guard is not None:
+            return sampling.loop_guard
+        # With ignore_eos a client asks for text past the end, which is bound to repeat.
+        return self.served.default("loop_guard") is not False and not sampling.fields.get("ignore_eos")
+
+    @property
+    def repairs_valid_output(self) -> bool:
+        return self.served.default("repair_valid_output") is not False
+
+    def without_history(self) -> Self:
+        """All that the reply needs, which may take minutes."""
+        if 0 < len(self.prompt.token_ids) <= LONG_PROMPT:
+            return self
+        return replace(self, turn=replace(self.turn, messages=()), prompt=Prompt("", self.prompt.token_ids))
+
+    def first_body(self) -> Json:
+        """What vLLM is asked for the plan as it stands, before any steering."""
+        grammar = self.grammar.as_planned if self.grammar and self.grammar.timing is Timing.NOW else None
+        body = self.backend.body(Ask(max_tokens=self.max_tokens, grammar=grammar))
+        if not self.max_tokens and "max_tokens" in body:
+            body["max_tokens"] = None  # it takes a server to know the context
+        return {key: list(value) if isinstance(value, array) else value for key, value in body.items()}
+
+    def in_clients_terms(self, refusal: UpstreamError) -> GatewayError:
+        """vLLM refuses some things in terms that the client never used."""
+        if refusal.status == 400 and self.grammar and Cause.GRAMMAR.explains(refusal):
+            message = f"vLLM cannot enforce `{self.grammar.field}`: a schema or pattern is invalid or not supported."
+            return InvalidRequest(message, param=self.grammar.field, code="invalid_schema")
+        if refusal.status == 400 and self.turn.must_call and Cause.NO_TOOL_PARSER.explains(refusal):
+            return cannot_force_a_call(self.served.model.profile)
+        return refusal
 
 
 @dataclass(frozen=True, slots=True)
 class TokenPlan(_Plan):
     """The token route: the gateway renders the prompt, and vLLM gets its ids."""
 
+    backend: CompletionsBackend
     vocabulary: Vocabulary
-    media: Sequence[Json] = ()  # one for each placeholder in the prompt
 
 
 @dataclass(frozen=True, slots=True)
 class ChatPlan(_Plan):
     """The chat route: vLLM gets messages, and renders the prompt itself."""
 
-    conversation: Conversation
-    template_arguments: Json
+    backend: ChatBackend
 
 
 Plan = TokenPlan | ChatPlan

@@ -3,75 +3,59 @@
 from dataclasses import replace
 
 from gateway.core.changes import Change
-from gateway.core.errors import InvalidRequest, WouldBlock
+from gateway.core.errors import InvalidRequest
 from gateway.core.turn import Turn
-from gateway.grammar.turn import constrained_field
+from gateway.grammar.turn import check_schema_size, constrained_field
 from gateway.models.served import ServedModel
 from gateway.open_webui import tame_background_task
 from gateway.planning.chat_route import plan_chat_route
-from gateway.planning.defaults import apply_request_defaults
-from gateway.planning.media import settle_media
-from gateway.planning.media_parts import content_part, has_a_place_for_each, media_for_token_route
-from gateway.planning.plan import Plan, TokenPlan
+from gateway.planning.defaults import with_request_defaults
+from gateway.planning.media import with_media_settled
+from gateway.planning.plan import Plan
 from gateway.planning.token_route import plan_token_route
-from gateway.planning.tools import calls_are_vllms
+from gateway.profiles.schema import Profile
+from gateway.prompt.history import ends_with_result
 from gateway.settings import Settings
 
 
 def make_plan(turn: Turn, served: ServedModel, settings: Settings, *, may_block: bool = True) -> Plan:
-    """Changes the turn in place, and names each change in `turn.changes`.
+    """A pure function, so a plan that is not used leaves nothing behind.
 
-    Without `may_block` it raises WouldBlock rather than do slow one-time work. It can then be called again.
+    Without `may_block` it raises WouldBlock rather than do slow one-time work.
     """
-    if served.model.facts.broken_limit and not may_block:
-        raise WouldBlock
     if too_old := served.server.too_old:
         raise InvalidRequest(too_old, code="upstream_too_old")
     _refuse_conflicts(turn)
+    check_schema_size(turn)
     if settings.background_tasks:
-        tame_background_task(turn)
-    apply_request_defaults(turn, served)
-    settle_media(turn, {})
-    _settle_continuation(turn)
-    return _plan_with_token_ids(turn, served, may_block) or plan_chat_route(turn, served)
-
-
-def _plan_with_token_ids(turn: Turn, served: ServedModel, may_block: bool) -> TokenPlan | None:
-    """None where vLLM knows more than the gateway."""
-    model = served.model
-    # A request's own template, where the operator allows one, is vLLM's to render.
-    if model.takes_chat_route or not model.vocabulary or turn.needs_chat_route or "chat_template" in turn.sampling:
-        return None
-    if turn.tools and calls_are_vllms(turn, served):
-        return None
-    if not turn.has_media:
-        return plan_token_route(turn, served, model.vocabulary, may_block)
-    if (media := media_for_token_route(turn, served)) is None:
-        return None
-    plan = plan_token_route(turn, served, model.vocabulary, may_block)
-    if not has_a_place_for_each(plan, media):
-        turn.changes.discard(Change.MARKERS_ESCAPED)
-        return None
-    return replace(plan, media=[content_part(item) for item in media])
+        turn = tame_background_task(turn)
+    turn = with_request_defaults(turn, served)
+    turn = with_media_settled(turn, served.server)
+    turn = _with_continuation_settled(turn, served.model.profile)
+    return plan_token_route(turn, served, may_block) or plan_chat_route(turn, served)
 
 
 def _refuse_conflicts(turn: Turn) -> None:
     if not turn.messages:
         raise InvalidRequest("At least one message is needed.", param="messages")
-    structured = turn.sampling.get("structured_outputs", {})
-    if structured and turn.answer_schema is not None:
+    structured = turn.structured_outputs
+    if structured and turn.format.schema is not None:
         raise InvalidRequest("response_format and structured_outputs cannot both be set.", param="structured_outputs")
     if structured.get("structural_tag") and (field := constrained_field(turn)):
         raise InvalidRequest(f"A structural_tag leaves no way to enforce `{field}`.", param="structured_outputs")
-    if turn.continue_final_message and turn.add_generation_prompt:
+    if turn.prompting.continue_final_message and turn.prompting.add_generation_prompt:
         raise InvalidRequest(
             "continue_final_message and add_generation_prompt cannot both be true.", param="continue_final_message"
         )
 
 
-def _settle_continuation(turn: Turn) -> None:
-    last = turn.messages[-1]
-    unsaid = turn.continue_final_message is None and turn.add_generation_prompt is None
-    if unsaid and last.role == "assistant" and last.text and not last.tool_calls:
-        turn.continue_final_message = True
-        turn.changes.add(Change.FINAL_MESSAGE_CONTINUED)
+def _with_continuation_settled(turn: Turn, profile: Profile) -> Turn:
+    last, prompting = turn.messages[-1], turn.prompting
+    if last.role != "assistant":
+        return turn
+    if ends_with_result(last, profile):
+        return replace(turn, prompting=replace(prompting, continue_final_message=False))
+    unsaid = prompting.continue_final_message is None and prompting.add_generation_prompt is None
+    if unsaid and last.text and not last.tool_calls:
+        return turn.changed(Change.FINAL_MESSAGE_CONTINUED, prompting=replace(prompting, continue_final_message=True))
+    return turn

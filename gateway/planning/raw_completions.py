@@ -4,30 +4,31 @@ from gateway.core.changes import Change
 from gateway.core.turn import Json
 from gateway.models.model import LoadedModel
 from gateway.models.served import ServedModel
-from gateway.parsing.machine import start_after
-from gateway.planning.defaults import apply_sampling_defaults, operator_default
+from gateway.planning.defaults import sampling_defaults
 
 _TAIL_TOKENS = 32
 
 
-def fill_completion(body: Json, served: ServedModel, changes: set[str]) -> None:
-    """Only what the request leaves out is filled in."""
-    model = served.model
-    prompts = _prompts(body.get("prompt"))
-    if not (body.get("stop") and body.get("skip_special_tokens") is not None):
-        _add_stops(body, model, changes)
+def completion_defaults(body: Json, served: ServedModel) -> tuple[Json, set[Change]]:
+    """The values for what the request leaves out, and the names of these changes."""
+    model, prompts = served.model, _prompts(body.get("prompt"))
+    has_own_stops = body.get("stop") and body.get("skip_special_tokens") is not None
+    filled = {} if has_own_stops else _stops(body, model)
+    changes = {Change.STOP_TOKENS_ADDED} if filled.keys() - {"ignore_eos"} else set()
     for name in ("max_tokens", "stop"):
-        if body.get(name) is None and (value := operator_default(served.defaults, name)) is not None:
-            body[name] = value
+        if body.get(name) is None and name not in filled and (value := served.default(name)) is not None:
+            filled[name] = value
             changes.add(Change.REQUEST_DEFAULTS)
     if body.get("skip_special_tokens") is None:
-        body["skip_special_tokens"] = False
+        filled["skip_special_tokens"] = False
         changes.add(Change.SPECIAL_TOKENS_KEPT)
     if body.get("add_special_tokens") is None and prompts and all(_is_rendered(prompt, model) for prompt in prompts):
-        body["add_special_tokens"] = False
+        filled["add_special_tokens"] = False
         changes.add(Change.SECOND_BOS_AVOIDED)
-    tail = model.renderer.tail(_ending(prompts[0], model)) if prompts else ""
-    apply_sampling_defaults(body, served, start_after(model.syntax, tail).state, changes)
+    start = model.start_after(_ending(prompts[0], model) if prompts else "")
+    if sampling := sampling_defaults(body, served, start.state):
+        changes.add(Change.SAMPLING_DEFAULTS)
+    return filled | sampling, changes
 
 
 def _prompts(prompt: object) -> list[object]:
@@ -35,23 +36,18 @@ def _prompts(prompt: object) -> list[object]:
     return prompt if isinstance(prompt, list) and is_batch else [prompt]
 
 
-def _add_stops(body: Json, model: LoadedModel, changes: set[str]) -> None:
+def _stops(body: Json, model: LoadedModel) -> Json:
     if body.get("stop_token_ids") is not None or body.get("ignore_eos"):
-        return
+        return {}
     if not (vocabulary := model.vocabulary):
-        if model.stop_texts and not body.get("stop"):
-            body["stop"] = model.stop_texts
-            changes.add(Change.STOP_TOKENS_ADDED)
-        return
+        return {"stop": model.stop_texts} if model.stop_texts and not body.get("stop") else {}
     # vLLM drops a stop token before it looks for stop strings, which would hide a string that ends with one.
     stop = body.get("stop") or []
     strings = [stop] if isinstance(stop, str) else stop
     ending = {n for n in vocabulary.stop_ids if any(s.endswith(vocabulary.tokenizer.decode([n])) for s in strings)}
-    if stop_ids := [n for n in vocabulary.stop_ids if n not in ending]:
-        body["stop_token_ids"] = stop_ids
-        changes.add(Change.STOP_TOKENS_ADDED)
-    if vocabulary.overrides_eos:
-        body["ignore_eos"] = True
+    stop_ids = [n for n in vocabulary.stop_ids if n not in ending]
+    fields: Json = {"stop_token_ids": stop_ids} if stop_ids else {}
+    return fields | {"ignore_eos": True} if vocabulary.overrides_eos else fields
 
 
 def _is_rendered(prompt: object, model: LoadedModel) -> bool:

@@ -1,64 +1,117 @@
 """Planning a request whose prompt the gateway renders and tokenizes."""
 
+from collections import Counter
+from collections.abc import Sequence
+
+from gateway.core.changes import Change
 from gateway.core.errors import InvalidRequest
-from gateway.core.prompt import Prompt
-from gateway.core.turn import Turn
-from gateway.grammar.turn import check_schema_size, constrained_field
+from gateway.core.prompt import LONG_PROMPT, Prompt, packed
+from gateway.core.turn import Media, Turn
+from gateway.grammar.planned import Grammar, Timing
+from gateway.grammar.turn import constrained_field
 from gateway.models.model import LoadedModel, Vocabulary
 from gateway.models.served import ServedModel
-from gateway.parsing.machine import Start, start_after
+from gateway.parsing.machine import Start
 from gateway.planning.context import refuse_far_too_long, token_limit, truncated
-from gateway.planning.defaults import apply_sampling_defaults, skipped_thought, template_arguments
-from gateway.planning.grammar import Grammar, Timing
+from gateway.planning.defaults import skipped_thought, template_arguments, with_sampling_defaults
 from gateway.planning.plan import TokenPlan
-from gateway.planning.tools import callable_tools
+from gateway.planning.tools import callable_tools, calls_are_vllms, with_served_tools
+from gateway.prompt.renderer import Rendered
 from gateway.prompt.shield import unshield
+from gateway.vllm.completions import CompletionsBackend
+from gateway.vllm.generate import GenerateBackend
+
+# Tokens per chunk when no client is watching. vLLM and the gateway both pay mostly by the chunk.
+_UNSTREAMED_INTERVAL = 8
 
 
-def plan_token_route(turn: Turn, served: ServedModel, vocabulary: Vocabulary, may_block: bool) -> TokenPlan:
-    model = served.model
-    check_schema_size(turn)
-    tools = callable_tools(turn, model.profile, serves_tools=bool(model.profile.calls))
-    text, tail = _render(turn, served)
+def plan_token_route(turn: Turn, served: ServedModel, may_block: bool) -> TokenPlan | None:
+    """None where vLLM knows more than the gateway."""
+    model, vocabulary = served.model, served.model.vocabulary
+    if not vocabulary or _needs_chat_route(turn, served):
+        return None
+    turn = with_served_tools(turn, model.profile, serves_tools=bool(model.profile.calls))
+    text, media, changes = _render(turn, served)
     refuse_far_too_long(text, vocabulary.tokenizer, served.context_length)
     ids = vocabulary.encoder.encode(text, may_block=may_block)
     if not ids:
         raise InvalidRequest("The model's chat template made an empty prompt of these messages.", param="messages")
+    if turn.has_media and not (len(media) == len(turn.media) and _has_a_place_for_each(media, ids, model, vocabulary)):
+        return None
+
+    start = model.start_after(text)
     if len(kept := truncated(ids, turn, served.context_length)) < len(ids):
         ids, text = kept, vocabulary.tokenizer.decode(kept)
-        if turn.truncation_side == "right":
-            tail = ""  # it ends in the middle of some message, so the model just writes on
-
-    start = start_after(model.syntax, tail)
-    apply_sampling_defaults(turn.sampling, served, start.state, turn.changes)
+        if turn.prompting.truncation_side == "right":
+            start = model.start_after("")  # it ends in the middle of some message, so the model just writes on
+    prompt = Prompt(unshield(text), packed(ids) if len(ids) > LONG_PROMPT else ids)
+    max_tokens = token_limit(turn, served.context_length, len(ids))
+    if (turn.sampling.max_tokens or max_tokens) != max_tokens:
+        changes = changes | {Change.MAX_TOKENS_CLAMPED}
+    turn = with_sampling_defaults(turn, served, start.state, changes)
+    grammar = _grammar(turn, model, start)
     return TokenPlan(
         turn=turn,
         served=served,
-        prompt=Prompt(unshield(text), ids, tail),
+        prompt=prompt,
         start=start,
-        tools=tools,
-        max_tokens=token_limit(turn, served.context_length, len(ids)),
-        grammar=_grammar(turn, model, start),
+        tools=callable_tools(turn),
+        max_tokens=max_tokens,
+        grammar=grammar,
+        backend=_backend(turn, served, vocabulary, prompt.token_ids, media, has_grammar=grammar is not None),
         vocabulary=vocabulary,
     )
 
 
-def _render(turn: Turn, served: ServedModel) -> tuple[str, str]:
-    """The prompt, with request text shielded, and its tail."""
+def _needs_chat_route(turn: Turn, served: ServedModel) -> bool:
     model = served.model
-    arguments = template_arguments(turn, served)
-    text = model.renderer.render(turn, arguments.values)
-    tail = model.renderer.tail(text)
+    # A request's own template, where the operator allows one, is vLLM's to render.
+    if model.takes_chat_route or turn.prompting.chat_fields or "chat_template" in turn.sampling.fields:
+        return True
+    if turn.tools and calls_are_vllms(turn, served):
+        return True
+    if not turn.has_media:
+        return False
+    has_placeholders = all(item.kind in model.facts.placeholders for item in turn.media)
+    return not (has_placeholders and served.server.takes_media and GenerateBackend.takes(turn))
+
+
+def _render(turn: Turn, served: ServedModel) -> Rendered:
+    model, arguments = served.model, template_arguments(turn, served)
+    text, media, changes = model.renderer.render(turn, arguments.values)
     if arguments.thinking is False and not model.has_thinking_switch:
-        skip = skipped_thought(model, start_after(model.syntax, tail).state)
-        return text + skip, tail + model.syntax.markers.mark(skip)
-    return text, tail
+        text += skipped_thought(model, model.start_after(text).state)
+    return Rendered(text, media, changes | arguments.changes)
+
+
+def _has_a_place_for_each(
+    media: Sequence[Media], ids: Sequence[int], model: LoadedModel, vocabulary: Vocabulary
+) -> bool:
+    """If not, vLLM would decode the prompt to look for them, and so make control tokens of request text."""
+    expected = sum((model.facts.placeholders[item.kind] for item in media), Counter[str]())
+    return all(ids.count(vocabulary.controls[token]) == count for token, count in expected.items())
 
 
 def _grammar(turn: Turn, model: LoadedModel, start: Start) -> Grammar | None:
-    field = constrained_field(turn)
-    if not field:
+    if not constrained_field(turn):
         return None
-    if model.may_think(start.state):
-        return Grammar(turn, model, field, Timing.AFTER_REASONING, "content")
-    return Grammar(turn, model, field, Timing.NOW, start.state)
+    timing, state = (Timing.AFTER_REASONING, "content") if model.may_think(start.state) else (Timing.NOW, start.state)
+    return Grammar(turn, model.profile, model.syntax.markers, timing, state)
+
+
+def _backend(
+    turn: Turn,
+    served: ServedModel,
+    vocabulary: Vocabulary,
+    ids: Sequence[int],
+    media: Sequence[Media],
+    has_grammar: bool,
+) -> CompletionsBackend:
+    is_steered = has_grammar or turn.reasoning.budget is not None
+    needs_each_token = turn.stream or is_steered or turn.reporting.top_logprobs is not None
+    interval = turn.sampling.fields.get("stream_interval", 1 if needs_each_token else _UNSTREAMED_INTERVAL)
+    common = served.upstream_name, vocabulary, turn.sampling, turn.reporting, has_grammar, ids, interval
+    if not media:
+        return CompletionsBackend(*common)
+    defaults = served.model.checkpoint.sampling if served.server.sampling is None else served.server.sampling
+    return GenerateBackend(*common, media, defaults)

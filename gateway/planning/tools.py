@@ -22,17 +22,19 @@ def cannot_force_a_call(profile: Profile) -> InvalidRequest:
     )
 
 
-def callable_tools(turn: Turn, profile: Profile, serves_tools: bool) -> dict[str, Tool]:
-    """Takes the tools out of the turn where nobody could parse a call."""
-    tools = {tool.name: tool for tool in turn.tools}
-    if isinstance(turn.tool_choice, NamedTool) and turn.tool_choice.name not in tools:
-        name = turn.tool_choice.name[:200]
-        raise InvalidRequest(f"tool_choice names {name!r}, which is not in `tools`.", param="tool_choice")
-    if turn.must_call and not tools:
+def with_served_tools(turn: Turn, profile: Profile, serves_tools: bool) -> Turn:
+    """Takes the tools out where nobody could parse a call."""
+    choice = turn.tool_choice
+    if isinstance(choice, NamedTool) and all(tool.name != choice.name for tool in turn.tools):
+        raise InvalidRequest(f"tool_choice names {choice.name[:200]!r}, which is not in `tools`.", param="tool_choice")
+    if turn.must_call and not turn.tools:
         raise InvalidRequest("tool_choice asks for a call, but there are no `tools`.", param="tool_choice")
-    if tools and not serves_tools:
-        if turn.must_call:
-            raise cannot_force_a_call(profile)
-        turn.tools = []
-        turn.changes.add(Change.TOOLS_LEFT_OUT)
-    return tools if turn.tools and turn.tool_choice != "none" else {}
+    if serves_tools or not turn.tools:
+        return turn
+    if turn.must_call:
+        raise cannot_force_a_call(profile)
+    return turn.changed(Change.TOOLS_LEFT_OUT, tools=())
+
+
+def callable_tools(turn: Turn) -> dict[str, Tool]:
+    return {} if turn.tool_choice == "none" else {tool.name: tool for tool in turn.tools}

@@ -24,6 +24,10 @@ def write_calls(calls: Sequence[Json], spec: Calls) -> str:
     return spec.begin + spec.separator.join(written) + spec.end
 
 
+def write_arguments(arguments: Json, spec: Calls) -> str:
+    return _WRITERS[spec.arguments](arguments, spec)
+
+
 def _fill(slot: Slot, calls: Sequence[Json], index: int, spec: Calls) -> str:
     function = calls[0]["function"]
     if slot in (Slot.OBJECT, Slot.OBJECTS):
@@ -34,7 +38,7 @@ def _fill(slot: Slot, calls: Sequence[Json], index: int, spec: Calls) -> str:
         return objects if slot is Slot.OBJECT else f"[{objects}]"
     if slot is Slot.ARGUMENTS:
         arguments = function["arguments"]
-        return arguments if isinstance(arguments, str) else _WRITERS[spec.arguments](arguments, spec)
+        return arguments if isinstance(arguments, str) else write_arguments(arguments, spec)
     return str({Slot.NAME: function["name"], Slot.ID: calls[0]["id"], Slot.INDEX: index}[slot])
 
 

@@ -14,7 +14,7 @@ from gateway.core.memo import Memo
 from gateway.core.turn import Json, Media, Message, Tool, ToolCall, Turn
 from gateway.profiles.schema import History, Profile
 from gateway.prompt.call_text import write_calls
-from gateway.prompt.history import normalize
+from gateway.prompt.history import mend
 from gateway.prompt.inlining import inlined
 from gateway.prompt.shield import Shield
 from gateway.prompt.tool_text import describe_tools
@@ -31,12 +31,14 @@ class Conversation:
     messages: list[Json]
     tools: list[Json] | None
     # For each message with calls, the text that the renderer must put before them.
-    call_texts: tuple[str, ...] = ()
+    call_texts: tuple[str, ...]
+    media: list[Media]  # in the order of the prompt, which repairs can change
+    changes: set[Change]
 
 
 class _Converted(NamedTuple):
     value: Json
-    changes: set[str]
+    changes: set[Change]
 
 
 class Known:
@@ -47,20 +49,20 @@ class Known:
         self._shield = shield
         self._memo = Memo[Message | str, _Converted](_KEPT_BYTES)
 
-    def messages(self, messages: list[Message], changes: set[str]) -> list[Json]:
+    def messages(self, messages: list[Message], changes: set[Change]) -> list[Json]:
         find = self._memo.find
         converted = [(not message.has_media and find(message)) or self._new_message(message) for message in messages]
         changes.update(*[each.changes for each in converted])
         return [each.value for each in converted]
 
-    def tool(self, tool: Tool, changes: set[str]) -> Json:
+    def tool(self, tool: Tool, changes: set[Change]) -> Json:
         key = repr((tool.name, tool.description, tool.parameters, tool.strict))
         converted = self._memo.find(key) or self._new_tool(tool, key)
         changes |= converted.changes
         return converted.value
 
     def _new_message(self, message: Message) -> _Converted:
-        changes: set[str] = set()
+        changes: set[Change] = set()
         value = _message(message, self._profile, self._shield, changes)
         converted = _Converted(value, changes)
         if not message.has_media:  # which cannot be part of a key
@@ -68,7 +70,7 @@ class Known:
         return converted
 
     def _new_tool(self, tool: Tool, key: str) -> _Converted:
-        changes: set[str] = set()
+        changes: set[Change] = set()
         value = _tool(tool, self._profile.history, self._shield, changes)
         converted = _Converted(value, changes)
         self._memo.keep(key, converted, sys.getsizeof(key) + _estimated_bytes(value))
@@ -84,7 +86,7 @@ def _estimated_bytes(value: object) -> int:
 def build_conversation(
     turn: Turn, profile: Profile, shield: Shield, *, rendered_here: bool = False, known: Known | None = None
 ) -> Conversation:
-    """Mend the history, and shield all that came from the request. Adds what it changed to `turn.changes`."""
+    """Mend the history, and shield all that came from the request."""
     try:
         return _build(turn, profile if rendered_here else _as_vllm_renders(profile), shield, rendered_here, known)
     except RecursionError:
@@ -101,7 +103,7 @@ def _as_vllm_renders(profile: Profile) -> Profile:
 
 
 def _build(turn: Turn, profile: Profile, shield: Shield, rendered_here: bool, known: Known | None) -> Conversation:
-    history, spec, changes = profile.history, profile.calls, turn.changes
+    history, spec, changes = profile.history, profile.calls, set[Change]()
     tools = [
         known.tool(tool, changes) if known else _tool(tool, history, shield, changes)
         for tool in turn.tools
@@ -110,8 +112,9 @@ def _build(turn: Turn, profile: Profile, shield: Shield, rendered_here: bool, kn
     description = (
         describe_tools(tools, spec, history.tools_prompt) if tools and spec and not history.lists_tools else ""
     )
-    mended = normalize(turn, profile, description and _TOOLS_PLACE)
-    if rendered_here and turn.has_media:
+    mended, repairs = mend(turn, profile, description and _TOOLS_PLACE)
+    media = [item for message in mended if message.has_media for item in message.media]
+    if rendered_here and media:
         mended = [_with_bare_media(message) for message in mended]
     messages = known.messages(mended, changes) if known else [_message(m, profile, shield, changes) for m in mended]
     if description:
@@ -123,7 +126,7 @@ def _build(turn: Turn, profile: Profile, shield: Shield, rendered_here: bool, kn
         messages = [message | {"content": ""} if "tool_calls" in message else message for message in messages]
     if any(call_texts):
         changes.add(Change.CALL_TEXT_MOVED if rendered_here else Change.TEXT_LEFT_OUT)
-    return Conversation(messages, tools or None, tuple(call_texts))
+    return Conversation(messages, tools or None, tuple(call_texts), media, changes | repairs)
 
 
 def _with_bare_media(message: Message) -> Message:
@@ -163,7 +166,7 @@ def with_text(message: Json, text: str) -> Json:
     return message | {"content": content + (text if isinstance(content, str) else [{"type": "text", "text": text}])}
 
 
-def _message(message: Message, profile: Profile, shield: Shield, changes: set[str]) -> Json:
+def _message(message: Message, profile: Profile, shield: Shield, changes: set[Change]) -> Json:
     history, spec = profile.history, profile.calls
     thinking_part = history.reasoning_part and message.reasoning
     content: str | list[Json]
@@ -189,7 +192,7 @@ def _message(message: Message, profile: Profile, shield: Shield, changes: set[st
     return result
 
 
-def _call(call: ToolCall, history: History, shield: Shield, changes: set[str]) -> Json:
+def _call(call: ToolCall, history: History, shield: Shield, changes: set[Change]) -> Json:
     arguments = (call.arguments or "{}") if history.arguments == "string" else _mapping(call.arguments, changes)
     if not call.name:
         changes.add(Change.CALLS_NAMED)
@@ -197,7 +200,7 @@ def _call(call: ToolCall, history: History, shield: Shield, changes: set[str]) -
     return {"id": shield.text(call.id), "type": "function", "function": function}
 
 
-def _mapping(arguments: str, changes: set[str]) -> Json:
+def _mapping(arguments: str, changes: set[Change]) -> Json:
     if isinstance(value := _value(arguments.strip() or "{}"), dict):
         return value
     changes.add(Change.ARGUMENTS_REPAIRED)
@@ -214,7 +217,7 @@ def _value(text: str) -> object:
         return None
 
 
-def _as_shown(tool: Tool, history: History, changes: set[str]) -> Tool:
+def _as_shown(tool: Tool, history: History, changes: set[Change]) -> Tool:
     if not (history.inline_keywords and tool.parameters):
         return tool
     parameters = inlined(tool.parameters, history.inline_keywords)
@@ -224,7 +227,7 @@ def _as_shown(tool: Tool, history: History, changes: set[str]) -> Tool:
     return replace(tool, parameters=parameters)
 
 
-def _tool(tool: Tool, history: History, shield: Shield, changes: set[str]) -> Json:
+def _tool(tool: Tool, history: History, shield: Shield, changes: set[Change]) -> Json:
     tool = _as_shown(tool, history, changes)
     function = {
         "name": tool.name,

@@ -16,21 +16,18 @@ _NOTICE_LABEL = "[System message]"
 _ROLE = attrgetter("role")
 
 
-def normalize(turn: Turn, profile: Profile, added_system: str = "") -> list[Message]:
-    """The turn's messages, mended. Names each repair in `turn.changes`."""
-    history, changes = profile.history, turn.changes
-    messages = _plain_messages(turn, profile)
-    if turn.continue_final_message and turn.messages[-1].role == "assistant" and messages[-1].role == "tool":
-        turn.continue_final_message = False  # its display blocks ended with a result, which awaits an answer
-        changes.discard(Change.FINAL_MESSAGE_CONTINUED)
+def mend(turn: Turn, profile: Profile, added_system: str = "") -> tuple[list[Message], set[Change]]:
+    """The turn's messages, mended, and the names of the repairs."""
+    history, changes = profile.history, set[Change]()
+    messages = _plain_messages(turn, profile, changes)
     if added_system:
         messages = _with_system_text(messages, added_system)
     if shows_schema(turn, is_prescribed=bool(profile.schema_prompt)):
+        changes.add(Change.SCHEMA_SHOWN)
         messages = with_schema(messages, turn, profile)
     uses_tools = any(message.tool_calls or message.role == "tool" for message in messages)
     if uses_tools:
-        open_ended = bool(turn.continue_final_message) or turn.add_generation_prompt is False
-        messages = pair_results(messages, history, changes, open_ended=open_ended)
+        messages = pair_results(messages, history, changes, open_ended=not turn.prompting.opens_a_turn)
         if not (history.writes_results and (history.writes_calls or profile.calls)):
             messages = [_as_prose(message, not profile.calls, changes) for message in messages]
     messages = _user_first(_place_system(messages, history, changes), history, bool(turn.tools), changes)
@@ -42,28 +39,33 @@ def normalize(turn: Turn, profile: Profile, added_system: str = "") -> list[Mess
         if history.text_with_calls in ("own_message", "as_reasoning"):
             messages = [new for message in messages for new in _place_call_text(message, history, changes)]
         messages = messages if history.parallel_calls else one_call_each(messages, changes)
-    return messages
+    return messages, changes
 
 
-def _plain_messages(turn: Turn, profile: Profile) -> list[Message]:
+def ends_with_result(message: Message, profile: Profile) -> bool:
+    """Whether an assistant message's display blocks end with a tool's result, which awaits an answer."""
+    return may_be_packed(message, signs_of_packing(profile)) and unpack(message, profile, set())[-1].role == "tool"
+
+
+def _plain_messages(turn: Turn, profile: Profile, changes: set[Change]) -> list[Message]:
     messages: list[Message] = []
     signs = signs_of_packing(profile) if "assistant" in map(_ROLE, turn.messages) else set()
     for message in turn.messages:
         if message.role == "assistant" and may_be_packed(message, signs):
-            messages += unpack(message, profile, turn.changes)
+            messages += unpack(message, profile, changes)
         elif message.role == "developer":
-            turn.changes.add(Change.DEVELOPER_AS_SYSTEM)
+            changes.add(Change.DEVELOPER_AS_SYSTEM)
             messages.append(replace(message, role="system"))
         else:
             messages.append(message)
     if profile.history.empty_turns and not profile.history.alternate:
         return messages
-    continued = len(messages) - 1 if turn.continue_final_message else None
+    continued = len(messages) - 1 if turn.prompting.continue_final_message else None
     kept = [
         m for n, m in enumerate(messages) if m.role != "assistant" or any(m.parts) or m.tool_calls or n == continued
     ]
     if len(kept) < len(messages):
-        turn.changes.add(Change.EMPTY_TURN_REMOVED)
+        changes.add(Change.EMPTY_TURN_REMOVED)
     return kept
 
 
@@ -74,7 +76,7 @@ def _with_system_text(messages: list[Message], text: str) -> list[Message]:
     return [added, *messages]
 
 
-def _as_prose(message: Message, calls_too: bool, changes: set[str]) -> Message:
+def _as_prose(message: Message, calls_too: bool, changes: set[Change]) -> Message:
     if message.role == "tool":
         changes.add(Change.TOOL_HISTORY_AS_TEXT)
         return result_as_user(message)
@@ -85,7 +87,7 @@ def _as_prose(message: Message, calls_too: bool, changes: set[str]) -> Message:
     return message
 
 
-def _place_system(messages: list[Message], history: History, changes: set[str]) -> list[Message]:
+def _place_system(messages: list[Message], history: History, changes: set[Change]) -> list[Message]:
     if history.system == "anywhere":
         return messages
     first = next((n for n, message in enumerate(messages) if message.role != "system"), len(messages))
@@ -127,7 +129,7 @@ def _with_notices(run: list[Message]) -> Message:
     return replace(host, parts=_joined(labelled).parts)
 
 
-def _user_first(messages: list[Message], history: History, has_tools: bool, changes: set[str]) -> list[Message]:
+def _user_first(messages: list[Message], history: History, has_tools: bool, changes: set[Change]) -> list[Message]:
     first = next((n for n, message in enumerate(messages) if message.role != "system"), len(messages))
     if history.alternate or history.user_first == "always" or (history.user_first == "with_tools" and has_tools):
         needed = first == len(messages) or messages[first].role != "user"
@@ -139,7 +141,7 @@ def _user_first(messages: list[Message], history: History, has_tools: bool, chan
     return [*messages[:first], Message("user"), *messages[first:]]
 
 
-def _merge_runs(messages: list[Message], history: History, changes: set[str]) -> list[Message]:
+def _merge_runs(messages: list[Message], history: History, changes: set[Change]) -> list[Message]:
     runs: list[list[Message]] = []
     for message in messages:
         last = runs[-1][-1] if runs else None
@@ -155,7 +157,7 @@ def _merge_runs(messages: list[Message], history: History, changes: set[str]) ->
     return [_joined(run) for run in runs]
 
 
-def _system_into_last_user(messages: list[Message], changes: set[str]) -> list[Message]:
+def _system_into_last_user(messages: list[Message], changes: set[Change]) -> list[Message]:
     """Such a template does the same, but only when the user's message is the very last."""
     users = [n for n, message in enumerate(messages) if message.role == "user"]
     if not users or messages[0].role != "system" or messages[-1].role == "user":
@@ -164,7 +166,7 @@ def _system_into_last_user(messages: list[Message], changes: set[str]) -> list[M
     return [*messages[1 : users[-1]], _joined([messages[0], messages[users[-1]]]), *messages[users[-1] + 1 :]]
 
 
-def _place_call_text(message: Message, history: History, changes: set[str]) -> list[Message]:
+def _place_call_text(message: Message, history: History, changes: set[Change]) -> list[Message]:
     if not (message.tool_calls and message.text):
         return [message]
     if history.text_with_calls == "own_message" and message.text.strip():

@@ -4,11 +4,12 @@ import re
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from gateway.core.changes import Change
 from gateway.core.errors import InvalidRequest
 from gateway.core.markers import Markers
-from gateway.core.turn import Json, Turn
+from gateway.core.turn import Format, Json, Media, Turn
 from gateway.profiles.schema import Profile
 from gateway.prompt.conversation import Conversation, Known, build_conversation, with_text
 from gateway.prompt.replayed import open_thought
@@ -27,6 +28,12 @@ _RESERVED_ARGUMENTS = {"messages", "tools", "add_generation_prompt", "chat_templ
 _SAMPLE = re.compile(r"(?<![\w/])\w[\w ,.]{0,40}(?<! )")
 
 
+class Rendered(NamedTuple):
+    text: str  # with request text shielded
+    media: Sequence[Media]  # in the order of the prompt
+    changes: set[Change]
+
+
 class Renderer:
     def __init__(
         self,
@@ -43,84 +50,88 @@ class Renderer:
         self._markers = markers
         self._known = Known(profile, shield)
 
-    def render(self, turn: Turn, trusted_arguments: Json) -> str:
-        """The prompt, with request text shielded. `trusted_arguments` come from the profile or the operator."""
-        if reserved := _RESERVED_ARGUMENTS & turn.template_kwargs.keys():
+    def render(self, turn: Turn, trusted_arguments: Json) -> Rendered:
+        """`trusted_arguments` come from the profile or the operator."""
+        if reserved := _RESERVED_ARGUMENTS.intersection(turn.prompting.template_arguments):
             raise InvalidRequest(f"chat_template_kwargs must not set {min(reserved)!r}.", param="chat_template_kwargs")
         if (thought := self._thought_to_continue(turn)) is None:
-            text = self._render_with_schema(turn, trusted_arguments)
+            text, media, changes = self._render_with_schema(turn, trusted_arguments)
         else:
-            before = replace(
-                turn, messages=turn.messages[:-1], continue_final_message=False, add_generation_prompt=True
-            )
-            text = self._within_thought(self._render_with_schema(before, trusted_arguments))
-            text += self._shield.text(thought)
+            opening = replace(turn.prompting, continue_final_message=False, add_generation_prompt=True)
+            before = replace(turn, messages=turn.messages[:-1], prompting=opening)
+            text, media, changes = self._render_with_schema(before, trusted_arguments)
+            text = self._within_thought(text) + self._shield.text(thought)
         if not is_shielded(text):
-            return text
+            return Rendered(text, media, changes)
         if (plain := self._shield.lifted(text)) is not None:
-            return plain
-        turn.changes.add(Change.MARKERS_ESCAPED)
-        return text
+            return Rendered(plain, media, changes)
+        return Rendered(text, media, changes | {Change.MARKERS_ESCAPED})
 
     def tail(self, text: str) -> str:
         """The model's own turn at the end of a prompt, with marker characters for control tokens."""
         return unshield(self._markers.mark(self._profile.output.tail_of(text)))
 
-    def _render_with_schema(self, turn: Turn, trusted_arguments: Json) -> str:
-        """The answer's schema goes where the publisher has it. Where that is a message, `normalize` puts it there."""
+    def _render_with_schema(self, turn: Turn, trusted_arguments: Json) -> Rendered:
+        """The answer's schema goes where the publisher has it. Where that is a message, `mend` puts it there."""
         if not shows_schema(turn, is_prescribed=True):
             return self._render(turn, trusted_arguments)
-        unshown = replace(turn, show_schema=False)
+        unshown, rendered = replace(turn, format=replace(turn.format, is_shown=False)), None
+        is_set = SCHEMA_ARGUMENT in trusted_arguments or SCHEMA_ARGUMENT in turn.prompting.template_arguments
         if self._profile.schema_prompt:
-            text = self._render_with_text_after_tools(unshown, trusted_arguments, schema_text(turn, self._profile))
-        elif self._facts.schema_wrap and SCHEMA_ARGUMENT not in trusted_arguments | turn.template_kwargs:
-            text = self._render(unshown, trusted_arguments | self._schema_argument(turn))
-        else:
-            text = None
-        if text is None:
+            rendered = self._render_with_text_after_tools(unshown, trusted_arguments, schema_text(turn, self._profile))
+        elif self._facts.schema_wrap and not is_set:
+            rendered = self._render(unshown, trusted_arguments | self._schema_argument(turn.format))
+        if not rendered:
             return self._render(turn, trusted_arguments)
-        turn.changes.add(Change.SCHEMA_SHOWN)
-        return text
+        return rendered._replace(changes=rendered.changes | {Change.SCHEMA_SHOWN})
 
-    def _render_with_text_after_tools(self, turn: Turn, trusted_arguments: Json, added: str) -> str | None:
+    def _render_with_text_after_tools(self, turn: Turn, trusted_arguments: Json, added: str) -> Rendered | None:
         """It ends the message in which the template lists the tools. None if there is no such message."""
         if not (turn.tools and self._profile.history.lists_tools and self._facts.system_ending):
             return None
-        tools = [tool for tool in turn.tools if not tool.deferred]
-        tools[-1] = replace(tools[-1], name=tools[-1].name + _IN_LAST_TOOL)
-        before, _, after = self._render(replace(turn, tools=tools), trusted_arguments).rpartition(_IN_LAST_TOOL)
+        *others, last = [tool for tool in turn.tools if not tool.deferred]
+        marked = replace(turn, tools=(*others, replace(last, name=last.name + _IN_LAST_TOOL)))
+        rendered = self._render(marked, trusted_arguments)
+        before, _, after = rendered.text.rpartition(_IN_LAST_TOOL)
         rest_of_message, ending, later = after.partition(self._facts.system_ending)
         if not (before and ending):
             return None
         before = before.replace(_IN_LAST_TOOL, "")
-        return f"{before}{rest_of_message.rstrip()}\n\n{self._shield.text(added)}{ending}{later}"
+        return rendered._replace(
+            text=f"{before}{rest_of_message.rstrip()}\n\n{self._shield.text(added)}{ending}{later}"
+        )
 
-    def _render(self, turn: Turn, trusted_arguments: Json) -> str:
+    def _render(self, turn: Turn, trusted_arguments: Json) -> Rendered:
         # A short history is not worth keeping, and most never come back.
         known = self._known if len(turn.messages) >= _LONG_HISTORY else None
         conversation = build_conversation(turn, self._profile, self._shield, rendered_here=True, known=known)
-        if turn.continue_final_message:
-            conversation.messages[-1] = with_text(conversation.messages[-1], _END_OF_MESSAGE)
+        messages, changes, continues = (
+            conversation.messages,
+            conversation.changes,
+            turn.prompting.continue_final_message,
+        )
+        if continues:
+            messages = [*messages[:-1], with_text(messages[-1], _END_OF_MESSAGE)]
         variables = {
             **self._named_tokens,
             "documents": None,
             **trusted_arguments,
             **self._shielded_arguments(turn),
-            "messages": conversation.messages,
+            "messages": messages,
             "tools": conversation.tools,
-            "add_generation_prompt": not turn.continue_final_message and turn.add_generation_prompt is not False,
+            "add_generation_prompt": turn.prompting.opens_a_turn,
         }
         try:
             text, was_relaxed = self._template_for(conversation).render_or_relax(variables)
         except TemplateRefusal as refusal:  # which may quote the request
             raise InvalidRequest(unshield(refusal.message), param=refusal.param, code=refusal.code) from None
         if was_relaxed:
-            turn.changes.add(Change.TEMPLATE_RELAXED)
-        if any(conversation.call_texts) and (opener := self._profile.calls and self._profile.calls.opener_of_all()):
+            changes = changes | {Change.TEMPLATE_RELAXED}
+        if any(conversation.call_texts) and self._profile.calls and (opener := self._profile.calls.opener_of_all()):
             text = _put_before(text, opener, conversation.call_texts)
-        if not _holds_all(text, conversation.messages):
-            turn.changes.add(Change.TEXT_LEFT_OUT)
-        return _cut_at_end(text) if turn.continue_final_message else text
+        if not _holds_all(text, messages):
+            changes = changes | {Change.TEXT_LEFT_OUT}
+        return Rendered(_cut_at_end(text) if continues else text, conversation.media, changes)
 
     def _template_for(self, conversation: Conversation) -> FittedTemplate:
         facts = self._facts
@@ -129,10 +140,10 @@ class Renderer:
         uses_tools = conversation.tools or any(message["role"] == "tool" for message in conversation.messages)
         return facts.tool_template if uses_tools else facts.template
 
-    def _schema_argument(self, turn: Turn) -> Json:
-        schema = dict(turn.answer_schema or {})
-        if turn.answer_description and turn.answer_description != schema.get("description"):
-            schema["description"] = f"{turn.answer_description}\n{schema.get('description', '')}".strip()
+    def _schema_argument(self, answer: Format) -> Json:
+        schema = dict(answer.schema or {})
+        if answer.description and answer.description != schema.get("description"):
+            schema["description"] = f"{answer.description}\n{schema.get('description', '')}".strip()
         try:
             return self._facts.schema_argument(self._shield.value(schema))
         except RecursionError:
@@ -140,14 +151,14 @@ class Renderer:
 
     def _shielded_arguments(self, turn: Turn) -> Json:
         try:
-            return {key: self._shield.value(value) for key, value in turn.template_kwargs.items()}
+            return {key: self._shield.value(value) for key, value in turn.prompting.template_arguments.items()}
         except RecursionError:
             raise InvalidRequest("chat_template_kwargs is nested too deeply.", param="chat_template_kwargs") from None
 
     def _thought_to_continue(self, turn: Turn) -> str | None:
         """A template would close the thought, or cut it off."""
         output = self._profile.output
-        if not (turn.continue_final_message and turn.messages[-1].role == "assistant" and turn.messages[:-1]):
+        if not (turn.prompting.continue_final_message and turn.messages[-1].role == "assistant" and turn.messages[:-1]):
             return None
         can_reopen = output.turn_starts and output.thought_openers()
         return open_thought(turn.messages[-1].text, self._profile) if can_reopen else None

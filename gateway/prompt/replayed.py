@@ -20,7 +20,7 @@ def may_be_packed(message: Message, signs: set[str]) -> bool:
     return not message.has_media and any(map(message.text.__contains__, signs))
 
 
-def unpack(message: Message, profile: Profile, changes: set[str]) -> list[Message]:
+def unpack(message: Message, profile: Profile, changes: set[Change]) -> list[Message]:
     """The messages that an assistant message stands for."""
     if unpacked := open_webui.unpack_details(message):
         changes.add(Change.DETAILS_UNPACKED)

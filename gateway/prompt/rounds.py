@@ -24,7 +24,7 @@ class _Round:
     strays: list[tuple[int, Message]] = field(default_factory=list)  # that follow it, with an id of no open call
 
 
-def pair_results(messages: list[Message], history: History, changes: set[str], *, open_ended: bool) -> list[Message]:
+def pair_results(messages: list[Message], history: History, changes: set[Change], *, open_ended: bool) -> list[Message]:
     """With `open_ended`, calls in the last message need no results."""
     if _is_in_order(messages, history):
         return messages
@@ -46,7 +46,7 @@ def pair_results(messages: list[Message], history: History, changes: set[str], *
     return mended
 
 
-def one_call_each(messages: list[Message], changes: set[str]) -> list[Message]:
+def one_call_each(messages: list[Message], changes: set[Change]) -> list[Message]:
     """Turn parallel calls into a row of single calls, each followed by its result."""
     split: list[Message] = []
     waiting: deque[ToolCall] = deque()
@@ -86,7 +86,7 @@ def _is_in_order(messages: list[Message], history: History) -> bool:
     return not awaited
 
 
-def _stray(result: Message, changes: set[str]) -> Message:
+def _stray(result: Message, changes: set[Change]) -> Message:
     changes.add(Change.RESULT_AS_USER)
     return result_as_user(result)
 
@@ -133,7 +133,7 @@ def _adopt_strays(item: _Round) -> list[Message]:
     return [message for _, message in unnamed[len(rest) :]]
 
 
-def _results(item: _Round, calls: tuple[ToolCall, ...], history: History, changes: set[str]) -> Iterator[Message]:
+def _results(item: _Round, calls: tuple[ToolCall, ...], history: History, changes: set[Change]) -> Iterator[Message]:
     """In the order of the calls, since most templates show no ids."""
     expected = item.place + 1
     for n, call in enumerate(calls):

@@ -4,7 +4,6 @@ import json
 from dataclasses import replace
 from functools import lru_cache
 
-from gateway.core.changes import Change
 from gateway.core.turn import Message, Turn
 from gateway.profiles.schema import Profile
 from gateway.template.chat_template import ChatTemplate
@@ -19,20 +18,20 @@ def schema_template(source: str) -> ChatTemplate:
 
 def shows_schema(turn: Turn, *, is_prescribed: bool) -> bool:
     """Unless it is switched: where the publisher prescribes it, or the request describes the answer."""
-    if turn.answer_schema is None:
+    if turn.format.schema is None:
         return False
-    if turn.show_schema is not None:
-        return turn.show_schema
+    if turn.format.is_shown is not None:
+        return turn.format.is_shown
     if is_prescribed:
-        return turn.answer_schema != {"type": "object"}  # which stands for any JSON
-    return bool(turn.answer_description) or _has_description(turn.answer_schema)
+        return turn.format.schema != {"type": "object"}  # which stands for any JSON
+    return bool(turn.format.description) or _has_description(turn.format.schema)
 
 
 def schema_text(turn: Turn, profile: Profile) -> str:
-    schema = json.dumps(turn.answer_schema, ensure_ascii=False, separators=(",", ":"))
+    schema = json.dumps(turn.format.schema, ensure_ascii=False, separators=(",", ":"))
     if not profile.schema_prompt:
-        return "\n".join(filter(None, [_REQUEST, turn.answer_description, schema]))
-    variables = {"name": turn.answer_name or "answer", "description": turn.answer_description, "schema": schema}
+        return "\n".join(filter(None, [_REQUEST, turn.format.description, schema]))
+    variables = {"name": turn.format.name or "answer", "description": turn.format.description, "schema": schema}
     return schema_template(profile.schema_prompt).render(variables)
 
 
@@ -40,7 +39,6 @@ def with_schema(messages: list[Message], turn: Turn, profile: Profile) -> list[M
     """A publisher's form ends the system text. The gateway's own ends the last user message, which leaves the cached
     prefix and the template's default system prompt as they are.
     """
-    turn.changes.add(Change.SCHEMA_SHOWN)
     text = schema_text(turn, profile)
     users = [n for n, message in enumerate(messages) if message.role == "user"]
     opening = next((n for n, message in enumerate(messages) if message.role != "system"), len(messages))

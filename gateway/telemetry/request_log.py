@@ -14,7 +14,7 @@ _log = logging.getLogger("gateway.requests")
 _FORMAT = orjson.OPT_UTC_Z | orjson.OPT_APPEND_NEWLINE
 
 
-def _bounded(names: set[str]) -> list[str]:
+def _bounded(names: frozenset[str]) -> list[str]:
     """A client chooses them, so it could fill the log."""
     return [name[:64] for name in heapq.nsmallest(20, names)]
 

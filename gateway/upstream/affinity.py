@@ -19,7 +19,9 @@ def conversation_key(turn: Turn) -> bytes:
 
     The first user message alone would not do, since agents open all their conversations with the same one.
     """
-    digest = blake2b(repr([turn.sampling.get("user"), turn.sampling.get("cache_salt")]).encode(), digest_size=16)
+    digest = blake2b(
+        repr([turn.sampling.fields.get("user"), turn.sampling.fields.get("cache_salt")]).encode(), digest_size=16
+    )
     user_has_spoken = False
     for message in turn.messages:
         if message.role == "assistant" and user_has_spoken:

@@ -5,11 +5,8 @@ from dataclasses import replace
 from gateway.apis.chat.decode import decode_chat
 from gateway.core.errors import GatewayError
 from gateway.core.turn import Json
-from gateway.generation.backends.chat import prompt_fields
-from gateway.generation.routes import planned_body
 from gateway.models.served import ServedModel
-from gateway.planning.chat_route import conversation_for_vllm
-from gateway.planning.defaults import template_arguments
+from gateway.planning.chat_route import chat_prompt_of
 from gateway.planning.plan import Plan, TokenPlan
 from gateway.planning.planner import make_plan
 from gateway.verify import departures
@@ -58,10 +55,10 @@ async def _check(
     report: ConversationReport, request: Json, served: ServedModel, gateway: Gateway, direct: Direct
 ) -> None:
     settings, model = gateway.pipeline.settings, served.model
-    plan = make_plan(decode_chat(request, settings), served, settings)
+    plan = make_plan(decode_chat(request, settings).turn, served, settings)
     ours, record = await gateway.chat(request, stream=False)
-    plan.turn.changes |= record.changes
-    report.changes = sorted(plan.turn.changes)
+    plan = replace(plan, turn=plan.turn.changed(*record.changes))
+    report.changes = sorted(plan.changes)
 
     plain_request = {key: value for key, value in request.items() if key not in _GATEWAY_FIELDS}
     as_sent, refusal = await _own_chat(direct, plain_request)
@@ -135,26 +132,24 @@ async def _is_refused(direct: Direct, request: Json) -> bool:
 
 def _with_changes(request: Json, plan: Plan) -> Json:
     """The request with the conversation and template arguments that the gateway made of it."""
-    changed = planned_body(plan)
+    changed = plan.first_body()
     if isinstance(plan, TokenPlan):
-        turn = replace(plan.turn, changes=set())  # what only the chat route would change must not count as a reason
-        conversation = conversation_for_vllm(turn, plan.served.model.profile)
-        arguments = template_arguments(turn, plan.served).values | turn.template_kwargs
-        changed = prompt_fields(turn, conversation, arguments) | {"return_prompt_text": True}
-        if conversation.tools:
-            changed["tool_choice"] = "auto" if turn.tool_choice == "auto" else "none"
+        prompt = chat_prompt_of(plan)
+        changed = prompt.fields() | {"return_prompt_text": True}
+        if prompt.tools:
+            changed["tool_choice"] = "auto" if plan.turn.tool_choice == "auto" else "none"
     dropped = (*_PROMPT_FIELDS, "reasoning_effort", "documents", "add_special_tokens", "truncate_prompt_tokens")
     kept = {key: value for key, value in request.items() if key not in dropped}
     return kept | {key: changed[key] for key in _PROMPT_FIELDS if key in changed}
 
 
 def _with_same_sampling(request: Json, plan: Plan) -> Json:
-    body = planned_body(plan)
+    body = plan.first_body()
     sent = body.get("sampling_params", body)
     stops = {key: sent[key] for key in ("stop_token_ids", "ignore_eos", "skip_special_tokens") if key in sent}
-    return request | plan.turn.sampling | stops
+    return {**request, **plan.turn.sampling.fields, **stops}
 
 
 def _completion_body(plan: Plan, ours: Observed) -> Json:
-    body = {key: value for key, value in planned_body(plan).items() if key not in _NOT_FOR_COMPLETIONS}
+    body = {key: value for key, value in plan.first_body().items() if key not in _NOT_FOR_COMPLETIONS}
     return body | {"prompt": ours.prompt_ids}

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 
 from gateway.core.record import Record
-from gateway.planning.grammar import Timing
+from gateway.grammar.planned import Timing
 from gateway.planning.plan import Plan
 from gateway.verify.clients import Observed
 from gateway.verify.findings import Check, Difference, first_difference
@@ -51,7 +51,7 @@ def _difference(plan: Plan, *named_replies: tuple[str, Observed]) -> Difference 
 def _line_not_in(text: str, ours: Observed, plan: Plan) -> str | None:
     """The gateway turns ids into text by itself. vLLM has its own ways with added tokens and broken characters."""
     vocabulary, written = plan.served.model.vocabulary, f"{ours.reasoning}\n{ours.content}"
-    if not vocabulary or plan.turn.skip_special_tokens or "\ufffd" in written:
+    if not vocabulary or plan.turn.sampling.skip_special_tokens or "\ufffd" in written:
         return None
     missing = (line for line in map(str.strip, written.split("\n")) if line not in text)
     return next((line for line in missing if not any(added in line for added in vocabulary.tokenizer.added)), None)
@@ -62,7 +62,7 @@ def _intervention(plan: Plan, ours: Observed, record: Record, at: int) -> str | 
     if at == len(ours.ids):
         if ours.stop_reason == "repetition":
             return "loop_guard"
-        if ours.finish_reason != "length" and (plan.turn.stop or plan.served.model.stop_texts):
+        if ours.finish_reason != "length" and (plan.turn.sampling.stop or plan.served.model.stop_texts):
             return "stop_string"
         if ours.calls and not plan.turn.parallel_tool_calls:
             return "parallel_tool_calls"

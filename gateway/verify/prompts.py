@@ -34,7 +34,7 @@ def check_prompt(plan: Plan, ours: list[int], as_sent: list[int], as_changed: li
         return Check("skipped", message="vLLM's chat endpoint gave no prompt to compare.")
     if ours == as_sent:
         return Check("ok", tokens=len(ours))
-    changes = ", ".join(sorted(plan.turn.changes - _BESIDE_THE_PROMPT))
+    changes = ", ".join(sorted(plan.changes - _BESIDE_THE_PROMPT))
     if as_changed and _is_same_but_for_own_edits(plan, ours, as_changed):
         difference = first_difference(model, ("gateway", ours), ("vLLM", as_sent)) if as_sent else None
         if changes or not difference:
@@ -63,7 +63,7 @@ def begins_twice(model: LoadedModel, ids: Sequence[int]) -> bool:
 
 def _is_same_but_for_own_edits(plan: Plan, ours: list[int], theirs: list[int]) -> bool:
     """No request can make vLLM spell a marker out, or close a thought that its template opens."""
-    model, changes = plan.served.model, plan.turn.changes
+    model, changes = plan.served.model, plan.changes
     if ours == theirs or not model.vocabulary:
         return ours == theirs
     if plan.turn.has_media:  # vLLM has expanded the placeholders in both

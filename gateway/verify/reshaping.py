@@ -30,9 +30,9 @@ def reshaping_behind(plan: TokenPlan, prompts: Collection[list[int]]) -> Departu
     variables = {
         **model.checkpoint.named_tokens,
         **template_arguments(turn, plan.served).values,
-        **turn.template_kwargs,
+        **turn.prompting.template_arguments,
         "tools": conversation.tools,
-        "add_generation_prompt": turn.add_generation_prompt is not False,
+        "add_generation_prompt": turn.prompting.add_generation_prompt is not False,
     }
 
     def render(messages: list[Json]) -> str:

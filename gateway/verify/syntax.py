@@ -24,7 +24,7 @@ def leaked_marker(plan: Plan, reply: Observed, request_text: str) -> Check | Non
     """A control token in the reply's text. One that the request spells may well be quoted."""
     vocabulary = plan.served.model.vocabulary
     # Within a JSON string that a grammar holds, a marker is text.
-    shown = reply.reasoning if plan.has_answer_grammar else reply.reasoning + reply.content
+    shown = reply.reasoning if (plan.grammar and plan.grammar.constrains_answer) else reply.reasoning + reply.content
     written = set(reply.ids)
     for text, token_id in vocabulary.controls.items() if vocabulary else ():
         if token_id in written and text in shown and text not in request_text:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gateway.core.errors import GatewayError, InvalidRequest
-from gateway.core.turn import Message, Tool, ToolCall, Turn
+from gateway.core.turn import Message, Prompting, Tool, ToolCall, Turn
 from gateway.models.model import LoadedModel, Vocabulary
 from gateway.verify.clients import Direct
 from gateway.verify.findings import Check, Departure, first_difference
@@ -82,16 +82,17 @@ def check_stops(model: LoadedModel, vocabulary: Vocabulary) -> Check:
 
 def _turn_endings(model: LoadedModel) -> Iterator[tuple[str, str]]:
     """What the template writes after the last word of an answer, and after that of a call."""
-    question = Message("user", ("?",))
-    turns = {"an answer": Turn([question, Message("assistant", (_LAST_WORD,))])}
+    question, ended = Message("user", ("?",)), Prompting(add_generation_prompt=False)
+    turns = {"an answer": Turn((question, Message("assistant", (_LAST_WORD,))), prompting=ended)}
     if model.profile.calls:
         call = Message("assistant", tool_calls=(ToolCall("a1B2c3D4e", "f", f'{{"x": "{_LAST_WORD}"}}'),))
         tool = Tool("f", "A tool.", {"type": "object", "properties": {"x": {"type": "string", "description": "X."}}})
-        turns["a tool call"] = Turn([question, call], tools=[tool])
+        turns["a tool call"] = Turn((question, call), tools=(tool,), prompting=ended)
     for what, turn in turns.items():
-        turn.add_generation_prompt = False
         try:
-            _, found, ending = model.renderer.render(turn, model.profile.chat_template_kwargs).rpartition(_LAST_WORD)
+            _, found, ending = model.renderer.render(turn, model.profile.chat_template_kwargs).text.rpartition(
+                _LAST_WORD
+            )
         except InvalidRequest:
             continue
         if found:
@@ -102,7 +103,7 @@ async def text_prompt_departures(model: LoadedModel, direct: Direct) -> list[Dep
     """The trap for whoever renders the template and sends the text to /v1/completions."""
     bos = model.checkpoint.named_tokens.get("bos_token")
     try:
-        prompt = model.renderer.render(Turn([Message("user", ("?",))]), model.profile.chat_template_kwargs)
+        prompt = model.renderer.render(Turn((Message("user", ("?",)),)), model.profile.chat_template_kwargs).text
     except InvalidRequest:
         return []
     if bos and prompt.startswith(bos):

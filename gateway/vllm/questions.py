@@ -7,10 +7,10 @@ import orjson
 from gateway.checkpoint.files import sampling_in
 from gateway.core.errors import TimedOut, UpstreamError
 from gateway.core.turn import Json
+from gateway.vllm.generate import GenerateBackend
 from gateway.vllm.refusals import Cause, media_limit_in
 from gateway.vllm.server import FIRST_WITH_MEDIA_BESIDE_IDS, MEDIA_KINDS, Kind, Version, read_version
 
-GENERATE_PATH = "/inference/v1/generate"
 TEXT = "Hello, world!  It's 2,048.50:\n\n1.\tdef f(x): return x**2 # 안녕하세요 こんにちは 你好 Привет e\u0301 🙂"
 CHAT = [
     {"role": "user", "content": "Which city?"},
@@ -118,7 +118,7 @@ class Questions:
         version = await self.version()
         if version and version < FIRST_WITH_MEDIA_BESIDE_IDS:
             return False
-        answer = await self._ask(GENERATE_PATH, {"token_ids": [], "sampling_params": {}, "content_parts": ""})
+        answer = await self._ask(GenerateBackend.path, {"token_ids": [], "sampling_params": {}, "content_parts": ""})
         if isinstance(answer, UpstreamError) and answer.status not in (400, 422):
             return False
         # An older vLLM has the endpoint too, and would ignore the media.

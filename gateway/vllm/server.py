@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from gateway.core.turn import Json
+from gateway.vllm.refusals import Cause
 
 Kind = Literal["chat", "embedding", "rerank", "classification", "pooling", "transcription"]
 MEDIA_KINDS = ("image", "audio", "video")
@@ -50,6 +51,9 @@ class ServerFacts:
     sampling: Json | None = None  # vLLM's defaults, where it tells them
     # The most items that a prompt may hold, by kind. One whose limit is unknown is left out, and so left to vLLM.
     media_limits: Mapping[str, int] = field(default_factory=dict)
+    # Only refusals show these two.
+    refuses: frozenset[Cause] = frozenset()
+    damaged_media: frozenset[int] = frozenset()  # the hashes of items that it cannot open
 
     @property
     def too_old(self) -> str | None:

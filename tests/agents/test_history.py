@@ -10,9 +10,10 @@ from gateway.apis.responses.decode import decode_responses
 from gateway.core.errors import InvalidRequest
 from gateway.core.turn import Media, Message, Turn
 from gateway.models.served import ServedModel
-from gateway.planning.media import settle_media
+from gateway.planning.media import with_media_settled
 from gateway.planning.planner import make_plan
 from gateway.settings import Defaults, Settings
+from gateway.vllm.server import ServerFacts
 from tests.agents.scripted import TEMPLATE
 from tests.apis.wire import MESSAGES_TOOL, RESPONSES_TOOL
 from tests.support import publishers
@@ -33,7 +34,7 @@ SEARCH = {
 
 def planned(decode, body, model=None, defaults=()):
     model = model or model_for(TEMPLATE, profile="qwen3")
-    return make_plan(decode(body, SETTINGS), ServedModel("m", "m", model, None, defaults), SETTINGS)
+    return make_plan(decode(body, SETTINGS).turn, ServedModel("m", "m", model, None, defaults), SETTINGS)
 
 
 def over_messages(messages, tools=(MESSAGES_TOOL,), model=None, **fields):
@@ -94,7 +95,7 @@ def test_a_deferred_tool_is_defined_once_where_it_is_loaded_and_can_be_called():
     assert plan.prompt.text.startswith(before.prompt.text)
     assert plan.prompt.text.count("CELL-ID") == 1
     assert "notebook" in plan.tools
-    assert "tools_deferred" in plan.turn.changes
+    assert "tools_deferred" in plan.changes
 
 
 @pytest.mark.parametrize(
@@ -157,7 +158,7 @@ def test_a_hosted_tool_in_a_field_of_its_own_is_refused_when_alone(decode, field
     with pytest.raises(InvalidRequest, match="hosted") as refusal:
         decode(body, SETTINGS)
     assert refusal.value.param == field
-    assert field in decode(body | {"tools": [tool]}, SETTINGS).ignored_fields
+    assert field in decode(body | {"tools": [tool]}, SETTINGS).turn.ignored_fields
 
 
 def test_a_pdf_beside_a_result_is_the_tools_unless_the_user_speaks():
@@ -175,21 +176,24 @@ def image(n):
 
 def test_past_the_models_limit_the_oldest_images_become_notes():
     turn = Turn([Message("user", (image(1), "Look.")), Message("assistant", ("OK",)), Message("user", (image(2),))])
-    settle_media(turn, {"image": 1})
+    turn = with_media_settled(turn, ServerFacts(media_limits={"image": 1}))
     assert [message.parts for message in turn.messages] == [
         ("[Left out: an image, to make room for later ones.]", "Look."),
         ("OK",),
         (image(2),),
     ]
     with pytest.raises(InvalidRequest, match="at most 1 image") as refusal:
-        settle_media(Turn([Message("user", (image(1), image(2))), Message("system", ("Late.",))]), {"image": 1})
+        with_media_settled(
+            Turn([Message("user", (image(1), image(2))), Message("system", ("Late.",))]),
+            ServerFacts(media_limits={"image": 1}),
+        )
     assert refusal.value.param == "image2"
 
 
 @pytest.mark.parametrize("caption", ["Attached media from tool result:", '<pyai:tool_result tool_name="look">'])
 def test_a_tools_image_that_a_chat_client_sends_as_the_users_becomes_a_note(caption):
     turn = Turn([Message("tool", ("Read.",)), Message("user", (caption, image(1)))])
-    settle_media(turn, {"image": 0})
+    turn = with_media_settled(turn, ServerFacts(media_limits={"image": 0}))
     assert "[Left out: an image" in turn.messages[-1].text
 
 
@@ -215,7 +219,7 @@ def answering(schema, **fields):
 def test_a_schema_with_descriptions_is_shown_unless_switched(schema, switch, default, shown):
     plan = planned(decode_chat, answering(schema, show_schema=switch), defaults=(Defaults(show_schema=default),))
     assert (json.dumps(schema, separators=(",", ":")) in plan.prompt.text) == shown
-    assert ("schema_shown" in plan.turn.changes) == shown
+    assert ("schema_shown" in plan.changes) == shown
     assert plan.prompt.text.startswith("<|im_start|>system\nHelp.<|im_end|>\n<|im_start|>user\nWeather?")
 
 
@@ -259,7 +263,7 @@ def test_the_publishers_form_follows_the_tools():
         plan.prompt.text
     )
     assert plan.prompt.token_ids.count(plan.served.model.vocabulary.controls["<|im_end|>"]) == 2
-    assert "schema_shown" in plan.turn.changes
+    assert "schema_shown" in plan.changes
 
 
 @publishers.needed
@@ -283,5 +287,5 @@ def test_a_template_with_its_own_words_for_a_schema_gets_it(expression):
     assert plan.prompt.text.startswith(f"Fit {json.dumps(schema)}.<|im_start|>system\nHelp.<|im_end|>")
     assert plan.prompt.text.count("enum") == 1
     assert plan.prompt.token_ids.count(model.vocabulary.controls["<|im_end|>"]) == 2
-    assert "schema_shown" in plan.turn.changes
+    assert "schema_shown" in plan.changes
     assert "Fit" not in planned(decode_chat, answering(schema, show_schema=False), model).prompt.text

@@ -7,8 +7,9 @@ from gateway.apis.messages.decode import decode_messages
 from gateway.apis.responses.decode import decode_responses
 from gateway.core.errors import InvalidRequest
 from gateway.core.turn import Media, Message, NamedTool
-from gateway.planning.media import settle_media
+from gateway.planning.media import with_media_settled
 from gateway.settings import Settings
+from gateway.vllm.server import ServerFacts
 from tests.apis.wire import MESSAGES_TOOL, RESPONSES_TOOL
 from tests.support.serving import HELLO
 
@@ -19,17 +20,14 @@ MEDIA = Media({"type": "image_url", "image_url": {"url": URL}})
 RESULT = {"type": "tool_result", "tool_use_id": "a"}
 
 
-def with_media_settled(turn):
-    settle_media(turn, {})
-    return turn
-
-
 def responses(**fields):
-    return with_media_settled(decode_responses({"input": "Hello."} | fields, SETTINGS))
+    return with_media_settled(decode_responses({"input": "Hello."} | fields, SETTINGS).turn, ServerFacts())
 
 
 def messages(**fields):
-    return with_media_settled(decode_messages({"messages": HELLO, "max_tokens": 9} | fields, SETTINGS))
+    return with_media_settled(
+        decode_messages({"messages": HELLO, "max_tokens": 9} | fields, SETTINGS).turn, ServerFacts()
+    )
 
 
 def user(*content):
@@ -52,14 +50,14 @@ def functions(count):
 )
 def test_the_fullest_form_of_a_thought_is_read(fields, thought):
     turn = responses(input=[*HELLO, {"type": "reasoning", **fields}, {"role": "assistant", "content": "Hi."}])
-    assert turn.messages[1:] == [Message("assistant", ("Hi.",), thought)]
+    assert turn.messages[1:] == (Message("assistant", ("Hi.",), thought),)
 
 
 def test_only_an_unfinished_answer_is_carried_on():
     for status, continues in [("completed", False), ("incomplete", None), (None, None)]:
         turn = responses(input=[*HELLO, {"role": "assistant", "content": "Hi", "status": status}])
-        assert turn.continue_final_message is continues
-    assert messages(messages=[*HELLO, {"role": "assistant", "content": ""}]).messages == [Message("user", ("Hello.",))]
+        assert turn.prompting.continue_final_message is continues
+    assert messages(messages=[*HELLO, {"role": "assistant", "content": ""}]).messages == (Message("user", ("Hello.",)),)
 
 
 def test_the_images_of_results_follow_all_results():
@@ -68,13 +66,13 @@ def test_the_images_of_results_follow_all_results():
         {"type": "function_call_output", "call_id": "a", "output": [{"type": "input_image", "image_url": URL}]},
         {"type": "function_call_output", "call_id": "b", "output": "Two."},
     ]
-    assert responses(input=outputs).messages == [*expected, Message("user", (MEDIA,))]
+    assert responses(input=outputs).messages == (*expected, Message("user", (MEDIA,)))
     blocks = user(
         RESULT | {"content": [{"type": "image", "source": {"type": "url", "url": URL}}]},
         RESULT | {"tool_use_id": "b", "content": "Two."},
         {"type": "text", "text": "Well?"},
     )
-    assert messages(messages=blocks).messages == [*expected, Message("user", (MEDIA, "Well?"))]
+    assert messages(messages=blocks).messages == (*expected, Message("user", (MEDIA, "Well?")))
 
 
 def test_documents_and_search_results_are_text():
@@ -83,7 +81,7 @@ def test_documents_and_search_results_are_text():
         {"type": "document", "source": {"type": "content", "content": [{"type": "text", "text": "C"}]}},
         {"type": "search_result", "title": "D", "source": "E", "content": [{"type": "text", "text": "F"}]},
     )
-    assert messages(messages=blocks).messages == [Message("user", tuple("ABCDEF"))]
+    assert messages(messages=blocks).messages == (Message("user", tuple("ABCDEF")),)
 
 
 def test_tools_are_chosen_by_the_clients_own_names():
@@ -105,7 +103,7 @@ def test_thinking():
         ({"type": "enabled", "budget_tokens": 64}, (True, 64)),
     ]:
         turn = messages(thinking=thinking)
-        assert (turn.thinking, turn.thinking_budget) == expected
+        assert (turn.reasoning.enabled, turn.reasoning.budget) == expected
 
 
 def test_what_cannot_be_done_is_named():

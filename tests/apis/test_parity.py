@@ -8,7 +8,6 @@ from aiohttp import web
 from gateway.apis.chat.decode import decode_chat
 from gateway.apis.messages.decode import decode_messages
 from gateway.apis.responses.decode import decode_responses
-from gateway.generation.routes import planned_body
 from gateway.models.served import ServedModel
 from gateway.planning.planner import make_plan
 from gateway.settings import Settings
@@ -101,7 +100,7 @@ def conversations(**strict):
 def plans(model, requests):
     target, settings = ServedModel("test", "test", model, 8192, ()), Settings()
     return [
-        make_plan(decode(request, settings), target, settings)
+        make_plan(decode(request, settings).turn, target, settings)
         for decode, request in zip((decode_chat, decode_responses, decode_messages), requests, strict=True)
     ]
 
@@ -110,7 +109,7 @@ def plans(model, requests):
 @pytest.mark.parametrize("profile", ["qwen3", "mistral-v13", "gemma4", "gemma2"])
 def test_the_prompt_ids_and_all_else_are_the_same(profile, strict):
     chat, responses, messages = (
-        planned_body(plan) for plan in plans(model_for(SHOWS_ALL, profile=profile), conversations(**strict))
+        plan.first_body() for plan in plans(model_for(SHOWS_ALL, profile=profile), conversations(**strict))
     )
     assert chat == responses == messages
     assert len(chat["prompt"]) > 200
@@ -138,11 +137,11 @@ def test_choices_and_formats_are_the_same(fields):
     requests = [a | b for a, b in zip(conversations(), fields, strict=True)]
     chat, responses, messages = (
         (
-            planned_body(plan),
+            plan.first_body(),
             plan.grammar.as_planned,
             plan.turn.tool_choice,
             plan.turn.parallel_tool_calls,
-            plan.turn.answer_schema,
+            plan.turn.format.schema,
         )
         for plan in plans(model_for(SHOWS_ALL, profile="qwen3"), requests)
     )
@@ -162,7 +161,7 @@ async def test_a_reply_of_many_parts_that_is_sent_back_is_the_same_message(gatew
         decode_responses({"input": items}, Settings()),
         decode_messages({"messages": [{"role": "assistant", "content": blocks}], "max_tokens": 1}, Settings()),
     ]:
-        [message] = sent_back.messages
+        [message] = sent_back.turn.messages
         assert (message.reasoning, message.text) == ("A.\n\nC.", "B.\n\nD.")
         assert [call.arguments for call in message.tool_calls] == ['{"city": "Lima"}']
 

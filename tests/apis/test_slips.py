@@ -111,7 +111,7 @@ async def test_schemas_are_written_out_only_for_a_template_that_would_hide_them(
     tools = [{"type": "function", "function": {"name": "ship", "parameters": NESTED}}]
     plan = plan_for(model_for(PLAIN_TYPES_ONLY, profile="hermes"), tools=tools)
     assert all(word in plan.prompt.text for word in ("postcode", "within", "overnight", "oversize"))
-    assert "schemas_inlined" in plan.turn.changes
+    assert "schemas_inlined" in plan.changes
     plan = plan_for(model_for("{{ tools | tojson }}{{ messages[0].content }}", profile="hermes"), tools=tools)
     assert json.dumps(NESTED) in plan.prompt.text
 

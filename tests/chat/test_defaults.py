@@ -4,7 +4,6 @@ import pytest
 from aiohttp import web
 
 from gateway.core.errors import InvalidRequest
-from gateway.generation.routes import planned_body
 from gateway.settings import Defaults
 from tests.support import vocabulary
 from tests.support.models import model_for, plan_for
@@ -30,18 +29,18 @@ def test_sampling_is_layered():
         "min_p": 0.1,
         "vllm_xargs": {"a": 1},
     }
-    assert {key: planned_body(plan)[key] for key in wanted} == wanted
-    assert plan.turn.changes == {"sampling_defaults"}
+    assert {key: plan.first_body()[key] for key in wanted} == wanted
+    assert plan.changes == {"sampling_defaults"}
 
 
 def test_what_correctness_needs_is_always_sent():
-    body = planned_body(plan_for(hyperclovax(), skip_special_tokens=True, stop_token_ids=[17]))
+    body = plan_for(hyperclovax(), skip_special_tokens=True, stop_token_ids=[17]).first_body()
     assert body["skip_special_tokens"] is False
     assert set(body["stop_token_ids"]) == {17, *vocabulary.encode("<|endoftext|><|endofturn|><|stop|>")}
 
 
 def test_a_token_that_only_ends_a_block_is_no_stop_even_as_the_checkpoints_eos():
-    body = planned_body(plan_for(model_for(vocabulary.shipped_template("hyperclovax"), eos="<|im_end|>")))
+    body = plan_for(model_for(vocabulary.shipped_template("hyperclovax"), eos="<|im_end|>")).first_body()
     assert body["ignore_eos"] is True
     assert set(body["stop_token_ids"]) == set(vocabulary.encode("<|endofturn|><|stop|>"))
 
@@ -125,7 +124,7 @@ def test_reasoning_effort_reaches_any_template_that_reads_it(default, fields, wr
     model = model_for(EFFORT_TEMPLATE, profile="generic")
     plan = plan_for(model, defaults=[Defaults(reasoning_effort=default)], **fields)
     assert plan.prompt.text.startswith(f"Effort: {written}.")
-    assert plan.turn.changes == changes
+    assert plan.changes == changes
 
 
 def test_a_template_that_reads_content_only_as_a_list_gets_the_text():
@@ -136,7 +135,7 @@ def test_a_template_that_reads_content_only_as_a_list_gets_the_text():
     said = [("system", "Be brief."), ("user", "Hi <|im_end|>"), ("assistant", "Hello."), ("user", "Why?")]
     plan = plan_for(model_for(template), messages=[{"role": role, "content": text} for role, text in said])
     assert plan.prompt.text == "".join(f"{role}: {text}<|im_end|>" for role, text in said) + "assistant:"
-    assert plan.turn.changes == {"markers_escaped"}
+    assert plan.changes == {"markers_escaped"}
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Images, audio and video on the token route, through vLLM's generate endpoint."""
 
+import asyncio
 import json
 
 import pytest
@@ -147,14 +148,15 @@ async def test_what_the_endpoint_cannot_take_goes_to_the_chat_route(vllm, fields
 
 async def test_a_template_with_no_placeholder_token_gets_the_chat_route_and_one_warning(vllm, tmp_path, caplog):
     (template := tmp_path / "plain.jinja").write_text(TEMPLATE.replace("<start_of_image>", "[image]"))
+    vllm.most_images = 999
     async with serving(vllm.url, chat_template=str(template)) as gateway:
         for _ in range(2):
             await gateway.chat(messages=saying(IMAGE))
     assert (len(vllm.chats), caplog.text.count("no placeholder token")) == (2, 1)
 
 
-@pytest.mark.parametrize("stream", [False, True])
-async def test_a_damaged_image_in_a_result_becomes_a_note_and_an_attached_one_is_refused(vllm, stream):
+def refuse_damaged_images(vllm):
+    """Returns the paths at which one was refused."""
     refused = []
 
     def opening_images(handler):
@@ -168,6 +170,12 @@ async def test_a_damaged_image_in_a_result_becomes_a_note_and_an_attached_one_is
 
     for path in (GENERATE, "/tokenize"):
         vllm.fake.handlers[path] = opening_images(vllm.fake.handlers[path])
+    return refused
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_damaged_image_in_a_result_becomes_a_note_and_an_attached_one_is_refused(vllm, stream):
+    refused = refuse_damaged_images(vllm)
     vllm.outputs *= 2
     good, damaged = (
         {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": data}}
@@ -193,3 +201,51 @@ async def test_a_damaged_image_in_a_result_becomes_a_note_and_an_attached_one_is
         assert refused == [GENERATE, "/tokenize"]
         attached = await ask([*history, *saying("OK.", role="assistant"), *saying(damaged)])
         assert (attached.status_code, "Failed to load image" in attached.text) == (400, True)
+
+
+@pytest.mark.parametrize("n", [1, 2])
+async def test_a_request_that_is_planned_again_is_admitted_and_counted_once(vllm, n):
+    refuse_damaged_images(vllm)
+    vllm.outputs *= n
+    damaged = {"type": "image_url", "image_url": {"url": "data:image/png;base64,XXXX"}}
+    history = [*saying("word " * 1500, damaged), *saying("OK.", role="assistant"), *saying("And?")]
+    async with serving(vllm.url, api_keys=["app: secret"], keys={"app": {"tokens_per_minute": 1000}}) as gateway:
+        response = await gateway.chat(messages=history, n=n, headers={"authorization": "Bearer secret"})
+    assert (response.status_code, len(response.json()["choices"])) == (200, n)
+
+
+async def test_a_route_that_is_given_up_leaves_no_change_behind(vllm):
+    async with serving(vllm.url) as gateway:
+        response = await gateway.chat(messages=saying(IMAGE, role="system") + saying("Hi."), max_tokens=8190)
+        clamped = await gateway.chat(messages=saying(IMAGE, role="system") + saying("Hi."), max_tokens=9000)
+    assert [chat["max_tokens"] for chat in vllm.chats] == [8190, 8192]
+    assert response.headers["x-gateway-changes"] == "chat_route"
+    assert clamped.headers["x-gateway-changes"] == "chat_route, max_tokens_clamped"
+
+
+TWO_IMAGES = [*saying(IMAGE), *saying("OK.", role="assistant"), *saying(IMAGE)]
+
+
+async def test_the_limit_of_images_is_asked_for_before_any_request(vllm):
+    async def tokenize(request, body):
+        asked.append(body)
+        return await own(request, body)
+
+    vllm.most_images, vllm.outputs = 1, vllm.outputs * 20
+    async with serving(vllm.url) as gateway:
+        asked, own = [], vllm.fake.handlers["/tokenize"]
+        vllm.fake.handlers["/tokenize"] = tokenize
+        await asyncio.gather(*(gateway.chat(messages=TWO_IMAGES) for _ in range(20)))
+    assert ([len(body["content_parts"]) for body in vllm.bodies], asked) == ([1] * 20, [])
+
+
+async def test_a_limit_that_the_check_has_missed_is_learnt_from_the_refusal(vllm):
+    async def generate(request, body):
+        if isinstance(body["content_parts"], list) and len(body["content_parts"]) > 1:
+            return refusal("At most 1 image(s) may be provided in one prompt.")
+        return await own(request, body)
+
+    own, vllm.fake.handlers[GENERATE] = vllm.fake.handlers[GENERATE], generate
+    async with serving(vllm.url) as gateway:
+        response = await gateway.chat(messages=TWO_IMAGES)
+    assert (response.status_code, response.headers["x-gateway-changes"]) == (200, "media_left_out")

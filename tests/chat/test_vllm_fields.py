@@ -41,7 +41,7 @@ async def test_old_functions_give_a_function_call(gateway):
 
 
 def decoded(**fields):
-    return decode_chat({"messages": HELLO} | fields, Settings())
+    return decode_chat({"messages": HELLO} | fields, Settings()).turn
 
 
 def test_function_call_may_require_a_call():

@@ -2,13 +2,11 @@
 
 import asyncio
 import json
-from dataclasses import replace
 
 import jsonschema
 import pytest
 
-from gateway.core.record import Record
-from tests.grammar.test_enforcement import ARGUMENTS, CLOCK, FINITE_SCHEMA, calls_of, forecast, pipeline
+from tests.grammar.test_enforcement import ARGUMENTS, CLOCK, FINITE_SCHEMA, answer_to, calls_of, forecast, pipeline
 from tests.support import vocabulary
 from tests.support.made_up import SYNTAXES, Family
 from tests.support.models import plan_for
@@ -26,13 +24,12 @@ async def test_forced_calls_and_a_history(pipeline, seed):
     history = [user("Rain?"), assistant("", ("c1", "forecast", json.dumps(ARGUMENTS))), result("c1", "Wet.")]
 
     def plan(output, **fields):
-        return plan_for(family.model, messages=history, temperature=0, max_tokens=250, **script(output), **fields)
+        return plan_for(
+            family.model, name=STANDIN, messages=history, temperature=0, max_tokens=250, **script(output), **fields
+        )
 
     async def answer(output, **fields):
-        planned = plan(output, **fields)
-        planned = replace(planned, served=replace(planned.served, upstream_name=STANDIN))
-        with pipeline.reply(planned, Record("test")) as reply:
-            return (await reply.answers())[0]
+        return await answer_to(plan(output, **fields), pipeline)
 
     talk, call = (
         family.output(reasoning, "I would rather talk."),

@@ -82,11 +82,7 @@ def test_nothing_is_lost(name):
                 faults.append((kind, error.message))
                 continue
             text = plan.prompt.text
-            if (
-                lost
-                or Change.TEXT_LEFT_OUT in plan.turn.changes
-                or re.search(r"(?<!: )None\b(?!\))|'type': 'text'", text)
-            ):
+            if lost or Change.TEXT_LEFT_OUT in plan.changes or re.search(r"(?<!: )None\b(?!\))|'type': 'text'", text):
                 faults.append((kind, lost, text[-300:]))
             if tools and plan.tools and "Tell the weather." not in text:
                 faults.append((kind, "the tools are missing"))
@@ -114,7 +110,7 @@ def test_messages_in_any_order_render_and_lose_nothing_unreported(name):
             ]
             messages.append(rng.choice(choices))
         plan, lost = check(name, messages, rng.choice([None, REQUEST_TOOLS]))
-        assert not lost or plan.turn.changes & {Change.TEXT_LEFT_OUT, Change.CALL_TEXT_MOVED}, messages
+        assert not lost or plan.changes & {Change.TEXT_LEFT_OUT, Change.CALL_TEXT_MOVED}, messages
 
 
 @pytest.mark.parametrize("name", names(where=lambda profile: profile.calls))

@@ -109,7 +109,7 @@ def test_what_needs_no_repair_renders_as_transformers_renders_it():
         if theirs is None or (messages == [user(PARTS)] and "user" not in model.profile.history.text_parts):
             continue
         plan = plan_for(model, messages=messages, tools=tools)
-        repairs = plan.turn.changes - NO_REPAIRS
+        repairs = plan.changes - NO_REPAIRS
         assert tools or not repairs - {Change.SYSTEM_AS_USER}, (name, messages)
         # Some templates take reasoning only as a part or under another name, and the gateway moves it there.
         history = model.profile.history

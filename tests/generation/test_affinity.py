@@ -25,7 +25,7 @@ def conversation(number, rounds=0):
 
 
 def chosen(messages, among):
-    key = conversation_key(decode_chat({"messages": messages}, Settings()))
+    key = conversation_key(decode_chat({"messages": messages}, Settings()).turn)
     return Assignment("m", key).ranked(among)[0].url
 
 
@@ -51,12 +51,13 @@ def test_losing_a_replica_moves_only_its_own_conversations():
     assert among[0].url not in after
 
 
-def test_an_overloaded_replica_sheds():
+def test_an_overloaded_replica_sheds(monkeypatch):
     among = replicas(3)
     own = next(replica for replica in among if replica.url == chosen(conversation(1), among))
-    own.in_flight = 3
+    load = {own: 3}
+    monkeypatch.setattr(Replica, "in_flight", property(lambda replica: load.get(replica, 0)))
     assert chosen(conversation(1), among) == own.url
-    own.in_flight = 20
+    load[own] = 20
     assert chosen(conversation(1), among) != own.url
 
 

@@ -66,7 +66,7 @@ def user_who_is_sent_to(url, urls):
     replicas = [Replica(UpstreamSettings(url=each), "", Timeouts()) for each in urls]
 
     def destination(user):
-        key = conversation_key(decode_chat(STORY | {"user": user}, Settings()))
+        key = conversation_key(decode_chat(STORY | {"user": user}, Settings()).turn)
         return Assignment("m", key).ranked(replicas)[0].url
 
     return next(user for user in map(str, itertools.count()) if destination(user) == url)

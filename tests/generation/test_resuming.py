@@ -79,7 +79,7 @@ async def test_the_only_replica_is_waited_for_and_the_resume_is_counted(fake):
     fake.handlers[COMPLETIONS] = sending(SOME_TEXT, then="stall")
     async with serving(fake.url, timeouts=FAST | {"model_wait": 60}) as gateway:
         request = asyncio.create_task(gateway.chat(stream=True))
-        await until(lambda: gateway.pipeline.pool.replicas[0]._streams and fake.running)
+        await until(lambda: gateway.pipeline.pool.replicas[0]._requests._streams and fake.running)
         await asyncio.sleep(0.05)
         await fake.stop()
         await until(lambda: not gateway.pipeline.pool.can_serve("m"))

@@ -6,10 +6,10 @@ import pytest
 
 from gateway.core.events import PartStart, Tokens
 from gateway.core.record import Record
-from gateway.generation.chunks import Chunk, Ending
 from gateway.generation.output import ChoiceOutput
 from gateway.generation.steering.base import Verdict
 from gateway.generation.steering.token_route import Phase, TokenSteering
+from gateway.vllm.chunks import Chunk, Ending
 from tests.support import vocabulary
 from tests.support.models import answer_of, model_for, plan_for
 

@@ -3,18 +3,18 @@
 import asyncio
 import json
 import re
-from dataclasses import replace
 
 import jsonschema
 import pytest
-from gateway.parsing.arguments.registry import SYNTAXES
 
+from gateway.core.answer import Answer, collect
 from gateway.core.errors import InvalidRequest
 from gateway.core.record import Record
 from gateway.grammar.combining import enforceable
 from gateway.parsing.machine import start_after
 from gateway.pipeline import open_pipeline
 from gateway.profiles.forms import Slot, split_form
+from gateway.prompt.call_text import write_arguments
 from gateway.settings import load_settings
 from tests.support import vocabulary
 from tests.support.models import library, model_for, plan_for
@@ -88,7 +88,7 @@ class Family:
     def call(self, given=ARGUMENTS):
         calls = self.profile.calls
         if calls.arguments in ("python", "nested_tags") or "{type}" in calls.parameter:
-            arguments = SYNTAXES[calls.arguments].write(given, calls.model_copy(update={"quotes_all_values": False}))
+            arguments = write_arguments(given, calls.model_copy(update={"quotes_all_values": False}))
             arguments = arguments.replace("['mm']", '["mm"]')
         elif calls.arguments == "tags":
             values = {k: v if isinstance(v, str) else json.dumps(v) for k, v in given.items()}
@@ -104,10 +104,17 @@ class Family:
         return calls.begin + "".join(slots.get(step, step) for step in split_form(calls.forms[0])) + calls.end
 
     async def answer(self, output, **fields):
-        plan = plan_for(self.model, temperature=0, max_tokens=350, return_token_ids=True, **script(output), **fields)
-        plan = replace(plan, served=replace(plan.served, upstream_name=STANDIN))
-        with self.pipeline.reply(plan, Record("test")) as reply:
-            return (await reply.answers())[0]
+        plan = plan_for(
+            self.model, name=STANDIN, temperature=0, max_tokens=350, return_token_ids=True, **script(output), **fields
+        )
+        return await answer_to(plan, self.pipeline)
+
+
+async def answer_to(plan, pipeline):
+    record, answers = Record("test"), [Answer()]
+    with await pipeline.open_reply(plan, pipeline.failover(plan.served, record), record) as reply:
+        await reply.run(lambda events: collect(events, answers))
+    return answers[0]
 
 
 @pytest.fixture

@@ -36,7 +36,7 @@ def measure(name, body, target):
     def run():
         began = time.process_time()
         with contextlib.suppress(GatewayError):
-            make_plan(decode_chat(parse_body(data, SETTINGS.limits.nesting), SETTINGS), target, SETTINGS)
+            make_plan(decode_chat(parse_body(data, SETTINGS.limits.nesting), SETTINGS).turn, target, SETTINGS)
         return time.process_time() - began
 
     data = body if isinstance(body, bytes) else orjson.dumps(body)

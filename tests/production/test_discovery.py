@@ -106,7 +106,7 @@ async def test_a_reply_waits_through_a_time_with_no_address(pods):
     async with pods.served() as gateway:
         await pods.are_followed(gateway)
         asking = asyncio.create_task(gateway.chat(stream=True))
-        await until(lambda: any(replica._streams for replica in gateway.pipeline.pool.replicas))
+        await until(lambda: any(replica._requests._streams for replica in gateway.pipeline.pool.replicas))
         pods.in_dns.clear()
         await old.stop()
         await until(lambda: not gateway.pipeline.catalog.ready)

@@ -236,7 +236,7 @@ async def test_a_slow_reader_holds_vllm_back_and_is_not_taken_for_a_stall(fake):
             for _ in range(20):
                 await asyncio.sleep(0.01)
         assert sent < 500, "no more than the sockets' buffers hold"
-        (stream,) = gateway.pipeline.pool.replicas[0]._streams
+        (stream,) = gateway.pipeline.pool.replicas[0]._requests._streams
         await until(lambda: not stream.waiting)
         tail = b""
         while b"[DONE]" not in tail:
@@ -266,7 +266,7 @@ async def test_a_slow_chat_reader_holds_vllm_back_and_loses_no_token(fake, n):
             before = sent
             await asyncio.sleep(0.3)
         assert sent < 500, "no more than the sockets' buffers hold"
-        assert not any(stream.waiting for stream in gateway.pipeline.pool.replicas[0]._streams)
+        assert not any(stream.waiting for stream in gateway.pipeline.pool.replicas[0]._requests._streams)
         data = await response.aread()
     assert data.count(b"understanding") == 600 * 4000
     assert data.count(b'"finish_reason":"length"') == n

@@ -65,7 +65,7 @@ async def test_a_request_in_flight_resumes_on_the_old_upstreams(start_fake, gemm
     async with reloadable(first.url, spare.url) as gateway:
         gateway.pipeline.pool.replicas[1].leaving = True  # so that the request begins on the first
         asking = asyncio.create_task(gateway.chat(stream=True))
-        await until(lambda: gateway.pipeline.pool.replicas[0]._streams)
+        await until(lambda: gateway.pipeline.pool.replicas[0]._requests._streams)
         await gateway.reload(upstreams=[other.url])
         await first.stop()
         assert text_of(await asking).startswith("Some")

@@ -98,7 +98,7 @@ async def test_a_reply_waits_for_its_own_checkpoint_while_another_is_up(start, t
         await until(lambda: first.health.compared_models and second.health.compared_models)
         second.leaving = True  # so that the request begins on the first
         asking = asyncio.create_task(gateway.chat(stream=True))
-        await until(lambda: first._streams)
+        await until(lambda: first._requests._streams)
         own.handlers[COMPLETIONS] = answer
         await own.stop()
         await until(lambda: not first.health.is_up)

@@ -30,7 +30,7 @@ def refusing(condition):
 
 def rendered(source, *messages, profile="hermes", **request):
     plan = plan_for(model_for(source, profile=profile), messages=list(messages), **request)
-    return plan.prompt.text, {str(change) for change in plan.turn.changes - {Change.SAMPLING_DEFAULTS}}
+    return plan.prompt.text, {str(change) for change in plan.changes - {Change.SAMPLING_DEFAULTS}}
 
 
 ANY = template()
@@ -135,7 +135,7 @@ def test_tools_that_the_template_ignores_are_described_with_real_markers():
     assert plan.prompt.text.startswith("system:S <｜tool▁sep｜>\n\n## Tools")
     assert "Tell the weather." in plan.prompt.text
     assert plan.prompt.token_ids.count(model.vocabulary.controls["<｜tool▁sep｜>"]) == 1
-    assert Change.TOOLS_DESCRIBED in plan.turn.changes
+    assert Change.TOOLS_DESCRIBED in plan.changes
 
 
 def test_a_model_with_no_call_syntax_reads_tool_history_as_prose():
@@ -161,7 +161,8 @@ def conversation(rounds, **history):
         messages += [Message("assistant", ("A",), tool_calls=(ToolCall(call_id, "f", "{}"),))]
         messages += [Message("tool", ("X",), tool_call_id=call_id)]
     turn = Turn(messages, tools=[Tool("f")])
-    return build_conversation(turn, profile, Shield(())).messages, turn.changes
+    built = build_conversation(turn, profile, Shield(()))
+    return built.messages, built.changes
 
 
 def test_ids_of_nine_characters_are_distinct_and_stay_as_the_conversation_grows():

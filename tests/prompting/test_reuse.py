@@ -14,7 +14,7 @@ from gateway.profiles.schema import History
 from gateway.prompt import blocks, renderer, rounds
 from gateway.prompt.encoder import PromptEncoder
 from gateway.prompt.shield import Shield, unshield
-from gateway.upstream.replica import _encoded
+from gateway.vllm.wire import write_body
 from tests.support import publishers, vocabulary
 from tests.support.models import model_for, plan_for
 from tests.support.publishers import assistant, result, system, user
@@ -62,7 +62,7 @@ def test_blocks_give_the_ids_of_the_whole_text(monkeypatch, preparation):
         for _ in range(4):
             text += "".join(chance.choices([*ADDED, "<p>", "<p>", "a", "b", "ab", " ", "  ", "\n"], k=5))
             ids = encoder.encode(text)
-            assert list(ids) == json.loads(_encoded({"ids": ids}))["ids"] == encoder.encode_whole(text), text
+            assert list(ids) == json.loads(write_body({"ids": ids}))["ids"] == encoder.encode_whole(text), text
     assert {marker for marker, is_cut in encoder._cutter._stands_alone.items() if is_cut} == {"<p>", "<r>"}
 
 
@@ -102,7 +102,7 @@ def test_a_growing_conversation_gets_the_prompts_that_it_gets_with_nothing_kept(
         monkeypatch.setattr(blocks, "LEAST_BLOCK", least)
         monkeypatch.setattr(renderer, "_LONG_HISTORY", least)
         plan = plan_for(model, messages=messages, tools=tools)
-        return plan.prompt.text, list(plan.prompt.token_ids), plan.turn.changes
+        return plan.prompt.text, list(plan.prompt.token_ids), plan.changes
 
     for _ in range(5):
         messages = [system("Be brief."), user("Go.")]

@@ -34,11 +34,11 @@ def model_for(template=None, *, profile=None, bos="", eos="<|endoftext|>"):
     return LoadedModel(["test"], checkpoint, vocabulary.tokenizer(), ModelSettings(profile=profile), library())
 
 
-def plan_for(model, *, defaults=(), context_length=8192, **request):
+def plan_for(model, *, name="test", defaults=(), context_length=8192, **request):
     """The plan for a chat request, which by default holds one user message."""
     settings = Settings()
-    turn = decode_chat({"messages": [{"role": "user", "content": "Hello."}]} | request, settings)
-    return make_plan(turn, ServedModel("test", "test", model, context_length, tuple(defaults)), settings)
+    turn = decode_chat({"messages": [{"role": "user", "content": "Hello."}]} | request, settings).turn
+    return make_plan(turn, ServedModel(name, name, model, context_length, tuple(defaults)), settings)
 
 
 def answer_of(events):

@@ -36,7 +36,7 @@ class Running:
         self.version = version
         self.default_arguments = {}
         self.has_tool_parser = False
-        self.most_images = 999
+        self.most_images = None  # if it tells a limit
         self.spells_markers = False  # and takes no template arguments, as vLLM's renderers in code may
         self.deltas = [{"content": ANSWER}]
         self.prompts, self.chats = [], []
@@ -56,7 +56,7 @@ class Running:
             text = body["prompt"]
             ids = vocabulary.encode(f"⟦{text}⟧") if self.spells_markers else self.tokenizer.encode(text)
             return web.json_response({"tokens": ids, "max_model_len": 777})
-        if json.dumps(body).count('"type": "image_url"') > self.most_images:
+        if self.most_images is not None and json.dumps(body).count('"type": "image_url"') > self.most_images:
             return refusal(f"At most {self.most_images} image(s) may be provided in one prompt.")
         if not self.template:
             return refusal("you must provide a chat template")

@@ -9,9 +9,11 @@ import httpx
 import openai
 
 from gateway.app.server import running_server
+from gateway.core.keys import Ledger
 from gateway.pipeline import Pipeline
 from gateway.settings import load_settings
 from tests.support import vocabulary
+from tests.telemetry.scraping import Scrape
 
 HELLO = [{"role": "user", "content": "Hello."}]
 
@@ -58,9 +60,21 @@ class Gateway:
 @contextlib.asynccontextmanager
 async def serving(*upstreams, wait=True, **settings):
     """`settings` are the config file's keys."""
-    async with running_server(load_settings(None, {"upstreams": list(upstreams), "port": 0} | settings)) as server:
+    ledger = Ledger()
+    loaded = load_settings(None, {"upstreams": list(upstreams), "port": 0} | settings)
+    async with running_server(loaded, ledger=ledger) as server:
         url = f"http://127.0.0.1:{server.port}"
         if wait:
             await until(lambda: server.pipeline.catalog.ready and has_compared_all(server.pipeline))
         async with httpx.AsyncClient(base_url=url, timeout=120, trust_env=False, verify=False) as http:
             yield Gateway(url, server.pipeline, http)
+        pipeline = server.pipeline
+    check_nothing_in_flight(pipeline, ledger)
+
+
+def check_nothing_in_flight(pipeline, ledger):
+    """After every test with a server: whatever became of its requests, each was counted out as it was counted in."""
+    samples = Scrape(pipeline.observer.exposition().decode()).samples
+    assert [s for s in samples if s.name == "gateway_requests_in_flight" and s.value] == []
+    assert [replica.url for replica in pipeline.pool.replicas if replica.in_flight] == []
+    assert [name for name, use in ledger._uses.items() if use.in_flight] == []

@@ -1,171 +1,172 @@
 """From a chat request to a Turn."""
 
-import json
+from typing import NamedTuple
 
 from gateway.apis.body import check_count, validated
-from gateway.apis.chat.older_fields import take_functions, take_guided_fields
-from gateway.apis.chat.request import (
-    AllowedToolsChoice,
-    CalledFunction,
-    ChatMessage,
-    ChatRequest,
-    ChosenTool,
-    ResponseFormat,
+from gateway.apis.chat.history import read_message
+from gateway.apis.chat.request import AllowedToolsChoice, ChatRequest, ChosenTool, Function, FunctionName
+from gateway.apis.decoding import (
+    ANY_FORMAT,
+    Decoded,
+    Notes,
+    Offer,
+    answer_schema,
+    check_choices,
+    check_counts,
+    media_options,
+    turn_of,
 )
-from gateway.apis.chat.vllm_fields import take_vllm_fields
-from gateway.apis.typed import check_hosted_field, file_at
 from gateway.core.errors import InvalidRequest
-from gateway.core.turn import Json, Media, Message, NamedTool, Presentation, Tool, ToolCall, Turn
+from gateway.core.json_text import as_text, quoted
+from gateway.core.turn import Format, Json, Message, NamedTool, Reporting, Tool
 from gateway.settings import Settings
 
-_TEXT_KEYS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
-_MEDIA_TYPES = ("image_url", "input_audio", "audio_url", "video_url")
+# Fields that vLLM has replaced, and that clients still send. Each with its key in `structured_outputs`.
+_GUIDED = {
+    "guided_json": "json",
+    "guided_regex": "regex",
+    "guided_choice": "choice",
+    "guided_grammar": "grammar",
+    "structural_tag": "structural_tag",
+}
 
 
-def decode_chat(body: Json, settings: Settings) -> Turn:
-    limits = settings.limits
-    for param, most in [("messages", limits.messages), ("tools", limits.tools), ("stop", limits.stops)]:
-        check_count(body.get(param), most, param)
+class Presentation(NamedTuple):
+    shows_reasoning: bool
+    streams_usage: bool
+    function_call: bool  # the call goes in the older field
+    text_before: str  # the answer
+
+
+def decode_chat(body: Json, settings: Settings) -> Decoded[Presentation]:
+    limits, notes = settings.limits, Notes()
+    check_counts(body, limits, messages="messages", stops="stop")
     check_count(body.get("functions"), limits.tools, "functions")
     request = validated(ChatRequest, body)
-    if (request.n or 1) > limits.n:
-        raise InvalidRequest(f"`n` is {request.n}; the limit is {limits.n}.", param="n", code="limit_exceeded")
-    if request.top_logprobs and not request.logprobs:
-        raise InvalidRequest("`top_logprobs` needs `logprobs: true`.", param="top_logprobs")
-    stop = request.stop
-    turn = Turn(
-        messages=[_message(message, f"messages[{n}]") for n, message in enumerate(request.messages)],
-        tools=[
-            Tool(f.name, f.description, f.parameters, f.strict) for f in (tool.function for tool in request.tools or ())
-        ],
-        parallel_tool_calls=request.parallel_tool_calls is not False,
-        answer_schema=_answer_schema(request.response_format),
-        n=request.n or 1,
-        max_tokens=request.max_completion_tokens or request.max_tokens,
-        stop=None if stop is None else list(filter(None, [stop] if isinstance(stop, str) else stop)),
-        include_stop=bool(request.include_stop_str_in_output),
-        skip_special_tokens=bool(request.skip_special_tokens),
-        reasoning_effort=request.reasoning_effort,
-        continue_final_message=request.continue_final_message,
-        add_generation_prompt=request.add_generation_prompt,
-        top_logprobs=(request.top_logprobs or 0) if request.logprobs else None,
-        return_token_ids=bool(request.return_token_ids),
-        presentation=Presentation(
-            shows_reasoning=request.include_reasoning is not False,
-            streams_usage=bool(request.stream_options and request.stream_options.include_usage),
-        ),
-    )
-    request.fill(turn, settings)
-    _take_tool_choice(request, turn)
-    if request.response_format and request.response_format.type == "structural_tag":
-        _take_structural_tag(request.response_format, turn)
-    take_functions(request, turn)
+    check_choices(request.n, limits)
+    if request.use_beam_search:
+        raise InvalidRequest("`use_beam_search` is not served in chat. Use /v1/completions.", param="use_beam_search")
+    messages = [read_message(message, f"messages[{n}]") for n, message in enumerate(request.messages)]
+    offer, answer = _offer(request, notes), _answer_format(request)
     if body.get("web_search_options") is not None:
-        check_hosted_field(turn, "web_search_options")
-    take_guided_fields(request, turn)
-    take_vllm_fields(request, turn)
-    if request.response_format and (named := request.response_format.json_schema):
-        turn.answer_name, turn.answer_description = named.name, named.description
-    if request.documents:
-        turn.template_kwargs["documents"] = request.documents
-    return turn
+        offer.check_beside_hosted("web_search_options")
+    chat_fields = media_options(request, messages, notes)
+    turn = turn_of(
+        request,
+        settings,
+        notes,
+        messages=messages,
+        offer=offer,
+        max_tokens=request.max_completion_tokens or request.max_tokens,
+        stop=request.stop,
+        effort=request.reasoning_effort,
+        answer=answer,
+        reporting=_reporting(request, notes),
+        n=request.n or 1,
+        sampling=_further_sampling(request, answer, notes),
+        template_arguments={"documents": request.documents} if request.documents else {},
+        chat_fields=chat_fields | {"add_special_tokens": True} if request.add_special_tokens else chat_fields,
+        truncation=(request.truncate_prompt_tokens, request.truncation_side or "left"),
+    )
+    return Decoded(turn, _presentation(request, messages[-1]))
 
 
-def _take_tool_choice(request: ChatRequest, turn: Turn) -> None:
+def _offer(request: ChatRequest, notes: Notes) -> Offer:
+    if request.functions and request.tools:
+        notes.ignore("functions")
     choice = request.tool_choice
-    if isinstance(choice, ChosenTool):
-        turn.tool_choice = NamedTool(choice.function.name)
-    elif isinstance(choice, AllowedToolsChoice):
+    if request.functions and not request.tools:
+        offer = Offer([*map(_tool, request.functions)], is_parallel=False)  # the reply has room for one call
+        if older := request.function_call:
+            return offer._replace(choice=NamedTool(older.name) if isinstance(older, FunctionName) else older)
+    else:
+        tools = [_tool(tool.function) for tool in request.tools or ()]
+        offer = Offer(tools, is_parallel=request.parallel_tool_calls is not False)
+    if isinstance(choice, AllowedToolsChoice):
         allowed = {tool.function.name for tool in choice.allowed_tools.tools}
-        if unknown := allowed - {tool.name for tool in turn.tools}:
+        if unknown := allowed - {tool.name for tool in offer.tools}:
             message = f"tool_choice allows {min(unknown)[:200]!r}, which is not in `tools`."
             raise InvalidRequest(message, param="tool_choice")
-        turn.allow_only([tool for tool in turn.tools if tool.name in allowed], choice.allowed_tools.mode)
-    elif choice:
-        turn.tool_choice = choice
+        return offer.allowing_only([tool for tool in offer.tools if tool.name in allowed], choice.allowed_tools.mode)
+    if isinstance(choice, ChosenTool):
+        return offer._replace(choice=NamedTool(choice.function.name))
+    return offer._replace(choice=choice) if choice else offer
 
 
-def _take_structural_tag(response_format: ResponseFormat, turn: Turn) -> None:
-    if turn.sampling.get("structured_outputs"):
+def _tool(function: Function) -> Tool:
+    return Tool(function.name, function.description, function.parameters, function.strict)
+
+
+def _answer_format(request: ChatRequest) -> Format:
+    if not (asked := request.response_format):
+        return ANY_FORMAT
+    named = asked.json_schema
+    schema = answer_schema(asked.type, named.json_schema if named else None, "response_format.json_schema")
+    return Format(schema, named.name, named.description) if named else Format(schema)
+
+
+def _further_sampling(request: ChatRequest, answer: Format, notes: Notes) -> Json:
+    fields: Json = {}
+    if structured := _structural_tag(request):
+        fields["structured_outputs"] = structured
+    if guided := {name: value for name in _GUIDED if (value := getattr(request, name))}:
+        if structured or request.structured_outputs or answer.schema is not None:
+            notes.ignore(*guided)
+        else:
+            fields["structured_outputs"] = _as_structured_outputs(guided, request.guided_whitespace_pattern)
+    if request.logprob_token_ids and not request.logprobs:
+        notes.ignore("logprob_token_ids")
+    elif request.logprob_token_ids:
+        fields["logprob_token_ids"] = request.logprob_token_ids
+    return fields
+
+
+def _structural_tag(request: ChatRequest) -> Json | None:
+    if not (request.response_format and request.response_format.type == "structural_tag"):
+        return None
+    if request.structured_outputs:
         raise InvalidRequest("response_format and structured_outputs cannot both be set.", param="structured_outputs")
-    members = response_format.model_extra or {}
+    members = request.response_format.model_extra or {}
     if not ("format" in members or "structures" in members):
         raise InvalidRequest("A response_format of type structural_tag needs `format`.", param="response_format.format")
-    turn.sampling["structured_outputs"] = {"structural_tag": json.dumps({"type": "structural_tag"} | members)}
+    return {"structural_tag": quoted({"type": "structural_tag"} | members)}
 
 
-def _answer_schema(response_format: ResponseFormat | None) -> Json | None:
-    if not response_format or response_format.type in ("text", "structural_tag"):
-        return None
-    if response_format.type == "json_object":
-        return {"type": "object"}
-    if not response_format.json_schema or response_format.json_schema.json_schema is None:
-        raise InvalidRequest(
-            "A response_format of type json_schema needs `json_schema.schema`.", param="response_format.json_schema"
-        )
-    return response_format.json_schema.json_schema
+def _as_structured_outputs(guided: Json, whitespace_pattern: str | None) -> Json:
+    name, *others = guided
+    if others:
+        raise InvalidRequest(f"`{name}` and `{others[0]}` cannot both be set.", param=others[0])
+    structured = {_GUIDED[name]: as_text(guided[name]) if name == "structural_tag" else guided[name]}
+    return structured | {"whitespace_pattern": whitespace_pattern} if whitespace_pattern else structured
 
 
-def _message(message: ChatMessage, param: str) -> Message:
-    parts: list[str | Media] = []
-    thoughts: list[str] = []
-    content = message.content if message.content is not None else message.refusal
-    for n, part in enumerate([content] if isinstance(content, str) else content or ()):
-        if not isinstance(part, str) and part.get("type") in (None, "input_image"):
-            part = _in_usual_form(part)
-        kind = "text" if isinstance(part, str) else str(part.get("type", "text"))
-        if isinstance(part, str):
-            parts.append(part)
-        elif kind in _TEXT_KEYS:
-            parts.append(_text(part, _TEXT_KEYS[kind], f"{param}.content[{n}]"))
-        elif kind == "thinking":
-            thoughts.append(_text(part, "thinking", f"{param}.content[{n}]"))
-        elif kind == "reasoning":  # LangChain's own blocks, and the AI SDK's
-            thoughts.append(str(part.get("reasoning") or part.get("text") or ""))
-        elif kind in _MEDIA_TYPES:
-            parts.append(Media(part, f"{param}.content[{n}]"))
-        elif kind == "file":
-            parts.append(file_at(f"{param}.content[{n}].type"))
-        else:
-            known = ", ".join(["text", *_MEDIA_TYPES])
-            raise InvalidRequest(
-                f"Content of type {kind[:100]!r} is not served; the types are {known}.",
-                param=f"{param}.content[{n}].type",
-            )
-    details = "".join(text for detail in message.reasoning_details or () if isinstance(text := detail.get("text"), str))
-    calls = [_call(call.id, call.function) for call in message.tool_calls or ()]
-    if message.function_call:
-        calls.append(_call(None, message.function_call))
-    return Message(
-        role="tool" if message.role == "function" or message.role == "ipython" else message.role,
-        parts=tuple(parts),
-        reasoning=message.reasoning or message.reasoning_content or message.thinking or details or "\n".join(thoughts),
-        tool_calls=tuple(calls),
-        tool_call_id=message.tool_call_id,
-        name=message.name,
+def _reporting(request: ChatRequest, notes: Notes) -> Reporting:
+    if request.top_logprobs and not request.logprobs:
+        raise InvalidRequest("`top_logprobs` needs `logprobs: true`.", param="top_logprobs")
+    top_logprobs = (request.top_logprobs or 0) if request.logprobs else None
+    prompt_logprobs = top_logprobs if request.echo and request.prompt_logprobs is None else request.prompt_logprobs
+    if request.stream and request.prompt_logprobs is not None:
+        notes.ignore("prompt_logprobs")  # no chunk has a place for them
+    options, counts_along = request.stream_options, False
+    if options and options.continuous_usage_stats:
+        counts_along = bool(request.stream and options.include_usage)
+        if not counts_along:
+            notes.ignore("stream_options.continuous_usage_stats")
+    return Reporting(
+        top_logprobs=top_logprobs,
+        tokens_as_ids=bool(request.logprobs and request.return_tokens_as_token_ids),
+        token_ids=bool(request.return_token_ids),
+        token_counts=counts_along,
+        prompt_logprobs=None if request.stream else prompt_logprobs,
+        prompt_text=bool(request.return_prompt_text),
     )
 
 
-def _in_usual_form(part: Json) -> Json:
-    """vLLM also takes media with no type or a bare URL, and the Responses API's image part."""
-    kind = next((kind for kind in _MEDIA_TYPES if part.get(kind)), None)
-    if kind is None or "text" in part:
-        return part
-    source = part[kind]
-    usual = {"type": kind, kind: {"url": source} if isinstance(source, str) else source}
-    return usual | {"uuid": part["uuid"]} if "uuid" in part else usual
-
-
-def _text(part: Json, key: str, param: str) -> str:
-    if not isinstance(text := part.get(key), str):
-        raise InvalidRequest(f"Invalid `{param}.{key}`: it must be a string.", param=f"{param}.{key}")
-    return text
-
-
-def _call(call_id: str | None, function: CalledFunction) -> ToolCall:
-    arguments = function.arguments
-    return ToolCall(
-        call_id or "",
-        function.name,
-        json.dumps(arguments, ensure_ascii=False) if isinstance(arguments, dict) else arguments or "",
+def _presentation(request: ChatRequest, last: Message) -> Presentation:
+    echoes = request.echo and (last.role == "assistant" or request.add_generation_prompt is False)
+    return Presentation(
+        shows_reasoning=request.include_reasoning is not False,
+        streams_usage=bool(request.stream_options and request.stream_options.include_usage),
+        function_call=bool(request.functions and not request.tools),
+        text_before=last.text if echoes else "",
     )

@@ -6,9 +6,11 @@ from collections.abc import Sequence
 import orjson
 
 from gateway import open_webui
-from gateway.apis.endpoint import DONE, Encoder, sse
+from gateway.apis.chat.decode import Presentation
+from gateway.apis.endpoint import DONE, sse
 from gateway.apis.errors import openai_error
-from gateway.core.answer import Answer
+from gateway.apis.turn_endpoint import Encoder
+from gateway.core.answer import Answer, collect
 from gateway.core.errors import GatewayError
 from gateway.core.events import Event, Finished, Logprob, PartDelta, PartStart, Tokens, Usage
 from gateway.core.record import Record, new_id
@@ -21,10 +23,11 @@ _AFTER_DELTA = b',"logprobs":null,"finish_reason":null}]}\n\n'
 
 
 class ChatEncoder(Encoder):
-    def __init__(self, plan: Plan, record: Record) -> None:
+    def __init__(self, shown: Presentation, plan: Plan, record: Record) -> None:
+        self._shown = shown
         self._plan = plan
         self._record = record
-        self._shows_reasoning = plan.turn.presentation.shows_reasoning
+        self._shows_reasoning = self._shown.shows_reasoning
         self._head = {
             "id": f"chatcmpl-{new_id()}",
             "object": "chat.completion.chunk",
@@ -33,15 +36,16 @@ class ChatEncoder(Encoder):
         }
         # Deltas are written by hand after this, as there is one per token.
         self._before_delta: list[bytes] = []
-        self._call_index = [-1] * plan.turn.n
+        self._call_index = [-1] * plan.turn.sampling.n
         self._thoughts: list[list[str]] = []
+        self._answers: list[Answer] = []
 
     def start(self) -> bytes:
-        head, choices = orjson.dumps(self._head)[:-1], range(self._plan.turn.n)
+        head, choices = orjson.dumps(self._head)[:-1], range(self._plan.turn.sampling.n)
         self._before_delta = [b'data: %b,"choices":[{"index":%d,"delta":' % (head, n) for n in choices]
         self._thoughts = [[] for _ in choices]
         extra = self._prompt_fields()
-        opening = {"role": "assistant", "content": self._plan.turn.presentation.text_before}
+        opening = {"role": "assistant", "content": self._shown.text_before}
         return b"".join(sse(self._chunk(choice, opening) | extra) for choice in choices)
 
     def encode(self, events: Sequence[Event]) -> bytes:
@@ -50,24 +54,28 @@ class ChatEncoder(Encoder):
         return b"".join([self._delta(event) if type(event) is PartDelta else self._other(event) for event in events])
 
     def end(self) -> bytes:
-        if not self._plan.turn.presentation.streams_usage:
+        if not self._shown.streams_usage:
             return DONE
         return sse(self._head | {"choices": [], "usage": usage_body(self._record.usage)}) + DONE
 
     def fail(self, error: GatewayError) -> bytes:
         return sse(openai_error(error)) + DONE
 
-    def whole(self, answers: Sequence[Answer]) -> Json:
-        choices = [self._choice(index, answer) for index, answer in enumerate(answers)]
+    def collect(self, events: Sequence[Event]) -> None:
+        self._answers = self._answers or [Answer() for _ in self._call_index]
+        collect(events, self._answers)
+
+    def whole(self) -> Json:
+        choices = [self._choice(index, answer) for index, answer in enumerate(self._answers)]
         body = self._head | {"object": "chat.completion", "choices": choices, "usage": usage_body(self._record.usage)}
         return body | self._prompt_fields()
 
     def _prompt_fields(self) -> Json:
         turn, record = self._plan.turn, self._record
-        fields: Json = {"prompt_token_ids": list(record.prompt_ids)} if turn.return_token_ids else {}
-        if turn.presentation.prompt_text:
+        fields: Json = {"prompt_token_ids": list(record.prompt_ids)} if turn.reporting.token_ids else {}
+        if turn.reporting.prompt_text:
             fields["prompt_text"] = record.prompt_text
-        if turn.prompt_logprobs is not None:
+        if turn.reporting.prompt_logprobs is not None:
             fields["prompt_logprobs"] = record.prompt_logprobs
         return fields
 
@@ -109,7 +117,7 @@ class ChatEncoder(Encoder):
     def _choice(self, index: int, answer: Answer) -> Json:
         reasoning = (answer.reasoning or None) if self._shows_reasoning else None
         calls = [_call(call.call_id, call.name, call.text) for call in answer.calls]
-        content = self._plan.turn.presentation.text_before + answer.content or (None if calls else "")
+        content = self._shown.text_before + answer.content or (None if calls else "")
         message: Json = {
             "role": "assistant",
             "content": content,
@@ -129,8 +137,8 @@ class ChatEncoder(Encoder):
         return choice | self._token_fields(answer.token_ids, answer.logprobs)
 
     def _token_fields(self, ids: list[int], logprobs: list[Logprob]) -> Json:
-        fields: Json = {"token_ids": ids} if self._plan.turn.return_token_ids else {}
-        if self._plan.turn.top_logprobs is not None:
+        fields: Json = {"token_ids": ids} if self._plan.turn.reporting.token_ids else {}
+        if self._plan.turn.reporting.top_logprobs is not None:
             content = [_logprob(entry) | {"top_logprobs": [_logprob(top) for top in entry.top]} for entry in logprobs]
             fields["logprobs"] = {"content": content}
         return fields

@@ -1,16 +1,11 @@
 """The shape of a chat request."""
 
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field
 
-from gateway.apis.fields import Count, MediaFields, PastName, Positive, RequestPart, Stop, TurnFields
+from gateway.apis.fields import Count, Many, MediaFields, Name, PastName, Positive, RequestPart, Stop, TurnFields
 from gateway.core.turn import Effort, Json
-
-T = TypeVar("T")
-# Stops at the first bad item, so that refusing a long list is cheap.
-Items = Annotated[list[T], Field(fail_fast=True)]
-Name = Annotated[str, Field(min_length=1)]
 
 
 class CalledFunction(RequestPart):
@@ -25,14 +20,14 @@ class ChatToolCall(RequestPart):
 
 class ChatMessage(RequestPart):
     role: Literal["system", "developer", "user", "assistant", "tool", "function", "ipython"]
-    content: str | Items[Json | str] | None = None
+    content: str | Many[Json | str] | None = None
     name: str | None = None
     refusal: str | None = None
     reasoning: str | None = None
     reasoning_content: str | None = None
     thinking: str | None = None
-    reasoning_details: Items[Json] | None = None
-    tool_calls: Items[ChatToolCall] | None = None
+    reasoning_details: Many[Json] | None = None
+    tool_calls: Many[ChatToolCall] | None = None
     function_call: CalledFunction | None = None
     tool_call_id: str | None = None
 
@@ -59,7 +54,7 @@ class FunctionName(RequestPart):
 
 class AllowedTools(RequestPart):
     mode: Literal["auto", "required"] = "auto"
-    tools: Items[ChosenTool]
+    tools: Many[ChosenTool]
 
 
 class AllowedToolsChoice(RequestPart):
@@ -88,20 +83,16 @@ class ChatRequest(TurnFields, MediaFields):
     without_effect = ("metadata", "store", "service_tier", "safety_identifier", "prompt_cache_key", "priority")
 
     messages: Annotated[list[ChatMessage], Field(min_length=1, fail_fast=True)]
-    tools: Items[ChatTool] | None = None
+    tools: Many[ChatTool] | None = None
     tool_choice: Literal["none", "auto", "required"] | ChosenTool | AllowedToolsChoice | None = None
     parallel_tool_calls: bool | None = None
     response_format: ResponseFormat | None = None
     n: Positive | None = None
     max_tokens: Positive | None = None
     max_completion_tokens: Positive | None = None
-    stop: Stop | Items[Stop] | None = None
-    include_stop_str_in_output: bool | None = None
-    skip_special_tokens: bool | None = None
+    stop: Stop | Many[Stop] | None = None
     reasoning_effort: Effort | None = None
     include_reasoning: bool | None = None
-    continue_final_message: bool | None = None
-    add_generation_prompt: bool | None = None
     documents: list[Any] | None = None
     logprobs: bool | None = None
     top_logprobs: Annotated[int, Field(ge=0, le=10_000)] | None = None
@@ -111,18 +102,18 @@ class ChatRequest(TurnFields, MediaFields):
     truncate_prompt_tokens: Annotated[int, Field(ge=-1, lt=2**63)] | None = None
     truncation_side: Literal["left", "right"] | None = None
     prompt_logprobs: Annotated[int, Field(ge=-1, le=10_000)] | None = None
-    logprob_token_ids: Items[Count] | None = None
+    logprob_token_ids: Many[Count] | None = None
     return_tokens_as_token_ids: bool | None = None
     return_prompt_text: bool | None = None
     echo: bool | None = None
     add_special_tokens: bool | None = None
     use_beam_search: bool | None = None
 
-    functions: Items[Function] | None = None
+    functions: Many[Function] | None = None
     function_call: Literal["none", "auto", "required"] | FunctionName | None = None
     guided_json: Json | str | None = None
     guided_regex: str | None = None
-    guided_choice: Items[str] | None = None
+    guided_choice: Many[str] | None = None
     guided_grammar: str | None = None
     guided_whitespace_pattern: str | None = None
     structural_tag: Json | str | None = None

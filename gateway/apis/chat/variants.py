@@ -4,29 +4,27 @@ from collections.abc import Sequence
 
 import orjson
 
+from gateway.apis.chat.decode import Presentation
 from gateway.apis.chat.encode import ChatEncoder
 from gateway.apis.endpoint import sse
-from gateway.core.answer import Answer
 from gateway.core.events import Event, Tokens
 from gateway.core.record import Record
 from gateway.core.turn import Json
 from gateway.planning.plan import Plan
 
 
-def chat_encoder(plan: Plan, record: Record) -> ChatEncoder:
-    shown = plan.turn.presentation
-    if shown.function_call or shown.running_usage:
-        return _ReshapingEncoder(plan, record)
-    return ChatEncoder(plan, record)
+def chat_encoder(shown: Presentation, plan: Plan, record: Record) -> ChatEncoder:
+    if shown.function_call or plan.turn.reporting.token_counts:
+        return _ReshapingEncoder(shown, plan, record)
+    return ChatEncoder(shown, plan, record)
 
 
 class _ReshapingEncoder(ChatEncoder):
     """Reads each chunk back to change it, which spares the usual encoder a test for each token."""
 
-    def __init__(self, plan: Plan, record: Record) -> None:
-        super().__init__(plan, record)
-        self._shown = plan.turn.presentation
-        self._tokens = [0] * plan.turn.n
+    def __init__(self, shown: Presentation, plan: Plan, record: Record) -> None:
+        super().__init__(shown, plan, record)
+        self._tokens = [0] * plan.turn.sampling.n
 
     def start(self) -> bytes:
         return self._reshaped(super().start())
@@ -36,12 +34,12 @@ class _ReshapingEncoder(ChatEncoder):
         for event in events:
             if isinstance(event, Tokens):
                 self._tokens[event.choice] += len(event.ids)
-        if not turn.return_token_ids and turn.top_logprobs is None:
+        if not turn.reporting.token_ids and turn.reporting.top_logprobs is None:
             events = [event for event in events if not isinstance(event, Tokens)]
         return self._reshaped(super().encode(events))
 
-    def whole(self, answers: Sequence[Answer]) -> Json:
-        body = super().whole(answers)
+    def whole(self) -> Json:
+        body = super().whole()
         if self._shown.function_call:
             for choice in body["choices"]:
                 _as_function_call(choice, choice["message"])
@@ -53,7 +51,7 @@ class _ReshapingEncoder(ChatEncoder):
             choice = chunk["choices"][0]
             if self._shown.function_call:
                 _as_function_call(choice, choice["delta"])
-            if self._shown.running_usage:
+            if self._plan.turn.reporting.token_counts:
                 prompt, written = self._record.usage.prompt_tokens, self._tokens[choice["index"]]
                 chunk["usage"] = {
                     "prompt_tokens": prompt,

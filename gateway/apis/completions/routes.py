@@ -3,16 +3,17 @@ from time import perf_counter
 
 from gateway.apis.body import check_count, compacted, validated
 from gateway.apis.completions.traced import trace_output, trace_prompt
+from gateway.apis.decoding import check_choices
 from gateway.apis.endpoint import DONE, Endpoint, sse
 from gateway.apis.exchange import Exchange
 from gateway.apis.fields import Positive, RequestPart, SamplingFields, refuse_operator_fields
 from gateway.apis.relayed.base import note_usage, read_answer
-from gateway.core.errors import InvalidRequest, broken
+from gateway.core.errors import broken
 from gateway.core.prompt import packed
 from gateway.core.record import Record
 from gateway.core.turn import Json
 from gateway.models.served import ServedModel
-from gateway.planning.raw_completions import fill_completion
+from gateway.planning.raw_completions import completion_defaults
 
 _FINISH_REASONS = ("stop", "length", "repetition")
 
@@ -46,8 +47,7 @@ class Completions(Endpoint):
         body = await exchange.json()
         check_count(body.get("stop"), limits.stops, "stop")
         request = validated(_CompletionRequest, body)
-        if (request.n or 1) > limits.n:
-            raise InvalidRequest(f"`n` is {request.n}; the limit is {limits.n}.", param="n", code="limit_exceeded")
+        check_choices(request.n, limits)
         if not _is_token_ids(body.get("prompt")):
             check_count(body.get("prompt"), max(1, limits.messages // (request.n or 1)), "prompt")
         refuse_operator_fields(body, self.settings)
@@ -55,8 +55,9 @@ class Completions(Endpoint):
             exchange.keep_alive()
         served = await self.pipeline.route(request.model, record)
         served.check_generates_text()
-        body["model"] = served.upstream_name
-        fill_completion(body, served, record.changes)
+        filled, changes = completion_defaults(body, served)
+        body |= filled | {"model": served.upstream_name}
+        record.changes |= changes
         if self.pipeline.observer.traces:
             trace_prompt(body, record)
         if _is_token_ids(body.get("prompt")):

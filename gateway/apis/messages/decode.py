@@ -1,74 +1,67 @@
 """From a Messages request to a Turn."""
 
-import json
 from collections.abc import Sequence
 
 from gateway.apis import thoughts
 from gateway.apis.body import check_count, validated
+from gateway.apis.decoding import Decoded, Notes, Offer, check_counts, file_at, turn_of
 from gateway.apis.deferred import DeferredTools
 from gateway.apis.messages import request as shapes
 from gateway.apis.transcript import Parts, Transcript
-from gateway.apis.typed import (
-    Other,
-    check_choice_was_kept,
-    check_hosted_field,
-    check_some_tool_was_kept,
-    file_at,
-    not_served,
-    not_stored,
-)
+from gateway.apis.typed import Other, not_served, not_stored
 from gateway.core.changes import Change
 from gateway.core.errors import InvalidRequest
-from gateway.core.turn import Json, Media, Message, NamedTool, Presentation, Tool, ToolCall, ToolChoice, Turn
+from gateway.core.json_text import quoted
+from gateway.core.turn import Format, Json, Media, Message, NamedTool, Tool, ToolCall, ToolChoice
 from gateway.settings import Settings
 
-_JSON = json.JSONEncoder(ensure_ascii=False)  # json.dumps would make one for each call
 # Claude Code starts its system prompt with this line, whose hash differs from request to request.
 _ATTRIBUTION = "x-anthropic-billing-header:"
 _SERVER_BLOCK_ENDINGS = ("_tool_use", "_tool_result", "_tool_listing")
 
 
 def decode_messages(
-    body: Json,
-    settings: Settings,
-    shape: type[shapes.CountRequest] = shapes.MessagesRequest,
-) -> Turn:
-    limits = settings.limits
+    body: Json, settings: Settings, shape: type[shapes.CountRequest] = shapes.MessagesRequest
+) -> Decoded[bool]:
+    """With whether the client wants to see the reasoning."""
     if body.get("thread"):
         raise not_stored("thread")
-    for param, most in [("messages", limits.messages), ("tools", limits.tools), ("stop_sequences", limits.stops)]:
-        check_count(body.get(param), most, param)
-    request = validated(shape, body)
-    choice, thinking, config = request.tool_choice, request.thinking, request.output_config
-    answer_format = (config.format if config else None) or request.output_format
-    turn = Turn(
-        messages=[],
-        parallel_tool_calls=not (choice and choice.disable_parallel_tool_use),
-        answer_schema=answer_format.json_schema if answer_format else None,
-        max_tokens=request.max_tokens,
-        stop=None if request.stop_sequences is None else list(filter(None, request.stop_sequences)),
-        reasoning_effort=config.effort if config else None,
-        thinking=thinking.type != "disabled" if thinking else None,
-        thinking_budget=thinking.budget_tokens if thinking else None,
-        presentation=Presentation(shows_reasoning=not (thinking and thinking.display == "omitted")),
-    )
-    request.fill(turn, settings)
+    check_counts(body, settings.limits, messages="messages", stops="stop_sequences")
+    request, notes = validated(shape, body), Notes()
+    thinking, config = request.thinking, request.output_config
+    answer = (config.format if config else None) or request.output_format
     deferred = _deferred_tools(request.tools or [])
-    turn.messages = _messages(request, deferred, turn.changes, limits.messages)
-    for tool in request.tools or ():
-        if isinstance(tool, Other):
-            turn.changes.add(Change.TOOL_TYPES_LEFT_OUT)
-        else:
-            turn.tools.append(_tool(tool))
-    if choice:
-        turn.tool_choice = _tool_choice(choice)
-    check_choice_was_kept(turn)
-    if request.tools and isinstance(request, shapes.MessagesRequest):
-        check_some_tool_was_kept(turn)
-    if body.get("mcp_servers") and isinstance(request, shapes.MessagesRequest):
-        check_hosted_field(turn, "mcp_servers")
-    deferred.unlist(turn)
-    return turn
+    messages = _messages(request, deferred, notes.changes, settings.limits.messages)
+    offer = _offer(request, notes)
+    if isinstance(request, shapes.MessagesRequest):
+        for param in filter(body.get, ("tools", "mcp_servers")):
+            offer.check_beside_hosted(param)
+    turn = turn_of(
+        request,
+        settings,
+        notes,
+        messages=messages,
+        offer=deferred.unlisted(offer, messages, notes),
+        max_tokens=request.max_tokens,
+        stop=request.stop_sequences,
+        effort=config.effort if config else None,
+        thinks=thinking.type != "disabled" if thinking else None,
+        budget=thinking.budget_tokens if thinking else None,
+        answer=Format(answer.json_schema if answer else None),
+    )
+    return Decoded(turn, not (thinking and thinking.display == "omitted"))
+
+
+def _offer(request: shapes.CountRequest, notes: Notes) -> Offer:
+    declared, choice = request.tools or [], request.tool_choice
+    tools = [_tool(tool) for tool in declared if not isinstance(tool, Other)]
+    offer = (
+        Offer(tools, _tool_choice(choice), is_parallel=not choice.disable_parallel_tool_use) if choice else Offer(tools)
+    )
+    if len(tools) < len(declared):
+        notes.changes.add(Change.TOOL_TYPES_LEFT_OUT)
+        offer.check_choice_was_kept()
+    return offer
 
 
 def _tool(tool: shapes.ClientTool) -> Tool:
@@ -90,7 +83,7 @@ def _tool_choice(choice: shapes.ToolChoice) -> ToolChoice:
     return NamedTool(choice.name)
 
 
-def _messages(request: shapes.CountRequest, deferred: DeferredTools, changes: set[str], most: int) -> list[Message]:
+def _messages(request: shapes.CountRequest, deferred: DeferredTools, changes: set[Change], most: int) -> list[Message]:
     transcript = Transcript()
     _add_system(transcript, _parts(request.system or [], "system"), changes)
     for n, message in enumerate(request.messages):
@@ -111,7 +104,7 @@ def _messages(request: shapes.CountRequest, deferred: DeferredTools, changes: se
     return messages
 
 
-def _add_system(transcript: Transcript, parts: Parts, changes: set[str]) -> None:
+def _add_system(transcript: Transcript, parts: Parts, changes: set[Change]) -> None:
     kept = list(parts)
     for n, part in enumerate(parts):
         if isinstance(part, str) and part.startswith(_ATTRIBUTION):
@@ -150,7 +143,7 @@ def _with_definitions(content: str | Sequence[shapes.Block], deferred: DeferredT
     ]
 
 
-def _add_assistant(transcript: Transcript, blocks: Sequence[shapes.Block], param: str, changes: set[str]) -> None:
+def _add_assistant(transcript: Transcript, blocks: Sequence[shapes.Block], param: str, changes: set[Change]) -> None:
     texts: list[str | Media] = []  # a row of them is one text
     for n, block in enumerate(blocks):
         if texts and isinstance(block, (shapes.ThinkingBlock, shapes.ToolUseBlock)):
@@ -162,7 +155,7 @@ def _add_assistant(transcript: Transcript, blocks: Sequence[shapes.Block], param
                 changes.add(Change.CONTENT_LEFT_OUT)
             transcript.think(thought or "")
         elif isinstance(block, shapes.ToolUseBlock):
-            transcript.call(ToolCall(block.id, block.name, _JSON.encode(block.input)))
+            transcript.call(ToolCall(block.id, block.name, quoted(block.input)))
         elif block.type == "redacted_thinking":
             changes.add(Change.CONTENT_LEFT_OUT)
         elif block.type.endswith(_SERVER_BLOCK_ENDINGS):

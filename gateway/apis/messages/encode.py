@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import orjson
 
 from gateway.apis import thoughts
-from gateway.apis.endpoint import Encoder
 from gateway.apis.messages.errors import anthropic_error
 from gateway.apis.messages.tool_input import ToolInput
+from gateway.apis.turn_endpoint import Encoder
 from gateway.apis.typed import lacks_answer, named_event
-from gateway.core.answer import Answer, Part
+from gateway.core.answer import Part
 from gateway.core.errors import GatewayError
 from gateway.core.events import Event, Finished, FinishReason, PartDelta, PartEnd, PartStart
 from gateway.core.record import Record, new_id
@@ -30,10 +30,10 @@ PING = named_event("ping", {})
 class MessagesEncoder(Encoder):
     has_heartbeat = True
 
-    def __init__(self, plan: Plan, record: Record) -> None:
+    def __init__(self, shows_thinking: bool, plan: Plan, record: Record) -> None:
         self._plan = plan
         self._usage = record.usage
-        self._shows_thinking = plan.turn.presentation.shows_reasoning
+        self._shows_thinking = shows_thinking
         self._parts: list[Part] = []
         self._input = ToolInput()
         self._finished: Finished | None = None
@@ -58,21 +58,15 @@ class MessagesEncoder(Encoder):
     def fail(self, error: GatewayError) -> bytes:
         return named_event("error", anthropic_error(error))
 
-    def whole(self, answers: Sequence[Answer]) -> Json:
-        answer = answers[0]
-        parts, cut = answer.parts, answer.finish_reason == "length"
-        if lacks_answer(parts, cut):
-            parts = [*parts, Part("content")]
-        blocks = [self._whole_block(part) for part in parts]
-        return self._message(blocks, answer.finish_reason, answer.stop_reason)
+    def whole(self) -> Json:
+        assert self._finished
+        return self._message([*map(self._whole_block, self._parts)], self._finished.reason, self._finished.stop_reason)
 
     def _text(self, event: PartDelta) -> bytes:
+        self._parts[-1].pieces.append(event.text)
         if event.kind == "call":
             return self._delta("call", self._input.feed(event.text))
-        if event.kind == "reasoning" and not self._shows_thinking:
-            self._parts[-1].pieces.append(event.text)
-            return b""
-        return self._delta(event.kind, event.text)
+        return self._delta(event.kind, event.text) if event.kind == "content" or self._shows_thinking else b""
 
     def _delta(self, kind: str, text: str) -> bytes:
         return _DELTA % (len(self._parts) - 1, _DELTA_KEYS[kind], orjson.dumps(text)) if text else b""
@@ -143,7 +137,7 @@ class MessagesEncoder(Encoder):
         return {"stop_reason": name, "stop_sequence": None}
 
     def _filled_context(self) -> bool:
-        usage, context, asked = self._usage, self._plan.served.context_length, self._plan.turn.max_tokens
+        usage, context, asked = self._usage, self._plan.served.context_length, self._plan.turn.sampling.max_tokens
         return bool(context and usage.total_tokens >= context and usage.completion_tokens != asked)
 
     def _usage_body(self) -> Json:

@@ -1,6 +1,5 @@
 """Errors in Anthropic's shape."""
 
-from gateway.apis.typed import in_own_terms
 from gateway.core.errors import GatewayError
 from gateway.core.turn import Json
 
@@ -15,6 +14,5 @@ _TYPES = {
 
 
 def anthropic_error(error: GatewayError) -> Json:
-    error = in_own_terms(error, {"response_format": "output_config.format"})
     kind = _TYPES.get(error.status) or ("api_error" if error.status >= 500 else "invalid_request_error")
     return {"type": "error", "error": {"type": kind, "message": error.message}}

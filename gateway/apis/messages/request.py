@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from gateway.apis.fields import Count, PastName, Positive, RequestPart, Stop
-from gateway.apis.typed import ByType, ItemFields, Many, Name, Other, OwnMessage
+from gateway.apis.fields import Count, Many, Name, PastName, Positive, RequestPart, Stop, TurnFields
+from gateway.apis.typed import ByType, Other, OwnMessage
 from gateway.core.turn import Effort, Json
 
 
@@ -121,7 +121,7 @@ class OutputConfig(RequestPart):
     format: OutputFormat | None = None
 
 
-class CountRequest(ItemFields):
+class CountRequest(TurnFields):
     without_effect = ("metadata", "cache_control", "service_tier", "speed", "inference_geo", "priority")
 
     messages: Annotated[Many[InputMessage], Field(min_length=1)]

@@ -22,7 +22,8 @@ class Tokenize(Relayed):
         if body.get("messages") is None or body.get("prompt") is not None:
             await self.relay_json(exchange, body)
             return
-        turn = decode_chat({name: value for name, value in body.items() if name != "return_token_strs"}, self.settings)
+        chat = {name: value for name, value in body.items() if name != "return_token_strs"}
+        turn = decode_chat(chat, self.settings).turn
         served = await self.pipeline.route(turn.model, exchange.record)
         if served.server.kind != "chat":
             await self.relay(exchange, served, body | {"model": served.upstream_name})

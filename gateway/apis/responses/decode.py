@@ -1,70 +1,83 @@
 """From a Responses request to a Turn."""
 
-import json
 from collections.abc import Sequence
 
 from gateway.apis import thoughts
 from gateway.apis.body import check_count, validated
+from gateway.apis.decoding import (
+    ANY_FORMAT,
+    Decoded,
+    Notes,
+    Offer,
+    answer_schema,
+    check_counts,
+    file_at,
+    media_options,
+    turn_of,
+)
 from gateway.apis.deferred import DeferredTools
 from gateway.apis.responses import request as shapes
 from gateway.apis.responses.tool_search import deferred_tools
-from gateway.apis.responses.tools import SEARCH_NAME, choose, custom_arguments, flat_name, flatten, is_served
+from gateway.apis.responses.tools import SEARCH_NAME, chosen, custom_arguments, flat_name, flatten, is_served
 from gateway.apis.transcript import Parts, Transcript
-from gateway.apis.typed import Other, check_choice_was_kept, check_some_tool_was_kept, file_at, not_served, not_stored
+from gateway.apis.typed import Other, not_served, not_stored
 from gateway.core.changes import Change
 from gateway.core.errors import InvalidRequest
-from gateway.core.turn import Json, Media, Message, Presentation, ToolCall, Turn
+from gateway.core.json_text import as_text
+from gateway.core.turn import Format, Json, Media, Message, ToolCall
 from gateway.settings import Settings
 
 _HOSTED_ITEM_ENDINGS = ("_call", "_output", "_list_tools", "_approval_request", "_approval_response")
 
 
-def decode_responses(body: Json, settings: Settings) -> Turn:
-    limits = settings.limits
-    for param, most in [("input", limits.messages), ("tools", limits.tools), ("stop", limits.stops)]:
-        check_count(body.get(param), most, param)
+def decode_responses(body: Json, settings: Settings) -> Decoded[Json]:
+    """With the fields that the response repeats."""
+    check_counts(body, settings.limits, messages="input", stops="stop")
     _refuse_state(body)
-    request = validated(shapes.ResponsesRequest, body)
-    stop, items = request.stop, [] if isinstance(request.input, str) else request.input
-    turn = Turn(
-        messages=[],
-        parallel_tool_calls=request.parallel_tool_calls is not False,
-        answer_schema=_answer_schema(request.text.format if request.text else None),
-        max_tokens=request.max_output_tokens,
-        stop=None if stop is None else list(filter(None, [stop] if isinstance(stop, str) else stop)),
-        reasoning_effort=request.reasoning.effort if request.reasoning else None,
-        presentation=Presentation(echoed=_echoed(request, body)),
-    )
-    request.fill(turn, settings)
-    if request.text and (named := request.text.format):
-        turn.answer_name, turn.answer_description = named.name, named.description
+    request, notes = validated(shapes.ResponsesRequest, body), Notes()
+    items = [] if isinstance(request.input, str) else request.input
     tools_items = {n: item for n, item in enumerate(items) if type(item) is shapes.ToolsItem}
     deferred = deferred_tools(request.tools or [], tools_items, body["input"])
-    turn.messages = _messages(request, deferred, turn.changes)
-    request.fill_media_options(turn)
-
-    added = [tool for item in tools_items.values() for tool in item.tools]
-    tools = flatten([*(request.tools or ()), *added], turn.changes)
-    check_count(tools, limits.tools, "tools")
-    turn.tools = list(tools)
-    if isinstance(request.tool_choice, str):
-        turn.tool_choice = request.tool_choice
-    elif request.tool_choice:
-        choose(turn, request.tool_choice)
-    check_choice_was_kept(turn)
-    if not tools and any(not isinstance(tool, shapes.Namespace) for tool in request.tools or ()):
-        check_some_tool_was_kept(turn)
-    deferred.unlist(turn)
-
+    messages = _messages(request, deferred, notes.changes)
+    offer = _offer(request, [tool for item in tools_items.values() for tool in item.tools], settings, notes)
+    if request.truncation == "auto":
+        notes.ignore("truncation")
+    if "message.output_text.logprobs" in (request.include or ()):
+        notes.ignore("include")
     # An answer that the client sends back as finished is history, not a beginning to carry on from.
     is_finished = items and isinstance(items[-1], shapes.MessageItem) and items[-1].status == "completed"
-    if is_finished and turn.continue_final_message is None:
-        turn.continue_final_message = False
-    if request.truncation == "auto":
-        turn.ignore("truncation")
-    if "message.output_text.logprobs" in (request.include or ()):
-        turn.ignore("include")
-    return turn
+    turn = turn_of(
+        request,
+        settings,
+        notes,
+        messages=messages,
+        offer=deferred.unlisted(offer, messages, notes),
+        max_tokens=request.max_output_tokens,
+        stop=request.stop,
+        effort=request.reasoning.effort if request.reasoning else None,
+        answer=_answer_format(request.text.format if request.text else None),
+        chat_fields=media_options(request, messages, notes),
+        continues=False if is_finished else None,
+    )
+    return Decoded(turn, _echoed(request, body))
+
+
+def _offer(request: shapes.ResponsesRequest, added: list[shapes.AnyTool], settings: Settings, notes: Notes) -> Offer:
+    """`added` are the tools that items of the input bring."""
+    tools = flatten([*(request.tools or ()), *added], notes.changes)
+    check_count(tools, settings.limits.tools, "tools")
+    offer = chosen(Offer(tools, is_parallel=request.parallel_tool_calls is not False), request.tool_choice or "auto")
+    if Change.TOOL_TYPES_LEFT_OUT in notes.changes:
+        offer.check_choice_was_kept()
+    if not tools and any(not isinstance(tool, shapes.Namespace) for tool in request.tools or ()):
+        offer.check_beside_hosted("tools")
+    return offer
+
+
+def _answer_format(asked: shapes.TextFormat | None) -> Format:
+    if not asked:
+        return ANY_FORMAT
+    return Format(answer_schema(asked.type, asked.json_schema, "text.format.schema"), asked.name, asked.description)
 
 
 def _echoed(request: shapes.ResponsesRequest, body: Json) -> Json:
@@ -75,6 +88,8 @@ def _echoed(request: shapes.ResponsesRequest, body: Json) -> Json:
     return {
         "instructions": request.instructions,
         "metadata": request.metadata or {},
+        "previous_response_id": body.get("previous_response_id"),
+        "store": bool(body.get("store")),
         "text": {"format": text_format},
         "tool_choice": body.get("tool_choice") or "auto",
         "tools": [tool for tool in body.get("tools") or () if is_served(tool)],
@@ -82,7 +97,7 @@ def _echoed(request: shapes.ResponsesRequest, body: Json) -> Json:
 
 
 def _refuse_state(body: Json) -> None:
-    for param in ("previous_response_id", "previous_input_messages", "conversation"):
+    for param in ("previous_input_messages", "conversation"):
         if body.get(param):
             raise not_stored(param, "Send the whole conversation in `input`, earlier `output` items included.")
     if body.get("background"):
@@ -91,17 +106,7 @@ def _refuse_state(body: Json) -> None:
         raise not_stored("prompt", "Send the text in `instructions` or `input`.")
 
 
-def _answer_schema(text_format: shapes.TextFormat | None) -> Json | None:
-    if not text_format or text_format.type == "text":
-        return None
-    if text_format.type == "json_object":
-        return {"type": "object"}
-    if text_format.json_schema is None:
-        raise InvalidRequest("A `text.format` of type json_schema needs `schema`.", param="text.format.schema")
-    return text_format.json_schema
-
-
-def _messages(request: shapes.ResponsesRequest, deferred: DeferredTools, changes: set[str]) -> list[Message]:
+def _messages(request: shapes.ResponsesRequest, deferred: DeferredTools, changes: set[Change]) -> list[Message]:
     messages = [Message("system", (request.instructions,))] if request.instructions else []
     if isinstance(request.input, str):
         messages.append(Message("user", (request.input,)))
@@ -112,7 +117,7 @@ def _messages(request: shapes.ResponsesRequest, deferred: DeferredTools, changes
     return messages
 
 
-def _read_items(items: Sequence[shapes.Item], deferred: DeferredTools, changes: set[str]) -> list[Message]:
+def _read_items(items: Sequence[shapes.Item], deferred: DeferredTools, changes: set[Change]) -> list[Message]:
     transcript = Transcript()
     for n, item in enumerate(items):
         if type(item) is shapes.ToolsItem:
@@ -130,7 +135,7 @@ def _add_definitions(transcript: Transcript, item: shapes.ToolsItem, deferred: D
         transcript.say("system", loaded)
 
 
-def _add(transcript: Transcript, item: shapes.Item, param: str, changes: set[str]) -> None:
+def _add(transcript: Transcript, item: shapes.Item, param: str, changes: set[Change]) -> None:
     if isinstance(item, shapes.MessageItem):
         transcript.say(item.role, _parts(item.content, f"{param}.content"))
     elif isinstance(item, shapes.AgentMessageItem):
@@ -157,12 +162,10 @@ def _add(transcript: Transcript, item: shapes.Item, param: str, changes: set[str
 def _arguments(call: shapes.FunctionCallItem | shapes.CustomCallItem | shapes.SearchCallItem) -> str:
     if isinstance(call, shapes.CustomCallItem):
         return custom_arguments(call.input)
-    if call.arguments is None or isinstance(call.arguments, str):
-        return call.arguments or ""
-    return json.dumps(call.arguments, ensure_ascii=False)
+    return "" if call.arguments is None else as_text(call.arguments)
 
 
-def _thought(item: shapes.ReasoningItem, changes: set[str]) -> str:
+def _thought(item: shapes.ReasoningItem, changes: set[Change]) -> str:
     thought = "\n".join([part.text for part in item.content or ()])
     if not thought and item.encrypted_content:
         if (unpacked := thoughts.unpack(item.encrypted_content)) is None:

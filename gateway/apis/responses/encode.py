@@ -4,15 +4,14 @@ from collections.abc import Mapping, Sequence
 
 import orjson
 
-from gateway.apis.endpoint import Encoder
 from gateway.apis.responses.output import closed_item, content_part, ending, opened_item
-from gateway.apis.typed import in_own_terms, lacks_answer, named_event
-from gateway.core.answer import Answer, Part
+from gateway.apis.turn_endpoint import Encoder
+from gateway.apis.typed import lacks_answer, named_event
+from gateway.core.answer import Part
 from gateway.core.errors import GatewayError
 from gateway.core.events import Event, Finished, PartDelta, PartEnd, PartStart, Usage
 from gateway.core.turn import Json, Tool
 
-FIELD_NAMES = {"messages": "input", "response_format": "text.format"}
 # By the type of item: the stem of its events' names, and the key of its whole text.
 _STREAMS = {
     "reasoning": ("response.reasoning_text", "text"),
@@ -26,7 +25,8 @@ class ResponsesEncoder(Encoder):
     has_heartbeat = True
 
     def __init__(self, response: Json, tools: Mapping[str, Tool], usage: Usage) -> None:
-        self._response = response
+        self._opening = response
+        self._finished: Json | None = None
         self._tools = tools
         self._usage = usage
         self._sequence = -1
@@ -38,40 +38,35 @@ class ResponsesEncoder(Encoder):
         self._delta_prefix = b""
 
     def start(self) -> bytes:
-        payload = {"response": orjson.Fragment(orjson.dumps(self._response))}
+        payload = {"response": orjson.Fragment(orjson.dumps(self._opening))}
         return self._event("response.created", payload) + self._event("response.in_progress", payload)
 
     def encode(self, events: Sequence[Event]) -> bytes:
         return b"".join([self._delta(event) if type(event) is PartDelta else self._other(event) for event in events])
 
     def heartbeat(self) -> bytes:
-        return self._event("response.in_progress", {"response": self._response | {"output": self._output}})
+        return self._event("response.in_progress", {"response": self._opening | {"output": self._output}})
 
     def end(self) -> bytes:
-        return self.last_event(self.finished())
+        return self._event(f"response.{self.whole()['status']}", {"response": self.whole()})
 
-    def finished(self) -> Json:
-        return self._response | ending(self._output, self._usage, cut=self._cut, stop_reason=self._stop_reason)
+    def whole(self) -> Json:
+        if not self._finished:
+            ended = ending(self._output, self._usage, cut=self._cut, stop_reason=self._stop_reason)
+            self._finished = self._opening | ended
+        return self._finished
 
-    def last_event(self, response: Json) -> bytes:
-        return self._event(f"response.{response['status']}", {"response": response})
+    def settle(self, *, is_stored: bool) -> None:
+        self._finished = self.whole() | {"store": is_stored}
 
     def fail(self, error: GatewayError) -> bytes:
         """The open item gets no `done` events, as some clients run a call on them."""
-        error = in_own_terms(error, FIELD_NAMES)
         if self._item:
             self._output.append(closed_item(self._item, self._parts[-1], cut=True))
         failure = {"code": _failure_code(error), "message": error.message}
-        response = self._response | {"status": "failed", "error": failure, "output": self._output, "store": False}
+        response = self._opening | {"status": "failed", "error": failure, "output": self._output, "store": False}
         details = {"code": error.code, "message": error.message, "param": error.param}
         return self._event("error", details) + self._event("response.failed", {"response": response})
-
-    def whole(self, answers: Sequence[Answer]) -> Json:
-        parts, cut = answers[0].parts, answers[0].finish_reason == "length"
-        if lacks_answer(parts, cut):
-            parts = [*parts, Part("content")]
-        output = [closed_item(opened_item(part, self._tools), part, cut=cut and part is parts[-1]) for part in parts]
-        return self._response | ending(output, self._usage, cut=cut, stop_reason=answers[0].stop_reason)
 
     def _delta(self, event: PartDelta) -> bytes:
         self._parts[-1].pieces.append(event.text)

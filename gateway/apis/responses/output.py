@@ -43,16 +43,16 @@ def new_response() -> Json:
     }
 
 
-def echo(plan: Plan) -> Json:
+def echo(plan: Plan, echoed: Json) -> Json:
     """What a response repeats of its request, with the values in force."""
-    turn, echoed = plan.turn, plan.turn.presentation.echoed
+    turn = plan.turn
     return echoed | {
         "model": plan.served.name,
-        "max_output_tokens": turn.max_tokens,
+        "max_output_tokens": turn.sampling.max_tokens,
         "parallel_tool_calls": turn.parallel_tool_calls,
-        "reasoning": {"effort": turn.reasoning_effort, "summary": None},
-        "temperature": turn.sampling.get("temperature"),
-        "top_p": turn.sampling.get("top_p"),
+        "reasoning": {"effort": turn.reasoning.effort, "summary": None},
+        "temperature": turn.sampling.fields.get("temperature"),
+        "top_p": turn.sampling.fields.get("top_p"),
         "tools": echoed["tools"] if turn.tools else [],
     }
 

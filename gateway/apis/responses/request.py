@@ -4,8 +4,8 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import Field, JsonValue
 
-from gateway.apis.fields import MediaFields, PastName, Positive, RequestPart, Stop
-from gateway.apis.typed import ByType, ItemFields, Many, Name, Other, OwnMessage
+from gateway.apis.fields import Many, MediaFields, Name, PastName, Positive, RequestPart, Stop, TurnFields
+from gateway.apis.typed import ByType, Other, OwnMessage
 from gateway.core.turn import Effort, Json
 
 
@@ -190,10 +190,11 @@ class Text(RequestPart):
     format: TextFormat | None = None
 
 
-class ResponsesRequest(ItemFields, MediaFields):
+class ResponsesRequest(TurnFields, MediaFields):
     without_effect = (
         *("store", "background", "service_tier", "safety_identifier", "priority", "stream_options", "max_tool_calls"),
         *("prompt_cache_key", "prompt_cache_retention", "prompt_cache_options", "client_metadata"),
+        "previous_response_id",  # its items are in `input` by now
     )
 
     input: str | Many[Item]

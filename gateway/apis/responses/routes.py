@@ -1,76 +1,58 @@
-from functools import partial
-
 from gateway.apis.agents import codex_needs_it_streamed
-from gateway.apis.endpoint import Encoder, Endpoint, TurnEndpoint
+from gateway.apis.decoding import Decoded
+from gateway.apis.endpoint import Endpoint
 from gateway.apis.exchange import Exchange
 from gateway.apis.responses.decode import decode_responses
-from gateway.apis.responses.encode import FIELD_NAMES, ResponsesEncoder
+from gateway.apis.responses.encode import ResponsesEncoder
 from gateway.apis.responses.output import echo, new_response
 from gateway.apis.responses.request import ResponsesRequest
 from gateway.apis.responses.state import State
-from gateway.apis.typed import in_own_terms
+from gateway.apis.turn_endpoint import Delivery, Encoder, TurnEndpoint
 from gateway.core.errors import GatewayError
 from gateway.core.events import Usage
 from gateway.core.record import Record
-from gateway.core.turn import Json, Turn
+from gateway.core.turn import Json
 from gateway.planning.plan import Plan
 
 
-class _StoringEncoder(ResponsesEncoder):
-    """A client may go on from a response, on any worker, as soon as it has seen its end."""
-
-    def __init__(self, state: State, plan: Plan, record: Record) -> None:
-        super().__init__(new_response() | echo(plan) | state.echo(), plan.tools, record.usage)
-        self._state = state
-
-    async def kept_end(self) -> bytes:
-        return self.last_event(await self.kept(self.finished()))
-
-    async def kept(self, whole: Json) -> Json:
-        return await self._state.save(whole)
+class _ResponsesEndpoint(Endpoint):
+    shapes = (ResponsesRequest,)
+    field_names = {"messages": "input", "response_format": "text.format"}
 
 
-class InputTokens(Endpoint):
+class InputTokens(_ResponsesEndpoint):
     api = "responses_input_tokens"
     path = "/v1/responses/input_tokens"
-    shapes = (ResponsesRequest,)
 
     async def answer(self, exchange: Exchange) -> None:
-        state = State(self.settings, exchange, await exchange.json())
-        body = await state.whole_body()
-        try:
-            count = await self.pipeline.count_prompt_tokens(decode_responses(body, self.settings), exchange.record)
-        except GatewayError as error:
-            state.name_as_sent(error)
-            raise in_own_terms(error, FIELD_NAMES) from None
+        with State(self.settings, exchange, may_store=False) as state:
+            turn = decode_responses(await state.whole_body(await exchange.json()), self.settings).turn
+            count = await self.pipeline.count_prompt_tokens(turn, exchange.record)
         await exchange.respond({"object": "response.input_tokens", "input_tokens": count})
 
 
-class Responses(TurnEndpoint):
+class Responses(_ResponsesEndpoint, TurnEndpoint[Json]):
     api = "responses"
     path = "/v1/responses"
-    shapes = (ResponsesRequest,)
 
     async def answer(self, exchange: Exchange) -> None:
-        state = State(self.settings, exchange, await exchange.json())
-        body = await state.whole_body()
-        try:
-            await self.answer_body(exchange, body, partial(_StoringEncoder, state))
-        except GatewayError as error:
-            state.name_as_sent(error)
-            raise
+        """The store is around the reply: it adds to the request, and has the response before the client does."""
+        delivery = Delivery(exchange)
+        with State(self.settings, exchange, may_store=True) as state:
+            await delivery.run(await self.ask(await state.whole_body(await exchange.json()), exchange, delivery))
+        encoder = delivery.encoder
+        assert isinstance(encoder, ResponsesEncoder)
+        encoder.settle(is_stored=await state.save(encoder.whole()))
+        await delivery.end()
 
-    def decode(self, body: Json) -> Turn:
+    def decode(self, body: Json, exchange: Exchange) -> Decoded[Json]:
         return decode_responses(body, self.settings)
 
-    def encoder(self, plan: Plan, record: Record) -> Encoder:
-        return ResponsesEncoder(new_response() | echo(plan), plan.tools, record.usage)
+    def encoder(self, shown: Json, plan: Plan, record: Record) -> Encoder:
+        return ResponsesEncoder(new_response() | echo(plan, shown), plan.tools, record.usage)
 
     def fails_in_stream(self, error: GatewayError, exchange: Exchange) -> bool:
         return exchange.streaming or codex_needs_it_streamed(error, exchange.headers)
-
-    def error_body(self, error: GatewayError) -> Json:
-        return super().error_body(in_own_terms(error, FIELD_NAMES))
 
     def error_event(self, error: GatewayError) -> bytes:
         # Stream helpers refuse any event before response.created, and would hide the cause.

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 from pydantic import StrictStr
 
@@ -39,67 +39,73 @@ def not_found(what: str, name: str, code: str, param: str | None = None) -> Gate
 
 
 class State:
-    def __init__(self, settings: Settings, exchange: Exchange, body: Json) -> None:
-        fields = validated(_StateFields, body)
+    """Use it in a `with` block, so that an error names an item by its place in the request as it was sent."""
+
+    def __init__(self, settings: Settings, exchange: Exchange, *, may_store: bool) -> None:
         self._settings = settings
         self._exchange = exchange
-        self._body = body
-        self._previous = fields.previous_response_id or None
-        self._stores = fields.store is not False and exchange.store is not None
+        self._may_store = may_store
+        self._stores = False
         # Storing is the API's default, so most requests that are stored will never be asked for.
-        self._insists = fields.store is True
+        self._insists = False
         self._history = History([])
         self._earlier_items = 0
         self._added: list[Any] = []
         self._saved_input = compacted([])
 
-    async def whole_body(self) -> Json:
-        """The request, with the stored items in its `input`. To be called once."""
-        limits, given = self._settings.limits, self._body.get("input")
+    async def whole_body(self, body: Json) -> Json:
+        """The request, with the stored items in its `input`, and `store` as it will be. To be called once."""
+        fields = validated(_StateFields, body)
+        previous, self._insists = fields.previous_response_id or None, self._may_store and fields.store is True
+        self._stores = self._may_store and fields.store is not False and self._exchange.store is not None
+        limits, given = self._settings.limits, body.get("input")
         if isinstance(given, str):
             self._added = [{"role": "user", "content": given}]
         elif isinstance(given, list):
             check_count(given, limits.messages, "input")
-            self._added = given
-        elif not (given is None and self._previous):
-            return self._body  # for the decoder to refuse
-        if self._previous:
-            self._history = await self._read_history(self._previous, limits.body_bytes)
+            self._added = list(given)
+        elif not (given is None and previous):
+            return body  # for the decoder to refuse
+        if previous:
+            self._history = await self._read_history(previous, limits.body_bytes)
         elif self._insists and self._stores:
             await self._stored().check()  # before the model has done its work in vain
         await self._resolve_references(limits.body_bytes - self._history.size)
-        self._body.update(input=self._history.items + self._added, previous_response_id=None)
+        whole = body | {
+            "input": self._history.items + self._added,
+            "previous_response_id": previous,
+            "store": self._stores,
+        }
+        if self._insists and not self._stores:
+            self._exchange.record.changes |= {Change.RESPONSE_NOT_STORED}
         self._earlier_items = len(self._history.items)
         self._keep_only_what_is_saved()
-        return self._body
+        return whole
 
-    def name_as_sent(self, error: GatewayError) -> None:
-        """An error names an item by its place in the request, not in the whole conversation."""
-        match = _PLACE.match(error.param or "")
-        if not (match and self._earlier_items):
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if not (isinstance(error, GatewayError) and self._earlier_items and (match := _PLACE.match(error.param or ""))):
             return
         place = int(match[1]) - self._earlier_items
-        name = f"input[{place}]" if place >= 0 else "previous_response_id"
-        error.param = name + match.string[match.end() :] if place >= 0 else name
-        error.message = error.message.replace(match[0], name)
+        if place >= 0:
+            error.rename(match[0], f"input[{place}]")
+        else:
+            error.rename(match.string, "previous_response_id")
 
-    def echo(self) -> Json:
-        if self._insists and not self._stores:
-            self._exchange.record.changes.add(Change.RESPONSE_NOT_STORED)
-        return {"previous_response_id": self._previous, "store": self._stores}
-
-    async def save(self, response: Json) -> Json:
-        """The response, saying truly whether it is stored."""
+    async def save(self, response: Json) -> bool:
+        """Whether it is stored."""
         if not self._stores:
-            return response
+            return False
         try:
             await self._stored().save(response, self._history, self._saved_input, optional=not self._insists)
         except GatewayError:
             if self._insists:
                 raise
-            self._exchange.record.changes.add(Change.RESPONSE_NOT_STORED)
-            return response | {"store": False}
-        return response
+            self._exchange.record.changes |= {Change.RESPONSE_NOT_STORED}
+            return False
+        return True
 
     def _keep_only_what_is_saved(self) -> None:
         copied = self._history.items if not self._history.conversation else []

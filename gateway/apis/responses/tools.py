@@ -3,9 +3,11 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import orjson
 
+from gateway.apis.decoding import Offer
 from gateway.apis.responses.request import (
     AllowedTools,
     AnyTool,
@@ -18,7 +20,7 @@ from gateway.apis.responses.request import (
 from gateway.apis.typed import Other, not_served
 from gateway.core.changes import Change
 from gateway.core.errors import InvalidRequest
-from gateway.core.turn import Json, NamedTool, Tool, Turn
+from gateway.core.turn import Json, NamedTool, Tool
 
 SEARCH_NAME = "tool_search"
 _SHARED_DESCRIPTION = 1024  # characters, as each of a namespace's tools may repeat it
@@ -60,7 +62,7 @@ def custom_input(arguments: str) -> str | None:
     return texts[0] if len(texts) == 1 and isinstance(texts[0], str) else None
 
 
-def flatten(declared: Sequence[AnyTool], changes: set[str]) -> list[ClientTool]:
+def flatten(declared: Sequence[AnyTool], changes: set[Change]) -> list[ClientTool]:
     tools: dict[str, ClientTool] = {}
     for tool in _functions(declared, None, changes):
         earlier = tools.get(tool.name, tool)
@@ -74,22 +76,23 @@ def flatten(declared: Sequence[AnyTool], changes: set[str]) -> list[ClientTool]:
     return list(tools.values())
 
 
-def choose(turn: Turn, choice: ChosenTool | AllowedTools | Other) -> None:
+def chosen(offer: Offer, choice: Literal["none", "auto", "required"] | ChosenTool | AllowedTools | Other) -> Offer:
+    if isinstance(choice, str):
+        return offer._replace(choice=choice)
     if isinstance(choice, ChosenTool):
         name = flat_name(choice.name, choice.namespace)
         # The API's own shape for a choice has no namespace.
-        within = [tool.name for tool in turn.tools if isinstance(tool, ClientTool) and tool.own_name == name]
-        turn.tool_choice = NamedTool(within[0] if len(within) == 1 else name)
-    elif isinstance(choice, AllowedTools):
+        within = [tool.name for tool in offer.tools if isinstance(tool, ClientTool) and tool.own_name == name]
+        return offer._replace(choice=NamedTool(within[0] if len(within) == 1 else name))
+    if isinstance(choice, AllowedTools):
         names = {flat_name(tool.name, tool.namespace) for tool in choice.tools}
         namespaces = {tool.name for tool in choice.tools if tool.type == "namespace"}
-        allowed = [tool for tool in turn.tools if tool.name in names or getattr(tool, "namespace", None) in namespaces]
-        turn.allow_only(allowed, choice.mode)
-    else:
-        raise not_served("A choice", choice.type, "tool_choice", "Only function and custom tools can be called.")
+        allowed = [tool for tool in offer.tools if tool.name in names or getattr(tool, "namespace", None) in namespaces]
+        return offer.allowing_only(allowed, choice.mode)
+    raise not_served("A choice", choice.type, "tool_choice", "Only function and custom tools can be called.")
 
 
-def _functions(declared: Sequence[AnyTool], group: Namespace | None, changes: set[str]) -> Iterator[ClientTool]:
+def _functions(declared: Sequence[AnyTool], group: Namespace | None, changes: set[Change]) -> Iterator[ClientTool]:
     namespace, general = (
         (group.name, (group.description or "")[:_SHARED_DESCRIPTION] or None) if group else (None, None)
     )

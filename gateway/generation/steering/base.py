@@ -3,8 +3,8 @@ from enum import Enum, auto
 
 from gateway.core.events import FinishReason
 from gateway.core.record import Record
-from gateway.generation.chunks import Ask, Chunk, ReportedUsage
 from gateway.generation.output import ChoiceOutput
+from gateway.vllm.chunks import Ask, Chunk, ReportedUsage
 
 
 class Verdict(Enum):

@@ -1,13 +1,13 @@
 """Steering on the chat route. vLLM renders the prompt, so a reply cannot be carried on: it is one request."""
 
-from gateway.core.prompt import packed
+from gateway.core.prompt import Prompt, packed
 from gateway.core.record import Record
-from gateway.generation.chunks import Ask, Chunk, Parsed, ReportedUsage
 from gateway.generation.output import ChoiceOutput
 from gateway.generation.steering.base import Steering, Verdict
 from gateway.parsing.machine import Start, start_after
 from gateway.planning.plan import ChatPlan
 from gateway.profiles.library import FALLBACK
+from gateway.vllm.chunks import Ask, Chunk, Parsed, ReportedUsage
 
 _TAIL_TOKENS = 64
 
@@ -29,12 +29,13 @@ class ChatSteering(Steering):
         if self.finished:
             return None
         grammar = self._plan.grammar
-        return Ask(max_tokens=self._plan.max_tokens, grammar=grammar.as_planned if grammar else None)
+        return Ask(self._choice, max_tokens=self._plan.max_tokens, grammar=grammar.as_planned if grammar else None)
 
     def take(self, chunk: Chunk) -> Verdict:
-        parsed = chunk.parsed or Parsed([], "", "", "", [])
+        parsed = chunk.parsed or Parsed("", "", [])
         if self._by_ids is None:
-            self._take_prompt(parsed)
+            if chunk.prompt:
+                self._take_prompt(chunk.prompt)
             if not (chunk.ids or chunk.ending or parsed.reasoning or parsed.content or parsed.calls):
                 return Verdict.GO_ON
             self._begin(has_ids=bool(chunk.ids))
@@ -68,16 +69,15 @@ class ChatSteering(Steering):
         if usage.completion_tokens:
             self.output.usage_correction = usage.completion_tokens - len(self.output.ids)
 
-    def _take_prompt(self, parsed: Parsed) -> None:
+    def _take_prompt(self, prompt: Prompt) -> None:
         """vLLM's own prompt says best where the model starts."""
-        model, text = self._model, parsed.prompt_text
-        if text and self._plan.turn.presentation.prompt_text:
+        model, text = self._model, prompt.text
+        if text and self._plan.turn.reporting.prompt_text:
             self._record.prompt_text = text
-        if parsed.prompt_ids:
-            self._record.prompt_ids = packed(parsed.prompt_ids)
-            self._record.usage.prompt_tokens = len(parsed.prompt_ids)
-            if not text and model.vocabulary and not self._plan.turn.continue_final_message:
-                text = model.vocabulary.tokenizer.decode(parsed.prompt_ids[-_TAIL_TOKENS:])
+        if prompt.token_ids:
+            self._record.note_prompt(packed(prompt.token_ids))
+            if not text and model.vocabulary and not self._plan.turn.prompting.continue_final_message:
+                text = model.vocabulary.tokenizer.decode(prompt.token_ids[-_TAIL_TOKENS:])
         if text:
             self._start = start_after(model.syntax, model.renderer.tail(text))
 
@@ -85,7 +85,7 @@ class ChatSteering(Steering):
         model, plan = self._model, self._plan
         # Under a grammar, either vLLM's parser splits the reasoning off or the model never gets to write any.
         reasoning_is_vllms = bool(plan.grammar) and model.syntax.states[self._start.state].part == "reasoning"
-        calls_are_vllms = bool(plan.conversation.tools) and not model.profile.calls
+        calls_are_vllms = bool(plan.backend.prompt.tools) and not model.profile.calls
         knows_no_markers = model.profile.name == FALLBACK and not model.checkpoint.template
         is_vllms = reasoning_is_vllms or calls_are_vllms or knows_no_markers
         self._by_ids = has_ids and model.vocabulary is not None and not is_vllms

@@ -12,13 +12,13 @@ from gateway.core.events import Logprob
 from gateway.core.prompt import packed
 from gateway.core.record import Record
 from gateway.core.turn import Json
-from gateway.generation.chunks import Ask, Chunk, Ending, ReportedUsage
 from gateway.generation.output import ChoiceOutput
 from gateway.generation.steering.base import Steering, Verdict
+from gateway.grammar.planned import Timing
 from gateway.planning.defaults import skipped_thought
-from gateway.planning.grammar import Timing
 from gateway.planning.plan import TokenPlan
 from gateway.profiles.schema import Thinking
+from gateway.vllm.chunks import Ask, Chunk, Ending, ReportedUsage
 
 _MOST_THOUGHTS_CLOSED = 3
 _ROOM_FOR_A_CALL = 64  # tokens past the budget; a call that is still open then is taken for a draft
@@ -50,7 +50,7 @@ class TokenSteering(Steering):
         self._choice = choice
         self._model = plan.served.model
         self._tokenizer = plan.vocabulary.tokenizer
-        self._budget = plan.turn.thinking_budget if self._model.profile.thinking else None
+        self._budget = plan.turn.reasoning.budget if self._model.profile.thinking else None
         self._thoughts_closed = 0
         self._grammar: Json | None = None  # of the current request
         self._asked_at = self.output.mark()
@@ -75,13 +75,12 @@ class TokenSteering(Steering):
         if self.finished:
             return None
         self._asked_at = self.output.mark()
-        return Ask(tuple(written), limit and limit - len(written), self._grammar)
+        return Ask(self._choice, tuple(written), limit and limit - len(written), self._grammar)
 
     def take(self, chunk: Chunk) -> Verdict:
         output, ending, logprobs = self.output, chunk.ending, chunk.logprobs
-        if chunk.prompt_ids:
-            self._record.prompt_ids = packed(chunk.prompt_ids)
-            self._record.usage.prompt_tokens = len(chunk.prompt_ids)
+        if chunk.prompt:
+            self._record.note_prompt(packed(chunk.prompt.token_ids))
         ids = chunk.ids[:-1] if ending and ending.by_stop_token else chunk.ids
         # It takes none in a reply with a grammar, so the phase is FREE, whose one rule would find nothing to do.
         if self._budget is None and not (logprobs or output.looping) and output.add_plain(ids):
@@ -208,7 +207,7 @@ class TokenSteering(Steering):
         reasoning_tokens = output.reasoning_tokens
         for token_id in ids:
             output.add(token_id)
-            if self._plan.turn.top_logprobs is not None:
+            if self._plan.turn.reporting.top_logprobs is not None:
                 output.logprobs.append(Logprob(self._tokenizer.token_bytes(token_id), 0.0))
         output.reasoning_tokens = reasoning_tokens
         output.forget_loop()
@@ -240,7 +239,7 @@ class TokenSteering(Steering):
         return self.output.machine.state.part == "reasoning"
 
     def _has_clients_grammar(self) -> bool:
-        return not self._plan.grammar and bool(self._plan.turn.sampling.get("structured_outputs"))
+        return not self._plan.grammar and bool(self._plan.turn.structured_outputs)
 
     def _is_in_free_text(self) -> bool:
         """Whether a new grammar from here allows just what the old one still did."""

@@ -1,10 +1,12 @@
 """The grammar that a request calls for, and when it applies."""
 
+from dataclasses import replace
 from enum import Enum, auto
 
+from gateway.core.markers import Markers
 from gateway.core.turn import Json, Turn
-from gateway.grammar.turn import TurnGrammar, constrains_answer
-from gateway.models.model import LoadedModel
+from gateway.grammar.turn import TurnGrammar, constrained_field, constrains_answer
+from gateway.profiles.schema import Profile
 
 
 class Timing(Enum):
@@ -15,14 +17,16 @@ class Timing(Enum):
 
 
 class Grammar:
-    def __init__(self, turn: Turn, model: LoadedModel, field: str, timing: Timing, state: str) -> None:
+    def __init__(self, turn: Turn, profile: Profile, markers: Markers, timing: Timing, state: str) -> None:
         """`state` is where the model is expected to be when the grammar begins."""
-        self.field = field  # of the request, that calls for it
+        self.field = constrained_field(turn)  # of the request, that calls for it
         self.timing = timing
         self.constrains_answer = constrains_answer(turn)
         # Whether the model may still write free text, since the grammar only governs calls.
         self.leaves_text_free = not (turn.must_call or self.constrains_answer)
-        self._source = TurnGrammar(turn, model.profile, model.syntax.markers)
+        # It lives as long as the reply, so of the history it keeps only a message that is continued.
+        continued = turn.messages[-1:] if turn.prompting.continue_final_message else ()
+        self._source = TurnGrammar(replace(turn, messages=continued), profile, markers)
         self._built: dict[tuple[str, bool], Json] = {}
         # Built now, so that a bad schema is refused before anything is generated.
         self.as_planned = self.from_state(state)

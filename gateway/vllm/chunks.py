@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gateway.core.events import FinishReason, Logprob
+from gateway.core.prompt import Prompt
 from gateway.core.turn import Json
 
 
@@ -11,10 +12,11 @@ from gateway.core.turn import Json
 class Ask:
     """What one upstream request asks for: the reply from here on."""
 
+    choice: int = 0  # its number, among `n`
     written: Sequence[int] = ()  # the reply so far, which follows the prompt
     max_tokens: int | None = None
     grammar: Json | None = None  # vLLM's `structured_outputs`
-    # Where vLLM should end the request though the reply may go on. See generation.pauses.
+    # Where vLLM should end the request though the reply may go on. See generation/pauses.py.
     pause_at: Sequence[str] = ()
     pause_after: int | None = None  # tokens
 
@@ -36,10 +38,8 @@ class CallPiece:
 
 @dataclass(slots=True)
 class Parsed:
-    """What only vLLM's chat endpoint sends: its prompt, and the text as its own parsers split it."""
+    """What only vLLM's chat endpoint sends: the text as its own parsers split it."""
 
-    prompt_ids: list[int]
-    prompt_text: str
     reasoning: str
     content: str
     calls: list[CallPiece]
@@ -51,7 +51,7 @@ class Chunk:
     logprobs: Sequence[Logprob] = ()
     ending: Ending | None = None
     parsed: Parsed | None = None
-    prompt_ids: list[int] | None = None  # with the placeholders of media expanded
+    prompt: Prompt | None = None  # where vLLM has rendered it, or has expanded the placeholders of media
 
 
 @dataclass(frozen=True, slots=True)

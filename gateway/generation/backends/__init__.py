@@ -1,1 +1,0 @@
-"""vLLM's wire formats, one for each of its endpoints that generates."""

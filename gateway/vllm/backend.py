@@ -1,0 +1,129 @@
+"""The interface of a back end, and what vLLM's generating endpoints have in common."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import orjson
+
+from gateway.checkpoint.tokenizer import Tokenizer
+from gateway.core.errors import UpstreamError, unusable
+from gateway.core.turn import Json, Reporting, Sampling
+from gateway.vllm.chunks import Ask, Chunk, Ending, ReportedUsage
+from gateway.vllm.refusals import media_limit_in
+from gateway.vllm.server import ServerFacts
+
+MOST_STOP_STRINGS = 4  # vLLM's limit
+
+
+@dataclass(frozen=True, slots=True)
+class TokenFacts:
+    """What a back end must know of the model's vocabulary."""
+
+    tokenizer: Tokenizer
+    special_ids: frozenset[int]
+    stop_ids: list[int]
+    # The checkpoint's end tokens hold one that only ends a block, so vLLM must not stop at them by itself.
+    overrides_eos: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Backend(ABC):
+    """One reply's requests and chunks, in the format of one of vLLM's endpoints."""
+
+    path: ClassVar[str]
+    # If so, only vLLM knows the prompt's length, and no request can begin with what the reply has so far.
+    renders_prompt: ClassVar[bool] = False
+
+    model: str
+    tokens: TokenFacts | None
+    sampling: Sampling
+    reporting: Reporting
+    has_grammar: bool  # of the gateway's, now or later
+
+    @abstractmethod
+    def body(self, ask: Ask) -> Json: ...
+
+    @abstractmethod
+    def chunk(self, payload: Json, ask: Ask) -> Chunk:
+        """Reads a payload that has a choice. Raises UpstreamError for one that makes no sense."""
+
+    def usage(self, payload: Json) -> ReportedUsage:
+        """Reads a payload that has no choice."""
+        usage = payload.get("usage")
+        cached = _member(_member(usage, "prompt_tokens_details"), "cached_tokens")
+        return ReportedUsage(
+            prompt_tokens=_count(_member(usage, "prompt_tokens")),
+            completion_tokens=_count(_member(usage, "completion_tokens")),
+            cached_tokens=None if cached is None else _count(cached),
+        )
+
+    def lesson_in(self, refusal: UpstreamError, facts: ServerFacts) -> ServerFacts:
+        """The facts, with what vLLM's refusal of such a request adds to them."""
+        return replace(facts, media_limits={**facts.media_limits, **media_limit_in(refusal)})
+
+    def prompt_logprobs_body(self) -> Json:
+        """They need a request of their own, since vLLM does not stream them."""
+        body = self.body(Ask(max_tokens=1))
+        for name in ("stream", "stream_options", "stream_interval", "min_tokens", "structured_outputs"):
+            body.pop(name, None)
+        if "tools" in body:
+            body["tool_choice"] = "none"
+        return body | {"prompt_logprobs": self.reporting.prompt_logprobs}
+
+    def _shared_fields(self, ask: Ask) -> Json:
+        fields, tokens = self.sampling.fields, self.tokens
+        body: Json = {
+            **fields,
+            "model": self.model,
+            "stream": True,
+            "stream_options": {"include_usage": True},
+            "return_token_ids": True,
+            "skip_special_tokens": False,
+        }
+        if tokens and not fields.get("ignore_eos"):
+            body["stop_token_ids"] = list(dict.fromkeys([*tokens.stop_ids, *fields.get("stop_token_ids", ())]))
+            if tokens.overrides_eos:
+                body["ignore_eos"] = True
+        if ask.choice and body.get("seed") is not None:
+            body["seed"] = (body["seed"] + ask.choice + 2**63) % 2**64 - 2**63  # as vLLM seeds its own choices
+        if ask.grammar:
+            body["structured_outputs"] = ask.grammar
+        elif self.has_grammar:
+            body.pop("structured_outputs", None)  # the client's own is part of the grammar that comes later
+        return body
+
+    def _checked_ids(self, ids: object) -> list[int]:
+        limit = self.tokens.tokenizer.id_limit if self.tokens else 0x110000
+        if type(ids) is not list:
+            raise unusable("sent token ids that are not a list")
+        for token_id in ids:
+            if type(token_id) is not int or not 0 <= token_id < limit:
+                raise unusable(f"sent the token id {token_id!r:.40}, which this model's tokenizer does not have")
+        return ids
+
+    def _ending(self, choice: Json, ids: list[int]) -> Ending:
+        reason, stop_reason = choice["finish_reason"], choice.get("stop_reason")
+        if reason not in ("stop", "tool_calls"):
+            return Ending("length", "repetition" if reason == "repetition" else None)
+        if not ids or isinstance(stop_reason, str):
+            return Ending("stop", stop_reason)
+        last, tokens = ids[-1], self.tokens
+        is_known = tokens is not None and (last in tokens.stop_ids or last in tokens.special_ids)
+        return Ending("stop", stop_reason, by_stop_token=is_known or last == stop_reason)
+
+
+def read_prompt_logprobs(data: bytes) -> object:
+    try:
+        answer = orjson.loads(data)
+        return answer.get("prompt_logprobs") or answer["choices"][0]["prompt_logprobs"]
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise unusable("sent prompt logprobs that cannot be read") from None
+
+
+def _member(holder: object, key: str) -> object:
+    return holder.get(key) if isinstance(holder, dict) else None
+
+
+def _count(value: object) -> int:
+    return value if isinstance(value, int) and value > 0 else 0
