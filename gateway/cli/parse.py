@@ -11,15 +11,16 @@ from gateway.cli.options import model_options, settings_from
 from gateway.cli.plan_display import plan_request
 from gateway.core.answer import Answer, collect
 from gateway.core.errors import GatewayError, SetupError
-from gateway.core.record import Record
 from gateway.core.turn import Json, Tool
 from gateway.documents import decode_text
-from gateway.generation.output import ChoiceOutput
+from gateway.generation.output import TokenOutput
+from gateway.generation.text_output import TextOutput
 from gateway.models.examples import wrong_operator_examples
 from gateway.parsing.whole import before_stop
 from gateway.planning.plan import Plan, TokenPlan
 from gateway.profiles.library import ProfileLibrary
 from gateway.terminal import visible
+from gateway.vllm.chunks import Parsed
 
 log = logging.getLogger(__name__)
 
@@ -59,19 +60,20 @@ def command(output: BinaryIO, model: str | None, request: BinaryIO | None, wants
 
 
 def _split(plan: Plan, text: str) -> Json:
-    model, record = plan.served.model, Record("parse")
+    model = plan.served.model
+    output: TokenOutput | TextOutput
     if isinstance(plan, TokenPlan):
         tokenizer = plan.vocabulary.tokenizer
-        output, ids = ChoiceOutput(plan, 0, plan.start), tokenizer.encode(text)
+        output, ids = TokenOutput(plan, 0, plan.start, plan.vocabulary), tokenizer.encode(text)
         end = next((n for n, token_id in enumerate(ids) if token_id in plan.vocabulary.stop_ids), len(ids))
         for token_id in ids[:end]:
             output.add(token_id)
         unread = tokenizer.decode(ids[end:])
     else:
-        output, read = ChoiceOutput(plan, 0, plan.start, as_text=True), before_stop(text, model.profile.stop_tokens)
-        output.feed(read)
+        output, read = TextOutput(plan, 0, plan.start), before_stop(text, model.profile.stop_tokens)
+        output.add(Parsed("", read, []))
         unread = text[len(read) :]
-    output.finish("stop", None, record)
+    output.finish("stop", None)
     answer = Answer()
     collect(output.drain(), [answer])
     return {
@@ -81,8 +83,8 @@ def _split(plan: Plan, text: str) -> Json:
         "content": answer.content,
         "tool_calls": [{"name": c.name, "arguments": c.text, "complete": c.complete} for c in answer.calls],
         "finish_reason": answer.finish_reason,
-        "repairs": sorted(output.writer.repairs),
-        "faults": record.malformed_calls,
+        "repairs": output.outcome().repairs,
+        "faults": output.outcome().malformed_calls,
         "unread": unread,
     }
 

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from gateway.core.changes import Change
 from gateway.core.events import Usage
@@ -15,6 +16,19 @@ CLIENT_LEFT = 499  # nginx's status for it
 
 def new_id() -> str:
     return os.urandom(12).hex()
+
+
+class Outcome(NamedTuple):
+    """Of one choice."""
+
+    tokens: int
+    reasoning_tokens: int
+    finish_reason: str | None  # None if it was left unfinished
+    loops: Sequence[str]  # the kind of each part that looped
+    budgets_spent: int
+    malformed_calls: Sequence[str]  # causes
+    repairs: Sequence[str]
+    is_empty: bool
 
 
 @dataclass(slots=True)
@@ -53,6 +67,17 @@ class Record:
 
     def note_prompt(self, ids: Sequence[int]) -> None:
         self.prompt_ids, self.usage.prompt_tokens = ids, len(ids)
+
+    def note_outcome(self, outcome: Outcome) -> None:
+        self.usage.completion_tokens += outcome.tokens
+        self.usage.reasoning_tokens += outcome.reasoning_tokens
+        if outcome.finish_reason:
+            self.finish_reasons.append(outcome.finish_reason)
+        self.loops += outcome.loops
+        self.budgets_spent += outcome.budgets_spent
+        self.malformed_calls += outcome.malformed_calls
+        self.repairs += outcome.repairs
+        self.empty_answers += outcome.is_empty
 
     @property
     def key_name(self) -> str | None:

@@ -6,19 +6,21 @@ from time import perf_counter
 
 from gateway.core.errors import UpstreamError, broken
 from gateway.core.events import Event
-from gateway.core.record import Record
+from gateway.core.prompt import Prompt, packed
+from gateway.core.record import Outcome, Record
 from gateway.core.turn import Json
-from gateway.generation.output import ChoiceOutput
-from gateway.generation.pauses import with_pauses
-from gateway.generation.request import UpstreamRequest
-from gateway.generation.steering.base import Verdict
-from gateway.generation.steering.chat_route import ChatSteering
-from gateway.generation.steering.token_route import TokenSteering
+from gateway.generation.chat_steering import ChatSteering
+from gateway.generation.output import Output
+from gateway.generation.pauses import BUDGET_SLACK, is_pause, with_pauses
+from gateway.generation.steering import Verdict
+from gateway.generation.token_steering import TokenSteering
 from gateway.planning.plan import Plan, TokenPlan
 from gateway.upstream import errors
 from gateway.upstream.failover import Failover, Tries
 from gateway.upstream.replica import Replica
-from gateway.vllm.chunks import Ask, ReportedUsage
+from gateway.upstream.stream import EventStream
+from gateway.vllm.backend import Backend
+from gateway.vllm.chunks import Ask, Chunk, ReportedUsage
 
 # Gets the events that one read from vLLM brought, which may be none, and is not always called within a task. If it
 # cannot be done with them at once, it returns what to wait for, and nothing more is read until then.
@@ -27,16 +29,42 @@ Deliver = Callable[[list[Event]], Awaitable[None] | None]
 _GO_ON = Verdict.GO_ON
 
 
+class _Request:
+    """One upstream request."""
+
+    def __init__(self, ask: Ask, backend: Backend, stream: EventStream, replica: Replica) -> None:
+        self.stream = stream
+        self.replica = replica
+        self.wanted = True  # once it is not, it is read only for the usage at its end
+        self._ask = ask
+        self._backend = backend
+        self._tokens = 0
+        self._ended = False
+
+    @property
+    def is_about_to_end(self) -> bool:
+        """Whether reading on is worth its usage and its connection."""
+        limit = self._ask.pause_after
+        return self._ended or (limit is not None and limit - self._tokens <= BUDGET_SLACK)
+
+    def chunk(self, payload: Json) -> Chunk:
+        chunk = self._backend.chunk(payload, self._ask)
+        self._tokens += len(chunk.ids)
+        if chunk.ending:
+            self._ended = True
+            if not self._backend.renders_prompt and is_pause(chunk.ending, self._ask):
+                chunk.ending = None
+        return chunk
+
+
 class Choice:
     def __init__(self, plan: Plan, index: int, failover: Failover, record: Record, most_resumes: int) -> None:
         self._plan = plan
         self._failover = failover
         self._record = record
         self._backend = plan.backend
-        self._steering = (
-            TokenSteering(plan, index, record) if isinstance(plan, TokenPlan) else ChatSteering(plan, index, record)
-        )
-        self._request: UpstreamRequest | None = None
+        self._steering = TokenSteering(plan, index) if isinstance(plan, TokenPlan) else ChatSteering(plan, index)
+        self._request: _Request | None = None
         self._crashes = Tries(most_resumes + 1)
         self._crash: UpstreamError | None = None  # that the next request resumes from
         # Only a replica's first request shows what it had cached before this reply, and the first choice goes first.
@@ -44,7 +72,7 @@ class Choice:
         self._replicas_asked: list[Replica] = []
 
     @property
-    def output(self) -> ChoiceOutput:
+    def output(self) -> Output:
         return self._steering.output
 
     async def open(self) -> None:
@@ -67,12 +95,10 @@ class Choice:
             self._request.stream.close()
             self._request = None
 
-    def count_usage(self) -> None:
-        output = self._steering.output
-        self._record.usage.completion_tokens += output.token_count
-        self._record.usage.reasoning_tokens += output.reasoning_tokens
+    def outcome(self) -> Outcome:
+        return self._steering.outcome()
 
-    async def _ask(self) -> UpstreamRequest | None:
+    async def _ask(self) -> _Request | None:
         ask = self._steering.next_ask()
         if not ask:
             return None
@@ -82,12 +108,12 @@ class Choice:
         self._replicas_asked.append(self._request.replica)
         return self._request
 
-    async def _open(self, ask: Ask, tries: Tries | None) -> UpstreamRequest:
+    async def _open(self, ask: Ask, tries: Tries | None) -> _Request:
         try:
             stream, replica = await self._failover.stream(self._backend.path, self._backend.body(ask), tries)
         except UpstreamError as refusal:
             raise self._plan.in_clients_terms(refusal) from None
-        return UpstreamRequest(ask, self._backend, stream, replica)
+        return _Request(ask, self._backend, stream, replica)
 
     def _get_ready_to_resume(self, error: UpstreamError, replica: Replica) -> bool:
         if not errors.is_crash(error):
@@ -99,7 +125,7 @@ class Choice:
         self._crash = error.with_traceback(None)
         return True
 
-    async def _resume(self, ask: Ask) -> UpstreamRequest:
+    async def _resume(self, ask: Ask) -> _Request:
         """If that fails, the client learns what broke its reply, not what became of the attempt to mend it."""
         with contextlib.suppress(UpstreamError):
             if await self._failover.wait_to_resume():
@@ -109,7 +135,7 @@ class Choice:
                 return request
         raise self._crash or broken("broke off")
 
-    async def _follow(self, request: UpstreamRequest, deliver: Deliver) -> None:
+    async def _follow(self, request: _Request, deliver: Deliver) -> None:
         """Read one upstream request for as long as it is of use."""
         steering, record = self._steering, self._record
         delivery: Awaitable[None] | None = None
@@ -124,9 +150,12 @@ class Choice:
             for payload in payloads:
                 if not payload["choices"]:
                     self._take_usage(request, self._backend.usage(payload))
-                elif request.wanted and steering.take(request.chunk(payload)) is not _GO_ON:
-                    request.wanted = False
-                    if not (reads_on := request.is_about_to_end):
+                elif request.wanted:
+                    chunk = request.chunk(payload)
+                    if chunk.prompt:
+                        self._take_prompt(chunk.prompt)
+                    request.wanted = steering.take(chunk) is _GO_ON
+                    if not (request.wanted or (reads_on := request.is_about_to_end)):
                         break
             record.own_seconds += perf_counter() - began
             delivery = deliver(steering.output.drain())
@@ -141,8 +170,16 @@ class Choice:
         if delivery:
             await delivery
 
-    def _take_usage(self, request: UpstreamRequest, usage: ReportedUsage) -> None:
+    def _take_prompt(self, prompt: Prompt) -> None:
+        if prompt.token_ids:
+            self._record.note_prompt(packed(prompt.token_ids))
+        if prompt.text and self._plan.turn.reporting.prompt_text:
+            self._record.prompt_text = prompt.text
+
+    def _take_usage(self, request: _Request, usage: ReportedUsage) -> None:
         self._steering.take_usage(usage)
+        if usage.prompt_tokens and self._backend.renders_prompt:
+            self._record.usage.prompt_tokens = usage.prompt_tokens
         if usage.cached_tokens is None:
             return
         request.replica.health.note_cached_tokens()

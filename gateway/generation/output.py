@@ -1,167 +1,84 @@
 """What one choice has written so far: parsed, counted and watched for loops."""
 
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from gateway.core.events import Event, Finished, FinishReason, Logprob, Tokens
-from gateway.core.record import Record
-from gateway.parsing.detokenize import Detokenizer, Pieces
+from gateway.core.events import Event, Finished, FinishReason, Logprob, PartKind, Tokens
+from gateway.core.record import Outcome
+from gateway.grammar.planned import Timing
+from gateway.models.model import Vocabulary
+from gateway.parsing.detokenize import Detokenizer
 from gateway.parsing.loops import CHECK_EVERY, LoopGuard
 from gateway.parsing.machine import Machine, Start
+from gateway.parsing.syntax import State, Syntax
 from gateway.parsing.writer import PartWriter
 from gateway.planning.plan import Plan
 
-_NO_PIECES = Pieces(lambda _: b"", {})
 
+class Output(ABC):
+    """Only its own methods change it. TokenOutput reads the model's tokens, and TextOutput text from vLLM."""
 
-@dataclass(frozen=True, slots=True)
-class Mark:
-    """A point in an output, to go back to."""
-
-    ids: int
-    logprobs: int
-    events: int
-    reasoning_tokens: int
-
-
-class ChoiceOutput:
-    """With `as_text`, the caller hands `feed` the text itself, and tokens are only counted."""
-
-    def __init__(self, plan: Plan, choice: int, start: Start, *, as_text: bool = False) -> None:
-        turn, model = plan.turn, plan.served.model
-        vocabulary = None if as_text else model.vocabulary
-        self.ids: list[int] = []
-        self.texts: list[str] = []  # as vLLM sent them, where it is text that is parsed
-        self.logprobs: list[Logprob] = []
-        self.usage_correction = 0  # where the ids are not what the model is said to have written
-        self.reasoning_tokens = 0
-        self.looping = False
-        self.provisional = False  # it may yet be thrown away, so no event leaves
+    def __init__(self, plan: Plan, choice: int, start: Start, syntax: Syntax, own_stops: Sequence[str]) -> None:
+        turn = plan.turn
         self._plan = plan
         self._choice = choice
         self._start = start
-        self._syntax = model.text_syntax if as_text else model.syntax
-        self._own_stops = model.stop_texts if vocabulary else model.profile.stop_tokens
-        self.writer = PartWriter(
-            choice,
-            self._syntax.markers.spell,
-            [*(turn.sampling.stop or ()), *self._own_stops],
-            include_stop=turn.sampling.include_stop,
-            most_calls=None if turn.parallel_tool_calls else 1,
-            guards_calls=bool(plan.guards_loops and plan.tools),
-        )
-        self.machine = self._new_machine(start)
-        self.detokenizer = Detokenizer(vocabulary.pieces if vocabulary else _NO_PIECES)
-        self._guard = self._new_guard()
-        self._skipped_ids: frozenset[int] = frozenset()
-        if vocabulary and turn.sampling.skip_special_tokens:
-            self._skipped_ids = vocabulary.special_ids.difference(self._syntax.markers.by_id)
-        self._has_answer_grammar = bool(plan.grammar and plan.grammar.constrains_answer)
-        self._within_grammars_answer = False
-        # A stop string could end the reply at any token, and under a grammar steering must see each one.
-        has_grammar = plan.grammar or turn.structured_outputs
-        self._takes_plain_tokens = not (turn.sampling.stop or self._own_stops or self._skipped_ids or has_grammar)
-        self._reports_tokens = (
-            turn.reporting.token_ids or turn.reporting.top_logprobs is not None or turn.reporting.token_counts
-        )
+        self._syntax = syntax
+        self._own_stops = own_stops
+        self._guards_loops = plan.guards_loops
+        reporting = turn.reporting
+        self._reports_tokens = reporting.token_ids or reporting.top_logprobs is not None or reporting.token_counts
         # An unstreamed reply keeps its events to the end, so that any part of it can be written again.
         self._keeps_events = not turn.stream
-        self._finished: Finished | None = None
-        self._sent_events = 0
-        self._sent_ids = 0
-        self._sent_logprobs = 0
+        self._uncounted = 0  # where the ids are not what the model is said to have written
+        self._finish_reason: FinishReason | None = None
+        self._finished: Finished | None = None  # until it is drained
+        self._sent_events = self._sent_ids = self._sent_logprobs = 0
+        self._begin()
+
+    @property
+    def ids(self) -> Sequence[int]:
+        return self._ids
 
     @property
     def token_count(self) -> int:
-        return len(self.ids) + self.usage_correction
+        return len(self._ids) - self._uncounted
+
+    @property
+    def reasoning_tokens(self) -> int:
+        return self._reasoning_tokens
+
+    @property
+    def open_part(self) -> PartKind | None:
+        return self._writer.open_kind
+
+    @property
+    def is_stopped(self) -> bool:
+        """By a stop string, or by one call too many."""
+        return self._writer.stopped
+
+    @property
+    def is_looping(self) -> bool:
+        return self._is_looping
+
+    @property
+    def is_finished(self) -> bool:
+        return self._finish_reason is not None
 
     @property
     def has_sent_anything(self) -> bool:
         return bool(self._sent_events or self._sent_ids or self._sent_logprobs)
 
-    def add(self, token_id: int) -> None:
-        machine = self.machine
-        self.ids.append(token_id)
-        was_thinking = machine.state.part == "reasoning"
-        if token_id not in self._skipped_ids:
-            self.feed(self.detokenizer.step(token_id))
-        if was_thinking and machine.state.part == "reasoning" and self.writer.open_kind != "call":
-            self.reasoning_tokens += 1
-        if self._guard and self._guard.feed(token_id):
-            self.looping = True
-
-    def add_plain(self, ids: list[int]) -> bool:
-        """`add` for all the tokens at once, if they only make the open part longer, as most do. Else do nothing."""
-        guard, kind = self._guard, self.writer.open_kind
-        if not (self._takes_plain_tokens and kind):
-            return False
-        if len(ids) > 1 and not self._keeps_events:
-            return False  # a stream has an event for each token
-        if guard and len(guard.unchecked) + len(ids) >= CHECK_EVERY:
-            return False
-        text = self.detokenizer.whole_text(ids)
-        if text is None or not self.machine.carry_on(text):
-            return False
-        self.ids += ids
-        if guard:
-            guard.unchecked += ids
-        if kind != "call" and self.machine.state.part == "reasoning":
-            self.reasoning_tokens += len(ids)
-        return True
-
-    def feed(self, text: str) -> None:
-        if self._within_grammars_answer:
-            self.writer.text(text)
-            return
-        self.machine.feed(text)
-        if self._has_answer_grammar and self.writer.open_kind == "content":
-            # A grammar allows a marker within a JSON string, so from here on markers are text.
-            self.machine.finish(cut=False)
-            self._within_grammars_answer = True
-
-    def count(self, ids: list[int]) -> None:
-        """Tokens whose text has been fed already. A chunk with no ids counts as one."""
-        self.ids += ids
-        if not ids:
-            self.usage_correction += 1
-        if self.writer.open_kind == "reasoning":
-            self.reasoning_tokens += len(ids) or 1
-        self.looping = bool(self._guard and any(map(self._guard.feed, ids)))
-
-    def skip_reasoning(self) -> None:
-        """vLLM has split the reasoning off, so the text that follows begins with the answer."""
-        self.machine = self._new_machine(Start("content"))
-
-    def forget_loop(self) -> None:
-        self.looping = False
-        self._guard = self._new_guard()
-
-    def mark(self) -> Mark:
-        events = self._sent_events + len(self.writer.events)
-        return Mark(len(self.ids), len(self.logprobs), events, self.reasoning_tokens)
-
-    def rewound(self, mark: Mark) -> "ChoiceOutput | None":
-        """This output as it was at the mark; None if something later has been sent. A parser cannot be copied."""
-        if self._sent_events > mark.events or self._sent_ids > mark.ids:
-            return None
-        earlier = ChoiceOutput(self._plan, self._choice, self._start)
-        earlier.machine.calls_in_thought = self.machine.calls_in_thought
-        for token_id in self.ids[: mark.ids]:
-            earlier.add(token_id)
-        earlier.forget_loop()
-        earlier.logprobs = self.logprobs[: mark.logprobs]
-        earlier.reasoning_tokens = mark.reasoning_tokens
-        earlier.usage_correction = self.usage_correction
-        del earlier.writer.events[: self._sent_events]
-        earlier._sent_events = self._sent_events
-        earlier._sent_ids = self._sent_ids
-        earlier._sent_logprobs = self._sent_logprobs
-        return earlier
+    def count_as(self, tokens: int) -> None:
+        """vLLM's own count, which may know of tokens whose ids it did not send."""
+        self._uncounted = len(self._ids) - tokens
 
     def drain(self) -> list[Event]:
         """The events that are ready for the client."""
-        if self.provisional or self._keeps_events:
+        if self._keeps_events:
             return []
-        events, self.writer.events = self.writer.events, []
+        events = self._writer.take_events()
         self._sent_events += len(events)
         if self._reports_tokens:
             events += self._unsent_tokens()
@@ -170,43 +87,216 @@ class ChoiceOutput:
             self._finished = None
         return events
 
-    def finish(self, reason: FinishReason, stop_reason: str | int | None, record: Record) -> None:
-        writer = self.writer
-        self.provisional = self._keeps_events = False
+    def finish(self, reason: FinishReason, stop_reason: str | int | None) -> None:
+        writer = self._writer
         if not writer.stopped:
-            self.feed(self.detokenizer.flush())
-            self.machine.finish(cut=reason == "length")
-        writer.end_call("cut" if reason == "length" else None)  # one that vLLM's parser split off
+            self._end_text(cut=reason == "length")
         writer.finish()
         if writer.calls_loop:
             reason, stop_reason = "length", "repetition"
-            record.loops.append("call")
         elif writer.stopped:
             reason = "stop"
             stop_reason = None if writer.stop_string in self._own_stops else writer.stop_string
         if reason == "stop" and writer.calls:
             reason = "tool_calls"
-        record.finish_reasons.append(reason)
-        record.malformed_calls += writer.faults
-        record.repairs += sorted(writer.repairs)
-        if writer.written <= {"reasoning"}:
-            record.empty_answers += 1
-        self._finished = Finished(self._choice, reason, stop_reason)
+        self._finish_reason, self._finished = reason, Finished(self._choice, reason, stop_reason)
+        self._keeps_events = False
 
-    def _unsent_tokens(self) -> list[Event]:
-        ids, logprobs = self.ids[self._sent_ids :], self.logprobs[self._sent_logprobs :]
-        self._sent_ids, self._sent_logprobs = len(self.ids), len(self.logprobs)
-        return [Tokens(self._choice, ids, logprobs)] if ids or logprobs else []
+    def outcome(self, loops: Sequence[str] = (), budgets_spent: int = 0) -> Outcome:
+        """The arguments are what steering has counted."""
+        writer, is_finished = self._writer, self.is_finished
+        return Outcome(
+            tokens=self.token_count,
+            reasoning_tokens=self._reasoning_tokens,
+            finish_reason=self._finish_reason,
+            loops=[*loops, "call"] if writer.calls_loop else loops,
+            budgets_spent=budgets_spent,
+            malformed_calls=writer.faults if is_finished else (),
+            repairs=sorted(writer.repairs) if is_finished else (),
+            is_empty=is_finished and writer.written <= {"reasoning"},
+        )
+
+    def _begin(self) -> None:
+        """With nothing written."""
+        turn = self._plan.turn
+        self._ids: list[int] = []
+        self._logprobs: list[Logprob] = []
+        self._reasoning_tokens = 0
+        self._within_grammars_answer = False
+        self._writer = PartWriter(
+            self._choice,
+            self._syntax.markers.spell,
+            [*(turn.sampling.stop or ()), *self._own_stops],
+            include_stop=turn.sampling.include_stop,
+            most_calls=None if turn.parallel_tool_calls else 1,
+            guards_calls=self._guards_loops and bool(self._plan.tools),
+        )
+        self._machine = self._new_machine(self._start)
+        self._forget_loop()
 
     def _new_machine(self, start: Start) -> Machine:
-        plan = self._plan
-        repairs = plan.repairs_valid_output
-        # Under a grammar, an answer is meant as one, and a call made of it would escape its tool's schema.
-        as_call = repairs and not plan.grammar
-        return Machine(self._syntax, start, self.writer, plan.tools, retypes=repairs, reads_answer_as_call=as_call)
+        plan, repairs = self._plan, self._plan.repairs_valid_output
+        return Machine(
+            self._syntax,
+            start,
+            self._writer,
+            plan.tools,
+            retypes=repairs,
+            # Under a grammar, an answer is meant as one, and a call made of it would escape its tool's schema.
+            reads_answer_as_call=repairs and not plan.grammar,
+            # So would a call in a thought.
+            reads_calls_in_thought=not (plan.grammar and plan.grammar.timing is Timing.AFTER_REASONING),
+        )
 
-    def _new_guard(self) -> LoopGuard | None:
-        if not self._plan.guards_loops:
-            return None
-        vocabulary, writer = self._plan.served.model.vocabulary, self.writer
-        return LoopGuard(vocabulary.pieces if vocabulary else None, lambda: writer.is_in_call)
+    def _forget_loop(self) -> None:
+        vocabulary, writer = self._plan.served.model.vocabulary, self._writer
+        self._is_looping, self._guard = False, None
+        if self._guards_loops:
+            self._guard = LoopGuard(vocabulary.pieces if vocabulary else None, lambda: writer.is_in_call)
+
+    def _feed(self, text: str) -> None:
+        if self._within_grammars_answer:
+            self._writer.text(text)
+            return
+        self._machine.feed(text)
+        grammar = self._plan.grammar
+        if grammar and grammar.constrains_answer and self._writer.open_kind == "content":
+            # A grammar allows a marker within a JSON string, so from here on markers are text.
+            self._machine.finish(cut=False)
+            self._within_grammars_answer = True
+
+    @abstractmethod
+    def _end_text(self, *, cut: bool) -> None:
+        """Give up waiting for the rest of anything."""
+
+    def _unsent_tokens(self) -> list[Event]:
+        ids, logprobs = self._ids[self._sent_ids :], self._logprobs[self._sent_logprobs :]
+        self._sent_ids, self._sent_logprobs = len(self._ids), len(self._logprobs)
+        return [Tokens(self._choice, ids, logprobs)] if ids or logprobs else []
+
+
+class Mark(NamedTuple):
+    """A point in an output, to go back to. By default its beginning."""
+
+    ids: int = 0
+    logprobs: int = 0
+    events: int = 0
+    reasoning_tokens: int = 0
+
+
+class TokenOutput(Output):
+    def __init__(self, plan: Plan, choice: int, start: Start, vocabulary: Vocabulary) -> None:
+        model, sampling = plan.served.model, plan.turn.sampling
+        self._vocabulary = vocabulary
+        self._skipped_ids: frozenset[int] = frozenset()
+        if sampling.skip_special_tokens:
+            self._skipped_ids = vocabulary.special_ids.difference(model.syntax.markers.by_id)
+        # A stop string could end the reply at any token, and under a grammar steering must see each one.
+        has_grammar = plan.grammar or plan.turn.structured_outputs
+        self._takes_plain_tokens = not (sampling.stop or model.stop_texts or self._skipped_ids or has_grammar)
+        super().__init__(plan, choice, start, model.syntax, model.stop_texts)
+
+    @property
+    def state(self) -> State:
+        """Of the profile's table."""
+        return self._machine.state
+
+    @property
+    def is_looping(self) -> bool:
+        """Not while a character is half written, since nothing can be added there."""
+        return self._is_looping and not self._detokenizer.mid_character
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether the model has got past the markers that lead to its first part."""
+        return bool(self._machine.state.part or self._writer.written or self._is_looping)
+
+    @property
+    def mid_thought(self) -> bool:
+        """Whether the model is thinking, and is within neither a character, a marker nor a call."""
+        return self._machine.mid_thought and not self._detokenizer.mid_character
+
+    @property
+    def mid_answer(self) -> bool:
+        """The same for the text of an answer with no call before it."""
+        is_settled = self._machine.settled and not self._detokenizer.mid_character
+        return is_settled and self._machine.state.part == "content" and not self._writer.calls
+
+    def add(self, token_id: int, logprob: Logprob | None = None) -> None:
+        machine = self._machine
+        self._ids.append(token_id)
+        if logprob:
+            self._logprobs.append(logprob)
+        was_thinking = machine.state.part == "reasoning"
+        if token_id not in self._skipped_ids:
+            self._feed(self._detokenizer.step(token_id))
+        if was_thinking and machine.state.part == "reasoning" and self._writer.open_kind != "call":
+            self._reasoning_tokens += 1
+        if self._guard and self._guard.feed(token_id):
+            self._is_looping = True
+
+    def add_plain(self, ids: list[int]) -> bool:
+        """`add` for all the tokens at once, if they only make the open part longer, as most do. Else do nothing."""
+        guard, kind = self._guard, self._writer.open_kind
+        if not (self._takes_plain_tokens and kind) or self._is_looping:
+            return False
+        if len(ids) > 1 and not self._keeps_events:
+            return False  # a stream has an event for each token
+        if guard and len(guard.unchecked) + len(ids) >= CHECK_EVERY:
+            return False
+        text = self._detokenizer.whole_text(ids)
+        if text is None or not self._machine.carry_on(text):
+            return False
+        self._ids += ids
+        if guard:
+            guard.unchecked += ids
+        if kind != "call" and self._machine.state.part == "reasoning":
+            self._reasoning_tokens += len(ids)
+        return True
+
+    def add_stop_token(self, token_id: int, logprobs: Sequence[Logprob]) -> None:
+        """It counts, but is no part of the text."""
+        self._ids.append(token_id)
+        self._logprobs += logprobs
+
+    def inject(self, ids: Sequence[int]) -> None:
+        """Tokens that the gateway writes in the model's stead. They end any loop, and are no reasoning."""
+        reasoning_tokens, has_logprobs = self._reasoning_tokens, self._plan.turn.reporting.top_logprobs is not None
+        for token_id in ids:
+            self.add(token_id, Logprob(self._vocabulary.tokenizer.token_bytes(token_id), 0.0) if has_logprobs else None)
+        self._reasoning_tokens = reasoning_tokens
+        self._forget_loop()
+
+    def drop_draft(self) -> None:
+        """A call within a thought that is held back, and any later one there, is taken for reasoning."""
+        if self._machine.is_in_draft and not self._detokenizer.mid_character:
+            self._machine.drop_draft()
+
+    def hold_events(self, is_provisional: bool) -> None:
+        """While it may yet be thrown away, no event leaves."""
+        self._keeps_events = is_provisional or not self._plan.turn.stream
+
+    def mark(self) -> Mark:
+        events = self._sent_events + len(self._writer.events)
+        return Mark(len(self._ids), len(self._logprobs), events, self._reasoning_tokens)
+
+    def rewind(self, mark: Mark) -> bool:
+        """Go back to the mark, unless something later has been sent. A parser cannot be copied, so it reads anew."""
+        if self._sent_events > mark.events or self._sent_ids > mark.ids:
+            return False
+        ids, logprobs = self._ids[: mark.ids], self._logprobs[: mark.logprobs]
+        self._begin()
+        for token_id in ids:
+            self.add(token_id)
+        self._forget_loop()
+        self._logprobs, self._reasoning_tokens = logprobs, mark.reasoning_tokens
+        self._writer.take_events(self._sent_events)
+        return True
+
+    def _begin(self) -> None:
+        super()._begin()
+        self._detokenizer = Detokenizer(self._vocabulary.pieces)
+
+    def _end_text(self, *, cut: bool) -> None:
+        self._feed(self._detokenizer.flush())
+        self._machine.finish(cut)

@@ -7,7 +7,7 @@ If it did not mean to after all, the reply carries on with a further request.
 
 from dataclasses import replace
 
-from gateway.generation.steering.token_route import awaits_call
+from gateway.generation.token_steering import awaits_call
 from gateway.planning.plan import Plan, TokenPlan
 from gateway.vllm.chunks import Ask, Ending
 

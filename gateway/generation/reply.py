@@ -14,13 +14,14 @@ _Queue = asyncio.Queue[list[Event] | Exception | None]
 
 
 class Reply:
-    """Once it is open, use it in a `with` block: leaving that frees vLLM, and settles `record.usage`.
+    """Once it is open, use it in a `with` block: leaving that frees vLLM, and notes its outcome in the record.
 
     Each choice has its own upstream requests, so that it can be steered and stopped alone.
     """
 
     def __init__(self, plan: Plan, failover: Failover, record: Record, most_resumes: int) -> None:
         self.plan = plan
+        self._record = record
         self._choices = [Choice(plan, index, failover, record, most_resumes) for index in range(plan.turn.sampling.n)]
         # With several choices, each runs in a task.
         self._tasks: list[asyncio.Task[None]] = []
@@ -52,7 +53,7 @@ class Reply:
             task.cancel()
         for choice in self._choices:
             choice.close()
-            choice.count_usage()
+            self._record.note_outcome(choice.outcome())
 
     async def _run_merged(self, queue: _Queue, deliver: Deliver) -> None:
         self._tasks.append(asyncio.create_task(_run_into(queue, self._choices[0])))

@@ -9,8 +9,9 @@ from gateway.core.events import Event
 from gateway.core.record import Record
 from gateway.core.turn import Json
 from gateway.generation.choice import Deliver
-from gateway.generation.output import ChoiceOutput
+from gateway.generation.output import Output
 from gateway.generation.reply import Reply
+from gateway.generation.text_output import TextOutput
 from gateway.models.model import Vocabulary
 from gateway.planning.plan import ChatPlan, Plan
 from gateway.upstream.failover import Failover
@@ -23,7 +24,6 @@ def traced_prompt(plan: Plan) -> Json:
 class TracedReply(Reply):
     def __init__(self, plan: Plan, failover: Failover, record: Record, most_resumes: int) -> None:
         super().__init__(plan, failover, record, most_resumes)
-        self._traced_record = record
         self._parsed = [Answer() for _ in self._choices]
 
     async def run(self, deliver: Deliver) -> None:
@@ -35,7 +35,7 @@ class TracedReply(Reply):
 
     def close(self) -> None:
         super().close()
-        plan, record = self.plan, self._traced_record
+        plan, record = self.plan, self._record
         vocabulary = plan.served.model.vocabulary
         if isinstance(plan, ChatPlan) and vocabulary and record.prompt_ids:
             record.traced |= {"prompt": vocabulary.tokenizer.decode(record.prompt_ids), "prompt_is_estimate": False}
@@ -45,10 +45,10 @@ class TracedReply(Reply):
         ]
 
 
-def _raw(output: ChoiceOutput, vocabulary: Vocabulary | None) -> Json:
+def _raw(output: Output, vocabulary: Vocabulary | None) -> Json:
     """`markers` tells control tokens from the same letters in ordinary tokens."""
     if not (vocabulary and output.ids):
-        return {"output": "".join(output.texts), "markers": []}
+        return {"output": output.text if isinstance(output, TextOutput) else "", "markers": []}
     token_bytes = cache(vocabulary.tokenizer.token_bytes)
     pieces, markers, length = [], [], 0
     for is_control, ids in groupby(output.ids, frozenset(vocabulary.controls.values()).__contains__):

@@ -40,9 +40,10 @@ class Machine:
         *,
         retypes: bool = True,
         reads_answer_as_call: bool = True,
+        reads_calls_in_thought: bool = True,
     ) -> None:
         self.state = syntax.states[start.state]
-        self.calls_in_thought = True
+        self._reads_calls_in_thought = reads_calls_in_thought
         self._syntax = syntax
         self._writer = writer
         self._cursor = Cursor()
@@ -74,7 +75,7 @@ class Machine:
     def drop_draft(self) -> None:
         """Take that call, and any later one in a thought, for reasoning."""
         if self._calls:
-            self._calls.is_draft_dropped, self.calls_in_thought = True, False
+            self._calls.is_draft_dropped, self._reads_calls_in_thought = True, False
             next(self._reader)
 
     def feed(self, text: str) -> None:
@@ -242,7 +243,7 @@ class Machine:
                 calls.syntax.spec.then if may_end and (yield from calls.end_answer(state, is_all_of_it=False)) else None
             )
         if state.part == "reasoning":
-            if not (self.calls_in_thought and (yield from calls.end_thought(state))):
+            if not (self._reads_calls_in_thought and (yield from calls.end_thought(state))):
                 return None
             yield from cursor.attempt(self._marker_after_blanks())
             return calls.syntax.spec.then

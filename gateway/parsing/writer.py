@@ -47,6 +47,15 @@ class PartWriter:
         self._blanks: list[str] | None = None  # since the last marker, while nothing else has come
         self._markers_after_answer: str | None = None
 
+    def take_events(self, count: int | None = None) -> list[Event]:
+        """All that have gathered, or the first so many."""
+        events = self.events
+        if count is None:
+            self.events = []
+            return events
+        self.events = events[count:]
+        return events[:count]
+
     def reasoning(self, text: str) -> None:
         self.text(text, "reasoning")
 

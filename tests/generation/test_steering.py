@@ -5,10 +5,9 @@ import random
 import pytest
 
 from gateway.core.events import PartStart, Tokens
-from gateway.core.record import Record
-from gateway.generation.output import ChoiceOutput
-from gateway.generation.steering.base import Verdict
-from gateway.generation.steering.token_route import Phase, TokenSteering
+from gateway.generation.output import TokenOutput
+from gateway.generation.steering import Verdict
+from gateway.generation.token_steering import Phase, TokenSteering
 from gateway.vllm.chunks import Chunk, Ending
 from tests.support import vocabulary
 from tests.support.models import answer_of, model_for, plan_for
@@ -29,8 +28,7 @@ class Run:
 
     def __init__(self, output, cuts=(), **request):
         plan = plan_for(model_for(QWEN, profile="qwen3"), **{"stream": True, "return_token_ids": True} | request)
-        self.record = Record("test")
-        self.steering = TokenSteering(plan, 0, self.record)
+        self.steering = TokenSteering(plan, 0)
         self.asks, self.phases, self.events = [], [], []
         self.gave_up = False
         self._script, self._cuts = vocabulary.encode(f"{output}<|im_end|>"), set(cuts)
@@ -96,22 +94,22 @@ def test_plain_tokens_taken_at_once_give_what_they_give_one_by_one(monkeypatch, 
 
     def outcome():
         plan = plan_for(model_for(QWEN, profile="qwen3"), tools=TOOLS, **request)
-        steering = TokenSteering(plan, 0, record := Record("test"))
+        steering = TokenSteering(plan, 0)
         for at in range(0, len(ids), size):
             if steering.take(Chunk(ids[at : at + size])) is not Verdict.GO_ON:
                 break
-        if not steering.finished:
+        if not steering.output.is_finished:
             steering.take(Chunk([], ending=Ending("length")))
         parts = [(part.kind, part.name, part.text) for part in answer_of(steering.output.drain()).parts]
-        return parts, steering.output.ids, steering.output.reasoning_tokens, record.loops, record.finish_reasons
+        return parts, steering.output.ids, steering.outcome()
 
     at_once = outcome()
-    monkeypatch.setattr(ChoiceOutput, "add_plain", lambda *_: False)
+    monkeypatch.setattr(TokenOutput, "add_plain", lambda *_: False)
     assert at_once == outcome()
 
 
 def test_a_stream_has_an_event_for_each_token_of_a_chunk():
-    steering = TokenSteering(plan_for(model_for(QWEN, profile="qwen3"), stream=True), 0, Record("test"))
+    steering = TokenSteering(plan_for(model_for(QWEN, profile="qwen3"), stream=True), 0)
     for text in ("One", " two three four"):
         steering.take(Chunk(vocabulary.encode(text)))
     assert [event.text for event in steering.output.drain()[1:]] == ["One", " two", " three", " four"]
@@ -146,7 +144,7 @@ def test_a_model_that_does_not_think_starts_again_under_the_grammar():
 def test_a_budget_closes_the_reasoning():
     run = Run("<think>\n" + "hm, yes; " * 9, thinking_token_budget=5)
     assert vocabulary.decode(list(run.asks[1].written)).rstrip().endswith("</think>")
-    assert (run.steering.output.reasoning_tokens, run.record.budgets_spent) == (5, 1)
+    assert (run.steering.output.reasoning_tokens, run.steering.outcome().budgets_spent) == (5, 1)
 
 
 @pytest.mark.parametrize("stream", [True, False])

@@ -8,12 +8,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from gateway.core.events import Logprob
-from gateway.core.prompt import packed
-from gateway.core.record import Record
 from gateway.core.turn import Json
-from gateway.generation.output import ChoiceOutput
-from gateway.generation.steering.base import Steering, Verdict
+from gateway.generation.output import Mark, TokenOutput
+from gateway.generation.steering import Steering, Verdict
 from gateway.grammar.planned import Timing
 from gateway.planning.defaults import skipped_thought
 from gateway.planning.plan import TokenPlan
@@ -44,8 +41,11 @@ class _Rules:
 
 
 class TokenSteering(Steering):
-    def __init__(self, plan: TokenPlan, choice: int, record: Record) -> None:
-        super().__init__(ChoiceOutput(plan, choice, plan.start), record)
+    output: TokenOutput
+
+    def __init__(self, plan: TokenPlan, choice: int) -> None:
+        super().__init__()
+        self.output = TokenOutput(plan, choice, plan.start, plan.vocabulary)
         self._plan = plan
         self._choice = choice
         self._model = plan.served.model
@@ -59,7 +59,6 @@ class TokenSteering(Steering):
         elif plan.grammar.timing is Timing.NOW:
             self._constrain()
         else:
-            self.output.machine.calls_in_thought = False
             self._enter(Phase.REASONING if self._is_reasoning() else Phase.UNDECIDED)
 
     @property
@@ -67,43 +66,39 @@ class TokenSteering(Steering):
         return self._rules.phase
 
     def next_ask(self) -> Ask | None:
-        if self._budget == 0 and not self.finished and self.output.machine.mid_thought:
+        output, limit = self.output, self._plan.max_tokens
+        if self._budget == 0 and not output.is_finished and output.mid_thought:
             self._spend_budget()
-        written, limit = self.output.ids, self._plan.max_tokens
-        if not self.finished and limit and len(written) >= limit:
+        if not output.is_finished and limit and len(output.ids) >= limit:
             self._finish("length")
-        if self.finished:
+        if output.is_finished:
             return None
-        self._asked_at = self.output.mark()
-        return Ask(self._choice, tuple(written), limit and limit - len(written), self._grammar)
+        self._asked_at = output.mark()
+        return Ask(self._choice, tuple(output.ids), limit and limit - len(output.ids), self._grammar)
 
     def take(self, chunk: Chunk) -> Verdict:
         output, ending, logprobs = self.output, chunk.ending, chunk.logprobs
-        if chunk.prompt:
-            self._record.note_prompt(packed(chunk.prompt.token_ids))
         ids = chunk.ids[:-1] if ending and ending.by_stop_token else chunk.ids
         # It takes none in a reply with a grammar, so the phase is FREE, whose one rule would find nothing to do.
-        if self._budget is None and not (logprobs or output.looping) and output.add_plain(ids):
+        if self._budget is None and not logprobs and output.add_plain(ids):
             return self._end(chunk, ending) if ending else _GO_ON
         for n, token_id in enumerate(ids):
             rules = self._rules
             if rules.before_token and (verdict := rules.before_token(self, token_id)) is not _GO_ON:
                 return verdict
-            if logprobs:
-                output.logprobs.append(logprobs[n])
-            output.add(token_id)
+            output.add(token_id, logprobs[n] if logprobs else None)
             if (verdict := rules.after_token(self)) is not _GO_ON:
                 return verdict
         return self._end(chunk, ending) if ending else _GO_ON
 
     def recover(self) -> bool:
-        if not (self._grammar or self._has_clients_grammar()):
-            return True
+        grammar = self._plan.grammar
+        has_clients_grammar = not grammar and self._plan.turn.structured_outputs
         # vLLM starts a grammar at the end of the prompt, so it cannot take one up half way.
-        if earlier := self.output.rewound(self._asked_at):
-            self.output = earlier
+        if not (self._grammar or has_clients_grammar) or self.output.rewind(self._asked_at):
             return True
-        if self._is_in_free_text():
+        # In free text, a new grammar allows just what the old one still did.
+        if grammar and grammar.leaves_text_free and self.output.mid_answer:
             self._constrain()
             return True
         return False
@@ -116,37 +111,33 @@ class TokenSteering(Steering):
     def _apply_limits(self) -> Verdict:
         """Stop strings, loops and the thinking budget."""
         output = self.output
-        if output.writer.stopped:
+        if output.is_stopped:
             return self._finish("stop")
-        is_over_budget = self._budget is not None and output.reasoning_tokens >= self._budget
-        if not (output.looping or is_over_budget) or output.detokenizer.mid_character:
-            return _GO_ON
-        if output.looping:
+        if output.is_looping:
             return self._end_loop()
-        if output.machine.is_in_draft and output.reasoning_tokens >= (self._budget or 0) + _ROOM_FOR_A_CALL:
-            output.machine.drop_draft()
-        return self._spend_budget() if output.machine.mid_thought else _GO_ON
+        if self._budget is None or output.reasoning_tokens < self._budget:
+            return _GO_ON
+        if output.reasoning_tokens >= self._budget + _ROOM_FOR_A_CALL:
+            output.drop_draft()
+        return self._spend_budget() if output.mid_thought else _GO_ON
 
     def _see_if_model_thinks(self) -> Verdict:
-        output = self.output
         if self._is_reasoning():
             self._enter(Phase.REASONING)
             return self._apply_limits()
-        if output.machine.state.part or output.writer.written or output.looping:
-            return self._start_over()
-        return _GO_ON
+        return self._start_over() if self.output.has_begun else _GO_ON
 
     def _see_if_reasoning_ended(self) -> Verdict:
-        if self._is_reasoning() or self.output.writer.stopped:
+        if self._is_reasoning() or self.output.is_stopped:
             return self._apply_limits()
-        if awaits_call(self._plan) and self.output.machine.state.calls:
+        if awaits_call(self._plan) and self.output.state.calls:
             self._enter(Phase.AWAITING_CALL)
             return _GO_ON
         return self._constrain()
 
     def _split_at_closer(self, token_id: int) -> Verdict:
         """Where reasoning ends with plain text, one token can end it and begin the answer, ahead of the grammar."""
-        for closer, _ in self.output.machine.state.markers:
+        for closer, _ in self.output.state.markers:
             if closing := self._closing_part(closer, token_id):
                 return self._write(closing, None)
         return _GO_ON
@@ -160,9 +151,9 @@ class TokenSteering(Steering):
 
     def _start_over(self) -> Verdict:
         """The model chose not to think, so what it wrote must be written again under the grammar."""
-        self.output = ChoiceOutput(self._plan, self._choice, self._plan.start)
+        self.output.rewind(Mark())
         verdict = self._write(skipped_thought(self._model, self._plan.start.state), None)
-        self.output.usage_correction = -len(self.output.ids)  # like a template's empty thought, it is no output
+        self.output.count_as(0)  # like a template's empty thought, it is no output
         return verdict
 
     def _close_thought(self, stop_reason: str | None = None) -> Verdict:
@@ -178,18 +169,17 @@ class TokenSteering(Steering):
         if ending.reason == "stop" and self._rules.at_stop:
             return self._rules.at_stop(self)
         if ending.by_stop_token:
-            self.output.ids.append(chunk.ids[-1])
-            self.output.logprobs += chunk.logprobs[-1:]
+            self.output.add_stop_token(chunk.ids[-1], chunk.logprobs[-1:])
         return self._finish(ending.reason, ending.stop_reason)
 
     def _end_loop(self) -> Verdict:
         self._note_loop()
-        if self._is_reasoning() and self.output.writer.open_kind != "call":
+        if self._is_reasoning() and self.output.open_part != "call":
             return self._close_thought("repetition")
         return self._finish("length", "repetition")
 
     def _spend_budget(self) -> Verdict:
-        self._record.budgets_spent += 1
+        self._budgets_spent += 1
         return self._close_thought()
 
     def _closer(self, thinking: Thinking) -> str:
@@ -204,25 +194,19 @@ class TokenSteering(Steering):
         ids = self._tokenizer.encode(text)
         if limit and len(output.ids) + len(ids) >= limit:
             return self._finish("length", stop_reason)
-        reasoning_tokens = output.reasoning_tokens
-        for token_id in ids:
-            output.add(token_id)
-            if self._plan.turn.reporting.top_logprobs is not None:
-                output.logprobs.append(Logprob(self._tokenizer.token_bytes(token_id), 0.0))
-        output.reasoning_tokens = reasoning_tokens
-        output.forget_loop()
+        output.inject(ids)
         return self._constrain()
 
     def _constrain(self, *, calling: bool = False) -> Verdict:
         """Ask again, and under the plan's grammar if it has one."""
         if grammar := self._plan.grammar:
             self._enter(Phase.CONSTRAINED)
-            self._grammar = grammar.from_state(self.output.machine.state.name, calling=calling)
-        return Verdict.ASK_AGAIN
+            self._grammar = grammar.from_state(self.output.state.name, calling=calling)
+        return Verdict.LEAVE
 
     def _enter(self, phase: Phase) -> None:
         self._rules = _TABLE[phase]
-        self.output.provisional = phase is Phase.UNDECIDED
+        self.output.hold_events(phase is Phase.UNDECIDED)
 
     def _closing_part(self, closer: str, token_id: int) -> str:
         """The start of the token's text that completes the closer, if other text follows it."""
@@ -236,17 +220,7 @@ class TokenSteering(Steering):
         return text[: at + len(closer) - len(before)] if at >= 0 else ""
 
     def _is_reasoning(self) -> bool:
-        return self.output.machine.state.part == "reasoning"
-
-    def _has_clients_grammar(self) -> bool:
-        return not self._plan.grammar and bool(self._plan.turn.structured_outputs)
-
-    def _is_in_free_text(self) -> bool:
-        """Whether a new grammar from here allows just what the old one still did."""
-        grammar, output = self._plan.grammar, self.output
-        if not (grammar and grammar.leaves_text_free) or output.writer.calls or output.detokenizer.mid_character:
-            return False
-        return output.machine.state.part == "content" and output.machine.settled
+        return self.output.state.part == "reasoning"
 
 
 def awaits_call(plan: TokenPlan) -> bool:

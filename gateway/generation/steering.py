@@ -1,31 +1,32 @@
+"""Deciding, token by token, what a choice asks of vLLM next. No I/O."""
+
 from abc import ABC, abstractmethod
 from enum import Enum, auto
 
 from gateway.core.events import FinishReason
-from gateway.core.record import Record
-from gateway.generation.output import ChoiceOutput
+from gateway.core.record import Outcome
+from gateway.generation.output import Output
 from gateway.vllm.chunks import Ask, Chunk, ReportedUsage
 
 
 class Verdict(Enum):
     GO_ON = auto()  # keep reading this upstream request
-    ASK_AGAIN = auto()  # end it, and send `next_ask`
-    FINISH = auto()
+    LEAVE = auto()  # drop the rest of it. `next_ask` says whether another follows.
 
 
 class Steering(ABC):
-    def __init__(self, output: ChoiceOutput, record: Record) -> None:
-        self.output = output
-        self.finished = False
-        self._record = record
+    output: Output
+
+    def __init__(self) -> None:
+        self._loops: list[str] = []
+        self._budgets_spent = 0
 
     @abstractmethod
     def next_ask(self) -> Ask | None:
         """The upstream request that carries the choice on; None once it is finished."""
 
     @abstractmethod
-    def take(self, chunk: Chunk) -> Verdict:
-        """After any verdict but GO_ON, the rest of that upstream request must be dropped."""
+    def take(self, chunk: Chunk) -> Verdict: ...
 
     @abstractmethod
     def recover(self) -> bool:
@@ -34,10 +35,12 @@ class Steering(ABC):
     @abstractmethod
     def take_usage(self, usage: ReportedUsage) -> None: ...
 
+    def outcome(self) -> Outcome:
+        return self.output.outcome(self._loops, self._budgets_spent)
+
     def _finish(self, reason: FinishReason, stop_reason: str | int | None = None) -> Verdict:
-        self.finished = True
-        self.output.finish(reason, stop_reason, self._record)
-        return Verdict.FINISH
+        self.output.finish(reason, stop_reason)
+        return Verdict.LEAVE
 
     def _note_loop(self) -> None:
-        self._record.loops.append(self.output.writer.open_kind or "content")
+        self._loops.append(self.output.open_part or "content")

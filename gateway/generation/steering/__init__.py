@@ -1,1 +1,0 @@
-"""Deciding, token by token, how a choice goes on. No I/O."""
