@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import orjson
 from pydantic import BaseModel, ValidationError
 
+from gateway import exact_json
 from gateway.core.changes import Change
 from gateway.core.errors import InvalidRequest
 from gateway.core.turn import Json
@@ -40,19 +41,19 @@ def read_body(data: bytes, deepest: int) -> tuple[Json, frozenset[Change]]:
 def _loads(data: bytes) -> tuple[Any, frozenset[Change]]:
     """JavaScript cuts strings within an emoji, and a client then sends that half with every later turn."""
     try:
-        return orjson.loads(data), frozenset()
+        return exact_json.loads(data), frozenset()
     except ValueError:
         # Escaped backslashes are set aside, so that each one left begins an escape. No valid JSON holds a NUL.
         mended, count = _LONE_SURROGATE.subn(rb"\\ufffd", data.replace(b"\\\\", b"\0"))
         if not count or b"\0" in data:
             raise
-    return orjson.loads(mended.replace(b"\0", b"\\\\")), frozenset([Change.SURROGATES_REPLACED])
+    return exact_json.loads(mended.replace(b"\0", b"\\\\")), frozenset([Change.SURROGATES_REPLACED])
 
 
 def compacted(value: Any) -> orjson.Fragment:
     """For a value that is only kept to be written again. Python holds text with one emoji at four bytes a character."""
     # A copy, since orjson's result keeps its whole buffer, which is several times as large.
-    return orjson.Fragment(bytes(memoryview(orjson.dumps(value))))
+    return orjson.Fragment(bytes(memoryview(exact_json.dumps(value))))
 
 
 def _is_deeper(body: Json, deepest: int) -> bool:

@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from time import perf_counter
 from urllib.parse import parse_qsl
 
-import orjson
 from starlette.types import Receive, Scope, Send
 
+from gateway import exact_json
 from gateway.apis.body import read_body
 from gateway.apis.end_user import user_in_body, user_in_headers
 from gateway.core.eager import eagerly
@@ -132,7 +132,7 @@ class Exchange:
         media_type: bytes = b"application/json",
     ) -> None:
         self.close()
-        data = body if isinstance(body, bytes) else orjson.dumps(body)
+        data = body if isinstance(body, bytes) else exact_json.dumps(body)
         headers = [(b"content-type", media_type), (b"content-length", b"%d" % len(data)), *headers]
         await self._send({"type": "http.response.start", "status": status, "headers": self._headers(headers)})
         await self._send({"type": "http.response.body", "body": data})

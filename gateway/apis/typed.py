@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, get_args
 
-import orjson
 from pydantic import GetCoreSchemaHandler, field_validator
 from pydantic_core import PydanticCustomError, core_schema
 
+from gateway import exact_json
 from gateway.apis.fields import RequestPart
 from gateway.core.answer import Part
 from gateway.core.errors import InvalidRequest
@@ -67,7 +67,7 @@ def not_stored(param: str, hint: str = "Send the whole conversation with each re
 
 
 def named_event(name: str, payload: Json) -> bytes:
-    return b"event: %b\ndata: %b\n\n" % (name.encode(), orjson.dumps({"type": name, **payload}))
+    return b"event: %b\ndata: %b\n\n" % (name.encode(), exact_json.dumps({"type": name, **payload}))
 
 
 def lacks_answer(parts: Sequence[Part], cut: bool) -> bool:

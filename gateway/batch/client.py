@@ -4,8 +4,7 @@ import asyncio
 import logging
 from time import monotonic
 
-import orjson
-
+from gateway import exact_json
 from gateway.apis import in_process
 from gateway.apis.chat.decode import decode_chat
 from gateway.apis.chat.variants import chat_encoder
@@ -120,7 +119,7 @@ class Client:
             raise InvalidRequest(f"Its `url` must be one of {', '.join(routes)}.", code="invalid_row")
         body = {name: value for name, value in self._body(request).items() if value is not None and name != "stream"}
         response = await in_process.post(routes[request.path](self._pipeline), dumps(body), record.request_id)
-        answer: Json = orjson.loads(response.content)
+        answer: Json = exact_json.loads(response.content)
         if response.status_code != 200:
             raise GatewayError(response.status_code, answer["error"]["message"], code=answer["error"].get("code"))
         usage = answer.get("usage") or {}

@@ -3,8 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
-import orjson
-
+from gateway import exact_json
 from gateway.batch.rows import find_column, listed
 from gateway.batch.sharegpt import is_sharegpt, open_conversation
 from gateway.core.errors import InvalidRequest, SetupError
@@ -148,7 +147,7 @@ def _history_messages(pairs: list[Any]) -> list[Json]:
 def _listed_in(value: Any, name: str) -> list[Any]:
     """A table's cell holds a list as JSON text."""
     try:
-        value = orjson.loads(value) if isinstance(value, str) else value
+        value = exact_json.loads(value) if isinstance(value, str) else value
     except ValueError:
         value = None
     if not isinstance(value, list):

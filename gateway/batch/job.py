@@ -8,8 +8,7 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
-import orjson
-
+from gateway import exact_json
 from gateway.apis.chat.decode import decode_chat
 from gateway.apis.chat.request import ChatRequest
 from gateway.batch.columns import PLAIN_COLUMNS, ColumnPrompt
@@ -141,5 +140,7 @@ def _identity(options: JobOptions, form: Form, settings: Settings) -> Json:
         **{f"config.{name}": value or None for name, value in config.items()},
         **rows.body,
     }
-    stored: Json = orjson.loads(orjson.dumps({name: value for name, value in identity.items() if value is not None}))
+    stored: Json = exact_json.loads(
+        exact_json.dumps({name: value for name, value in identity.items() if value is not None})
+    )
     return stored

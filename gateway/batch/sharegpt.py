@@ -2,8 +2,7 @@
 
 from typing import Any
 
-import orjson
-
+from gateway import exact_json
 from gateway.core.errors import InvalidRequest
 from gateway.core.turn import Json
 
@@ -41,7 +40,7 @@ def _message(turn: Any) -> Any:
 
 def _calls(text: Any) -> list[Json]:
     try:
-        calls = orjson.loads(text)
+        calls = exact_json.loads(text)
     except ValueError:
         raise InvalidRequest("A turn from `function_call` must hold JSON.", code="invalid_row") from None
     return [{"function": call} for call in (calls if isinstance(calls, list) else [calls])]

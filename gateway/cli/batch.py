@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import click
-import orjson
 import uvloop
 
+from gateway import exact_json
 from gateway.batch import preview
 from gateway.batch.forms import RowOptions
 from gateway.batch.job import Job, JobOptions, open_job
@@ -125,7 +125,7 @@ def _take_order(options: dict[str, Any]) -> JobOptions:
 
 def _extra_body(text: str | None) -> Json:
     try:
-        body = orjson.loads(text or "{}")
+        body = exact_json.loads(text or "{}")
     except ValueError as error:
         raise click.UsageError(f"--extra-body is not valid JSON: {error}") from None
     if not isinstance(body, dict):

@@ -7,6 +7,7 @@ import orjson
 from rich.console import Console
 from rich.text import Text
 
+from gateway import exact_json
 from gateway.apis.chat.decode import decode_chat
 from gateway.core.errors import SetupError
 from gateway.core.turn import Json
@@ -72,7 +73,8 @@ def print_plan(console: Console, plan: Plan) -> None:
     else:
         section("Prompt", "vLLM renders it on the chat route; this is an estimate", _lines(plan.prompt.text))
     fields = [
-        f"  {orjson.dumps(key).decode()}: {orjson.dumps(value).decode()}" for key, value in plan.first_body().items()
+        f"  {orjson.dumps(key).decode()}: {exact_json.dumps(value).decode()}"
+        for key, value in plan.first_body().items()
     ]
     section("Upstream", f"POST {plan.backend.path}", _lines("{\n" + ",\n".join(fields) + "\n}"))
     if isinstance(plan, TokenPlan) and plan.max_tokens is None:

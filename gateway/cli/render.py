@@ -1,9 +1,9 @@
 from typing import Any, BinaryIO
 
 import click
-import orjson
 from rich.console import Console
 
+from gateway import exact_json
 from gateway.apis.body import parse_body
 from gateway.cli.options import model_options, settings_from
 from gateway.cli.plan_display import plan_as_json, plan_request, print_plan
@@ -28,6 +28,6 @@ def command(request: BinaryIO, model: str | None, max_model_len: int | None, wan
     except GatewayError as error:
         raise SetupError(f"the gateway would refuse this request: {error.message}") from None
     if wants_json:
-        click.echo(orjson.dumps(plan_as_json(plan)))
+        click.echo(exact_json.dumps(plan_as_json(plan)))
     else:
         print_plan(Console(highlight=False), plan)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from gateway.core.events import Event, FinishReason, Logprob, PartDelta, PartEnd, PartKind, PartStart, Tokens
+from gateway.core.events import Event, Finished, FinishReason, Logprob, PartDelta, PartEnd, PartKind, PartStart, Tokens
 
 
 @dataclass(slots=True)
@@ -55,5 +55,5 @@ def collect(events: Iterable[Event], answers: list[Answer]) -> None:
         elif isinstance(event, Tokens):
             answer.token_ids += event.ids
             answer.logprobs += event.logprobs
-        else:
+        elif isinstance(event, Finished):
             answer.finish_reason, answer.stop_reason = event.reason, event.stop_reason

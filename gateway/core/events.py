@@ -4,6 +4,7 @@ Each choice is a row of parts, one open at a time, and then one Finished. An uns
 events, collected. They are not frozen because one is made per token, and frozen ones cost more.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -24,6 +25,15 @@ class PartDelta:
     choice: int
     kind: PartKind
     text: str  # for a call, a piece of its JSON arguments
+
+
+@dataclass(slots=True)
+class Spoilt:
+    """The open call has no single reading. Its deltas so far begin a JSON object, and later ones are any text."""
+
+    choice: int
+    bridge: str  # what would lead from them to one more member of that object
+    keys: Sequence[str]  # that it has
 
 
 @dataclass(slots=True)
@@ -57,7 +67,7 @@ class Finished:
     stop_reason: str | int | None = None  # the stop string or token id, or "repetition"
 
 
-Event = PartStart | PartDelta | PartEnd | Tokens | Finished
+Event = PartStart | PartDelta | Spoilt | PartEnd | Tokens | Finished
 
 
 @dataclass(slots=True)

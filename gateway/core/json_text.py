@@ -21,3 +21,7 @@ def loads(text: str) -> object:
 def as_text(value: object) -> str:
     """A value where strings have no quotes."""
     return value if isinstance(value, str) else quoted(value)
+
+
+def is_json(text: str) -> bool:
+    return loads(text) is not None or text.strip() == "null"

@@ -8,6 +8,7 @@ from typing import cast
 
 import orjson
 
+from gateway import exact_json
 from gateway.core.errors import InvalidRequest
 from gateway.core.markers import Markers
 from gateway.core.turn import Json, NamedTool, Tool, Turn
@@ -108,7 +109,7 @@ class TurnGrammar:
         return el.sequence(before, self._literals.exactly(markers), after)
 
     def _structural_tag(self, element: Json) -> Json:
-        written = orjson.dumps({"type": "structural_tag", "format": element})
+        written = exact_json.dumps({"type": "structural_tag", "format": element})
         _check_size(self._turn, "The grammar for the schemas", len(written), _LARGEST_GRAMMAR)
         return {"structural_tag": written.decode()}
 

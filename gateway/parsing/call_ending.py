@@ -27,13 +27,13 @@ class CallEnding:
         while not (yield from cursor.any_ahead(closer)) and (yield from cursor.attempt(cursor.words(extra))):
             if reader.nesting_in_doubt or not allows_braces:
                 return False
-            self._output.repairs.add(Repair.ARGUMENT_SYNTAX)
+            self._output.slips.add(Repair.ARGUMENT_SYNTAX)
         if (yield from self._fits(closer)) or (yield from reader.closer_follows(closer)):
             return True
         return not (yield from cursor.ahead(self._more_arguments_follow(closer, reader.brackets)))
 
-    def spoil(self, closer: Words, open_braces: int = 0, *, in_object: bool = False) -> Reader[None]:
-        """End a call that has no single reading. The rest of it goes into its arguments, and so stays visible."""
+    def spoilt_rest(self, closer: Words, open_braces: int = 0, *, in_object: bool = False) -> Reader[tuple[str, str]]:
+        """Of a call that has no single reading: its fault, and the rest of its text, which so stays visible."""
         cursor = self._cursor
         closers = [closer, *self._syntax.sure_words(closer)]
         ends = [words for words in (*closers, *self._syntax.followers) if words]
@@ -49,7 +49,7 @@ class CallEnding:
                 open_braces += 1 if pieces[-1] == "{" else -1
                 is_closed = not open_braces and (yield from cursor.ahead(self._closes(closer, in_object)))
         fault = "invalid_json" if is_closed else "cut" if cursor.cut and not cursor.rest else "unclosed"
-        self._output.end(fault, self._spell("".join(pieces)))
+        return fault, self._spell("".join(pieces))
 
     def read_closer(self, words: Words) -> Reader[None]:
         """Read what is there of the words that close a call or a section."""

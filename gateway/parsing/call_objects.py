@@ -5,12 +5,13 @@ import re
 from gateway.core.json_text import loads, quoted
 from gateway.core.markers import Markers
 from gateway.core.repairs import Repair
-from gateway.parsing.arguments.expected import Expected
 from gateway.parsing.arguments.notation import NotationReader
+from gateway.parsing.arguments.writer import ANYTHING, ArgumentWriter
 from gateway.parsing.call_ending import CallEnding
 from gateway.parsing.call_names import declared_name
 from gateway.parsing.call_output import CallOutput
 from gateway.parsing.cursor import Cursor, Reader
+from gateway.parsing.json_arguments import JsonArguments
 from gateway.parsing.syntax import CallSyntax, Words
 
 _PRINTABLE_NAME = re.compile("[^\x00-\x1f\ud800-\udfff]+")
@@ -26,7 +27,9 @@ class ObjectReader:
         self._syntax = syntax
         self._output = output
         self._ending = CallEnding(cursor, syntax, output)
-        self._notation = NotationReader(cursor, syntax, markers, output.repairs)
+        self._notation = NotationReader(cursor, syntax, markers, output.arguments)
+        # For the object's other members.
+        self._aside = NotationReader(cursor, syntax, markers, ArgumentWriter(len, markers.spell, output.slips))
         self._argument_keys = {syntax.object_keys.arguments, *_ARGUMENT_KEYS, *_STRAY_ARGUMENT_KEYS}
         self._name_keys = {syntax.object_keys.name, "name", *(_KINDRED_NAME_KEYS if syntax.is_kindred else ())}
         self._envelope_keys = {*syntax.object_keys.others, *_ENVELOPE_KEYS} - self._name_keys
@@ -57,7 +60,7 @@ class ObjectReader:
         if not (yield from cursor.words(["{"])):
             return False
         if self._is_opened and (yield from cursor.literal("{")):
-            self._output.repairs.add(Repair.ARGUMENT_SYNTAX)
+            self._output.slips.add(Repair.ARGUMENT_SYNTAX)
         name = ""
         members: dict[str, str] = {}
         while (key := (yield from self._key())) is not None:
@@ -65,6 +68,7 @@ class ObjectReader:
             if self._is_name_as_key(key) and not name:
                 name, is_arguments = key, True
             if is_arguments and name and not self._is_parameter(name, key) and (yield from cursor.any_ahead(["{"])):
+                self._note_key(key, name)
                 yield from self._stream_arguments(name)
                 return True
             if not (self._is_opened or is_arguments or key in self._name_keys or key in self._envelope_keys):
@@ -78,7 +82,9 @@ class ObjectReader:
                 if not name:
                     return False
             elif key not in self._envelope_keys:
-                members["arguments" if is_arguments and key == name else key] = value
+                members[self._syntax.object_keys.arguments or "arguments" if is_arguments and key == name else key] = (
+                    value
+                )
             if not (yield from self._comma(name)):
                 break
         return (yield from self._close_object(name, members))
@@ -92,7 +98,7 @@ class ObjectReader:
         if (yield from self._cursor.words([","])):
             return True
         if name and (yield from self._cursor.ahead(self._key())) in self._argument_keys:
-            self._output.repairs.add(Repair.ARGUMENT_SYNTAX)
+            self._output.slips.add(Repair.ARGUMENT_SYNTAX)
             return True
         return False
 
@@ -111,14 +117,16 @@ class ObjectReader:
             return False
         if closed:
             output.start(name)
-            output.write(self._gathered(name, members))
-            yield from self._end(
-                is_whole=(yield from cursor.attempt(self._ending.is_sound(self._notation, self._closer)))
-            )
+            arguments = JsonArguments(output.arguments, output.expected(name))
+            arguments.feed(self._gathered(name, members))
+            if (rest := arguments.finish()) is None:
+                yield from self._end((yield from cursor.attempt(self._ending.is_sound(self._aside, self._closer))), 0)
+            else:
+                output.spoil("invalid_json", rest)
         elif self._is_opened and cursor.cut and cursor.ended_in_literal:
             cursor.position = len(cursor.text)
             output.start(name)
-            output.end("cut")
+            output.spoil("cut")
         else:
             return False
         return True
@@ -126,14 +134,15 @@ class ObjectReader:
     def _stream_arguments(self, name: str) -> Reader[None]:
         output = self._output
         output.start(name)
-        is_whole = yield from self._notation.read(output.write, output.expected(name), self._closer)
-        yield from self._end(is_whole and (yield from self._cursor.attempt(self._rest_of_object())))
+        is_whole = yield from self._notation.read(output.expected(name), self._closer)
+        is_whole = is_whole and (yield from self._cursor.attempt(self._rest_of_object()))
+        yield from self._end(is_whole, self._notation.open_braces)
 
-    def _end(self, is_whole: bool) -> Reader[None]:
+    def _end(self, is_whole: bool, open_braces: int) -> Reader[None]:
         if is_whole:
             self._output.end()
         else:
-            yield from self._ending.spoil(self._closer, self._notation.open_braces, in_object=True)
+            self._output.spoil(*(yield from self._ending.spoilt_rest(self._closer, open_braces, in_object=True)))
             yield from self._cursor.closing_words(["}"])
 
     def _rest_of_object(self) -> Reader[bool]:
@@ -148,7 +157,7 @@ class ObjectReader:
             return True
         if (yield from cursor.ahead(self._unknown_members())):
             return True  # they stay text
-        self._output.repairs.add(Repair.ARGUMENT_SYNTAX)
+        self._output.slips.add(Repair.ARGUMENT_SYNTAX)
         return not is_in_doubt and (yield from self._ending.is_sound(notation, self._closer))
 
     def _unknown_members(self) -> Reader[bool]:
@@ -170,12 +179,19 @@ class ObjectReader:
     def _gathered(self, name: str, members: dict[str, str]) -> str:
         """Arguments that came before the name, as a JSON string, beside the name, or not at all."""
         key = next(iter(members), "")
-        if len(members) == 1 and key in self._argument_keys and not self._is_parameter(name, key):
-            value = loads(members[key])
-            if isinstance(value, str) and value.encode(errors="ignore").decode() == value:
-                return value.strip() or "{}"
-            return "{}" if members[key] == "null" else members[key]
-        return "{" + ", ".join(f"{quoted(key)}: {value}" for key, value in members.items()) + "}"
+        if len(members) != 1 or key not in self._argument_keys or self._is_parameter(name, key):
+            self._output.slips.add(Repair.CALL_FORMAT if members else Repair.ARGUMENT_SYNTAX)
+            return "{" + ", ".join(f"{quoted(key)}: {value}" for key, value in members.items()) + "}"
+        self._note_key(key, name)
+        value = loads(members[key])
+        if isinstance(value, str) or value is None:
+            self._output.slips.add(Repair.ARGUMENT_SYNTAX)
+            return (value or "").strip() or "{}"
+        return members[key]
+
+    def _note_key(self, key: str, name: str) -> None:
+        if key not in (self._syntax.object_keys.arguments or "arguments", name):
+            self._output.slips.add(Repair.CALL_FORMAT)
 
     def _name(self, value: str) -> str:
         name = loads(value)
@@ -183,7 +199,7 @@ class ObjectReader:
             return ""
         if declared := declared_name(name, self._output.tools, self._syntax):
             if declared != name:
-                self._output.repairs.add(Repair.CALL_NAME)
+                self._output.slips.add(Repair.CALL_NAME)
             return declared
         return name if self._takes_any_name else ""
 
@@ -198,6 +214,8 @@ class ObjectReader:
         return key if (yield from self._cursor.words([":"])) else None
 
     def _json(self) -> Reader[str | None]:
-        pieces: list[str] = []
-        whole = yield from self._notation.read(pieces.append, Expected.of_tool(None), self._closer)
-        return "".join(pieces) if whole else None
+        """The next value, as the one item of an array."""
+        out = self._aside.out
+        out.begin(ANYTHING, retypes=False)
+        out.open("[")
+        return out.sent[1:] if (yield from self._aside.read(ANYTHING, self._closer)) else None

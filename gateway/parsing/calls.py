@@ -5,12 +5,14 @@ kindred format.
 """
 
 import re
+from collections.abc import Container, Sequence
 from functools import cached_property
 
 from gateway.core.markers import Markers
 from gateway.core.repairs import Repair
 from gateway.parsing.arguments.bare_keys import BareKeyReader
 from gateway.parsing.arguments.base import ArgumentReader
+from gateway.parsing.arguments.expected import Expected
 from gateway.parsing.arguments.nested_tags import NestedTagReader
 from gateway.parsing.arguments.notation import NotationReader
 from gateway.parsing.arguments.python_call import PythonReader
@@ -19,7 +21,7 @@ from gateway.parsing.call_ending import CallEnding
 from gateway.parsing.call_names import declared_name
 from gateway.parsing.call_objects import ObjectReader
 from gateway.parsing.call_output import CallOutput
-from gateway.parsing.cursor import Cursor, Reader
+from gateway.parsing.cursor import NO_STOPS, Cursor, Reader, first_characters
 from gateway.parsing.loose import Fit, Spell, loose_words
 from gateway.parsing.syntax import CallSyntax, Form, Words
 from gateway.profiles.forms import Slot, is_punctuation
@@ -45,6 +47,7 @@ class CallReader:
         self._in_section = False  # after an opener that leaves no doubt
         self._lacks_begin = False
         self._follows_call = False
+        self._rest_is_explained = False  # of the turn: it holds no stray ending of a call
 
     def section(self, *, is_opened: bool = False) -> Reader[bool]:
         """Read a row of calls. Use it within `attempt`: when it finds none, the text stays text."""
@@ -75,11 +78,11 @@ class CallReader:
 
     def arguments_of(self, name: str) -> Reader[None]:
         """The rest of a call whose name stood in a message's header."""
-        self._output.repairs.clear()
+        self._output.slips.clear()
         if (yield from self._named(name, (), is_sure=True, is_loose=name in self._tools)):
             return
         self._output.start(name)
-        yield from self._ending.spoil(())
+        self._output.spoil(*(yield from self._ending.spoilt_rest(())))
 
     @cached_property
     def _ending(self) -> CallEnding:
@@ -93,7 +96,7 @@ class CallReader:
     def _argument_readers(self) -> list[ArgumentReader]:
         """The profile's own first."""
         names = dict.fromkeys([self._syntax.spec.arguments, "json", "python"])
-        return [_READERS[name](self._cursor, self._syntax, self._markers, self._output.repairs) for name in names]
+        return [_READERS[name](self._cursor, self._syntax, self._markers, self._output.arguments) for name in names]
 
     @cached_property
     def _kindred(self) -> list["CallReader"]:
@@ -147,7 +150,7 @@ class CallReader:
     def _form(self, form: Form) -> Reader[bool]:
         cursor, name = self._cursor, ""
         cursor.ended_in_literal = False
-        self._output.repairs.clear()
+        self._output.slips.clear()
         for n, step in enumerate(form):
             closer = _literal_after(form, n)
             if not isinstance(step, Slot):
@@ -169,13 +172,13 @@ class CallReader:
         """The form with any of its words missing or doubled, or with `spell` also cut short."""
         cursor, name = self._cursor, ""
         is_marked = self._in_section or self._follows_call
-        self._output.repairs.clear()
+        self._output.slips.clear()
         for n, step in enumerate(form):
             if not isinstance(step, Slot):
                 fit = yield from loose_words(cursor, step, spell if is_marked or n or len(step) > 1 else None)
                 is_marked = is_marked or fit.whole > 0
                 if fit.slips:
-                    self._output.repairs.add(Repair.CALL_MARKUP)
+                    self._output.slips.add(Repair.CALL_MARKUP)
                 yield from cursor.attempt(self._sign_again(step[-1]))
             elif not is_marked:
                 return False
@@ -210,7 +213,7 @@ class CallReader:
         written = yield from self._word(closer)
         declared = declared_name(written, self._tools, self._syntax)
         if declared and declared != written:
-            self._output.repairs.add(Repair.CALL_NAME)
+            self._output.slips.add(Repair.CALL_NAME)
         return declared or written
 
     def _may_be_declared(self) -> Reader[bool]:
@@ -243,9 +246,9 @@ class CallReader:
         elif name in self._tools or takes_any_name:
             # Any word between an opener and its closer would do as a bare name with no arguments.
             if self._output.expected(name).keys and (yield from self._cursor.attempt(self._head_again(form[:n], name))):
-                self._output.repairs.add(Repair.CALL_MARKUP)
+                self._output.slips.add(Repair.CALL_MARKUP)
             is_sure = name in self._tools or form[n - 1] is not Slot.NAME
-            found = yield from self._named(name, closer, is_sure=is_sure, is_loose=is_loose)
+            found = yield from self._named(name, form[n + 1 :], is_sure=is_sure, is_loose=is_loose)
         else:
             found = False
         if found:
@@ -259,12 +262,16 @@ class CallReader:
             return False
         if not (yield from loose_words(cursor, head[0])).whole:
             return False
-        for n, step in enumerate(head[1:], 1):
+        return (yield from self._exactly(head[1:], [name]))
+
+    def _exactly(self, steps: Form, names: Container[str]) -> Reader[bool]:
+        """A stretch of a form with no arguments in it, just as the profile has it."""
+        for n, step in enumerate(steps):
             if isinstance(step, Slot):
-                word = yield from self._word(_literal_after(head, n))
-                if step is Slot.NAME and word != name:
+                word = yield from self._word(_literal_after(steps, n))
+                if step is Slot.NAME and word not in names:
                     return False
-            elif not (yield from cursor.words(step)):
+            elif not (yield from self._cursor.words(step)):
                 return False
         return True
 
@@ -283,30 +290,96 @@ class CallReader:
             return False
         cursor.position = len(cursor.text)
         self._output.start(name)
-        self._output.end("cut")
+        self._output.spoil("cut")
         return True
 
-    def _named(self, name: str, closer: Words, *, is_sure: bool, is_loose: bool) -> Reader[bool]:
-        cursor, output = self._cursor, self._output
+    def _named(self, name: str, ending: Form, *, is_sure: bool, is_loose: bool) -> Reader[bool]:
+        """`ending` is the rest of the form, after the arguments."""
+        cursor, output, closer = self._cursor, self._output, _literal_after(ending, -1)
         expected, own = output.expected(name), self._argument_readers[0]
         for reader in self._argument_readers if is_loose else [own]:
             if (yield from cursor.ahead(reader.begins(expected, closer if is_sure else ()))):
                 if reader is not own:
-                    output.repairs.add(Repair.CALL_FORMAT)
+                    output.slips.add(Repair.CALL_FORMAT)
                 output.start(name)
-                is_whole = yield from reader.read(output.write, expected, closer)
-                if is_whole and (yield from cursor.attempt(self._ending.is_sound(reader, closer))):
-                    output.end()
-                else:
-                    yield from self._ending.spoil(closer, reader.open_braces)
+                yield from self._arguments(reader, expected, ending)
                 return True
         if is_loose and not expected.keys and (yield from self._ends_without_arguments(closer)):
-            output.repairs.add(Repair.ARGUMENT_SYNTAX)
+            output.slips.add(Repair.ARGUMENT_SYNTAX)
             output.start(name)
-            output.write("{}")
+            output.arguments.value({})
             output.end()
             return True
         return False
+
+    def _arguments(self, reader: ArgumentReader, expected: Expected, ending: Form) -> Reader[None]:
+        cursor, output, closer = self._cursor, self._output, _literal_after(ending, -1)
+        fault, rest = "", ""
+        is_whole = yield from reader.read(expected, closer)
+        if not (is_whole and (yield from cursor.attempt(self._ending.is_sound(reader, closer)))):
+            fault, rest = yield from self._ending.spoilt_rest(closer, reader.open_braces)
+        if not (reader.escapes_text or output.is_rehearsing or self._syntax.is_kindred):
+            if not fault and output.arguments.contradicts_itself():
+                fault = "invalid_json"
+            if (yield from self._has_ended_early(reader.endings(closer), ending, is_spoilt=bool(fault))):
+                fault = "cut" if cursor.cut else "invalid_json"
+                rest += self._markers.spell((yield from cursor.text_before(NO_STOPS)))
+        if fault:
+            output.spoil(fault, rest)
+        else:
+            output.end()
+
+    def _has_ended_early(self, endings: list[Words], ending: Form, *, is_spoilt: bool) -> Reader[bool]:
+        """Whether what seemed to end the call was within a value, as in a file that shows examples of calls.
+
+        Then the real end comes later, in what would else be text. A flawless call right before the next is spared the
+        wait for the end of the turn, so that the next can stream.
+        """
+        cursor, output = self._cursor, self._output
+        shows_calls = self._syntax.is_shown_in(output.arguments.sent)
+        has_flaws = is_spoilt or bool(output.slips - {Repair.ARGUMENT_TYPE})
+        if shows_calls and has_flaws:
+            return True
+        if not self._rest_is_explained:
+            scouted = CallOutput(cursor, output.writer, self._tools, retypes=False)
+            scout = CallReader(cursor, self._syntax, self._markers, scouted)
+            with scouted.rehearsal():
+                if not (shows_calls or has_flaws) and (yield from cursor.ahead(scout._next_call_begins(ending))):
+                    return False
+                if (yield from cursor.ahead(scout._finds_stray(endings, ending, output.writer.stop_strings))):
+                    return True
+            self._rest_is_explained = True
+        return (shows_calls or is_spoilt) and cursor.cut
+
+    def _next_call_begins(self, ending: Form) -> Reader[bool]:
+        cursor = self._cursor
+        if not (yield from self._exactly(ending, ())):
+            return False
+        yield from cursor.attempt(cursor.words(self._syntax.separator))
+        for form in self._syntax.forms:
+            if Slot.ARGUMENTS in form and (
+                yield from cursor.attempt(self._exactly(form[: form.index(Slot.ARGUMENTS)], self._tools))
+            ):
+                return True
+        return False
+
+    def _finds_stray(self, endings: list[Words], ending: Form, stops: Sequence[str]) -> Reader[bool]:
+        """Whether one of the endings stands in the rest of the turn, outside any call."""
+        cursor = self._cursor
+        yield from self._close(ending, 0)
+        self._follows_call = True
+        while (yield from cursor.attempt(self._next_call())):
+            pass
+        stops = [self._markers.mark(stop) for stop in stops]
+        signs = first_characters([*self._syntax.first_characters, *stops, *(words[0] for words in endings)])
+        while (yield from cursor.scan(signs, len)) and not (yield from cursor.one_of(stops)):
+            if (yield from cursor.any_ahead(*endings)):
+                return True
+            if cursor.overworked or not (yield from cursor.attempt(self.section())):
+                cursor.take()
+        return not {"invalid_json", "unclosed"}.isdisjoint(
+            self._output.writer.faults
+        )  # a broken call may have hidden it
 
     def _ends_without_arguments(self, closer: Words) -> Reader[bool]:
         if closer:

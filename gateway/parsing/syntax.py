@@ -104,6 +104,11 @@ class CallSyntax:
         """Those of the tags that are markup for sure."""
         return [tag for tag in self.tags_in(words) if not is_punctuation("".join(tag))]
 
+    def is_shown_in(self, text: str) -> bool:
+        """Whether the text, with its markers spelled out, holds what a call begins with."""
+        openers = [words[0] for words in self.sure_openers] + [word for (word,) in self.entries]
+        return any(self._markers.spell(opener) in text for opener in openers if not opener[0].isalnum())
+
     def is_marked(self, form: Form) -> bool:
         return not isinstance(form[0], Slot) and bool(self.sure_words(form[0]))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from gateway.core.events import Event, PartDelta, PartEnd, PartKind, PartStart
+from gateway.core.events import Event, PartDelta, PartEnd, PartKind, PartStart, Spoilt
 from gateway.core.record import new_id
 from gateway.core.repairs import Repair
 from gateway.parsing.repeated_calls import CallHistory
@@ -47,6 +47,10 @@ class PartWriter:
         self._blanks: list[str] | None = None  # since the last marker, while nothing else has come
         self._markers_after_answer: str | None = None
 
+    @property
+    def stop_strings(self) -> Sequence[str]:
+        return self._stops.stops if self._stops else ()
+
     def take_events(self, count: int | None = None) -> list[Event]:
         """All that have gathered, or the first so many."""
         events = self.events
@@ -68,7 +72,6 @@ class PartWriter:
         self._gap, self._newlines, self._blanks = "", 0, []
 
     def start_call(self, name: str) -> None:
-        self._settle_call(whole=True)  # vLLM's parser ends a call only by starting the next
         self.boundary()
         self.stopped = self.stopped or self.calls == self._most_calls
         if self.stopped:
@@ -100,6 +103,15 @@ class PartWriter:
             self.open_kind = None
             if fault:
                 self.faults.append(fault)
+
+    def spoil_call(self, fault: str, rest: str, bridge: str, keys: Sequence[str]) -> None:
+        """End a call that has no single reading, with the `rest` of its text. The others are as in the event."""
+        if self._suspected is not None and (fault == "cut" or self._suspected[self._matched :] != rest):
+            self._open_call()
+        if self.open_kind == "call":
+            self.events.append(Spoilt(self._choice, bridge, keys))
+        self.arguments(rest)
+        self.end_call(fault)
 
     def finish(self) -> None:
         if self._stops and not self.stopped:

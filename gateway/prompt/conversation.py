@@ -1,13 +1,11 @@
 """A Turn as the messages and tools that a chat template, or vLLM's chat endpoint, takes."""
 
-import json
 import secrets
 import sys
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-import orjson
-
+from gateway import exact_json
 from gateway.core.changes import Change
 from gateway.core.errors import InvalidRequest
 from gateway.core.memo import Memo
@@ -211,8 +209,7 @@ def _mapping(arguments: str, changes: set[Change]) -> Json:
 
 def _value(text: str) -> object:
     try:
-        orjson.loads(text)  # refuses lone surrogates, but would round long integers
-        return json.loads(text)
+        return exact_json.loads(text)
     except (ValueError, RecursionError):
         return None
 

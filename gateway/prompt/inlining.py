@@ -4,8 +4,7 @@ import json
 from collections.abc import Collection
 from typing import Any
 
-import orjson
-
+from gateway import exact_json
 from gateway.core.schemas import map_subschemas, resolve, type_of
 from gateway.core.turn import Json
 from gateway.grammar.combining import both
@@ -18,7 +17,7 @@ _SMALL = 8000  # bytes
 
 def inlined(parameters: Json, keywords: Collection[str]) -> Json:
     """The schema with these keywords written out; the very same object if it has none of them."""
-    written = orjson.dumps(parameters)
+    written = exact_json.dumps(parameters)
     if not any(f'"{keyword}"'.encode() in written for keyword in keywords):
         return parameters
     plain: Json = _Inliner(parameters, _SMALL + _MOST_GROWTH * len(written)).plain(parameters, keywords, ())
@@ -54,7 +53,7 @@ class _Inliner:
             return {}
         if reference in path or len(path) >= _MOST_GROWTH or self._room < 0:
             return {"type": target.get("type", "object"), "description": f"A {reference.rpartition('/')[2]}."}
-        self._room -= len(orjson.dumps(target))
+        self._room -= len(exact_json.dumps(target))
         return self.plain(target, keywords, (*path, reference))
 
     def _with_union(self, own: Json, branches: list[Any], keywords: Collection[str], path: tuple[str, ...]) -> Any:

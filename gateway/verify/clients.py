@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import orjson
 
+from gateway import exact_json
 from gateway.apis import in_process
 from gateway.apis.chat.routes import ChatCompletions
 from gateway.core.errors import GatewayError, UpstreamError, broken, unusable
@@ -122,7 +123,7 @@ class Gateway:
     async def chat(self, body: Json, *, stream: bool) -> tuple[Observed, Record]:
         request_id = f"verify-{new_id()}"
         options = {"stream": True, "stream_options": {"include_usage": True}} if stream else {}
-        response = await in_process.post(self._endpoint, orjson.dumps(body | options), request_id)
+        response = await in_process.post(self._endpoint, exact_json.dumps(body | options), request_id)
         is_stream = stream and response.status_code == 200
         payloads = EventSplitter().feed(response.content) if is_stream else [response.content]
         reply, record = Observed(), self._records.by_id.pop(request_id)

@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-import orjson
-
+from gateway import exact_json
 from gateway.core.errors import SetupError
 from gateway.core.turn import Json
 from gateway.documents import read_text
@@ -68,7 +67,7 @@ def read_conversations(path: Path) -> list[SampleConversation]:
     """From one JSON request, a list of them, or one a line. A line may be in the batch format."""
     text = read_text(path).removeprefix("\ufeff")
     try:
-        whole = orjson.loads(text)
+        whole = exact_json.loads(text)
     except ValueError as error:
         lines = [(f"line {n}", line) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
         if lines and not lines[0][1].rstrip().endswith("}"):
@@ -83,7 +82,7 @@ def read_conversations(path: Path) -> list[SampleConversation]:
 
 def _parse(line: str, place: str) -> object:
     try:
-        return orjson.loads(line)
+        return exact_json.loads(line)
     except ValueError as error:
         raise SetupError(f"{place} is not valid JSON: {error}") from None
 

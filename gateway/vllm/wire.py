@@ -5,6 +5,7 @@ from typing import Any
 
 import orjson
 
+from gateway import exact_json
 from gateway.core.prompt import BlockIds
 from gateway.core.turn import Json
 
@@ -13,7 +14,7 @@ _PROMPT_IDS = b'"prompt_token_ids":['
 
 
 def write_body(body: Json) -> bytes:
-    return orjson.dumps(body, default=_unpacked)
+    return exact_json.dumps(body, default=_unpacked)
 
 
 def _unpacked(ids: Sequence[int]) -> object:

@@ -120,3 +120,22 @@ async def test_definitions_that_use_each_other_are_not_written_out_without_end()
     everything = {"properties": {f"p{n}": {"$ref": f"#/$defs/d{n}"} for n in range(30)}}
     schema = everything | {"$defs": {f"d{n}": everything for n in range(30)}}
     assert len(json.dumps(inlined(schema, ["$ref"]))) < 30 * len(json.dumps(schema))
+
+
+async def test_a_long_integer_reaches_the_model_with_its_digits(gateway, fake):
+    number = 123456789012345678901234
+    given, schema = {"days": number}, {"type": "object", "properties": {"days": {"maximum": number}}}
+    in_chat = [{"role": "assistant", "tool_calls": [{"id": "c", "function": {"name": "f", "arguments": given}}]}]
+    in_messages = [{"role": "assistant", "content": [{"type": "tool_use", "id": "c", "name": "f", "input": given}]}]
+    in_responses = [{"type": "function_call", "call_id": "c", "name": "f", "arguments": given}]
+    for path, key, history, tool in [
+        ("chat/completions", "messages", in_chat, {"function": {"name": "f", "parameters": schema}}),
+        ("messages", "messages", in_messages, {"name": "f", "input_schema": schema}),
+        ("responses", "input", in_responses, {"type": "function", "name": "f", "parameters": schema}),
+    ]:
+        for stream in (False, True):
+            body = {key: [*HELLO, *history, *HELLO], "tools": [tool], "max_tokens": 20, "stream": stream} | script(OK)
+            body["vllm_xargs"]["tag"] = number
+            response = await gateway.http.post(f"/v1/{path}", json=body)
+            assert "OK" in response.text
+            assert (prompt_of(fake).count(str(number)), fake.received[-1].body["vllm_xargs"]["tag"]) == (2, number)

@@ -90,6 +90,9 @@ SLIPS = {
     ],
     "call_name": [("qwen3", in_object('{"city": "Lima"}').replace("forecast", "functions.forecast"), [LIMA])],
     "argument_syntax": [
+        ("qwen3", in_object(json.dumps('{"city": "Lima"}')), [LIMA]),
+        ("qwen3", in_object("null").replace("forecast", "clock"), [CLOCK]),
+        ("qwen3", '<tool_call>{"name": "clock"}</tool_call>', [CLOCK]),
         ("gemma4", braces(f"{{city:Lima, Peru{Q},days:2}}"), [("forecast", {"city": "Lima, Peru", "days": 2})]),
         ("gemma4", braces(f"{{city:{Q}Lima,days:2}}"), [LIMA_2]),
         ("gemma4", braces(f"{{city:{Q}Lima}}"), [LIMA]),
@@ -109,6 +112,9 @@ SLIPS = {
         ("mistral-v13", '[TOOL_CALLS]forecast[ARGS]{"city": "Lima"[TOOL_CALLS]clock[ARGS]{', [LIMA, CLOCK]),
     ],
     "call_format": [
+        ("qwen3", '<tool_call>{"name": "forecast", "city": "Lima"}</tool_call>', [LIMA]),
+        ("qwen3", in_object('{"city": "Lima"}').replace("arguments", "params"), [LIMA]),
+        ("qwen3", '<tool_call>{"parameters": {"city": "Lima"}, "name": "forecast"}</tool_call>', [LIMA]),
         ("qwen3.5", in_object('{"city": "Lima"}'), [LIMA]),
         ("qwen3.5", tags('{"city": "Lima"}\n'), [LIMA]),
         ("qwen3", tags(CITY + DAYS), [LIMA_2]),
@@ -273,7 +279,8 @@ def test_a_quoted_header_begins_no_call(opener):
 @pytest.mark.parametrize("name", IN_PROSE)
 @pytest.mark.parametrize("answer", [f"```json\n{OBJECT}\n```", f"<tools>{OBJECT}</tools>", '[forecast(city="Lima")]'])
 def test_an_answer_that_is_nothing_but_a_call_is_one_unless_that_is_switched_off(name, answer):
-    assert read(name, answer) == (("", "", [LIMA]), {"answer_as_call"})
+    turn, repairs = read(name, answer)
+    assert (turn, repairs - {"call_format"}) == (("", "", [LIMA]), {"answer_as_call"})
     assert read(name, answer, reads_answer_as_call=False) == (("", answer, []), set())
     for text in (answer + "\nThat is how.", answer.replace("forecast", "other")):
         assert read(name, text) == (("", text, []), set())
@@ -284,7 +291,7 @@ def test_an_answer_under_a_header_may_be_nothing_but_a_call():
 
 
 def test_a_call_with_no_opener_may_end_the_answer_where_calls_have_none():
-    text = f"Let me check.\n\n{OBJECT}"
+    text = f"Let me check.\n\n{calls_text('llama3', LIMA)}"
     assert read("llama3", text) == (("", "Let me check.", [LIMA]), {"answer_as_call"})
     assert read("llama3", text + " is the form.")[0] == ("", text + " is the form.", [])
     assert read("qwen3", text)[0] == ("", text, [])

@@ -7,6 +7,7 @@ import pytest
 from gateway.apis.registry import ENDPOINTS
 from gateway.app.listening import listening
 from gateway.settings import Settings
+from gateway.telemetry import observer
 from tests.production.helpers import BODIES, CHAT, COMPLETIONS, error_of
 from tests.support.serving import HELLO, serving
 
@@ -52,8 +53,9 @@ async def test_the_sdks_get_in_with_a_key_and_their_own_error_without(fake):
 async def test_a_keys_name_is_recorded_and_no_key_goes_upstream(fake, monkeypatch):
     headers = {"authorization": "bearer first-key", "x-api-key": "stale", "cookie": "first-key"}
     for own_key, expected in [("", None), ("upstream-key", "Bearer upstream-key")]:
+        records = []
         async with serving(fake.url, api_keys=KEYS, upstream_api_key=own_key) as gateway:
-            monkeypatch.setattr(gateway.pipeline.observer, "request_ended", (records := []).append)
+            monkeypatch.setattr(observer, "log_request", lambda record, _, kept=records: kept.append(record))
             assert (await gateway.chat(headers=headers)).status_code == 200
         assert [record.key_name for record in records] == ["ann"]
         assert fake.received[-1].headers.get("authorization") == expected

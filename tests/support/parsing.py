@@ -3,7 +3,9 @@
 import functools
 import json
 
-from gateway.core.events import PartDelta, PartEnd, PartStart
+import jiter
+
+from gateway.core.events import PartDelta, PartEnd, PartStart, Spoilt
 from gateway.core.turn import Tool
 from gateway.parsing.detokenize import Detokenizer
 from gateway.parsing.machine import Machine, start_after
@@ -58,6 +60,7 @@ def parse_pieces(model, pieces, *, prompt="", cut=False, tools=TOOLS, stops=()):
     machine.finish(cut)
     writer.finish()
     _check_order(writer.events)
+    _check_arguments(writer.events)
     return answer_of(writer.events)
 
 
@@ -84,8 +87,42 @@ def calls_text(profile, *calls):
 def _check_order(events):
     open_kind = None
     for event in events:
+        if isinstance(event, Spoilt):
+            assert open_kind == "call", events
+            continue
         assert open_kind == (None if isinstance(event, PartStart) else event.kind), events
         open_kind = None if isinstance(event, PartEnd) else event.kind
         if isinstance(event, PartDelta):
             assert event.text.encode(), events  # neither empty, nor with a stand-in left in it
     assert open_kind is None, events
+
+
+def _check_arguments(events):
+    """What Anthropic's SDKs need of a stream, and that only a sound call ever parses."""
+    text, is_spoilt = "", False
+    for event in events:
+        if isinstance(event, PartStart):
+            text, is_spoilt = "", False
+        elif isinstance(event, Spoilt):
+            is_spoilt = True
+            assert [*json.loads(text + event.bridge + '"@": 0}')] == [*dict.fromkeys([*event.keys, "@"])], text
+        elif event.kind == "call" and isinstance(event, PartDelta):
+            assert not _parses(text), text
+            text += event.text
+            if not is_spoilt:
+                jiter.from_json(text.encode(), partial_mode=True)
+        elif event.kind == "call":
+            assert _parses(text) == event.complete != is_spoilt, text
+
+
+def _parses(text):
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def one_of_each(names, aspect):
+    """Many profiles share a syntax, and a test of that would only repeat itself."""
+    return sorted({repr(aspect(PROFILES[name])): name for name in names}.values())

@@ -1,14 +1,13 @@
 """What the trace shows of /v1/completions, where the gateway renders and parses nothing."""
 
-import orjson
-
+from gateway import exact_json
 from gateway.core.record import Record
 from gateway.core.turn import Json
 
 
 def trace_prompt(body: Json, record: Record) -> None:
     prompt = body.get("prompt")
-    record.traced = {"prompt": prompt if isinstance(prompt, str) else orjson.dumps(prompt).decode(), "choices": []}
+    record.traced = {"prompt": prompt if isinstance(prompt, str) else exact_json.dumps(prompt).decode(), "choices": []}
 
 
 def trace_output(answers: list[Json], record: Record) -> None:

@@ -6,13 +6,13 @@ import orjson
 
 from gateway.apis import thoughts
 from gateway.apis.messages.errors import anthropic_error
-from gateway.apis.messages.tool_input import ToolInput
 from gateway.apis.turn_endpoint import Encoder
 from gateway.apis.typed import lacks_answer, named_event
 from gateway.core.answer import Part
 from gateway.core.errors import GatewayError
-from gateway.core.events import Event, Finished, FinishReason, PartDelta, PartEnd, PartStart
+from gateway.core.events import Event, Finished, FinishReason, PartDelta, PartStart, Spoilt
 from gateway.core.record import Record, new_id
+from gateway.core.schemas import property_types
 from gateway.core.turn import Json
 from gateway.planning.plan import Plan
 
@@ -35,7 +35,7 @@ class MessagesEncoder(Encoder):
         self._usage = record.usage
         self._shows_thinking = shows_thinking
         self._parts: list[Part] = []
-        self._input = ToolInput()
+        self._spoilt: dict[int, Spoilt] = {}  # by the number of the call's block
         self._finished: Finished | None = None
 
     def start(self) -> bytes:
@@ -60,13 +60,17 @@ class MessagesEncoder(Encoder):
 
     def whole(self) -> Json:
         assert self._finished
-        return self._message([*map(self._whole_block, self._parts)], self._finished.reason, self._finished.stop_reason)
+        return self._message(
+            [self._whole_block(part, self._spoilt.get(n)) for n, part in enumerate(self._parts)],
+            self._finished.reason,
+            self._finished.stop_reason,
+        )
 
     def _text(self, event: PartDelta) -> bytes:
         self._parts[-1].pieces.append(event.text)
-        if event.kind == "call":
-            return self._delta("call", self._input.feed(event.text))
-        return self._delta(event.kind, event.text) if event.kind == "content" or self._shows_thinking else b""
+        if event.kind == "call" and len(self._parts) - 1 in self._spoilt:
+            return b""  # the SDKs parse the input after every piece, and raise on a fault
+        return self._delta(event.kind, event.text) if event.kind != "reasoning" or self._shows_thinking else b""
 
     def _delta(self, kind: str, text: str) -> bytes:
         return _DELTA % (len(self._parts) - 1, _DELTA_KEYS[kind], orjson.dumps(text)) if text else b""
@@ -74,8 +78,8 @@ class MessagesEncoder(Encoder):
     def _other(self, event: Event) -> bytes:
         if isinstance(event, PartStart):
             return self._close() + self._open(Part(event.kind, event.call_id, event.name))
-        if isinstance(event, PartEnd):
-            self._parts[-1].complete = event.complete
+        if isinstance(event, Spoilt):
+            self._spoilt[len(self._parts) - 1] = event
         elif isinstance(event, Finished):
             self._finished, cut = event, event.reason == "length"
             data = self._close()
@@ -84,20 +88,26 @@ class MessagesEncoder(Encoder):
 
     def _open(self, part: Part) -> bytes:
         self._parts.append(part)
-        if part.kind == "call":
-            self._input = self._new_input(part)
         return named_event("content_block_start", {"index": len(self._parts) - 1, "content_block": _empty_block(part)})
 
-    def _new_input(self, call: Part) -> ToolInput:
-        tool = self._plan.tools.get(call.name)
-        return ToolInput(tool.parameters if tool else None)
+    def _refused_input(self, call: Part, spoilt: Spoilt) -> Json:
+        """An input must be an object, so each value gives way to one that the tool's schema refuses.
+
+        What has been streamed cannot be taken back, but a key that comes again replaces its value.
+        """
+        tool, keys = self._plan.tools.get(call.name), list(spoilt.keys)
+        parameters = (tool.parameters if tool else None) or {}
+        declared = parameters.get("properties")
+        if isinstance(declared, dict) and not (parameters.get("required") or declared.keys() & keys):
+            keys += list(declared)[:1]  # else the tool would run with its defaults
+        return {key: _refused_value(property_types(parameters, key)) for key in keys} | {"invalid_arguments": call.text}
 
     def _close(self) -> bytes:
         if not self._parts:
             return b""
         part, data = self._parts[-1], b""
-        if part.kind == "call":
-            data = self._delta("call", self._input.finish(complete=part.complete))
+        if spoilt := self._spoilt.get(len(self._parts) - 1):
+            data = self._delta("call", spoilt.bridge + orjson.dumps(self._refused_input(part, spoilt)).decode()[1:])
         elif part.kind == "reasoning":
             data = self._delta("signature", self._signature(part))
         return data + named_event("content_block_stop", {"index": len(self._parts) - 1})
@@ -106,13 +116,13 @@ class MessagesEncoder(Encoder):
         # Never empty, since some clients drop a thought that has none.
         return thoughts.pack("" if self._shows_thinking else thought.text)
 
-    def _whole_block(self, part: Part) -> Json:
+    def _whole_block(self, part: Part, spoilt: Spoilt | None) -> Json:
         block = _empty_block(part)
         if part.kind == "content":
             return block | {"text": part.text}
         if part.kind == "reasoning":
             return block | {"thinking": part.text if self._shows_thinking else "", "signature": self._signature(part)}
-        return block | {"input": orjson.Fragment(self._new_input(part).whole(part.text, complete=part.complete))}
+        return block | {"input": self._refused_input(part, spoilt) if spoilt else orjson.Fragment(part.text)}
 
     def _message(self, content: list[Json], reason: FinishReason | None, stop: str | int | None) -> Json:
         return {
@@ -149,6 +159,12 @@ class MessagesEncoder(Encoder):
             "output_tokens": usage.completion_tokens,
             "output_tokens_details": {"thinking_tokens": usage.reasoning_tokens},
         }
+
+
+def _refused_value(types: set[str]) -> object:
+    if "null" not in types:
+        return None
+    return {} if "array" in types else []
 
 
 def _empty_block(part: Part) -> Json:

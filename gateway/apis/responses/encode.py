@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import orjson
 
+from gateway import exact_json
 from gateway.apis.responses.output import closed_item, content_part, ending, opened_item
 from gateway.apis.turn_endpoint import Encoder
 from gateway.apis.typed import lacks_answer, named_event
@@ -38,7 +39,7 @@ class ResponsesEncoder(Encoder):
         self._delta_prefix = b""
 
     def start(self) -> bytes:
-        payload = {"response": orjson.Fragment(orjson.dumps(self._opening))}
+        payload = {"response": orjson.Fragment(exact_json.dumps(self._opening))}
         return self._event("response.created", payload) + self._event("response.in_progress", payload)
 
     def encode(self, events: Sequence[Event]) -> bytes:

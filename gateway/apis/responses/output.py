@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 
 import orjson
 
@@ -125,6 +124,5 @@ def closed_item(opened: Json, part: Part, *, cut: bool) -> Json:
 def _search_arguments(call: Part) -> Json:
     """They are an object here. Broken ones stay the text that the model wrote."""
     if call.complete:
-        with suppress(ValueError):
-            return {"arguments": orjson.loads(call.text), "status": "completed"}
+        return {"arguments": orjson.Fragment(call.text), "status": "completed"}
     return {"arguments": call.text, "status": "incomplete"}

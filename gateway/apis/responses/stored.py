@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 import orjson
 
+from gateway import exact_json
 from gateway.core.errors import GatewayError, InvalidRequest
 from gateway.core.record import new_id
 from gateway.core.turn import Json
@@ -170,11 +171,11 @@ def too_large() -> InvalidRequest:
 
 def _pack(value: Json) -> bytes:
     # A copy, since orjson's result keeps its whole buffer, which is several times as large.
-    return bytes(memoryview(orjson.dumps({"version": VERSION, **value})))
+    return bytes(memoryview(exact_json.dumps({"version": VERSION, **value})))
 
 
 def _unpack(data: bytes) -> Json:
-    value: Json = orjson.loads(data)
+    value: Json = exact_json.loads(data)
     if value["version"] > VERSION:
         message = "The response was stored by a later release of the gateway, in a form that this one cannot read."
         raise GatewayError(503, message, code="store_unavailable")

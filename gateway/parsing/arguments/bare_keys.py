@@ -5,20 +5,21 @@ import re
 from gateway.core.json_text import quoted
 from gateway.core.repairs import Repair
 from gateway.parsing.arguments.expected import Expected
-from gateway.parsing.arguments.notation import PLAIN_KEY, PYTHON_KEYWORDS, SCALAR, NotationReader
-from gateway.parsing.arguments.untyped import UntypedValue
+from gateway.parsing.arguments.literals import NUMBER, is_scalar
+from gateway.parsing.arguments.notation import PLAIN_KEY, NotationReader
 from gateway.parsing.cursor import Reader, Sink, first_characters
 from gateway.parsing.loose import ends_in_piece_of
 from gateway.parsing.syntax import Words
 
 _KEY = re.compile("[^{}\\[\\],:\ud800-\udfff]*")
 _VALUE = {"}": re.compile("[^{}\\[\\],\ud800-\udfff]*"), ")": re.compile("[^{}\\[\\],)\ud800-\udfff]*")}
-_SCALAR_THEN_KEY = re.compile(rf"({SCALAR.pattern})\s*(?P<key>[\w.$@-]+):")
+_SCALAR_THEN_KEY = re.compile(rf"(true|false|null|{NUMBER.pattern})\s*(?P<key>[\w.$@-]+):")
 _MEMBER = re.compile(r",\s*[\w.$@-]+:")
 _BEFORE_STRING = (",", ":", "[")
 
 
 class BareKeyReader(NotationReader):
+    escapes_text = False
     _closing = "}"
     _keys_to_come: set[str]
     _quotes_in_doubt = False  # a string ended where one would begin, so a quote may have been lost before
@@ -31,30 +32,29 @@ class BareKeyReader(NotationReader):
     def _in_parentheses(self, expected: Expected) -> Reader[bool]:
         return (yield from self.cursor.words(["("])) and (yield from self._declared_key_follows(expected.keys))
 
-    def read(self, sink: Sink, expected: Expected, closer: Words) -> Reader[bool]:
+    def read(self, expected: Expected, closer: Words) -> Reader[bool]:
         self._keys_to_come, self._quotes_in_doubt = set(expected.keys), False
         yield from self.cursor.all_blanks()
         self._closing = ")" if (yield from self.cursor.peek()) == "(" else "}"
-        return (yield from super().read(sink, expected, closer))
+        return (yield from super().read(expected, closer))
 
     def _value(self, expected: Expected, parent: Expected, depth: int) -> Reader[bool]:
         cursor = self.cursor
         if not depth:
             if self._closing == ")":
-                self.repairs.add(Repair.CALL_FORMAT)
+                self.out.slip(Repair.CALL_FORMAT)
             return (yield from self._object(expected, parent, depth, self._closing))
-        is_untyped = self.syntax.spec.quotes_all_values and depth == 1
-        value = UntypedValue(self._sink, expected.types if is_untyped else {"string"}, self.markers.spell)
+        begin = self.out.begin_plain if self.syntax.spec.quotes_all_values and depth == 1 else self.out.begin_string
         if (yield from cursor.attempt(cursor.words([self.syntax.quote]))):
-            whole = yield from self._marked_string(value.add, parent, depth)
-        elif text := (yield from cursor.attempt(self._unopened_string(expected, parent, depth))):
+            begin()
+            return (yield from self._marked_string(self.out.text, parent, depth)) and self.out.end_text()
+        if text := (yield from cursor.attempt(self._unopened_string(expected, parent, depth))):
             self._note()
-            value.add(text)
-            whole = True
-        else:
-            yield from cursor.all_blanks()
-            return (yield from super()._value(expected, parent, depth))
-        return value.end(whole)
+            begin()
+            self.out.text(text)
+            return self.out.end_text()
+        yield from cursor.all_blanks()
+        return (yield from super()._value(expected, parent, depth))
 
     def _marked_string(self, sink: Sink, parent: Expected, depth: int) -> Reader[bool]:
         cursor, quote = self.cursor, self.syntax.quote
@@ -146,7 +146,7 @@ class BareKeyReader(NotationReader):
 
     def _is_prose(self) -> Reader[bool]:
         word = (yield from self.cursor.run(_VALUE[self._closing])).strip()
-        if SCALAR.fullmatch(PYTHON_KEYWORDS.get(word, word)):
+        if is_scalar(word):
             return (yield from self.cursor.any_ahead([self.syntax.quote]))
         return bool(word) and word[0] not in "\"'"
 
@@ -156,16 +156,13 @@ class BareKeyReader(NotationReader):
             self.cursor.give_back(len(written) - glued.end(1))
             written = glued[1]
         word = written.strip()
-        value = PYTHON_KEYWORDS.get(word, word)
-        if SCALAR.fullmatch(value):
-            self._sink(value)
-            return True
+        if is_scalar(word):
+            return self.out.scalar(word)
         key, colon, _ = word.partition(":")
         if not word or (colon and key in self._keys_to_come):  # a member, in an array that lost its bracket
-            self._sink(word)
             return False
         self._note()
-        self._sink(quoted(word))
+        self.out.value(word)
         return True
 
     def _key(self, expected: Expected) -> Reader[tuple[str, str] | None]:

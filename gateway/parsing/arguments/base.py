@@ -3,23 +3,24 @@
 from abc import ABC, abstractmethod
 
 from gateway.core.markers import Markers
-from gateway.core.repairs import Repair
 from gateway.parsing.arguments.expected import Expected
-from gateway.parsing.cursor import Cursor, Reader, Sink
+from gateway.parsing.arguments.writer import ArgumentWriter
+from gateway.parsing.cursor import Cursor, Reader
 from gateway.parsing.loose import loose_words
 from gateway.parsing.syntax import CallSyntax, Words
 
 
 class ArgumentReader(ABC):
-    """Turns arguments into JSON text as they arrive."""
+    """Tells the writer of arguments what they hold, as they arrive."""
 
     brackets = "{}"  # around the arguments
+    escapes_text = False  # if not, a value that shows a call's markup can seem to end there
 
-    def __init__(self, cursor: Cursor, syntax: CallSyntax, markers: Markers, repairs: set[Repair]) -> None:
+    def __init__(self, cursor: Cursor, syntax: CallSyntax, markers: Markers, out: ArgumentWriter) -> None:
         self.cursor = cursor
         self.syntax = syntax
         self.markers = markers
-        self.repairs = repairs
+        self.out = out
         # For syntaxes with braces: how many `read` left open, and whether one brace more or less would move a member.
         self.open_braces = 0
         self.nesting_in_doubt = False
@@ -29,8 +30,12 @@ class ArgumentReader(ABC):
         return self.cursor.words(["{"])
 
     @abstractmethod
-    def read(self, sink: Sink, expected: Expected, closer: Words) -> Reader[bool]:
-        """Hand the arguments to the sink, and say whether they were whole. `closer` is what ends the call."""
+    def read(self, expected: Expected, closer: Words) -> Reader[bool]:
+        """Whether the arguments were whole. `closer` is what ends the call."""
+
+    def endings(self, closer: Words) -> list[Words]:
+        """What the arguments that were just read end with. It has no business after the call."""
+        return [(self.brackets[1], *(closer or self.syntax.end))]
 
     def arguments_end(self, closer: Words) -> Reader[bool]:
         """For syntaxes whose arguments have no closer of their own."""

@@ -3,8 +3,10 @@
 from functools import cached_property
 from typing import Any
 
+from gateway.core.json_text import quoted
 from gateway.core.schemas import allowed_types, alternatives, member_schemas
 from gateway.core.turn import Json
+from gateway.parsing.arguments.literals import Number, json_type
 
 _RESTRICTING = ("type", "const", "enum", "$ref", "anyOf", "oneOf", "allOf")
 
@@ -43,16 +45,40 @@ class Expected:
         lists = [each["required"] for each in self._alternatives if isinstance(each.get("required"), list)]
         return {key for keys in lists for key in keys if isinstance(key, str)}
 
-    def allows(self, json_type: str) -> bool:
-        if json_type in self.types or self._allows_anything:
+    def allows(self, kind: str) -> bool:
+        if kind in self.types or self._allows_anything:
             return True
-        if json_type == "null":
+        if kind == "null":
             return any(each.get("nullable") for each in self._alternatives)
-        return json_type == "integer" and "number" in self.types
+        return kind == "integer" and "number" in self.types
+
+    def lists(self, value: object) -> bool:
+        """Whether an `enum` or a `const` names the value."""
+        return (value if isinstance(value, Number) else quoted(value)) in self._listed
+
+    def admits(self, value: object) -> bool:
+        """Whether the value has a type that is allowed, and is listed where that type's values are."""
+        kind = json_type(value)
+        if self._allows_anything or self.lists(value) or (kind == "null" and self.allows(kind)):
+            return True
+        return kind in self._unlisted_types or (kind == "integer" and "number" in self._unlisted_types)
+
+    @cached_property
+    def _listed(self) -> set[str]:
+        lists = [[each["const"]] if "const" in each else each.get("enum") for each in self._alternatives]
+        return {quoted(value) for values in lists if isinstance(values, list) for value in values}
+
+    @cached_property
+    def _unlisted_types(self) -> set[str]:
+        open_ended = [each for each in self._alternatives if "type" in each and not each.keys() & {"const", "enum"}]
+        return allowed_types([{"type": each["type"]} for each in open_ended], {})
 
     @cached_property
     def _allows_anything(self) -> bool:
-        return not self.types or any(each.keys().isdisjoint(_RESTRICTING) for each in self._alternatives)
+        lists = [each["allOf"] for each in self._alternatives if isinstance(each.get("allOf"), list)]
+        conjuncts = {id(each) for schemas in lists for each in schemas}  # which only add to their neighbours
+        choices = [each for each in self._alternatives if id(each) not in conjuncts]
+        return not self.types or any(each.keys().isdisjoint(_RESTRICTING) for each in choices)
 
     @cached_property
     def _other_member(self) -> "Expected":

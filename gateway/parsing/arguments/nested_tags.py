@@ -4,11 +4,9 @@ import re
 from collections.abc import Container
 from dataclasses import dataclass
 
-from gateway.core.json_text import quoted
 from gateway.core.repairs import Repair
 from gateway.parsing.arguments.base import ArgumentReader
 from gateway.parsing.arguments.expected import Expected
-from gateway.parsing.arguments.untyped import UntypedValue
 from gateway.parsing.cursor import Reader, Sink, first_characters, words_of
 from gateway.parsing.loose import ends_in_piece_of
 from gateway.parsing.syntax import Words
@@ -31,31 +29,36 @@ class _Place:
 
 class NestedTagReader(ArgumentReader):
     _closer: Words
+    _keys: list[str]  # of the arguments so far
 
     def begins(self, expected: Expected, closer: Words) -> Reader[bool]:
         if (yield from self.cursor.any_ahead(closer)) or (yield from self.closer_follows(closer)):
             return True
         return bool((yield from self._key(expected.keys)))
 
-    def read(self, sink: Sink, expected: Expected, closer: Words) -> Reader[bool]:
-        self._closer = closer
-        sink("{")
+    def read(self, expected: Expected, closer: Words) -> Reader[bool]:
+        self._closer, self._keys = closer, []
+        self.out.open("{")
         if not (
-            (yield from self._members(sink, expected, closer, 0, in_array=False))
-            and (yield from self.arguments_end(closer))
+            (yield from self._members(expected, closer, 0, in_array=False)) and (yield from self.arguments_end(closer))
         ):
             return False
-        sink("}")
+        self.out.close()
         return True
 
-    def _members(self, sink: Sink, expected: Expected, closer: Words, depth: int, *, in_array: bool) -> Reader[bool]:
-        lead, keys_to_come = "", set(expected.keys)
+    def endings(self, closer: Words) -> list[Words]:
+        return [*map(self._closer_of, self._keys)]
+
+    def _members(self, expected: Expected, closer: Words, depth: int, *, in_array: bool) -> Reader[bool]:
+        keys_to_come = set(expected.keys)
         while key := (yield from self.cursor.attempt(self._key(keys_to_come))):
-            sink(lead if in_array else f"{lead}{quoted(key)}: ")
-            lead = ", "
+            if not in_array:
+                self.out.key(key)
+            if not depth:
+                self._keys.append(key)
             keys_to_come.discard(key)
             place = _Place(key, self._closer_of(key), closer, keys_to_come)
-            if not (yield from self._value(sink, expected.member(None if in_array else key), place, depth + 1)):
+            if not (yield from self._value(expected.member(None if in_array else key), place, depth + 1)):
                 return False
         return True
 
@@ -71,7 +74,7 @@ class NestedTagReader(ArgumentReader):
             return ""
         if (key := (yield from self._rest_of_key())) not in keys_to_come:
             return ""
-        self.repairs.add(Repair.CALL_MARKUP)
+        self.out.slip(Repair.CALL_MARKUP)
         return key
 
     def _key_again(self, key: str) -> Reader[bool]:
@@ -85,24 +88,23 @@ class NestedTagReader(ArgumentReader):
             return ""
         return key
 
-    def _value(self, sink: Sink, expected: Expected, place: _Place, depth: int) -> Reader[bool]:
+    def _value(self, expected: Expected, place: _Place, depth: int) -> Reader[bool]:
         cursor, item, types, closer = self.cursor, self.syntax.spec.item, expected.types, place.closer
         containers = types & {"array", "object"}
         if item and depth < _DEEPEST_READ and (containers or not types):
             first = yield from cursor.ahead(self._key())
             if first or (containers and "string" not in types and (yield from cursor.any_ahead(closer))):
                 in_array = containers == {"array"} or (containers != {"object"} and first == item)
-                sink("[" if in_array else "{")
-                whole = yield from self._members(sink, expected, closer, depth, in_array=in_array)
+                self.out.open("[" if in_array else "{")
+                whole = yield from self._members(expected, closer, depth, in_array=in_array)
                 if not (whole and (yield from cursor.attempt(cursor.words(closer)))):
                     return False
-                sink("]" if in_array else "}")
+                self.out.close()
                 return True
         if (yield from cursor.attempt(self._key_again(place.key))):
-            self.repairs.add(Repair.CALL_MARKUP)
-        value = UntypedValue(sink, types, self.markers.spell)
-        whole = yield from self._text(value.add, place)
-        return value.end(whole)
+            self.out.slip(Repair.CALL_MARKUP)
+        self.out.begin_plain()
+        return (yield from self._text(self.out.text, place)) and self.out.end_text()
 
     def _text(self, sink: Sink, place: _Place) -> Reader[bool]:
         cursor, syntax, spell = self.cursor, self.syntax, self.markers.spell
@@ -136,19 +138,19 @@ class NestedTagReader(ArgumentReader):
             if may_be_unclosed and (yield from cursor.ahead(self._text_ends(place, copies=2))):
                 may_be_unclosed = opener not in spell("".join(pieces))
                 if may_be_unclosed:
-                    self.repairs.add(Repair.CALL_MARKUP)
+                    self.out.slip(Repair.CALL_MARKUP)
                     return (yield from self._text_ends(place, copies=2))
             elif may_be_unclosed and (yield from cursor.ahead(self._damaged_closer(place))):
                 may_be_unclosed = not (yield from cursor.ahead(self._closes_later(place)))
                 if may_be_unclosed:
-                    self.repairs.add(Repair.CALL_MARKUP)
+                    self.out.slip(Repair.CALL_MARKUP)
                     text = spell("".join(pieces))
                     is_clean = not (ends_in_piece_of(text, [closer]) or has_own_tag(text) or has_some_prefix(text))
                     return bool(text) and is_clean and (yield from self._damaged_closer(place))
             elif may_be_unclosed and (yield from cursor.ahead(self._text_ends(place, copies=0))):
                 may_be_unclosed = not (yield from cursor.ahead(self._closes_later(place)))
                 if may_be_unclosed:
-                    self.repairs.add(Repair.CALL_MARKUP)
+                    self.out.slip(Repair.CALL_MARKUP)
                     text = spell("".join(pieces))
                     is_clean = not (ends_in_piece_of(text, [closer]) or closer[:2] in text or has_own_tag(text))
                     return bool(text) and is_clean and (yield from self._text_ends(place, copies=0))

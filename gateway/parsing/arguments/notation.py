@@ -6,49 +6,49 @@ from gateway.core.json_text import escaped, loads, quoted
 from gateway.core.repairs import Repair
 from gateway.parsing.arguments.base import ArgumentReader
 from gateway.parsing.arguments.expected import Expected
-from gateway.parsing.arguments.passing import pass_value
+from gateway.parsing.arguments.literals import DEEPEST, KEYWORDS
+from gateway.parsing.arguments.writer import ANYTHING
 from gateway.parsing.cursor import Reader, Sink
 from gateway.parsing.syntax import Words
 
-SCALAR = re.compile(r"true|false|null|-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?")
-PYTHON_KEYWORDS = {"True": "true", "False": "false", "None": "null"}
 PLAIN_KEY = re.compile(r"[\w.$@-]*")
 
-_DEEPEST = 64  # deeper values are passed on unread
 _AFTER_SCALAR = re.compile(r"[^\w.+-]")
 _IN_STRING = {quote: re.compile(f'["{quote}\\\\\x00-\x1f\ud800-\udfff]') for quote in "\"'"}
 _HEX = re.compile("[0-9a-fA-F]{0,4}")
+_SURROGATE, _SURROGATE_PAIR = re.compile("(?i)d[89a-f]"), re.compile("(?i)d[89ab]..d[c-f]..")
 _ENVELOPE_KEYS = {"id", "type", "name"}
 # Beside a backslash that escapes nothing, these may be none either: \begin, \frac, \times, C:\dir\new.
 _DOUBTFUL_ESCAPE = re.compile(r"[\b\f]|(?<![\n\t])[\t\r][a-z]|\A\S*[\n\t\r]\S+\Z|\b[A-Z]:(\\[^\\\n]+)*[\n\t\r]\w")
 
 
 class NotationReader(ArgumentReader):
-    _sink: Sink
+    escapes_text = True
     _closer: Words
 
-    def read(self, sink: Sink, expected: Expected, closer: Words) -> Reader[bool]:
-        self._sink, self._closer = sink, closer
+    def read(self, expected: Expected, closer: Words) -> Reader[bool]:
+        self._closer = closer
         self.open_braces, self.nesting_in_doubt = 0, False
         yield from self.cursor.all_blanks()
-        return (yield from self._value(expected, Expected([], {}), 0))
+        return (yield from self._value(expected, ANYTHING, 0))
 
     def _value(self, expected: Expected, parent: Expected, depth: int) -> Reader[bool]:
         opening = yield from self.cursor.peek()
-        if opening in ("{", "[") and depth >= _DEEPEST:
-            return (yield from pass_value(self.cursor, lambda text: self._sink(self.markers.spell(text))))
+        if opening in ("{", "[") and depth >= DEEPEST:
+            return False
         if opening == "{":
             return (yield from self._object(expected, parent, depth, "}"))
         if opening == "[":
             return (yield from self._array(expected, parent, depth))
         if opening in ('"', "'"):
-            return (yield from self._string(self._sink))
-        return (yield from self._word(parent))
+            self.out.begin_string()
+            return (yield from self._string(self.out.escaped_text)) and self.out.end_text()
+        return (yield from self.cursor.attempt(self._word(parent)))
 
     def _object(self, expected: Expected, parent: Expected, depth: int, closing: str) -> Reader[bool]:
         cursor = self.cursor
         cursor.take()
-        self._sink("{")
+        self.out.open("{")
         self.open_braces += 1
         if not depth and (yield from cursor.literal("{")):
             self._note()
@@ -67,7 +67,7 @@ class NotationReader(ArgumentReader):
             key, text = (yield from cursor.attempt(self._key(expected))) or ("", "")
             lacks_comma = bool(seen) and "," not in lead
             if not text or (lacks_comma and key not in expected.keys - seen):
-                self._sink(lead + text)
+                self.out.unread(lead + text)
                 return False
             if lacks_comma:
                 self._note()
@@ -79,7 +79,8 @@ class NotationReader(ArgumentReader):
                 is_hoisted |= key not in expected.keys and (follows_container or key in _ENVELOPE_KEYS)
                 self.nesting_in_doubt = is_hoisted
             seen.add(key)
-            self._sink(lead + text + (yield from self._before_value()))
+            self.out.layout(lead)
+            self.out.key(key, text + (yield from self._before_value()))
             follows_container = (yield from cursor.peek()) in ("{", "[")
             if not (yield from self._value(expected.member(key), expected, depth + 1)):
                 return False
@@ -87,7 +88,7 @@ class NotationReader(ArgumentReader):
 
     def _array(self, expected: Expected, parent: Expected, depth: int) -> Reader[bool]:
         cursor = self.cursor
-        self._sink(cursor.take())
+        self.out.open(cursor.take())
         lead, is_first = (yield from self._layout()), True
         # Where arrays nest, a lost bracket could belong in several places.
         is_flat = "array" not in parent.types
@@ -96,9 +97,9 @@ class NotationReader(ArgumentReader):
                 if is_flat and ((yield from cursor.peek()) == "}" or (yield from self._call_closes())):
                     self._note()
                     break
-                self._sink(lead)
+                self.out.unread(lead)
                 return False
-            self._sink(lead)
+            self.out.layout(lead)
             is_first, is_flat = False, is_flat and (yield from cursor.peek()) != "["
             if not (yield from self._value(expected.member(None), expected, depth + 1)):
                 return False
@@ -111,7 +112,8 @@ class NotationReader(ArgumentReader):
             lead = ""
         if closing == "}":
             self.open_braces -= 1
-        self._sink(lead + closing)
+        self.out.layout(lead)
+        self.out.close()
         return True
 
     def _more_members(self, expected: Expected, seen: set[str]) -> Reader[bool]:
@@ -144,7 +146,9 @@ class NotationReader(ArgumentReader):
         cursor = self.cursor
         pieces: list[str] = []
         if (yield from cursor.peek()) in ('"', "'"):
-            key = loads("".join(pieces)) if (yield from self._string(pieces.append)) else None
+            is_whole = yield from self._string(pieces.append)
+            pieces = ['"', *pieces, '"']
+            key = loads("".join(pieces)) if is_whole else None
         elif (key := (yield from cursor.run(PLAIN_KEY))) in expected.keys:
             self._note()
             pieces.append(quoted(key))
@@ -155,13 +159,12 @@ class NotationReader(ArgumentReader):
 
     def _word(self, parent: Expected) -> Reader[bool]:
         word = yield from self.cursor.text_before(_AFTER_SCALAR)
-        if word in PYTHON_KEYWORDS:
+        if word in KEYWORDS and word.istitle():
             self._note()
-            word = PYTHON_KEYWORDS[word]
-        self._sink(word)
-        return SCALAR.fullmatch(word) is not None
+        return self.out.scalar(word)
 
     def _string(self, sink: Sink) -> Reader[bool]:
+        """The sink gets what stands between the quotes, as JSON has it."""
         cursor, quote = self.cursor, self.cursor.take()
         pieces: list[str] = []
         has_stray_backslash = False
@@ -172,39 +175,43 @@ class NotationReader(ArgumentReader):
 
         if quote == "'":
             self._note()
-        write('"')
         while (yield from cursor.scan(_IN_STRING[quote], write)):
+            if cursor.next_character == "\\":
+                if (escape := (yield from cursor.attempt(self._escape()))) is None:
+                    return False
+                if not escape:
+                    self._note()
+                    has_stray_backslash, escape = True, escaped(cursor.take())
+                write(escape)
+                continue
             character = cursor.take()
             if character == quote and (quote == '"' or not (yield from cursor.peek()).isalnum()):
-                write('"')
-                return not (has_stray_backslash and _DOUBTFUL_ESCAPE.search(str(loads("".join(pieces)))))
-            if character != "\\":
-                if character < " ":
-                    self._note()
-                write(escaped(self.markers.spell(character)))
-            elif escape := (yield from cursor.attempt(self._escape())):
-                write(escape)
-            elif (yield from cursor.peek()):
+                return not (has_stray_backslash and _DOUBTFUL_ESCAPE.search(str(loads(f'"{"".join(pieces)}"'))))
+            if character < " ":
                 self._note()
-                has_stray_backslash = True
-                write("\\\\")
-            else:
-                write("\\")
+            write(escaped(self.markers.spell(character)))
         return False
 
-    def _escape(self) -> Reader[str]:
-        """The JSON for a backslash and what follows it, if that is an escape."""
-        letter = yield from self.cursor.peek()
-        if not letter or letter not in "\"\\/bfnrtu'":
+    def _escape(self) -> Reader[str | None]:
+        """Its JSON. Empty if the backslash escapes nothing, and None if it is cut short, or half a character."""
+        cursor = self.cursor
+        cursor.take()
+        if not (letter := (yield from cursor.peek())):
+            return None
+        if letter not in "\"\\/bfnrtu'":
             return ""
-        self.cursor.take()
-        if letter == "'":
+        if cursor.take() == "'":
             self._note()
             return letter
         if letter != "u":
             return "\\" + letter
-        digits = yield from self.cursor.run(_HEX)
-        return "\\u" + digits if len(digits) == 4 or not (yield from self.cursor.peek()) else ""
+        digits = yield from cursor.run(_HEX)
+        if len(digits) < 4:
+            return "" if (yield from cursor.peek()) else None
+        if not _SURROGATE.match(digits):
+            return "\\u" + digits
+        low = (yield from cursor.run(_HEX)) if (yield from cursor.literal("\\u")) else ""
+        return f"\\u{digits}\\u{low}" if _SURROGATE_PAIR.fullmatch(digits + low) else None
 
     def _note(self) -> None:
-        self.repairs.add(Repair.ARGUMENT_SYNTAX)
+        self.out.slip(Repair.ARGUMENT_SYNTAX)

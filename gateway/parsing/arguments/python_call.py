@@ -1,17 +1,14 @@
 """Keyword arguments between parentheses, as in a Python call. They are parsed, and never evaluated."""
 
-import json
 import re
 import unicodedata
 from contextlib import suppress
 
-from gateway.core.json_text import quoted
 from gateway.core.markers import MARKER_CHARACTER
 from gateway.core.repairs import Repair
 from gateway.parsing.arguments.base import ArgumentReader
 from gateway.parsing.arguments.expected import Expected
-from gateway.parsing.arguments.notation import PYTHON_KEYWORDS, SCALAR
-from gateway.parsing.arguments.untyped import UntypedValue, python_literal
+from gateway.parsing.arguments.literals import expression_of, is_scalar
 from gateway.parsing.cursor import Reader, Sink
 from gateway.parsing.syntax import Words
 
@@ -22,6 +19,7 @@ _IN_ARGUMENT = re.compile("[\"'\\\\,]")
 _STRUCTURE = re.compile("[\"'()\\[\\]{},\ud800-\udfff]")
 _OPERATORS = re.compile(r"[+*%]|\.\w+\(|(if|or|and) ")
 _AFTER_STRING = re.compile(r"[\w +*%.(]*")
+_NOT_WORDS = re.compile(r"[(\[{]|^\w?[\"']|[\"']$|\w=")
 _ESCAPE = re.compile(r"\\.")
 _ESCAPES = dict(zip("ntrbfva\\'\"/", "\n\t\r\b\f\v\a\\'\"/", strict=True)) | {"\n": ""}
 _HEX_DIGITS = {"x": 2, "u": 4, "U": 8}
@@ -40,22 +38,21 @@ class PythonReader(ArgumentReader):
             return False
         return (yield from self.cursor.any_ahead([")"])) or bool((yield from self._key()))
 
-    def read(self, sink: Sink, expected: Expected, closer: Words) -> Reader[bool]:
-        cursor, lead = self.cursor, ""
+    def read(self, expected: Expected, closer: Words) -> Reader[bool]:
+        cursor = self.cursor
         self._keys_to_come, self._closer = set(expected.keys), closer
         yield from cursor.literal("(")
-        sink("{")
+        self.out.open("{")
         while key := (yield from cursor.attempt(self._key())):
-            sink(f"{lead}{quoted(key)}: ")
-            lead = ", "
+            self.out.key(key)
             self._keys_to_come.discard(key)
-            if not (yield from self._value(sink, expected.member(key).types)):
+            if not (yield from self._value(expected.member(key).types)):
                 return False
             if not ((yield from cursor.attempt(cursor.words([","]))) or (yield from cursor.any_ahead([")"]))):
-                self.repairs.add(Repair.ARGUMENT_SYNTAX)
+                self.out.slip(Repair.ARGUMENT_SYNTAX)
         if not ((yield from cursor.attempt(cursor.words([")"]))) or (yield from self._call_closes())):
             return False
-        sink("}")
+        self.out.close()
         return True
 
     def _call_closes(self) -> Reader[bool]:
@@ -68,23 +65,31 @@ class PythonReader(ArgumentReader):
         key = yield from self.cursor.run(_KEY)
         return key if key and (yield from self.cursor.words(["="])) else ""
 
-    def _value(self, sink: Sink, types: set[str]) -> Reader[bool]:
-        cursor = self.cursor
+    def _value(self, types: set[str]) -> Reader[bool]:
+        cursor, out = self.cursor, self.out
         yield from cursor.blanks()
         for opening in ('"""', "'''", '"', "'", 'r"""', "r'''", 'r"', "r'"):
             if (yield from cursor.literal(opening)):
-                is_untyped = self.syntax.spec.quotes_all_values
-                value = UntypedValue(sink, types if is_untyped else {"string"}, self.markers.spell)
-                whole = yield from self._string(value.add, opening.lstrip("r"), is_raw=opening[0] == "r")
-                return value.end(whole)
-        if scalar := (yield from cursor.attempt(self._scalar_with_no_comma())):
-            sink(_as_json(scalar, types))
-            return True
-        pieces: list[str] = []
-        whole = yield from self._expression(pieces.append)
+                (out.begin_plain if self.syntax.spec.quotes_all_values else out.begin_string)()
+                is_whole = yield from self._string(out.text, opening.lstrip("r"), is_raw=opening[0] == "r")
+                return is_whole and out.end_text()
+        pieces = [(yield from cursor.attempt(self._scalar_with_no_comma()))]
+        is_whole = bool(pieces[0]) or (yield from self._expression(pieces.append))
         text = self.markers.spell("".join(pieces)).strip()
-        sink(_as_json(text, types) if whole else text)
-        return whole
+        if not (is_whole and self._take_expression(text, types)):
+            out.unread(text)
+            return False
+        return True
+
+    def _take_expression(self, text: str, types: set[str]) -> bool:
+        try:
+            self.out.value(expression_of(text))
+        except ValueError:
+            # Some templates write strings with no quotes.
+            if "string" not in types or not text or _NOT_WORDS.search(text):
+                return False
+            self.out.value(text)
+        return True
 
     def _scalar_with_no_comma(self) -> Reader[str]:
         joined = yield from self.cursor.ahead(self._key())
@@ -92,8 +97,7 @@ class PythonReader(ArgumentReader):
         if start and joined[start.end() :] in self._keys_to_come and (yield from self.cursor.literal(start[0])):
             return start[0]  # some templates write nothing at all between a value and the next key
         word = yield from self.cursor.run(_KEY)
-        is_scalar = SCALAR.fullmatch(PYTHON_KEYWORDS.get(word, word))
-        return word if is_scalar and (yield from self.cursor.ahead(self._key())) in self._keys_to_come else ""
+        return word if is_scalar(word) and (yield from self.cursor.ahead(self._key())) in self._keys_to_come else ""
 
     def _string(self, sink: Sink, quote: str, *, is_raw: bool) -> Reader[bool]:
         """Some templates escape nothing, so a quote ends the string only if the argument ends there too."""
@@ -237,13 +241,3 @@ class PythonReader(ArgumentReader):
             sink(character + (yield from self._next_character()) if character == "\\" else character)
             if character == quote:
                 return
-
-
-def _as_json(text: str, types: set[str]) -> str:
-    """Anything but a literal is left as it is, so that the call is not valid JSON and cannot be run."""
-    for read in (json.loads, python_literal):
-        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            return json.dumps(read(text), ensure_ascii=False, allow_nan=False).encode().decode()
-    # Some templates write strings with no quotes.
-    is_words = "string" in types and text and not re.search(r"[(\[{]|^\w?[\"']|[\"']$|\w=", text)
-    return quoted(text) if is_words else text

@@ -1,17 +1,18 @@
 """Reading tagged keys and plain values. Where a tag is damaged, the schema's keys and the other tags show the way."""
 
 import re
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
 
-from gateway.core.json_text import quoted
 from gateway.core.repairs import Repair
 from gateway.core.schemas import NOT_STRING
 from gateway.parsing.arguments.base import ArgumentReader
 from gateway.parsing.arguments.expected import Expected
+from gateway.parsing.arguments.literals import json_type, meant_by
 from gateway.parsing.arguments.notation import PLAIN_KEY
-from gateway.parsing.arguments.untyped import UntypedValue
-from gateway.parsing.cursor import Reader, Sink, first_characters
+from gateway.parsing.arguments.tag_pairs import TagPairs, tag_pairs
+from gateway.parsing.cursor import NO_STOPS, Reader, Sink, first_characters
 from gateway.parsing.loose import ends_in_piece_of, loose_words, stump
 from gateway.parsing.syntax import Words
 from gateway.profiles.forms import is_punctuation
@@ -23,6 +24,8 @@ _LINE_BREAKS = re.compile("\n{0,3}")
 _TAG_SIGNS = re.compile("[</]{0,2}")
 _TAG_ENDING = re.compile("[ /]{0,2}>?")
 
+_ANY_BUT_A_STRING = Expected([{"type": sorted(NOT_STRING)}], {})
+
 Head = dict[str, str]  # the key, and perhaps the type
 
 
@@ -33,7 +36,25 @@ class _Ending(Enum):
     MISSING = auto()
 
 
+@dataclass(slots=True)
+class _Value:
+    """What has been read of one."""
+
+    pairs: TagPairs
+    pieces: list[str] = field(default_factory=list)
+    still_open: int = 0  # tags, in the pieces that have been counted
+    has_tags: bool = False
+    _counted: int = 0
+
+    def count_tags(self) -> None:
+        self.still_open, has_tags = self.pairs.count("".join(self.pieces[self._counted :]), self.still_open)
+        self.has_tags, self._counted = self.has_tags or has_tags, len(self.pieces)
+
+
 class TagReader(ArgumentReader):
+    _pairs: TagPairs
+    _expected: Expected
+    _maybe_lost: set[str]  # keys whose values may have run into another's
     _keys_to_come: set[str]
     _closer: Words
     _key = ""
@@ -47,24 +68,25 @@ class TagReader(ArgumentReader):
         yield from self._skip_stray_closers()
         return (yield from self.cursor.any_ahead(self.syntax.before_key)) or (yield from self.closer_follows(closer))
 
-    def read(self, sink: Sink, expected: Expected, closer: Words) -> Reader[bool]:
-        lead = ""
-        self._keys_to_come, self._closer = set(expected.keys), closer
-        sink("{")
+    def read(self, expected: Expected, closer: Words) -> Reader[bool]:
+        self._expected, self._keys_to_come, self._maybe_lost = expected, set(expected.keys), set()
+        self._closer, self._pairs = closer, tag_pairs(self.syntax, self.markers, closer)
+        self.out.open("{")
         yield from self._skip_stray_closers()
         while head := (yield from self._next_head()):
             self._key = head["key"]
             self._keys_to_come.discard(self._key)
-            sink(f"{lead}{quoted(self._key)}: ")
-            lead = ", "
-            value = UntypedValue(sink, self._types(head, expected), self.markers.spell)
-            whole = yield from self._text(value.add)
-            if not value.end(whole, self._value_closer):
+            self.out.key(self._key)
+            self._begin_value(head.get("type"))
+            if not ((yield from self._text()) and self.out.end_text(self._value_closer)):
                 return False
-        if not (yield from self.arguments_end(closer)):
+        if self._maybe_lost & self._keys_to_come or not (yield from self.arguments_end(closer)):
             return False
-        sink("}")
+        self.out.close()
         return True
+
+    def endings(self, closer: Words) -> list[Words]:
+        return [(*self.syntax.after_value, *words) for words in (self.syntax.before_key, *self.syntax.tags_in(closer))]
 
     @cached_property
     def _value_closer(self) -> str:
@@ -81,7 +103,8 @@ class TagReader(ArgumentReader):
         if not head and (head := (yield from cursor.attempt(self._damaged_head()))):
             self._note()
         if head:
-            while (yield from cursor.attempt(self._head_again(head))):
+            while (yield from cursor.ahead(self._head_again(head))) and (yield from self._rest_of_value()) is None:
+                yield from cursor.attempt(self._head_again(head))
                 self._note()
         return head
 
@@ -153,23 +176,25 @@ class TagReader(ArgumentReader):
             yield from cursor.literal("\n")
         return (yield from cursor.peek()) not in (spelled[0], "\n")
 
-    def _types(self, head: Head, expected: Expected) -> set[str]:
-        if not head.get("type"):
-            return expected.member(head["key"]).types
-        return {"string"} if head["type"] == self.syntax.spec.type_name("string") else NOT_STRING
+    def _begin_value(self, type_name: str | None) -> None:
+        if not type_name:
+            self.out.begin_plain()
+        elif type_name == self.syntax.spec.type_name("string"):
+            self.out.begin_string()
+        else:
+            self.out.begin_plain(_ANY_BUT_A_STRING)
 
-    def _text(self, sink: Sink) -> Reader[bool]:
-        cursor, syntax = self.cursor, self.syntax
-        pieces: list[str] = []
+    def _text(self) -> Reader[bool]:
+        cursor, syntax, value = self.cursor, self.syntax, _Value(self._pairs)
 
         def write(text: str) -> None:
-            pieces.append(text)
-            sink(text)
+            value.pieces.append(text)
+            self.out.text(text)
 
         if syntax.newline_before_value:
             yield from cursor.literal("\n")
         if syntax.value_wrapper[0] and (yield from cursor.literal(syntax.value_wrapper[0])):
-            return (yield from self._wrapped_text(sink))
+            return (yield from self._wrapped_text(self.out.text))
         words = [*syntax.after_value[:1], *syntax.before_key[:1], *self._closer[:1]]
         stops = first_characters(
             [*words, *map(self.markers.spell, words), *("\n" if syntax.newlines_after_value else "")]
@@ -177,12 +202,56 @@ class TagReader(ArgumentReader):
         words = [*syntax.after_value, *syntax.before_key[:1], *self._closer]
         tags = [*words, *map(self.markers.spell, words), f"</{self._key}>"]
         while (yield from cursor.scan(stops, write)):
-            may_end = yield from cursor.ahead(self._may_be_tag(tags))
-            if may_end and (ending := (yield from cursor.attempt(self._ending()))):
-                text = self.markers.spell("".join(pieces))
-                return not self._lacks_wrapper(text) and (ending is _Ending.RIGHT or self._is_clean(text, ending))
-            write(cursor.take())
+            length = yield from cursor.ahead(self._length_before_end(value, tags))
+            if length:
+                write(cursor.take(length))
+                continue
+            ending = yield from cursor.attempt(self._ending())
+            text = "".join(value.pieces)
+            self._maybe_lost |= self._keys_run_into(text, value)
+            spelled = self.markers.spell(text)
+            return not self._lacks_wrapper(spelled) and (ending is _Ending.RIGHT or self._is_clean(spelled, ending))
         return False
+
+    def _length_before_end(self, value: _Value, tags: list[str]) -> Reader[int]:
+        """How much of the text ahead is surely still the value's. None of it, if the value ends here."""
+        cursor = self.cursor
+        start = cursor.position
+        if not ((yield from cursor.ahead(self._may_be_tag(tags))) and (ending := (yield from self._ending()))):
+            return 1
+        value.count_tags()
+        if ending is _Ending.RIGHT and not value.still_open:
+            return 0
+        if ending is not _Ending.RIGHT:
+            key = (yield from cursor.ahead(self._head())).get("key")
+            if value.has_tags or (key and self._expected.keys and key not in self._keys_to_come):
+                return 1  # beside tags that no parameter explains, a damaged one has no single reading
+        if (rest := (yield from self._rest_of_value())) is not None:
+            return cursor.position - start + rest
+        return 1 if value.still_open and (cursor.cut or cursor.overworked) else 0
+
+    def _rest_of_value(self) -> Reader[int | None]:
+        """How far it is to a closer that is left over unless the value lasts until there. Waits for the turn's end."""
+        cursor = self.cursor
+        if cursor.overworked:
+            return None
+        rest = yield from cursor.ahead(cursor.text_before(NO_STOPS))
+        at = self._pairs.next_ending(rest)
+        return at - 1 if at and self.syntax.newline_after_value and rest[at - 1] == "\n" else at
+
+    def _keys_run_into(self, text: str, value: _Value) -> set[str]:
+        """Those whose values this one may hold, after a lost tag. Examples of whole calls are just what they seem."""
+        if not value.has_tags:
+            return set()
+        keys = (
+            set()
+            if self.syntax.is_shown_in(self.markers.spell(text))
+            else self._pairs.keys_begun(text, value.still_open)
+        )
+        for piece in self._pairs.after_unopened(text):
+            kinds = "string", json_type(meant_by(piece))
+            keys |= {key for key in self._keys_to_come if any(map(self._expected.member(key).allows, kinds))}
+        return keys
 
     def _may_be_tag(self, tags: list[str]) -> Reader[bool]:
         """A look as far as the first letter spares most line breaks and markup the search for every way to end."""
@@ -199,7 +268,7 @@ class TagReader(ArgumentReader):
             return False
         return (text.startswith(opening[0]) and text.endswith(closing)) or self._value_closer in text
 
-    def _is_clean(self, text: str, ending: _Ending) -> bool:
+    def _is_clean(self, text: str, ending: _Ending | None) -> bool:
         """Whether a value that did not end rightly is free of what may be remains of its tags."""
         self._note()
         if ending is _Ending.DAMAGED:
@@ -292,4 +361,4 @@ class TagReader(ArgumentReader):
         return False
 
     def _note(self) -> None:
-        self.repairs.add(Repair.CALL_MARKUP)
+        self.out.slip(Repair.CALL_MARKUP)
