@@ -9,7 +9,6 @@ from typing import IO, Any
 
 from gateway.batch.json_tables import rows_within
 from gateway.batch.rows import LONGEST_ROW, TEXT_COLUMN, Row, line_range
-from gateway.batch.text import NOT_TEXT, UNDECODABLE
 from gateway.core.turn import Json
 
 _CHUNK = 64 * 1024
@@ -141,6 +140,8 @@ def _read_row(window: _Window, in_array: bool, takes_texts: bool) -> Row:
         value = _read_value(window, in_array)
         if takes_texts and isinstance(value, str) and not _ends_its_item(window):
             raise ValueError("a quote within the text is not escaped, or a comma is missing")
+    except UnicodeError:
+        raise  # it is about the file, not this row
     except (ValueError, RecursionError) as error:
         cause = str(error)
         if isinstance(error, json.JSONDecodeError):
@@ -150,11 +151,8 @@ def _read_row(window: _Window, in_array: bool, takes_texts: bool) -> Row:
                 cause = (
                     "it is not closed" if len(error.doc) < window.longest else f"it is over {window.longest} characters"
                 )
-        # In Shift-JIS, half of a character may be a backslash.
-        is_text = UNDECODABLE not in window.text[window.at : window.at + 4096].partition("\n{")[0]
         _skip_broken_row(window, in_array)
-        place = line_range(first, window.line)
-        return Row(place, problem=f"Not valid JSON: {cause}.") if is_text else Row(place, problem=NOT_TEXT)
+        return Row(line_range(first, window.line), problem=f"Not valid JSON: {cause}.")
     if isinstance(value, dict):
         return Row(f"line {first}", value)
     if takes_texts and isinstance(value, str):

@@ -17,7 +17,7 @@ from gateway.batch.json_rows import REMARKS, json_rows
 from gateway.batch.packed import open_gzip
 from gateway.batch.rows import Row
 from gateway.batch.table_rows import table_rows, text_rows
-from gateway.batch.text import decoded, peek
+from gateway.batch.text import decoded, not_text, peek
 from gateway.core.errors import SetupError
 
 _GZIP = b"\x1f\x8b"
@@ -58,6 +58,8 @@ def read_rows(source: Source, wanted: Collection[str]) -> Generator[Row, None, N
             if source.split or source.subset:
                 raise SetupError(f"--split and --subset are for a dataset, named as {HUB}NAME.")
             yield from _file_rows(file, source, wanted)
+    except UnicodeError as error:
+        raise not_text(source.name, error) from None
     except IsADirectoryError:
         raise SetupError(f"{source.name} is a folder. If it holds a dataset, name it as {HUB}{source.name}.") from None
     except (OSError, EOFError, zlib.error) as error:

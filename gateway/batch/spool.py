@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from typing import IO, Any
 
 from gateway.batch.rows import Row, dumps
-from gateway.batch.text import NOT_TEXT, UNDECODABLE
 from gateway.core.errors import SetupError
 from gateway.core.turn import Json
 
@@ -42,17 +41,11 @@ class Spool:
         self.digest = 0  # all the rows' digests, combined by exclusive or
         self.columns: dict[str, str] = {}  # with the place where each first stands
         self._file = file
-        self._undecodable = 0
-        self._first_undecodable = ""
-        self._beyond_ascii = 0
         for row in rows:
             self._add(row)
         file.flush()
         if not self.count:
             raise SetupError(f"{name} has no rows.")
-        # One such row is a damaged row. More of them than of good ones is another encoding.
-        if self._undecodable > max(1, self._beyond_ascii):
-            raise SetupError(f"{name}, {self._first_undecodable}: {NOT_TEXT}")
 
     def __iter__(self) -> Iterator[SpooledRow]:
         """One pass at a time."""
@@ -66,12 +59,8 @@ class Spool:
             row = Row(row.place, problem=f"It is nested more than {_DEEPEST} levels deep.")
         try:
             data = dumps(row.fields)
-        except UnicodeEncodeError as error:
-            data, row = b"{}", Row(row.place, problem=NOT_TEXT if UNDECODABLE in error.object else _HALF_A_PAIR)
-        if row.problem == NOT_TEXT:
-            self._undecodable += 1
-            self._first_undecodable = self._first_undecodable or row.place
-        self._beyond_ascii += not data.isascii()
+        except UnicodeEncodeError:
+            data, row = b"{}", Row(row.place, problem=_HALF_A_PAIR)
         if not self.columns.keys() >= row.fields.keys() and len(self.columns) < _MOST_COLUMNS:
             self.columns |= {name: row.place for name in row.fields if name not in self.columns}
         digest = int.from_bytes(hashlib.sha256(b"%d %b" % (self.count, data)).digest()[:8])

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from itertools import chain, islice, pairwise
 
 from gateway.batch.rows import LONGEST_ROW, TEXT_COLUMN, Row, folded, line_range, listed
-from gateway.batch.text import ENCODING_ADVICE, UNDECODABLE
 from gateway.core.errors import SetupError
 
 log = logging.getLogger(__name__)
@@ -212,8 +211,6 @@ def _count_names(cells: list[str]) -> int:
 
 def _column_names(header: _Header) -> list[str]:
     names = [cell.strip() for cell in header.cells]
-    if any(UNDECODABLE in name for name in names):
-        raise SetupError(f"line {header.line} of the input holds bytes that are not text. {ENCODING_ADVICE}")
     for name, count in Counter(filter(None, names)).items():
         if count > 1:
             raise SetupError(f"line {header.line} of the input names the column {name[:60]!r} twice. Rename one.")

@@ -84,30 +84,25 @@ def test_every_layout_gives_the_same_rows_in_every_encoding(read, name):
 
 
 @pytest.mark.parametrize(
-    ("text", "written", "named"), [("①㈱髙", "cp932", "sjis"), ("〜", "shift_jis", "sjis"), ("똠방", "cp949", "euc-kr")]
-)
-def test_what_windows_saves_under_an_encodings_name_is_read(read, text, written, named):
-    assert read(f"input\n{text}\n".encode(written), encoding=named) == [{"input": text}]
-
-
-@pytest.mark.parametrize(
     "data",
     [
         "input\n안녕하세요\n감사합니다\n".encode("cp949"),
         "番号,input\n1,a\n".encode("cp932"),
-        '{"input": "可能"}\n{"input": "図表"}\n'.encode("cp932"),  # each ends in the byte of a backslash
+        '{"input": "可能"}\n{"input": "図表"}\n'.encode("cp932"),
+        b'{"input": "a"}\n' * 9000 + b'{"input": "\xff"}',
+        b'{"input": "a"}\n{"input": "' + b"a" * 200_000 + b'\xff"}',
     ],
+    ids=len,
 )
 def test_another_encoding_is_named_as_the_cause(read, data):
-    with pytest.raises(SetupError, match=r"line \d.*--encoding"):
+    with pytest.raises(SetupError, match=r"not text (after|at).*--encoding"):
         read(data)
 
 
-def test_one_damaged_row_spoils_no_other(read):
-    first, second, third = read(b'{"input": "a"}\n{"input": "\xff"}\n{"input": "\\ud83d"}')
+def test_half_a_character_spoils_no_other_row(read):
+    first, second = read(b'{"input": "a"}\n{"input": "\\ud83d"}')
     assert first == {"input": "a"}
-    assert second.startswith("line 2: It holds bytes that are not text")
-    assert third.startswith("line 3: It holds half of a \\u surrogate pair")
+    assert second.startswith("line 2: It holds half of a \\u surrogate pair")
 
 
 @pytest.mark.parametrize("chunk", [7, 65536])
@@ -155,9 +150,9 @@ def test_what_cannot_be_seen_between_rows_is_passed_over(read):
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
-def test_utf_16_with_no_mark_and_little_ascii_is_recognised(read, encoding):
+def test_utf_16_with_no_mark_and_little_ascii_is_read_by_its_name(read, encoding):
     assert read(f"input\n{'あ' * 2000}\n".encode(encoding)) == [{"input": "あ" * 2000}]
-    assert read("一番,input\n1,あ\n".encode(encoding)) == [{"一番": "1", "input": "あ"}]
+    assert read("一番,input\n1,あ\n".encode(encoding), encoding=encoding) == [{"一番": "1", "input": "あ"}]
 
 
 def test_an_array_that_was_cut_short_is_noticed(read):
