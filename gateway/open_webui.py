@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import orjson
 
-from gateway.core.changes import Change
+from gateway.core.names import Change
 from gateway.core.turn import Json, Message, ToolCall, Turn
 
 # Its built-in tools take about 7,000 tokens of every request.

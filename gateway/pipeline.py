@@ -8,14 +8,13 @@ from dataclasses import replace
 from time import perf_counter
 
 from gateway.core.abandon import in_thread
-from gateway.core.changes import Change
 from gateway.core.errors import ModelUnavailable, UpstreamError, WouldBlock
 from gateway.core.keys import Key
+from gateway.core.names import Change
 from gateway.core.record import Observer, Record
 from gateway.core.turn import Turn
 from gateway.generation.damaged_media import DamagedMedia
-from gateway.generation.reply import Reply
-from gateway.generation.traced import TracedReply, traced_prompt
+from gateway.generation.reply import Reply, TracedReply, traced_prompt
 from gateway.models.access import KeysCatalog
 from gateway.models.catalog import Catalog
 from gateway.models.served import ServedModel

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from gateway.core.changes import Change
 from gateway.core.errors import GatewayError
+from gateway.core.names import Change
 from gateway.core.turn import Turn
 
 _ROOM_FOR_A_SUMMARY = 4096  # tokens

@@ -8,8 +8,8 @@ import orjson
 from pydantic import BaseModel, ValidationError
 
 from gateway import exact_json
-from gateway.core.changes import Change
 from gateway.core.errors import InvalidRequest
+from gateway.core.names import Change
 from gateway.core.turn import Json
 
 ModelT = TypeVar("ModelT", bound=BaseModel)

@@ -6,8 +6,8 @@ from typing import Generic, Literal, NamedTuple, TypeVar
 
 from gateway.apis.body import check_count
 from gateway.apis.fields import MediaFields, SamplingFields, TurnFields, refuse_operator_fields
-from gateway.core.changes import Change
 from gateway.core.errors import InvalidRequest
+from gateway.core.names import Change
 from gateway.core.turn import (
     NO_FIELDS,
     Effort,

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from gateway.apis.decoding import Notes, Offer
-from gateway.core.changes import Change
+from gateway.core.names import Change
 from gateway.core.turn import Message, NamedTool, Tool
 
 

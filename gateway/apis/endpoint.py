@@ -9,9 +9,8 @@ import orjson
 from pydantic import BaseModel
 from starlette.types import Receive, Scope, Send
 
-from gateway.apis.errors import error_headers, openai_error
+from gateway.apis.errors import error_headers, holds_no_request_text, openai_error
 from gateway.apis.exchange import ClientLeft, Exchange
-from gateway.apis.loggable import holds_no_request_text
 from gateway.core.errors import GatewayError
 from gateway.core.keys import Admission
 from gateway.core.record import CLIENT_LEFT, Record

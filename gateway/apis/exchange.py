@@ -2,15 +2,14 @@
 
 import asyncio
 import re
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from time import perf_counter
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, unquote
 
 from starlette.types import Receive, Scope, Send
 
 from gateway import exact_json
 from gateway.apis.body import read_body
-from gateway.apis.end_user import user_in_body, user_in_headers
 from gateway.core.eager import eagerly
 from gateway.core.errors import GatewayError
 from gateway.core.record import Record
@@ -32,6 +31,10 @@ _STREAM_HEADERS = [
     (b"cache-control", b"no-cache"),
     (b"x-accel-buffering", b"no"),
 ]
+_LONGEST = 256
+_OPEN_WEBUI_HEADERS = (b"x-openwebui-user-email", b"x-openwebui-user-name", b"x-openwebui-user-id")
+# JSON leaves these as they are, and some readers of a log end a line at them.
+_LINE_ENDS = str.maketrans("\x85\u2028\u2029", "   ")
 
 
 class ClientLeft(Exception):
@@ -179,3 +182,23 @@ class Exchange:
     async def _write_comment(self) -> None:
         await self.write(self.heartbeat() if self.heartbeat else b": keep-alive\n\n")
         self._wrote = False
+
+
+def user_in_headers(headers: Mapping[bytes, bytes]) -> str | None:
+    """Whom a client says it acts for. Nothing checks the claim, so it is for the log alone."""
+    for name in _OPEN_WEBUI_HEADERS:
+        if value := headers.get(name):
+            return _fit_for_log(unquote(value.decode(errors="replace")))
+    return None
+
+
+def user_in_body(body: Json) -> str | None:
+    """OpenAI's field, its successor, or Anthropic's."""
+    user = body.get("user") or body.get("safety_identifier")
+    if not user and isinstance(metadata := body.get("metadata"), dict):
+        user = metadata.get("user_id")
+    return _fit_for_log(user) if isinstance(user, str) else None
+
+
+def _fit_for_log(user: str) -> str:
+    return user[:_LONGEST].translate(_LINE_ENDS)

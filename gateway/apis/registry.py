@@ -3,7 +3,7 @@
 import re
 
 from gateway.apis.chat.routes import ChatCompletions
-from gateway.apis.completions.routes import Completions
+from gateway.apis.completions import Completions
 from gateway.apis.endpoint import Endpoint
 from gateway.apis.messages.routes import CountTokens, Messages
 from gateway.apis.relayed import audio, pooling, tokenizer

@@ -9,8 +9,8 @@ from pydantic_core import PydanticCustomError, core_schema
 
 from gateway import exact_json
 from gateway.apis.fields import RequestPart
-from gateway.core.answer import Part
 from gateway.core.errors import InvalidRequest
+from gateway.core.events import Part
 from gateway.core.turn import Json
 
 

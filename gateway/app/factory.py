@@ -1,5 +1,7 @@
 """The application: its routes, and nothing else is served or forwarded."""
 
+import asyncio
+import logging
 from collections.abc import Callable
 
 from fastapi import FastAPI, Request, Response
@@ -12,13 +14,16 @@ from gateway.apis.errors import openai_error
 from gateway.apis.exchange import KEY
 from gateway.apis.models import loading_entry, model_entry, model_list
 from gateway.app.description import openapi_document
-from gateway.app.readiness import StrictReadiness
-from gateway.core.errors import GatewayError
+from gateway.checkpoint.files import load_checkpoint
+from gateway.core.errors import GatewayError, SetupError
 from gateway.pipeline import Pipeline
 from gateway.telemetry.observer import Telemetry
 
 PAGE_PATHS = frozenset(["/v1/models", "/health", "/ready", "/metrics", "/openapi.json", "/docs"])
 _READ = ["GET", "HEAD"]
+log = logging.getLogger(__name__)
+
+_RETRY_SECONDS = 10
 
 
 def create_pages(current: Callable[[], Pipeline], telemetry: Telemetry) -> ASGIApp:
@@ -78,3 +83,47 @@ def with_cors(app: ASGIApp, origins: list[str]) -> ASGIApp:
         allow_headers=["*"],
         expose_headers=["x-request-id", "x-gateway-changes", "retry-after"],
     )
+
+
+class StrictReadiness:
+    """`/ready?strict=true` keeps a rollout from replacing good instances with ones that lack a tokenizer.
+
+    It passes for good once it has passed, or one model that breaks later would take every instance out of service.
+
+    So one of these lasts as long as the server does, through every reload.
+    """
+
+    def __init__(self) -> None:
+        self._passed = False
+        self._fetches: dict[tuple[str, str | None], asyncio.Task[bool]] = {}
+
+    def passes(self, pipeline: Pipeline) -> bool:
+        if not self._passed:
+            catalog = pipeline.catalog
+            # The catalog loads nothing for a model whose vLLM is down, as it is when both are updated at once.
+            fetched = [
+                self._is_fetched(model.tokenizer, model.tokenizer_revision)
+                for name, model in pipeline.settings.models.items()
+                if model.tokenizer and not catalog.is_listed(name)
+            ]
+            self._passed = all(fetched) and catalog.has_loaded_all
+        return self._passed
+
+    def _is_fetched(self, source: str, revision: str | None) -> bool:
+        fetch = self._fetches.get((source, revision))
+        if fetch and not fetch.done():
+            return False
+        if fetch and not fetch.exception() and fetch.result():
+            return True
+        self._fetches[source, revision] = asyncio.create_task(_fetch(source, revision))
+        return False
+
+
+async def _fetch(source: str, revision: str | None) -> bool:
+    try:
+        await asyncio.to_thread(load_checkpoint, source, revision)
+    except SetupError as error:
+        log.error("not ready, for lack of a tokenizer: %s", error)
+        await asyncio.sleep(_RETRY_SECONDS)
+        return False
+    return True

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from gateway.batch.packed import check_unpacked, is_small
 from gateway.batch.rows import Row, listed
+from gateway.batch.streams import check_unpacked, is_small
 from gateway.core.errors import SetupError
 
 HUB = "hf://"

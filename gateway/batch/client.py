@@ -7,7 +7,7 @@ from time import monotonic
 from gateway import exact_json
 from gateway.apis import in_process
 from gateway.apis.chat.decode import decode_chat
-from gateway.apis.chat.variants import chat_encoder
+from gateway.apis.chat.encode import chat_encoder
 from gateway.batch.forms import CHAT, Request
 from gateway.batch.rows import dumps
 from gateway.core.errors import GatewayError, InvalidRequest, SetupError

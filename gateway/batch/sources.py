@@ -14,10 +14,9 @@ from typing import IO
 
 from gateway.batch.arrow_rows import ARROW_FILE, HUB, arrow_rows, dataset_rows, parquet_rows
 from gateway.batch.json_rows import REMARKS, json_rows
-from gateway.batch.packed import open_gzip
 from gateway.batch.rows import Row
+from gateway.batch.streams import decoded, not_text, open_gzip, peek
 from gateway.batch.table_rows import table_rows, text_rows
-from gateway.batch.text import decoded, not_text, peek
 from gateway.core.errors import SetupError
 
 _GZIP = b"\x1f\x8b"

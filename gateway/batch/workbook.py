@@ -12,8 +12,8 @@ from typing import IO, Any
 import openpyxl
 from openpyxl.cell import WriteOnlyCell
 
-from gateway.batch.packed import check_unpacked
 from gateway.batch.rows import Row, find_column, listed
+from gateway.batch.streams import check_unpacked
 from gateway.batch.table_rows import sheet_rows
 from gateway.core.errors import SetupError
 

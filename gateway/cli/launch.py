@@ -6,8 +6,7 @@ import signal
 
 import click
 
-from gateway.cli.agents.setups import KEY_VARIABLE, SETUPS, Setup
-from gateway.cli.agents.target import find_target
+from gateway.cli.agents.setups import KEY_VARIABLE, SETUPS, Setup, find_target
 from gateway.cli.options import option
 from gateway.core.errors import SetupError
 from gateway.documents import validate

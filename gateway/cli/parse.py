@@ -9,8 +9,8 @@ import orjson
 from gateway.apis.body import parse_body
 from gateway.cli.options import model_options, settings_from
 from gateway.cli.plan_display import plan_request
-from gateway.core.answer import Answer, collect
 from gateway.core.errors import GatewayError, SetupError
+from gateway.core.events import Answer, collect
 from gateway.core.turn import Json, Tool
 from gateway.documents import decode_text
 from gateway.generation.output import TokenOutput

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gateway.core.changes import Change
 from gateway.core.events import Usage
 from gateway.core.keys import Admission, Key
+from gateway.core.names import Change
 from gateway.core.turn import Json
 
 CLIENT_LEFT = 499  # nginx's status for it

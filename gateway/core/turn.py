@@ -7,7 +7,7 @@ from operator import attrgetter
 from types import MappingProxyType
 from typing import Any, Literal
 
-from gateway.core.changes import Change
+from gateway.core.names import Change
 
 Json = dict[str, Any]
 Fields = Mapping[str, Any]  # a JSON object that is only read

@@ -12,7 +12,7 @@ from gateway.deriving.derive import DERIVED, Derivation
 from gateway.deriving.round_trip import Sample, misreadings
 from gateway.deriving.sampler import ANSWER, HARD_CALL, REASONING
 from gateway.profiles.schema import Calls, Example, Profile
-from gateway.prompt.call_text import write_calls
+from gateway.prompt.tool_text import write_calls
 
 _REASONING_FIELDS = ("thinking", "reasoning", "reasoning_content")
 _GROUP = re.compile(r"\(\?P?<(\w+)>(?:\\.|\[(?:\\.|[^\]\\])*\]|[^()\\\[])*\)|\(\?P=(\w+)\)")

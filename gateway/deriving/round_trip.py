@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from gateway.core.markers import Markers
-from gateway.core.repairs import Repair
+from gateway.core.names import Repair
 from gateway.core.turn import Json
 from gateway.deriving.frame import Frame
 from gateway.deriving.reasoning import Reasoning

@@ -12,8 +12,7 @@ from gateway.profiles.library import ProfileLibrary
 from gateway.settings import Defaults, Settings, StartedUpstream
 from gateway.upstream.affinity import Assignment, conversation_key
 from gateway.upstream.pool import Pool
-from gateway.vllm.listing import ListedModel
-from gateway.vllm.server import common_to
+from gateway.vllm.server import ListedModel, common_to
 
 log = logging.getLogger(__name__)
 

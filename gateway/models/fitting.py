@@ -9,9 +9,8 @@ from gateway.core.turn import Json
 from gateway.models.comparison import Comparison, compare
 from gateway.models.loading import Identified, Loader
 from gateway.models.model import LoadedModel
-from gateway.vllm.listing import ListedModel
 from gateway.vllm.questions import CHAT, TOOLS, Questions
-from gateway.vllm.server import FIRST_WITH_MEDIA_BESIDE_IDS, ServerFacts
+from gateway.vllm.server import FIRST_WITH_MEDIA_BESIDE_IDS, ListedModel, ServerFacts
 
 _CHAT_ROUTE_LIMITS = (
     "On the chat route vLLM renders the prompt, so parity with /v1/completions is not guaranteed, "

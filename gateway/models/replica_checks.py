@@ -15,8 +15,8 @@ from gateway.models.loading import Loaded, Loader
 from gateway.profiles.library import ProfileLibrary
 from gateway.settings import ModelSettings, Settings
 from gateway.upstream.replica import Replica
-from gateway.vllm.listing import ListedModel
 from gateway.vllm.questions import Questions
+from gateway.vllm.server import ListedModel
 
 log = logging.getLogger(__name__)
 

@@ -2,7 +2,7 @@
 
 import re
 
-from gateway.core.repairs import Repair
+from gateway.core.names import Repair
 from gateway.parsing.arguments.base import ArgumentReader
 from gateway.parsing.call_output import CallOutput
 from gateway.parsing.cursor import Cursor, Reader, first_characters

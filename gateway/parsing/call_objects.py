@@ -4,15 +4,14 @@ import re
 
 from gateway.core.json_text import loads, quoted
 from gateway.core.markers import Markers
-from gateway.core.repairs import Repair
+from gateway.core.names import Repair
 from gateway.parsing.arguments.notation import NotationReader
 from gateway.parsing.arguments.writer import ANYTHING, ArgumentWriter
 from gateway.parsing.call_ending import CallEnding
-from gateway.parsing.call_names import declared_name
 from gateway.parsing.call_output import CallOutput
 from gateway.parsing.cursor import Cursor, Reader
 from gateway.parsing.json_arguments import JsonArguments
-from gateway.parsing.syntax import CallSyntax, Words
+from gateway.parsing.syntax import CallSyntax, Words, declared_name
 
 _PRINTABLE_NAME = re.compile("[^\x00-\x1f\ud800-\udfff]+")
 _ARGUMENT_KEYS = ("arguments", "parameters", "input")

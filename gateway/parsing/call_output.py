@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from gateway.core.repairs import Repair
+from gateway.core.names import Repair
 from gateway.core.turn import Tool
 from gateway.parsing.arguments.expected import Expected
 from gateway.parsing.arguments.writer import ANYTHING, ArgumentWriter

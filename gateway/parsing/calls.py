@@ -9,7 +9,7 @@ from collections.abc import Container, Sequence
 from functools import cached_property
 
 from gateway.core.markers import Markers
-from gateway.core.repairs import Repair
+from gateway.core.names import Repair
 from gateway.parsing.arguments.bare_keys import BareKeyReader
 from gateway.parsing.arguments.base import ArgumentReader
 from gateway.parsing.arguments.expected import Expected
@@ -18,12 +18,11 @@ from gateway.parsing.arguments.notation import NotationReader
 from gateway.parsing.arguments.python_call import PythonReader
 from gateway.parsing.arguments.tags import TagReader
 from gateway.parsing.call_ending import CallEnding
-from gateway.parsing.call_names import declared_name
 from gateway.parsing.call_objects import ObjectReader
 from gateway.parsing.call_output import CallOutput
 from gateway.parsing.cursor import NO_STOPS, Cursor, Reader, first_characters
 from gateway.parsing.loose import Fit, Spell, loose_words
-from gateway.parsing.syntax import CallSyntax, Form, Words
+from gateway.parsing.syntax import CallSyntax, Form, Words, declared_name
 from gateway.profiles.forms import Slot, is_punctuation
 
 _READERS: dict[str, type[ArgumentReader]] = {

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from gateway.core.markers import MARKER_CHARACTER
-from gateway.core.repairs import Repair
+from gateway.core.names import Repair
 from gateway.core.turn import Tool
-from gateway.parsing.call_names import declared_name
 from gateway.parsing.cursor import Cursor, Reader, Sink
 from gateway.parsing.headers import Header, HeaderSyntax
 from gateway.parsing.placed_calls import PlacedCalls
 from gateway.parsing.quoting import Quoting
-from gateway.parsing.syntax import Syntax
+from gateway.parsing.syntax import Syntax, declared_name
 from gateway.parsing.writer import PartWriter
 
 _LONGEST_CACHED_TAIL = 200

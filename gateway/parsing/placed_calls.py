@@ -6,7 +6,7 @@ Each is rehearsed first, so that the parser can go back once it has seen what fo
 import re
 from collections.abc import Mapping
 
-from gateway.core.repairs import Repair
+from gateway.core.names import Repair
 from gateway.core.turn import Tool
 from gateway.parsing.call_output import CallOutput
 from gateway.parsing.calls import CallReader

@@ -1,16 +1,16 @@
 """A profile's output table and call forms, compiled for one tokenizer."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from typing import Literal
 
 from gateway.core.markers import Markers
+from gateway.core.turn import Tool
 from gateway.parsing.cursor import first_characters, words_of
 from gateway.parsing.headers import HeaderSyntax
-from gateway.parsing.kindred import KINDRED
 from gateway.parsing.quoting import QUOTE_SIGNS
 from gateway.parsing.thought_markers import ThoughtMarkers
 from gateway.profiles.forms import Slot, is_punctuation, object_keys, split_form
@@ -18,6 +18,25 @@ from gateway.profiles.schema import Calls, Profile, StateSpec
 
 Words = tuple[str, ...]
 Form = tuple[Slot | Words, ...]
+_FUNCTION = "<function={name}>\n{arguments}</function>"
+_NAME_FIRST = "{name}{arguments}"
+
+# The formats that models fall into when they stray from their own.
+_KINDRED = [
+    Calls(
+        forms=["{object}", '{ "type" : "function" , "function" : {object} }', _FUNCTION, _NAME_FIRST],
+        separator=",",
+    ),
+    Calls(forms=[_NAME_FIRST], arguments="python", begin="[", begin_optional=True, separator=",", end="]"),
+    Calls(forms=[_FUNCTION], arguments="tags", parameter="<parameter={key}>\n{value}\n</parameter>\n"),
+    Calls(
+        forms=['<invoke name="{name}">{arguments}</invoke>'],
+        arguments="tags",
+        parameter='<parameter name="{key}">{value}</parameter>',
+    ),
+    Calls(forms=[_NAME_FIRST], arguments="tags", parameter="<arg_key>{key}</arg_key><arg_value>{value}</arg_value>"),
+]
+_INDEX = re.compile(r"[:_.-]\d+$")
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,7 +137,7 @@ class CallSyntax:
         last = self.forms[0][-1]
         closer = "" if isinstance(last, Slot) or is_punctuation(last[-1]) else self._markers.spell(last[-1])
         syntaxes = []
-        for calls in KINDRED:
+        for calls in _KINDRED:
             forms = [f"{form} {closer}" for form in calls.forms]
             syntax = CallSyntax(calls.model_copy(update={"forms": forms}), self._markers, self.followers)
             syntax.is_kindred = True
@@ -192,3 +211,20 @@ class Syntax:
                 seen |= targets
                 waiting += targets
         return False
+
+
+def declared_name(written: str, tools: Mapping[str, Tool], syntax: CallSyntax) -> str:
+    """The declared tool in a name that has bits of its call's markup stuck to it. Empty unless exactly one fits.
+
+    `functions_stock_1` is an id that a client has rewritten.
+    """
+    if written in tools:
+        return written
+    names = {written.strip(":./")}
+    if syntax.has_index:
+        names |= {_INDEX.sub("", name) for name in names}
+    separators = ".:/_-" if syntax.has_index else ".:/"
+    names |= {name.removeprefix(word + sign) for name in names for word in syntax.name_prefixes for sign in separators}
+    names |= {name.removesuffix(word) for name in names for word in syntax.name_suffixes}
+    declared = names & tools.keys()
+    return declared.pop() if len(declared) == 1 else ""

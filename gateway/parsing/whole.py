@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from gateway.core.answer import Answer, collect
+from gateway.core.events import Answer, collect
 from gateway.core.json_text import loads
 from gateway.core.markers import any_of
 from gateway.core.schemas import type_of

@@ -3,13 +3,44 @@
 from collections.abc import Callable, Sequence
 
 from gateway.core.events import Event, PartDelta, PartEnd, PartKind, PartStart, Spoilt
+from gateway.core.names import Repair
 from gateway.core.record import new_id
-from gateway.core.repairs import Repair
-from gateway.parsing.repeated_calls import CallHistory
-from gateway.parsing.stops import StopFinder
+from gateway.parsing.loops import CallHistory
 
 _BLOCK_GAP = "\n\n"
 _MOST_MARKERS = 1024  # in characters, that are remembered between two blocks
+
+
+class StopFinder:
+    """Finds a client's stop strings in text that arrives in pieces."""
+
+    def __init__(self, stops: Sequence[str], include_stop: bool) -> None:
+        self.stops = stops
+        self.found: str | None = None
+        self._include_stop = include_stop
+        self._held = ""
+
+    def feed(self, text: str) -> str:
+        """The text that is now known to come before any stop."""
+        text, self._held = self._held + text, ""
+        # The stop that is complete first wins, as it would if the text came letter by letter.
+        if hits := [(at + len(stop), at, stop) for stop in self.stops if (at := text.find(stop)) >= 0]:
+            end, start, self.found = min(hits)
+            return text[: end if self._include_stop else start]
+        safe = min([_partial_start(text, stop) for stop in self.stops])
+        self._held = text[safe:]
+        return text[:safe]
+
+    def flush(self) -> str:
+        held, self._held = self._held, ""
+        return held
+
+
+def _partial_start(text: str, stop: str) -> int:
+    at = text.find(stop[0], max(0, len(text) - len(stop) + 1))
+    while at >= 0 and not stop.startswith(text[at:]):
+        at = text.find(stop[0], at + 1)
+    return at if at >= 0 else len(text)
 
 
 class PartWriter:

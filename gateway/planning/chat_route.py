@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from gateway.core.changes import Change
 from gateway.core.errors import InvalidRequest
 from gateway.core.json_text import as_text
+from gateway.core.names import Change
 from gateway.core.prompt import Prompt
 from gateway.core.turn import Json, ToolChoice, Turn
 from gateway.grammar.planned import Grammar, Timing

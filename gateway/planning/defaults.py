@@ -4,7 +4,7 @@ from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
 
-from gateway.core.changes import Change
+from gateway.core.names import Change
 from gateway.core.turn import Effort, Fields, Json, Turn
 from gateway.models.model import LoadedModel
 from gateway.models.served import ServedModel

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
-from gateway.core.changes import Change
 from gateway.core.errors import GatewayError, InvalidRequest, UpstreamError
+from gateway.core.names import Change
 from gateway.core.prompt import LONG_PROMPT, Prompt
 from gateway.core.turn import Json, Tool, Turn
 from gateway.grammar.planned import Grammar, Timing

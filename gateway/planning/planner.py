@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from gateway.core.changes import Change
 from gateway.core.errors import InvalidRequest
+from gateway.core.names import Change
 from gateway.core.turn import Turn
 from gateway.grammar.turn import check_schema_size, constrained_field
 from gateway.models.served import ServedModel

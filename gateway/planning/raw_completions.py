@@ -1,6 +1,6 @@
 """A profile's defaults for a raw /v1/completions request, so that it agrees with chat."""
 
-from gateway.core.changes import Change
+from gateway.core.names import Change
 from gateway.core.turn import Json
 from gateway.models.model import LoadedModel
 from gateway.models.served import ServedModel

@@ -1,7 +1,7 @@
 """Which of a request's tools the model may call."""
 
-from gateway.core.changes import Change
 from gateway.core.errors import InvalidRequest
+from gateway.core.names import Change
 from gateway.core.turn import NamedTool, Tool, Turn
 from gateway.models.served import ServedModel
 from gateway.profiles.schema import Profile

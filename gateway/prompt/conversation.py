@@ -6,16 +6,15 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from gateway import exact_json
-from gateway.core.changes import Change
 from gateway.core.errors import InvalidRequest
 from gateway.core.memo import Memo
+from gateway.core.names import Change
 from gateway.core.turn import Json, Media, Message, Tool, ToolCall, Turn
 from gateway.profiles.schema import History, Profile
-from gateway.prompt.call_text import write_calls
 from gateway.prompt.history import mend
 from gateway.prompt.inlining import inlined
 from gateway.prompt.shield import Shield
-from gateway.prompt.tool_text import describe_tools
+from gateway.prompt.tool_text import describe_tools, write_calls
 
 # Keeps the place of the tools' description while the history is mended and shielded.
 _TOOLS_PLACE = f"{secrets.randbelow(10**24):024d}"

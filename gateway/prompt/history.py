@@ -3,7 +3,7 @@
 from dataclasses import replace
 from operator import attrgetter
 
-from gateway.core.changes import Change
+from gateway.core.names import Change
 from gateway.core.turn import Media, Message, Turn
 from gateway.profiles.schema import History, Profile
 from gateway.prompt.replayed import may_be_packed, signs_of_packing, unpack

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from gateway.core.changes import Change
 from gateway.core.errors import InvalidRequest
 from gateway.core.markers import Markers
+from gateway.core.names import Change
 from gateway.core.turn import Format, Json, Media, Turn
 from gateway.profiles.schema import Profile
 from gateway.prompt.conversation import Conversation, Known, build_conversation, with_text

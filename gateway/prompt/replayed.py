@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from gateway import open_webui
-from gateway.core.changes import Change
+from gateway.core.names import Change
 from gateway.core.turn import Message
 from gateway.profiles.schema import Profile
 

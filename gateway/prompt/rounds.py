@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from gateway.core.changes import Change
+from gateway.core.names import Change
 from gateway.core.turn import Message, ToolCall
 from gateway.profiles.schema import History
 

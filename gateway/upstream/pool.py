@@ -13,7 +13,7 @@ from gateway.upstream import errors
 from gateway.upstream.replica import Replica
 from gateway.upstream.transport import certificate_digest
 from gateway.upstream.watched import Connecting, WatchedUpstream
-from gateway.vllm.listing import ListedModel
+from gateway.vllm.server import ListedModel
 
 T = TypeVar("T")
 

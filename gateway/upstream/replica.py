@@ -16,7 +16,7 @@ from gateway.upstream.stream import EventStream
 from gateway.upstream.stream_client import StreamClient
 from gateway.upstream.transport import KEEP_ALIVE_SECONDS, Address, Body, Client, Encoded, Response, Whole, read_all
 from gateway.vllm import refusals, wire
-from gateway.vllm.listing import ListedModel, read_listing
+from gateway.vllm.server import ListedModel, read_listing
 
 
 class Replica:

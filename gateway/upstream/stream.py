@@ -9,11 +9,42 @@ import orjson
 from gateway.core.errors import TimedOut, UpstreamError, broken
 from gateway.core.turn import Json
 from gateway.settings import Timeouts
-from gateway.upstream.sse import EventSplitter
 from gateway.upstream.transport import Response
 from gateway.vllm import refusals, wire
 
 Take = Callable[[list[Json]], bool]
+
+
+class EventSplitter:
+    """Server-sent events are split as bytes: text-line splitters also break at U+2028 and U+0085."""
+
+    def __init__(self) -> None:
+        self._partial: list[bytes] = []
+
+    @property
+    def rest(self) -> bytes:
+        """What has come since the last line's end."""
+        return b"".join(self._partial)
+
+    def feed(self, data: bytes) -> list[bytes]:
+        """The payloads of the `data:` lines that are now whole. vLLM writes one such line per event."""
+        if self._partial:
+            self._partial.append(data)
+            if b"\n" not in data:
+                return []
+            data = b"".join(self._partial)
+            self._partial.clear()
+        if data.startswith(b"data:") and data.find(b"\n") == len(data) - 2 and data.endswith(b"\n\n"):
+            return [data[5:-2]]  # as nearly every token comes
+        payloads, start = [], 0
+        # Not `split`, which is many times slower on the long event that repeats the prompt.
+        while (end := data.find(b"\n", start)) >= 0:
+            if data.startswith(b"data:", start):
+                payloads.append(data[start + 5 : end])
+            start = end + 1
+        if start < len(data):
+            self._partial.append(data[start:])
+        return payloads
 
 
 class EventStream:

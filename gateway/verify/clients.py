@@ -12,7 +12,7 @@ from gateway.core.record import Observer, Record, new_id
 from gateway.core.turn import Json
 from gateway.pipeline import Pipeline
 from gateway.upstream.replica import Replica
-from gateway.upstream.sse import EventSplitter
+from gateway.upstream.stream import EventSplitter
 
 _BEST_TOKENS = 10
 

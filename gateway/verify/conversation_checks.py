@@ -12,11 +12,11 @@ from gateway.planning.planner import make_plan
 from gateway.verify import departures
 from gateway.verify.clients import Direct, Gateway, Observed, is_refusal
 from gateway.verify.conversations import BUILT_IN, SampleConversation
+from gateway.verify.departures import reshaping_behind
 from gateway.verify.findings import Check, ConversationReport
 from gateway.verify.media import chat_logprobs
 from gateway.verify.outputs import NextLogprobs, check_output, check_stream
 from gateway.verify.prompts import check_prompt
-from gateway.verify.reshaping import reshaping_behind
 from gateway.verify.syntax import leaked_marker
 from gateway.verify.vocabulary import check_tokenizer
 from gateway.vllm.refusals import Cause

@@ -1,13 +1,30 @@
 """Where vLLM's own chat endpoint departs from /v1/completions, and what would mend it without the gateway."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Collection, Iterator
 
-from gateway.core.errors import GatewayError
+from gateway.core.errors import GatewayError, InvalidRequest
+from gateway.core.turn import Json
 from gateway.models.model import LoadedModel
+from gateway.planning.defaults import template_arguments
+from gateway.planning.plan import TokenPlan
+from gateway.prompt.conversation import build_conversation
+from gateway.prompt.shield import Shield
 from gateway.verify.clients import Observed
 from gateway.verify.findings import Departure, spell
 from gateway.verify.prompts import begins_twice
 from gateway.vllm.refusals import Cause
+
+_CALLS = Departure(
+    "calls_reshaped",
+    "It hands the template a past call with the arguments parsed and ahead of the name, which changes the prompt.",
+    "Give vLLM a --chat-template that writes a call's name and arguments one by one.",
+)
+_PARTS = Departure(
+    "content_as_parts",
+    "It hands the template each text as a list of parts, which changes the prompt.",
+    "Start vLLM with --chat-template-content-format string.",
+)
 
 
 def refusal(model: LoadedModel, error: GatewayError) -> Departure:
@@ -78,3 +95,45 @@ def _no_parser(model: LoadedModel) -> str:
 
 def _spell(model: LoadedModel, token_id: int) -> str:
     return spell(model, [token_id])
+
+
+def reshaping_behind(plan: TokenPlan, prompts: Collection[list[int]]) -> Departure | None:
+    """vLLM reshapes messages before its template sees them, so the very same template can give it another prompt.
+
+    The reshaping, if any, with which the gateway's own template gives one of vLLM's prompts.
+    """
+    turn, model = plan.turn, plan.served.model
+    conversation = build_conversation(turn, model.profile, Shield(()), rendered_here=True)
+    variables = {
+        **model.checkpoint.named_tokens,
+        **template_arguments(turn, plan.served).values,
+        **turn.prompting.template_arguments,
+        "tools": conversation.tools,
+        "add_generation_prompt": turn.prompting.add_generation_prompt is not False,
+    }
+
+    def render(messages: list[Json]) -> str:
+        return model.facts.template.render(variables | {"messages": messages})
+
+    try:
+        unreshaped, with_calls = render(conversation.messages), [*map(_reshape_calls, conversation.messages)]
+        for departure, messages in [(_CALLS, with_calls), (_PARTS, [*map(_as_parts, with_calls)])]:
+            if (text := render(messages)) != unreshaped and plan.vocabulary.tokenizer.encode(text) in prompts:
+                return departure
+    except (InvalidRequest, ValueError):
+        pass
+    return None
+
+
+def _reshape_calls(message: Json) -> Json:
+    def reshape(call: Json) -> Json:
+        name, arguments = call["function"]["name"], call["function"]["arguments"]
+        function = {"arguments": json.loads(arguments) if isinstance(arguments, str) else arguments, "name": name}
+        return {"id": call["id"], "function": function, "type": "function"}
+
+    return message | {"tool_calls": [*map(reshape, message["tool_calls"])]} if "tool_calls" in message else message
+
+
+def _as_parts(message: Json) -> Json:
+    is_wrapped = message["role"] != "tool" and isinstance(message["content"], str)
+    return message | {"content": [{"type": "text", "text": message["content"]}]} if is_wrapped else message

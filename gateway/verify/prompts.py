@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gateway.core.changes import Change
+from gateway.core.names import Change
 from gateway.models.model import LoadedModel
 from gateway.planning.defaults import skipped_thought
 from gateway.planning.plan import Plan

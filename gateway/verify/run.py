@@ -19,8 +19,8 @@ from gateway.verify.findings import Check, ConversationReport, ModelReport
 from gateway.verify.media import IMAGE, takes_images
 from gateway.verify.syntax import check_syntax
 from gateway.verify.vocabulary import check_stops, check_tokenizer, text_prompt_departures
-from gateway.vllm.listing import ListedModel
 from gateway.vllm.refusals import Cause
+from gateway.vllm.server import ListedModel
 
 _AT_ONCE = 8  # conversations
 _LOADING_SECONDS = 600

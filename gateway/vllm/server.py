@@ -5,6 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+import orjson
+
+from gateway.core.errors import broken
 from gateway.core.turn import Json
 from gateway.vllm.refusals import Cause
 
@@ -73,4 +76,32 @@ def common_to(servers: list[ServerFacts]) -> ServerFacts:
         context_length=min(filter(None, (server.context_length for server in servers)), default=None),
         parses_calls=servers[0].parses_calls and all(server.parses_calls for server in servers),
         takes_media=all(server.takes_media for server in servers),
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class ListedModel:
+    """One entry of /v1/models."""
+
+    name: str
+    root: str
+    parent: str | None
+    context_length: int | None
+
+
+def read_listing(data: bytes) -> dict[str, ListedModel]:
+    try:
+        models = [_listed_model(entry) for entry in orjson.loads(data)["data"]]
+    except (ValueError, KeyError, TypeError):
+        raise broken("sent a model list that cannot be read") from None
+    return {model.name: model for model in models}
+
+
+def _listed_model(entry: Json) -> ListedModel:
+    name, parent, length = str(entry["id"]), entry.get("parent"), entry.get("max_model_len")
+    return ListedModel(
+        name=name,
+        root=str(entry.get("root") or name),
+        parent=str(parent) if parent else None,
+        context_length=int(length) if length else None,
     )

@@ -6,8 +6,8 @@ import re
 
 import pytest
 
-from gateway.core.changes import Change
 from gateway.core.errors import InvalidRequest
+from gateway.core.names import Change
 from tests.support import publishers, vocabulary
 from tests.support.models import plan_for
 from tests.support.parsing import REQUEST_TOOLS

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from gateway.core.changes import Change
 from gateway.core.errors import InvalidRequest
+from gateway.core.names import Change
 from gateway.models.catalog import ServedModel, with_aliases
 from gateway.settings import Defaults, Settings
 from tests.support import publishers, real_vllm, vocabulary

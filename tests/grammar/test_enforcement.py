@@ -7,14 +7,14 @@ import re
 import jsonschema
 import pytest
 
-from gateway.core.answer import Answer, collect
 from gateway.core.errors import InvalidRequest
+from gateway.core.events import Answer, collect
 from gateway.core.record import Record
 from gateway.grammar.combining import enforceable
 from gateway.parsing.machine import start_after
 from gateway.pipeline import open_pipeline
 from gateway.profiles.forms import Slot, split_form
-from gateway.prompt.call_text import write_arguments
+from gateway.prompt.tool_text import write_arguments
 from gateway.settings import load_settings
 from tests.support import vocabulary
 from tests.support.models import library, model_for, plan_for

@@ -7,7 +7,7 @@ import re
 import pytest
 
 from gateway.core.turn import Tool
-from gateway.prompt.call_text import write_calls
+from gateway.prompt.tool_text import write_calls
 from tests.support import syntaxes
 from tests.support.parsing import PROFILES, model_of, parse_pieces, parts_of, pieces_of
 

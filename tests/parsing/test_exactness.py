@@ -10,7 +10,7 @@ import pytest
 from gateway.core.turn import Tool
 from gateway.parsing.machine import Machine, Start
 from gateway.parsing.writer import PartWriter
-from gateway.prompt.call_text import write_arguments
+from gateway.prompt.tool_text import write_arguments
 from tests.parsing.test_damage import model_named, written
 from tests.support import syntaxes
 from tests.support.models import answer_of

@@ -10,9 +10,8 @@ from gateway.core.turn import Tool
 from gateway.parsing import cursor
 from gateway.parsing.detokenize import Detokenizer
 from gateway.parsing.machine import Machine, Start
-from gateway.parsing.stops import StopFinder
 from gateway.parsing.syntax import Syntax
-from gateway.parsing.writer import PartWriter
+from gateway.parsing.writer import PartWriter, StopFinder
 from tests.support import vocabulary
 from tests.support.models import answer_of
 from tests.support.parsing import CALLING, PROFILES, TOOLS, calls_text, model_of, parse_pieces, parts_of, pieces_of

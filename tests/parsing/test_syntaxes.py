@@ -5,7 +5,7 @@ import random
 import pytest
 
 from gateway.core.turn import Tool
-from gateway.prompt.call_text import write_calls
+from gateway.prompt.tool_text import write_calls
 from tests.support.parsing import parse_pieces, parts_of, pieces_of, turn_of
 from tests.support.syntaxes import CALLS, model_of
 

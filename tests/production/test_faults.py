@@ -7,7 +7,7 @@ import json
 import pytest
 
 from gateway.settings import Timeouts
-from gateway.upstream.sse import EventSplitter
+from gateway.upstream.stream import EventSplitter
 from tests.production.helpers import (
     BODIES,
     CHAT,

@@ -35,7 +35,7 @@ async def test_a_model_that_did_not_load_fails_the_strict_check_and_gets_its_503
 
 
 async def test_a_tokenizer_counts_while_its_vllm_is_down(fake, hyperclovax_folder, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr("gateway.app.readiness._RETRY_SECONDS", 0)
+    monkeypatch.setattr("gateway.app.factory._RETRY_SECONDS", 0)
     models = {"gated": {"tokenizer": str(tmp_path / "late")}}
     async with serving(fake.url, f"http://127.0.0.1:{free_port()}", timeouts=QUICK, models=models) as gateway:
         await statuses(gateway)

@@ -1,6 +1,6 @@
 import re
 
-from gateway.core.changes import Change
+from gateway.core.names import Change
 from tests.support.vocabulary import ROOT
 
 

@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from gateway.core.changes import Change
 from gateway.core.errors import InvalidRequest
+from gateway.core.names import Change
 from gateway.core.turn import Message, Tool, ToolCall, Turn
 from gateway.profiles.schema import History
 from gateway.prompt.conversation import build_conversation

@@ -11,7 +11,8 @@ from gateway.checkpoint.tokenizer import Tokenizer
 from gateway.core.memo import Memo
 from gateway.core.turn import Message, ToolCall
 from gateway.profiles.schema import History
-from gateway.prompt import blocks, renderer, rounds
+from gateway.prompt import encoder as blocks
+from gateway.prompt import renderer, rounds
 from gateway.prompt.encoder import PromptEncoder
 from gateway.prompt.shield import Shield, unshield
 from gateway.vllm.wire import write_body

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gateway.apis.chat.decode import decode_chat
 from gateway.checkpoint.files import Checkpoint
-from gateway.core.answer import Answer, collect
+from gateway.core.events import Answer, collect
 from gateway.models.model import LoadedModel
 from gateway.models.served import ServedModel
 from gateway.planning.planner import make_plan

@@ -11,7 +11,7 @@ from gateway.parsing.detokenize import Detokenizer
 from gateway.parsing.machine import Machine, start_after
 from gateway.parsing.whole import before_stop
 from gateway.parsing.writer import PartWriter
-from gateway.prompt.call_text import write_calls
+from gateway.prompt.tool_text import write_calls
 from tests.support import vocabulary
 from tests.support.models import answer_of, library, model_for
 

@@ -10,9 +10,8 @@ from gateway.apis.chat.decode import Presentation
 from gateway.apis.endpoint import DONE, sse
 from gateway.apis.errors import openai_error
 from gateway.apis.turn_endpoint import Encoder
-from gateway.core.answer import Answer, collect
 from gateway.core.errors import GatewayError
-from gateway.core.events import Event, Finished, Logprob, PartDelta, PartStart, Tokens, Usage
+from gateway.core.events import Answer, Event, Finished, Logprob, PartDelta, PartStart, Tokens, Usage, collect
 from gateway.core.record import Record, new_id
 from gateway.core.turn import Json
 from gateway.planning.plan import Plan
@@ -56,7 +55,7 @@ class ChatEncoder(Encoder):
     def end(self) -> bytes:
         if not self._shown.streams_usage:
             return DONE
-        return sse(self._head | {"choices": [], "usage": usage_body(self._record.usage)}) + DONE
+        return sse(self._head | {"choices": [], "usage": _usage_body(self._record.usage)}) + DONE
 
     def fail(self, error: GatewayError) -> bytes:
         return sse(openai_error(error)) + DONE
@@ -67,7 +66,7 @@ class ChatEncoder(Encoder):
 
     def whole(self) -> Json:
         choices = [self._choice(index, answer) for index, answer in enumerate(self._answers)]
-        body = self._head | {"object": "chat.completion", "choices": choices, "usage": usage_body(self._record.usage)}
+        body = self._head | {"object": "chat.completion", "choices": choices, "usage": _usage_body(self._record.usage)}
         return body | self._prompt_fields()
 
     def _prompt_fields(self) -> Json:
@@ -144,7 +143,59 @@ class ChatEncoder(Encoder):
         return fields
 
 
-def usage_body(usage: Usage) -> Json:
+class _ReshapingEncoder(ChatEncoder):
+    """For the few requests that want each chunk in another shape. It spares the others a test for each token."""
+
+    def __init__(self, shown: Presentation, plan: Plan, record: Record) -> None:
+        super().__init__(shown, plan, record)
+        self._tokens = [0] * plan.turn.sampling.n
+
+    def encode(self, events: Sequence[Event]) -> bytes:
+        reporting = self._plan.turn.reporting
+        for event in events:
+            if isinstance(event, Tokens):
+                self._tokens[event.choice] += len(event.ids)
+        if not reporting.token_ids and reporting.top_logprobs is None:
+            events = [event for event in events if not isinstance(event, Tokens)]
+        return super().encode(events)
+
+    def _delta(self, event: PartDelta) -> bytes:
+        delta: Json = {"content": event.text}
+        if event.kind == "call":
+            delta = {"tool_calls": [{"index": self._call_index[event.choice], "function": {"arguments": event.text}}]}
+        elif event.kind == "reasoning":
+            delta = {"reasoning": event.text, "reasoning_content": event.text}
+        is_shown = bool(super()._delta(event))
+        return sse(self._chunk(event.choice, delta)) if is_shown else b""
+
+    def _chunk(self, choice: int, delta: Json, **fields: object) -> Json:
+        chunk = super()._chunk(choice, delta, **fields)
+        if self._shown.function_call:
+            _as_function_call(chunk["choices"][0], delta)
+        if self._plan.turn.reporting.token_counts:
+            prompt, written = self._record.usage.prompt_tokens, self._tokens[choice]
+            chunk["usage"] = {"prompt_tokens": prompt, "completion_tokens": written, "total_tokens": prompt + written}
+        return chunk
+
+    def _choice(self, index: int, answer: Answer) -> Json:
+        choice = super()._choice(index, answer)
+        _as_function_call(choice, choice["message"])
+        return choice
+
+
+def chat_encoder(shown: Presentation, plan: Plan, record: Record) -> ChatEncoder:
+    is_reshaped = shown.function_call or plan.turn.reporting.token_counts
+    return (_ReshapingEncoder if is_reshaped else ChatEncoder)(shown, plan, record)
+
+
+def _as_function_call(choice: Json, message: Json) -> None:
+    if calls := message.pop("tool_calls", None):
+        message["function_call"] = calls[0]["function"]
+    if choice["finish_reason"] == "tool_calls":
+        choice["finish_reason"] = "function_call"
+
+
+def _usage_body(usage: Usage) -> Json:
     return {
         "prompt_tokens": usage.prompt_tokens,
         "completion_tokens": usage.completion_tokens,

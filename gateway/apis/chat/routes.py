@@ -1,6 +1,6 @@
 from gateway.apis.chat.decode import Presentation, decode_chat
+from gateway.apis.chat.encode import chat_encoder
 from gateway.apis.chat.request import ChatRequest
-from gateway.apis.chat.variants import chat_encoder
 from gateway.apis.decoding import Decoded
 from gateway.apis.exchange import Exchange
 from gateway.apis.turn_endpoint import Encoder, TurnEndpoint

@@ -9,9 +9,9 @@ from gateway.apis.deferred import DeferredTools
 from gateway.apis.messages import request as shapes
 from gateway.apis.transcript import Parts, Transcript
 from gateway.apis.typed import Other, not_served, not_stored
-from gateway.core.changes import Change
 from gateway.core.errors import InvalidRequest
 from gateway.core.json_text import quoted
+from gateway.core.names import Change
 from gateway.core.turn import Format, Json, Media, Message, NamedTool, Tool, ToolCall, ToolChoice
 from gateway.settings import Settings
 

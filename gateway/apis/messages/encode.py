@@ -5,12 +5,10 @@ from collections.abc import Sequence
 import orjson
 
 from gateway.apis import thoughts
-from gateway.apis.messages.errors import anthropic_error
 from gateway.apis.turn_endpoint import Encoder
 from gateway.apis.typed import lacks_answer, named_event
-from gateway.core.answer import Part
 from gateway.core.errors import GatewayError
-from gateway.core.events import Event, Finished, FinishReason, PartDelta, PartStart, Spoilt
+from gateway.core.events import Event, Finished, FinishReason, Part, PartDelta, PartStart, Spoilt
 from gateway.core.record import Record, new_id
 from gateway.core.schemas import property_types
 from gateway.core.turn import Json
@@ -25,6 +23,14 @@ _DELTA_KEYS = {
     "signature": b'"type":"signature_delta","signature"',
 }
 PING = named_event("ping", {})
+_TYPES = {
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    429: "rate_limit_error",
+    503: "overloaded_error",
+    504: "timeout_error",
+}
 
 
 class MessagesEncoder(Encoder):
@@ -175,3 +181,8 @@ def _empty_block(part: Part) -> Json:
         if part.kind == "content"
         else {"type": "thinking", "thinking": "", "signature": ""}
     )
+
+
+def anthropic_error(error: GatewayError) -> Json:
+    kind = _TYPES.get(error.status) or ("api_error" if error.status >= 500 else "invalid_request_error")
+    return {"type": "error", "error": {"type": kind, "message": error.message}}

@@ -3,8 +3,7 @@ from gateway.apis.decoding import Decoded
 from gateway.apis.endpoint import Endpoint
 from gateway.apis.exchange import Exchange
 from gateway.apis.messages.decode import decode_messages
-from gateway.apis.messages.encode import PING, MessagesEncoder
-from gateway.apis.messages.errors import anthropic_error
+from gateway.apis.messages.encode import PING, MessagesEncoder, anthropic_error
 from gateway.apis.messages.request import CountRequest, MessagesRequest
 from gateway.apis.turn_endpoint import Encoder, TurnEndpoint
 from gateway.apis.typed import named_event

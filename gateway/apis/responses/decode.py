@@ -17,13 +17,20 @@ from gateway.apis.decoding import (
 )
 from gateway.apis.deferred import DeferredTools
 from gateway.apis.responses import request as shapes
-from gateway.apis.responses.tool_search import deferred_tools
-from gateway.apis.responses.tools import SEARCH_NAME, chosen, custom_arguments, flat_name, flatten, is_served
+from gateway.apis.responses.tools import (
+    SEARCH_NAME,
+    chosen,
+    custom_arguments,
+    deferred_tools,
+    flat_name,
+    flatten,
+    is_served,
+)
 from gateway.apis.transcript import Parts, Transcript
 from gateway.apis.typed import Other, not_served, not_stored
-from gateway.core.changes import Change
 from gateway.core.errors import InvalidRequest
 from gateway.core.json_text import as_text
+from gateway.core.names import Change
 from gateway.core.turn import Format, Json, Media, Message, ToolCall
 from gateway.settings import Settings
 

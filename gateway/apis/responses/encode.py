@@ -8,9 +8,8 @@ from gateway import exact_json
 from gateway.apis.responses.output import closed_item, content_part, ending, opened_item
 from gateway.apis.turn_endpoint import Encoder
 from gateway.apis.typed import lacks_answer, named_event
-from gateway.core.answer import Part
 from gateway.core.errors import GatewayError
-from gateway.core.events import Event, Finished, PartDelta, PartEnd, PartStart, Usage
+from gateway.core.events import Event, Finished, Part, PartDelta, PartEnd, PartStart, Usage
 from gateway.core.turn import Json, Tool
 
 # By the type of item: the stem of its events' names, and the key of its whole text.

@@ -7,8 +7,7 @@ import orjson
 
 from gateway.apis import thoughts
 from gateway.apis.responses.tools import ClientTool, custom_input
-from gateway.core.answer import Part
-from gateway.core.events import PartKind, Usage
+from gateway.core.events import Part, PartKind, Usage
 from gateway.core.record import new_id
 from gateway.core.turn import Json, Tool
 from gateway.planning.plan import Plan

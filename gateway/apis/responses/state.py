@@ -10,8 +10,8 @@ from gateway.apis.body import check_count, compacted, validated
 from gateway.apis.exchange import Exchange
 from gateway.apis.fields import RequestPart
 from gateway.apis.responses.stored import History, StoredResponses, too_large
-from gateway.core.changes import Change
 from gateway.core.errors import GatewayError, InvalidRequest
+from gateway.core.names import Change
 from gateway.core.turn import Json
 from gateway.settings import Settings
 

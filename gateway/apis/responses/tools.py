@@ -1,13 +1,15 @@
 """Models know only a flat list of functions, so custom tools and namespaces are shown to them as that."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import orjson
 
 from gateway.apis.decoding import Offer
+from gateway.apis.deferred import DeferredTools
+from gateway.apis.responses import request as shapes
 from gateway.apis.responses.request import (
     AllowedTools,
     AnyTool,
@@ -18,8 +20,8 @@ from gateway.apis.responses.request import (
     SearchTool,
 )
 from gateway.apis.typed import Other, not_served
-from gateway.core.changes import Change
 from gateway.core.errors import InvalidRequest
+from gateway.core.names import Change
 from gateway.core.turn import Json, NamedTool, Tool
 
 SEARCH_NAME = "tool_search"
@@ -128,3 +130,35 @@ def _functions(declared: Sequence[AnyTool], group: Namespace | None, changes: se
             yield from _functions(tool.tools, tool, changes)
         else:
             changes.add(Change.TOOL_TYPES_LEFT_OUT)
+
+
+def deferred_tools(
+    declared: Sequence[shapes.AnyTool], tools_items: Mapping[int, shapes.ToolsItem], sent: Sequence[Json]
+) -> DeferredTools:
+    """`defer_loading` counts only beside a search that the client runs, or nothing could load the tool.
+
+    `tools_items` are by their places among all the items that were `sent`.
+    """
+    at_start = list(declared)
+    later: list[shapes.AnyTool] = []
+    first_answer = _first_answer(sent) if tools_items else 0
+    for n, item in tools_items.items():
+        is_later = item.answers_client_search or (n > first_answer and item.type == "additional_tools")
+        (later if is_later else at_start).extend(item.tools)
+    can_search = any(isinstance(tool, shapes.SearchTool) and tool.execution == "client" for tool in at_start)
+    if not (later or can_search):
+        return DeferredTools()
+    listed = {tool.name for tool in _flat(at_start) if not (can_search and tool.defers_loading)}
+    return DeferredTools(tool for tool in _flat([*at_start, *later]) if tool.name not in listed)
+
+
+def _first_answer(sent: Sequence[Json]) -> int:
+    for n, item in enumerate(sent):
+        kind = item.get("type") or "message"
+        if kind not in shapes.TOOLS_ITEM_TYPES and (kind != "message" or item["role"] == "assistant"):
+            return n
+    return len(sent)
+
+
+def _flat(declared: Sequence[shapes.AnyTool]) -> list[ClientTool]:
+    return flatten(declared, set())

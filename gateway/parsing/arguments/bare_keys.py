@@ -3,7 +3,7 @@
 import re
 
 from gateway.core.json_text import quoted
-from gateway.core.repairs import Repair
+from gateway.core.names import Repair
 from gateway.parsing.arguments.expected import Expected
 from gateway.parsing.arguments.literals import NUMBER, is_scalar
 from gateway.parsing.arguments.notation import PLAIN_KEY, NotationReader

@@ -4,7 +4,7 @@ import re
 from collections.abc import Container
 from dataclasses import dataclass
 
-from gateway.core.repairs import Repair
+from gateway.core.names import Repair
 from gateway.parsing.arguments.base import ArgumentReader
 from gateway.parsing.arguments.expected import Expected
 from gateway.parsing.cursor import Reader, Sink, first_characters, words_of

@@ -3,7 +3,7 @@
 import re
 
 from gateway.core.json_text import escaped, loads, quoted
-from gateway.core.repairs import Repair
+from gateway.core.names import Repair
 from gateway.parsing.arguments.base import ArgumentReader
 from gateway.parsing.arguments.expected import Expected
 from gateway.parsing.arguments.literals import DEEPEST, KEYWORDS

@@ -5,7 +5,7 @@ import unicodedata
 from contextlib import suppress
 
 from gateway.core.markers import MARKER_CHARACTER
-from gateway.core.repairs import Repair
+from gateway.core.names import Repair
 from gateway.parsing.arguments.base import ArgumentReader
 from gateway.parsing.arguments.expected import Expected
 from gateway.parsing.arguments.literals import expression_of, is_scalar

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
 
-from gateway.core.repairs import Repair
+from gateway.core.names import Repair
 from gateway.core.schemas import NOT_STRING
 from gateway.parsing.arguments.base import ArgumentReader
 from gateway.parsing.arguments.expected import Expected

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gateway.core.json_text import escaped, is_json, quoted
-from gateway.core.repairs import Repair
+from gateway.core.names import Repair
 from gateway.core.schemas import NOT_STRING
 from gateway.parsing.arguments.expected import Expected
 from gateway.parsing.arguments.literals import Number, json_type, meant_by, scalar_of, written_as

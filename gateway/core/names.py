@@ -1,4 +1,7 @@
-"""The name of every change that the gateway makes to a request. docs/changes.md explains each."""
+"""The names of the changes that the gateway makes to a request, and of its repairs to a reply.
+
+docs/changes.md and docs/repairs.md explain each.
+"""
 
 from enum import StrEnum, auto
 
@@ -52,3 +55,16 @@ class Change(StrEnum):
     STOP_TOKENS_ADDED = auto()
     SPECIAL_TOKENS_KEPT = auto()
     SECOND_BOS_AVOIDED = auto()
+
+
+class Repair(StrEnum):
+    CALL_MARKUP = auto()
+    CALL_NAME = auto()
+    CALL_FORMAT = auto()
+    ARGUMENT_SYNTAX = auto()
+    MESSAGE_HEADER = auto()
+    REASONING_MARKER = auto()
+    QUOTED_CALL = auto()
+    # These two change output that was valid as it stood, so an operator can switch them off.
+    ARGUMENT_TYPE = auto()
+    ANSWER_AS_CALL = auto()

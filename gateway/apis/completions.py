@@ -1,8 +1,10 @@
+"""/v1/completions: relayed to vLLM, with the profile's defaults."""
+
 from contextlib import suppress
 from time import perf_counter
 
+from gateway import exact_json
 from gateway.apis.body import check_count, compacted, validated
-from gateway.apis.completions.traced import trace_output, trace_prompt
 from gateway.apis.decoding import check_choices
 from gateway.apis.endpoint import DONE, Endpoint, sse
 from gateway.apis.exchange import Exchange
@@ -121,3 +123,26 @@ def _note(answer: Json, record: Record) -> None:
         if choice.get("finish_reason") in _FINISH_REASONS:
             record.finish_reasons.append(choice["finish_reason"])
     note_usage(answer, record)
+
+
+def trace_prompt(body: Json, record: Record) -> None:
+    prompt = body.get("prompt")
+    record.traced = {"prompt": prompt if isinstance(prompt, str) else exact_json.dumps(prompt).decode(), "choices": []}
+
+
+def trace_output(answers: list[Json], record: Record) -> None:
+    """`answers` are the chunks of a stream, or one whole answer."""
+    pieces: dict[int, list[Json]] = {}
+    for answer in answers:
+        for choice in answer["choices"]:
+            pieces.setdefault(choice.get("index", 0), []).append(choice)
+    record.traced["choices"] = [
+        {
+            "output": "".join(piece.get("text") or "" for piece in pieces[index]),
+            "markers": [],
+            "parts": [],
+            "finish_reason": pieces[index][-1].get("finish_reason"),
+            "stop_reason": pieces[index][-1].get("stop_reason"),
+        }
+        for index in sorted(pieces)
+    ]
