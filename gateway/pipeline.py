@@ -89,7 +89,7 @@ class Pipeline:
         self.observer.request_routed(record)
         return served
 
-    async def run(self, turn: Turn, record: Record, on_plan: Callable[[Plan], object] | None = None) -> Reply:
+    async def run(self, turn: Turn, record: Record, on_plan: Callable[[Plan], object] = lambda _: None) -> Reply:
         """A reply that vLLM has begun. The turn is routed and charged once, and planned again when a refusal helps.
 
         `on_plan` gets each plan before it is sent, since vLLM's queue may be long.
@@ -100,9 +100,12 @@ class Pipeline:
         plan = await self._plan_for_reply(turn, served, record, changes_in_reading)
         if record.admission:
             record.admission.charge_prompt(record.usage.prompt_tokens)
+        if isinstance(plan, TokenPlan) and plan.max_tokens and not turn.has_media:
+            del turn  # no refusal could change this plan, so the history need not wait in vLLM's queue
+            on_plan(plan)
+            return await self.open_reply(plan, failover, record)
         while True:
-            if on_plan:
-                on_plan(plan)
+            on_plan(plan)
             try:
                 return await self.open_reply(plan, failover, record)
             except UpstreamError as refusal:

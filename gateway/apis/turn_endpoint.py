@@ -108,12 +108,11 @@ class TurnEndpoint(Endpoint, Generic[Shown]):
         await delivery.run(await self.ask(await exchange.json(), exchange, delivery))
         await delivery.end()
 
-    async def ask(self, body: Json, exchange: Exchange, delivery: Delivery) -> Reply:
-        """A step of its own, so that nothing holds the request's text while the reply goes on."""
+    def ask(self, body: Json, exchange: Exchange, delivery: Delivery) -> Awaitable[Reply]:
+        """No coroutine itself, since that would hold the request's text for as long as vLLM takes."""
         record, began = exchange.record, perf_counter()
         turn, shown = self.decode(body, exchange)
-        del body
         record.own_seconds += perf_counter() - began
         if turn.stream:
             exchange.keep_alive()
-        return await self.pipeline.run(turn, record, lambda plan: delivery.expect(self.encoder(shown, plan, record)))
+        return self.pipeline.run(turn, record, lambda plan: delivery.expect(self.encoder(shown, plan, record)))
