@@ -3,6 +3,9 @@ MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 PORT ?= 9000
 BIN := .venv/bin
 ENVIRONMENT := .venv/installed
+IN_PARALLEL := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+# PYTEST_ARGS may choose tests of only one of the two kinds.
+OR_NONE_CHOSEN = $(if $(PYTEST_ARGS),|| test $$? = 5)
 
 .PHONY: run test quick lint format clean
 
@@ -13,11 +16,12 @@ run: $(ENVIRONMENT)
 
 ## Every check and test, real vLLM included.
 test: lint
-	PYTHON=$(PYTHON) scripts/with-vllm --pinned $(BIN)/pytest $(PYTEST_ARGS)
+	$(IN_PARALLEL) -m 'not vllm' $(PYTEST_ARGS) $(OR_NONE_CHOSEN)
+	PYTHON=$(PYTHON) scripts/with-vllm --pinned $(BIN)/pytest -m vllm $(PYTEST_ARGS) $(OR_NONE_CHOSEN)
 
 ## The tests that need no vLLM and start no slow process.
 quick: $(ENVIRONMENT)
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 -m 'not vllm and not slow' $(PYTEST_ARGS)
+	$(IN_PARALLEL) -m 'not vllm and not slow' $(PYTEST_ARGS)
 
 lint: $(ENVIRONMENT)
 	$(BIN)/ruff check .

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import openpyxl
 import pytest
 
-from gateway.batch import json_rows, packed
+from gateway.batch import json_rows, streams
 from gateway.batch.forms import RowOptions
 from gateway.batch.job import JobOptions, open_job
 from gateway.batch.sources import Source, read_rows
@@ -193,7 +193,7 @@ def test_a_workbooks_cells_become_text(tmp_path):
 
 
 def test_a_file_that_unpacks_past_the_limit_is_refused(prompts, monkeypatch):
-    monkeypatch.setattr(packed, "MOST_UNPACKED", 2**20)
+    monkeypatch.setattr(streams, "MOST_UNPACKED", 2**20)
     archive = io.BytesIO(workbook(A=[["input"], ["a"]]))
     with zipfile.ZipFile(archive, "a", zipfile.ZIP_DEFLATED) as opened:
         opened.writestr("xl/sharedStrings.xml", b" " * 2**21)
@@ -206,7 +206,7 @@ def test_a_file_that_unpacks_past_the_limit_is_refused(prompts, monkeypatch):
 def test_a_text_that_is_stored_once_counts_each_time(prompts, monkeypatch):
     import pyarrow.parquet
 
-    monkeypatch.setattr(packed, "MOST_UNPACKED", 2**20)
+    monkeypatch.setattr(streams, "MOST_UNPACKED", 2**20)
     texts, table = ["x" * 30_000] * 100, io.BytesIO()
     pyarrow.parquet.write_table(pyarrow.table({"input": texts}), table)
     # openpyxl writes each cell's text in place, so this stands for the cells of a workbook that shares them.

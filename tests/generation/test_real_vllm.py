@@ -1,22 +1,16 @@
 """Resuming and cached tokens on real vLLM."""
 
-import itertools
+import asyncio
+import contextlib
 import secrets
-import threading
-from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
-import openai
-import psutil
 import pytest
 
-from gateway.apis.chat.decode import decode_chat
-from gateway.settings import Settings, Timeouts, UpstreamSettings
-from gateway.upstream.affinity import Assignment, conversation_key
-from gateway.upstream.replica import Replica
 from tests.guards.replies import END, THINK, ask
-from tests.support import real_vllm, vocabulary
-from tests.support.processes import gateway_process, wait_until
-from tests.support.serving import serving
+from tests.support import vocabulary
+from tests.support.serving import events_of, serving
+from tests.telemetry.scraping import scrape
 
 LONG = [{"role": "user", "content": "Tell me more. " * 150}]
 THOUGHT = "/think\nLet me count: one, two, three, four, five, six, seven, eight, nine, ten, eleven, twelve, thirteen."
@@ -50,43 +44,39 @@ async def test_cached_tokens_tell_what_was_cached_before_the_reply(standin, outp
     assert warm["prompt_tokens"] - 128 <= warm["prompt_tokens_details"]["cached_tokens"] <= warm["prompt_tokens"]
 
 
-def story(gateway, user, disturb=lambda: None):
-    """The text and usage of a streamed reply, which is disturbed after its tenth piece."""
-    pieces = []
-    with openai.OpenAI(base_url=f"{gateway.url}/v1", api_key="none", max_retries=0, timeout=900) as client:
-        options = {"stream": True, "stream_options": {"include_usage": True}, "user": user}
-        for chunk in client.chat.completions.create(**STORY, **options):
-            pieces += [choice.delta.content or "" for choice in chunk.choices]
-            if len(pieces) == 10:
-                disturb()
-    return "".join(pieces), chunk.usage.prompt_tokens, chunk.usage.completion_tokens
+@contextlib.asynccontextmanager
+async def cutting_once(url):
+    """A relay to vLLM that, once it is armed, drops a connection in the middle of a stream."""
+    host, port = url.removeprefix("http://").split(":")
+    relay = SimpleNamespace(chunks_left=-1)
+
+    async def pipe(reader, writer):
+        with contextlib.closing(writer), contextlib.suppress(ConnectionError):
+            while data := await reader.read(2**16):
+                relay.chunks_left -= b'"token_ids"' in data
+                if relay.chunks_left == 0:
+                    relay.chunks_left = -1
+                    break
+                writer.write(data)
+
+    async def connect(reader, writer):
+        upstream_reader, upstream_writer = await asyncio.open_connection(host, port)
+        await asyncio.gather(pipe(reader, upstream_writer), pipe(upstream_reader, writer))
+
+    async with await asyncio.start_server(connect, "127.0.0.1", 0) as server:
+        relay.url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        yield relay
 
 
-def user_who_is_sent_to(url, urls):
-    replicas = [Replica(UpstreamSettings(url=each), "", Timeouts()) for each in urls]
+async def test_with_real_weights_a_resumed_reply_is_the_undisturbed_one(smollm2):
+    async def story():
+        events = events_of(await gateway.chat(**STORY, stream=True, stream_options={"include_usage": True}))
+        text = "".join(choice["delta"].get("content") or "" for event in events for choice in event["choices"])
+        return text, events[-1]["usage"]["prompt_tokens"], events[-1]["usage"]["completion_tokens"]
 
-    def destination(user):
-        key = conversation_key(decode_chat(STORY | {"user": user}, Settings()).turn)
-        return Assignment("m", key).ranked(replicas)[0].url
-
-    return next(user for user in map(str, itertools.count()) if destination(user) == url)
-
-
-@pytest.mark.vllm
-def test_replies_outlive_a_killed_vllm(smollm2):
-    """One kill hits two replies: one goes on on a second server, and one on the vLLM that the gateway restarts."""
-    arguments = [vocabulary.SMOLLM2, "--max-model-len", 2048, "--", *real_vllm.ON_A_SMALL_CPU]
-    with gateway_process(*arguments, seconds=900) as supervisor:
-        wait_until(lambda: "vLLM has loaded" in supervisor.log, "the supervisor's first check")
-        (vllm,) = [child for child in psutil.Process(supervisor.process.pid).children() if "serve" in child.cmdline()]
-        doomed = f"http://127.0.0.1:{vllm.cmdline()[vllm.cmdline().index('--port') + 1]}"
-        user = user_who_is_sent_to(doomed, [doomed, smollm2])
-        with gateway_process("--upstream", doomed, "--upstream", smollm2) as front, ThreadPoolExecutor() as threads:
-            wait_until(lambda: all(f"{url} serves" in front.log for url in (doomed, smollm2)), "both replicas")
-            undisturbed = story(front, user)
-            both_under_way = threading.Barrier(2, action=vllm.kill, timeout=300)
-            replies = list(threads.map(lambda gateway: story(gateway, user, both_under_way.wait), [front, supervisor]))
-            for gateway in (front, supervisor):
-                wait_until(lambda gateway=gateway: '"resumes":1' in gateway.log, "the request log")
-    assert replies == [undisturbed] * 2
+    async with cutting_once(smollm2) as relay, serving(relay.url) as gateway:
+        undisturbed = await story()
+        relay.chunks_left = 10
+        assert await story() == undisturbed
+        assert (await scrape(gateway))("resumes_total") == 1
     assert undisturbed[2] == STORY["max_tokens"]

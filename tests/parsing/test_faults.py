@@ -1,14 +1,13 @@
-"""Each kind of odd output, for every family that it can affect."""
+"""Each kind of odd output, for every syntax that it can affect."""
 
 import pytest
 
 from gateway.core.events import PartDelta
 from gateway.parsing.machine import Machine, Start
 from gateway.parsing.writer import PartWriter
+from tests.support import parsing
 from tests.support.parsing import (
-    CALLING,
     PROFILES,
-    THINKING,
     TOOLS,
     calls_text,
     model_of,
@@ -18,6 +17,11 @@ from tests.support.parsing import (
     turn_of,
 )
 
+SYNTAXES = parsing.one_of_each(
+    PROFILES, lambda profile: (profile.output, profile.calls, profile.thinking and profile.thinking.close)
+)
+CALLING = [name for name in SYNTAXES if PROFILES[name].calls]
+THINKING = [name for name in SYNTAXES if PROFILES[name].thinking]
 every_calling = pytest.mark.parametrize("name", CALLING)
 every_thinking = pytest.mark.parametrize("name", THINKING)
 CALLING_IN_PROSE = [name for name in CALLING if PROFILES[name].output.states["content"].calls]
@@ -34,7 +38,7 @@ def opener(name):
     return calls.begin.strip() or next(filter(None, (form.partition("{")[0].split("\n")[0] for form in calls.forms)))
 
 
-@every_calling
+@pytest.mark.parametrize("name", parsing.one_of_each(CALLING, lambda profile: profile.calls))
 @pytest.mark.parametrize(
     "arguments",
     [
@@ -153,13 +157,13 @@ def test_text_after_calls_is_kept(name):
     assert turn_of(parse(model_of(name), calls_text(name, LIMA) + "\nDone.")) == ("", "Done.", [LIMA])
 
 
-@pytest.mark.parametrize("name", PROFILES)
+@pytest.mark.parametrize("name", SYNTAXES)
 def test_odd_characters_pass(name):
     text = "a\u2028b\u0085c\r\n👨‍👩‍👧 \ufffd <b>{[</b>"
     assert turn_of(parse(model_of(name), text)) == ("", text, [])
 
 
-@pytest.mark.parametrize("name", PROFILES)
+@pytest.mark.parametrize("name", SYNTAXES)
 def test_an_answer_in_json_is_no_call(name):
     for text in ('{"name": "Ada", "age": 36}', '[{"name": "clock"}]', '{"name": "clock", "note": 1}'):
         assert turn_of(parse(model_of(name), text)) == ("", text, [])

@@ -244,10 +244,11 @@ async def test_a_slow_reader_holds_vllm_back_and_is_not_taken_for_a_stall(fake):
         assert b'"finish_reason":"stop"' in tail
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n", [1, 2])
 async def test_a_slow_chat_reader_holds_vllm_back_and_loses_no_token(fake, n):
     (word,), sent, pieces = vocabulary.encode(" understanding"), 0, 600 // n
-    piece = event(chunk([word] * 4000))
+    piece = event(chunk([word] * 500, padding="." * 80_000))
 
     async def flood(request, body):
         nonlocal sent
@@ -268,7 +269,7 @@ async def test_a_slow_chat_reader_holds_vllm_back_and_loses_no_token(fake, n):
         assert sent < 500, "no more than the sockets' buffers hold"
         assert not any(stream.waiting for stream in gateway.pipeline.pool.replicas[0]._requests._streams)
         data = await response.aread()
-    assert data.count(b"understanding") == 600 * 4000
+    assert data.count(b"understanding") == 600 * 500
     assert data.count(b'"finish_reason":"length"') == n
 
 

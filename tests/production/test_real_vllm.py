@@ -1,6 +1,7 @@
 """Kills and faults on real vLLM."""
 
 import asyncio
+import json
 import re
 import secrets
 
@@ -15,7 +16,6 @@ from tests.production.helpers import (
     descendants,
     error_of,
     raw_request,
-    text_of,
     wait_until_gone,
 )
 from tests.support import real_vllm
@@ -31,7 +31,7 @@ vllm: {reasoning_parser: qwen3, tool_call_parser: hermes}
 
 
 @pytest.mark.vllm
-def test_no_orphan_stays_when_vllm_and_then_the_gateway_are_killed(tmp_path):
+def test_a_reply_outlives_a_killed_vllm_and_no_orphan_outlives_a_killed_gateway(tmp_path):
     def vllm_processes():
         (api,) = [child for child in psutil.Process(gateway.process.pid).children() if "serve" in child.cmdline()]
         assert any("EngineCore" in " ".join(child.cmdline()) for child in descendants(api))
@@ -47,13 +47,22 @@ def test_no_orphan_stays_when_vllm_and_then_the_gateway_are_killed(tmp_path):
         wait_until(lambda: "vLLM has loaded" in gateway.log, "the supervisor's first check")
         first = vllm_processes()
         assert {"qwen3", "hermes"} <= set(first[0].cmdline())
-        with http.stream("POST", COMPLETIONS, json={"prompt": "Hello.", "stream": True} | ENDLESS) as response:
+        counting = " ".join(map(str, range(100)))
+        chat = {"messages": HELLO, "stream": True} | script(f"\n{counting}<|endofturn|>")
+        with (
+            http.stream("POST", COMPLETIONS, json={"prompt": "Hello.", "stream": True} | ENDLESS) as relayed,
+            http.stream("POST", CHAT, json=chat) as steered,
+        ):
+            lines = steered.iter_lines()
+            begun = [next(lines) for _ in range(20)]
             first[0].kill()
-            response.read()
-        assert error_of(response)["code"] == "upstream_broken"
-        wait_until_gone(first)
+            relayed.read()
+            wait_until_gone(first)
+            events = [json.loads(line[6:]) for line in [*begun, *lines] if line.startswith("data: {")]
+        assert error_of(relayed)["code"] == "upstream_broken"
+        assert "".join(event["choices"][0]["delta"].get("content", "") for event in events) == counting
+        wait_until(lambda: '"resumes":1' in gateway.log, "the request log")
 
-        assert text_of(http.post(CHAT, json={"messages": HELLO} | script("\nBack.<|endofturn|>"))) == "Back."
         # The reasoning parser must not switch grammars off.
         held = {"prompt": "Hello.", "structured_outputs": {"choice": ["yes"]}} | script("no")
         assert http.post(COMPLETIONS, json=held).json()["choices"][0]["text"] == "yes"

@@ -11,7 +11,7 @@ from gateway.checkpoint.tokenizer import Tokenizer
 from gateway.core.memo import Memo
 from gateway.core.turn import Message, ToolCall
 from gateway.profiles.schema import History
-from gateway.prompt import encoder as blocks
+from gateway.prompt import encoder as encoder_module
 from gateway.prompt import renderer, rounds
 from gateway.prompt.encoder import PromptEncoder
 from gateway.prompt.shield import Shield, unshield
@@ -54,7 +54,7 @@ def small_tokenizer(preparation):
 
 @pytest.mark.parametrize("preparation", PREPARATIONS)
 def test_blocks_give_the_ids_of_the_whole_text(monkeypatch, preparation):
-    monkeypatch.setattr(blocks, "LEAST_BLOCK", 3)
+    monkeypatch.setattr(encoder_module, "LEAST_BLOCK", 3)
     tokenizer, chance = small_tokenizer(preparation), random.Random(0)
     controls = {text: token.id for text, token in tokenizer.added.items() if token.special}
     encoder = PromptEncoder(Checkpoint("test", None, None), tokenizer, controls, Shield(controls))
@@ -100,7 +100,7 @@ def test_a_growing_conversation_gets_the_prompts_that_it_gets_with_nothing_kept(
     chance = random.Random(name)
 
     def planned(messages, least):
-        monkeypatch.setattr(blocks, "LEAST_BLOCK", least)
+        monkeypatch.setattr(encoder_module, "LEAST_BLOCK", least)
         monkeypatch.setattr(renderer, "_LONG_HISTORY", least)
         plan = plan_for(model, messages=messages, tools=tools)
         return plan.prompt.text, list(plan.prompt.token_ids), plan.changes
