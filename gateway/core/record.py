@@ -56,7 +56,7 @@ class Record:
     loops: list[str] = field(default_factory=list)  # the kind of part that looped
     budgets_spent: int = 0
     malformed_calls: list[str] = field(default_factory=list)  # causes
-    repairs: list[str] = field(default_factory=list)  # names from core.repairs, each once for a choice
+    repairs: list[str] = field(default_factory=list)  # names from core.names, each once for a choice
     empty_answers: int = 0
     traced: Json = field(default_factory=dict)  # the prompt and the output, if the observer traces
     # Moments on time.perf_counter's clock; 0 until they happen.

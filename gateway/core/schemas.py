@@ -18,6 +18,7 @@ _JSON_TYPES = {
 NOT_STRING = {"integer", "number", "boolean", "null", "array", "object"}
 _SCHEMA_MAPS = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas")
 _SUBSCHEMAS = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf", "not", "if", "then", "else")
+_MAY_DESCRIBE_ITEMS = ("items", "prefixItems", "$ref", "anyOf", "oneOf", "allOf")
 _MOST_REFERENCES = 64
 
 
@@ -79,12 +80,35 @@ def alternatives(schema: Any, root: Json) -> list[Json]:
     return found
 
 
+def allows_any_type(schema: Any, root: Json) -> bool:
+    known: dict[int, bool] = {}
+
+    def is_open(each: Any, depth: int) -> bool:
+        if not isinstance(each, dict) or depth > _MOST_REFERENCES:
+            return each is not False
+        if id(each) not in known:
+            known[id(each)] = False  # for a reference that leads back here
+            conjuncts = _as_list(each.get("allOf", []))
+            if isinstance(reference := each.get("$ref"), str):
+                conjuncts = [*conjuncts, resolve(reference, root)]
+            choices = [_as_list(each[key]) for key in ("anyOf", "oneOf") if key in each]
+            groups = [*choices, *([conjunct] for conjunct in conjuncts)]
+            known[id(each)] = each.keys().isdisjoint(("type", "const", "enum")) and all(
+                any(is_open(member, depth + 1) for member in group) for group in groups
+            )
+        return known[id(each)]
+
+    return is_open(schema, 0)
+
+
 def member_schemas(schemas: list[Any], key: str | None, root: Json) -> list[Any]:
     """What these schemas say of an object's member, or with None of an array's items."""
     found = []
     for owner in (alternative for schema in schemas for alternative in alternatives(schema, root)):
         if key is None:
             found += [*_as_list(owner.get("items")), *_as_list(owner.get("prefixItems"))]
+            if owner.get("type") == "array" and owner.keys().isdisjoint(_MAY_DESCRIBE_ITEMS):
+                found.append({})
         elif isinstance(properties := owner.get("properties"), dict) and key in properties:
             found.append(properties[key])
         else:

@@ -1,6 +1,7 @@
 """Reading calls that are JSON objects with the name and the arguments in them."""
 
 import re
+from collections.abc import Callable
 
 from gateway.core.json_text import loads, quoted
 from gateway.core.markers import Markers
@@ -62,13 +63,14 @@ class ObjectReader:
             self._output.slips.add(Repair.ARGUMENT_SYNTAX)
         name = ""
         members: dict[str, str] = {}
+        envelope: dict[str, str] = {}
         while (key := (yield from self._key())) is not None:
             is_arguments = key in self._argument_keys
             if self._is_name_as_key(key) and not name:
                 name, is_arguments = key, True
             if is_arguments and name and not self._is_parameter(name, key) and (yield from cursor.any_ahead(["{"])):
                 self._note_key(key, name)
-                yield from self._stream_arguments(name)
+                yield from self._stream_arguments(name, members)
                 return True
             if not (self._is_opened or is_arguments or key in self._name_keys or key in self._envelope_keys):
                 return False
@@ -80,13 +82,22 @@ class ObjectReader:
                 name = self._name(value)
                 if not name:
                     return False
-            elif key not in self._envelope_keys:
-                members[self._syntax.object_keys.arguments or "arguments" if is_arguments and key == name else key] = (
-                    value
-                )
+            elif key in self._envelope_keys:
+                envelope[key] = value
+            elif is_arguments and key == name:
+                members[self._syntax.object_keys.arguments or "arguments"] = value
+            else:
+                members[key] = value
             if not (yield from self._comma(name)):
                 break
+        if self._is_opened and self._argument_keys.isdisjoint(members):
+            members |= self._parameters_among(envelope, name)
         return (yield from self._close_object(name, members))
+
+    def _parameters_among(self, envelope: dict[str, str], name: str) -> dict[str, str]:
+        """Where arguments stand beside the name, one of them may be called `id` or `type`."""
+        declared = self._output.expected(name).keys - set(self._syntax.object_keys.others)
+        return {key: value for key, value in envelope.items() if key in declared and value != '"function"'}
 
     def _is_parameter(self, name: str, key: str) -> bool:
         """Arguments may stand beside the name, and one of them may be called `args`."""
@@ -130,11 +141,14 @@ class ObjectReader:
             return False
         return True
 
-    def _stream_arguments(self, name: str) -> Reader[None]:
-        output = self._output
-        output.start(name)
-        is_whole = yield from self._notation.read(output.expected(name), self._closer)
-        is_whole = is_whole and (yield from self._cursor.attempt(self._rest_of_object()))
+    def _stream_arguments(self, name: str, earlier_members: dict[str, str]) -> Reader[None]:
+        """A parameter that stands outside the arguments would be lost, so it spoils the call."""
+        expected = self._output.expected(name)
+        self._output.start(name)
+        is_whole = (yield from self._notation.read(expected, self._closer)) and expected.keys.isdisjoint(
+            earlier_members
+        )
+        is_whole = is_whole and (yield from self._cursor.attempt(self._rest_of_object(expected.keys)))
         yield from self._end(is_whole, self._notation.open_braces)
 
     def _end(self, is_whole: bool, open_braces: int) -> Reader[None]:
@@ -144,35 +158,39 @@ class ObjectReader:
             self._output.spoil(*(yield from self._ending.spoilt_rest(self._closer, open_braces, in_object=True)))
             yield from self._cursor.closing_words(["}"])
 
-    def _rest_of_object(self) -> Reader[bool]:
+    def _rest_of_object(self, parameters: set[str]) -> Reader[bool]:
         cursor, notation = self._cursor, self._notation
         is_in_doubt, has_members = notation.nesting_in_doubt, False
-        while (yield from cursor.attempt(self._further_member(any_key=False))):
+        while (yield from cursor.attempt(self._further_member(self._envelope_keys.__contains__))):
             has_members = True
         if (yield from cursor.attempt(cursor.words(["}"]))):
             notation.nesting_in_doubt = is_in_doubt
             return (yield from self._ending.is_sound(notation, self._closer, allows_braces=not has_members))
         if cursor.cut and (yield from cursor.at_end()):
             return True
-        if (yield from cursor.ahead(self._unknown_members())):
+        if (yield from cursor.ahead(self._unknown_members(parameters))):
             return True  # they stay text
         self._output.slips.add(Repair.ARGUMENT_SYNTAX)
         return not is_in_doubt and (yield from self._ending.is_sound(notation, self._closer))
 
-    def _unknown_members(self) -> Reader[bool]:
+    def _unknown_members(self, parameters: set[str]) -> Reader[bool]:
         cursor = self._cursor
-        while (yield from cursor.attempt(self._further_member(any_key=True))):
+        while (
+            yield from cursor.attempt(
+                self._further_member(lambda key: key in self._envelope_keys or key not in parameters)
+            )
+        ):
             pass
         return (yield from cursor.words(["}"])) and not (yield from cursor.any_ahead(["}"], [",", '"']))
 
-    def _further_member(self, any_key: bool) -> Reader[bool]:
+    def _further_member(self, takes: Callable[[str], bool]) -> Reader[bool]:
         cursor = self._cursor
         if not (yield from cursor.words([","])):
             return False
         if (yield from cursor.any_ahead(["}"])):
             return True
         key = yield from self._key()
-        found = key is not None and (any_key or key in self._envelope_keys) and (yield from self._json()) is not None
+        found = key is not None and takes(key) and (yield from self._json()) is not None
         return found or (cursor.cut and not cursor.rest)
 
     def _gathered(self, name: str, members: dict[str, str]) -> str:

@@ -136,6 +136,9 @@ def saved(name, output, tools=TOOLS, **options):
         ({"type": ["string", "array"]}, '["a",1]', ["a", 1]),
         ({"type": ["string", "array"]}, "[1]\n", "[1]\n"),
         ({"allOf": [{"type": "number"}, {"description": "Ratio."}]}, "3.10", 3.1),
+        ({"type": "string", "anyOf": [{"format": "date"}, {"pattern": "^[0-9]{4}$"}]}, "2024", "2024"),
+        ({"allOf": [STRING, {"oneOf": [{"minLength": 1}, {"format": "uri"}]}]}, "true", "true"),
+        ({"anyOf": [STRING, {}]}, "7", 7),
         ({"type": "boolean"}, " TRUE ", True),
         ({}, "3.10", "3.10"),
         ({}, "none", "none"),
@@ -146,7 +149,7 @@ def test_a_text_is_another_value_only_where_it_cannot_be_meant_as_text(name, sch
 
 
 @pytest.mark.parametrize("name", SYNTAXES)
-@pytest.mark.parametrize("digits", ["1.000000000000000001", "123456789012345678901234", "3.10", "-1E+400"])
+@pytest.mark.parametrize("digits", ["1.000000000000000001", "123456789012345678901234", "3.10", "-1E+300"])
 def test_a_number_keeps_its_digits(name, digits):
     model, number = model_named(name), {"type": "number"}
     text = written(model, [("save", {"a": 424242, "b": [424242], "c": "424242"})]).replace("424242", digits)
@@ -179,11 +182,13 @@ def test_a_file_of_example_calls_comes_whole_or_runs_nothing_however_it_is_cut(n
 
 @pytest.mark.parametrize("name", [*TAGGED, "deepseek-v4", "kimi-k3", "minimax-m3"])
 @pytest.mark.parametrize("lost", [{"text": "hello"}, {"mode": 7}])
-def test_a_value_whose_opening_tag_is_lost_does_not_run_into_the_one_before(name, lost):
+@pytest.mark.parametrize("earlier", ["a.py", 'echo "hi"'])
+@pytest.mark.parametrize("tools", [TOOLS, {"save": Tool("save", "", {"additionalProperties": STRING})}])
+def test_a_value_whose_opening_tag_is_lost_does_not_run_into_the_one_before(name, lost, earlier, tools):
     [(key, value)] = lost.items()
     head = write_arguments(lost, model_of(name).profile.calls).partition(str(value))[0]
-    output = calls_text(name, ("save", {"path": "a.py", key: value})).replace(head, "")
-    assert runnable(parse(model_of(name), output, tools=TOOLS)) == []
+    output = calls_text(name, ("save", {"path": earlier, key: value})).replace(head, "")
+    assert runnable(parse(model_of(name), output, tools=tools)) == []
 
 
 @pytest.mark.parametrize("name", [*TAGGED, "gemma4", "lfm2"])
@@ -193,3 +198,38 @@ def test_the_next_call_still_streams_and_prose_between_calls_spoils_none(name):
     Machine(model.syntax, Start(), writer, TOOLS).feed(written(model, calls).partition(" three")[0])
     assert [call.text for call in answer_of(writer.events).calls] == ['{"path": "a"}', '{"text": "one two']
     assert saved(name, "\nAnd now:\n".join([calls_text(name, calls[0])] * 40))[2] == [calls[0]] * 40
+
+
+@pytest.mark.parametrize(
+    ("schema", "value"),
+    [
+        ({"anyOf": [{"type": "array", "items": {"type": "integer"}}, {"type": "array"}]}, ["7"]),
+        ({"patternProperties": {"^x": STRING}, "additionalProperties": {"type": "integer"}}, {"x1": "7"}),
+        ({"type": ["string", "integer"]}, 2.0),
+    ],
+)
+def test_json_that_fits_its_schema_is_not_retyped(schema, value):
+    call = ("save", {"v": value})
+    assert saved("hermes", calls_text("hermes", call), tool(v=schema))[2] == [call]
+
+
+@pytest.mark.parametrize(
+    ("members", "calls"),
+    [
+        ('"id": "42", "type": "draft", "text": "x"', [("save", {"id": "42", "type": "draft", "text": "x"})]),
+        ('"type": "function", "text": "x"', [("save", {"text": "x"})]),
+        ('"id": "call_1", "arguments": {"text": "x"}', [("save", {"text": "x"})]),
+        ('"text": "x", "arguments": {"id": "1"}', []),
+        ('"arguments": {"id": "1"}, "text": "x"', [("save", {"id": "1", "text": "x"})]),
+        ('"arguments": {"size": 1E+400}', []),
+    ],
+)
+def test_no_member_of_a_call_object_is_lost(members, calls):
+    output = f'<tool_call>{{"name": "save", {members}}}</tool_call>'
+    assert runnable(parse(model_of("hermes"), output, tools=tool(id=STRING, type=STRING, text=STRING))) == calls
+
+
+@pytest.mark.parametrize("other", ["true", "1.000000000000000001"])
+def test_a_key_with_two_values_that_python_takes_for_equal_cannot_be_run(other):
+    output = calls_text("qwen3.5", ("save", {"v": 1, "w": 2})).replace("=w>\n2", f"=v>\n{other}")
+    assert runnable(parse(model_of("qwen3.5"), output, tools=tool(v={"type": ["number", "boolean"]}))) == []

@@ -4,11 +4,9 @@ from functools import cached_property
 from typing import Any
 
 from gateway.core.json_text import quoted
-from gateway.core.schemas import allowed_types, alternatives, member_schemas
+from gateway.core.schemas import allowed_types, allows_any_type, alternatives, member_schemas
 from gateway.core.turn import Json
 from gateway.parsing.arguments.literals import Number, json_type
-
-_RESTRICTING = ("type", "const", "enum", "$ref", "anyOf", "oneOf", "allOf")
 
 
 class Expected:
@@ -45,6 +43,13 @@ class Expected:
         lists = [each["required"] for each in self._alternatives if isinstance(each.get("required"), list)]
         return {key for keys in lists for key in keys if isinstance(key, str)}
 
+    @cached_property
+    def takes_other_keys(self) -> bool:
+        """Whether a model has reason to write a key that is not declared."""
+        return not self.keys or any(
+            each.get("additionalProperties") or each.get("patternProperties") for each in self._alternatives
+        )
+
     def allows(self, kind: str) -> bool:
         if kind in self.types or self._allows_anything:
             return True
@@ -75,13 +80,12 @@ class Expected:
 
     @cached_property
     def _allows_anything(self) -> bool:
-        lists = [each["allOf"] for each in self._alternatives if isinstance(each.get("allOf"), list)]
-        conjuncts = {id(each) for schemas in lists for each in schemas}  # which only add to their neighbours
-        choices = [each for each in self._alternatives if id(each) not in conjuncts]
-        return not self.types or any(each.keys().isdisjoint(_RESTRICTING) for each in choices)
+        return not self.types or any(allows_any_type(schema, self._root) for schema in self._schemas)
 
     @cached_property
     def _other_member(self) -> "Expected":
+        if any(each.get("patternProperties") for each in self._alternatives):
+            return Expected([], self._root)  # a client's pattern is never run
         schemas = [each.get("additionalProperties") for each in self._alternatives]
         return Expected([schema for schema in schemas if isinstance(schema, dict)], self._root)
 

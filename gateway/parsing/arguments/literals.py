@@ -2,6 +2,7 @@
 
 import ast
 import json
+import math
 import re
 import warnings
 from decimal import Decimal
@@ -19,10 +20,10 @@ _LONGEST_NUMBER = 1000
 
 
 class Number(str):
-    """As it was written, since a float would round it."""
+    """As it was written, since a float would round it. One past a float's range is none: JSON parsers refuse it."""
 
     def __init__(self, digits: str) -> None:
-        if len(digits) > _LONGEST_NUMBER or not NUMBER.fullmatch(digits):
+        if len(digits) > _LONGEST_NUMBER or not NUMBER.fullmatch(digits) or math.isinf(float(digits)):
             raise ValueError("not a number")
 
 

@@ -204,7 +204,7 @@ class PythonReader(ArgumentReader):
         code = int(digits, 16)
         if 0xD800 <= code < 0xDC00 and (low := (yield from self.cursor.attempt(self._low_surrogate()))):
             return chr(0x10000 + (code - 0xD800) * 0x400 + low - 0xDC00)
-        return "\ufffd" if 0xD800 <= code < 0xE000 else chr(code)
+        return f"\\{letter}{digits}" if 0xD800 <= code < 0xE000 else chr(code)
 
     def _low_surrogate(self) -> Reader[int]:
         if not (yield from self.cursor.literal("\\u")):

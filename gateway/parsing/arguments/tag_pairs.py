@@ -7,7 +7,8 @@ from functools import lru_cache
 from gateway.core.markers import Markers
 from gateway.parsing.syntax import CallSyntax, Words
 
-_BEFORE_A_MENTION = (" ", "`", '"', "'")
+# The characters on either side of a tag that prose only mentions.
+_AROUND_A_MENTION = re.compile(r"""([`"'])\1| [\s.,;:)]?""")
 
 
 class TagPairs:
@@ -33,7 +34,7 @@ class TagPairs:
 
     def after_unopened(self, value: str) -> list[str]:
         """What follows each closer that nothing has opened, unless prose only mentions it."""
-        closers = [tag for tag in self._unopened(value) if self._is_markup(value, tag.start())]
+        closers = [tag for tag in self._unopened(value) if self._is_markup(value, tag)]
         ends = [tag.start() for tag in closers[1:]] + [len(value)]
         return [value[tag.end() : end] for tag, end in zip(closers, ends, strict=False)]
 
@@ -41,8 +42,9 @@ class TagPairs:
         """Those whose tags stand in the value as they would if it had run on into their parameters."""
         return {head["key"] for head in self._heads.finditer(value) if still_open or head["after_closer"]}
 
-    def _is_markup(self, value: str, at: int) -> bool:
-        return value.endswith("\n", 0, at) if self._has_own_line else not value.endswith(_BEFORE_A_MENTION, 0, at)
+    def _is_markup(self, value: str, tag: re.Match[str]) -> bool:
+        before, after = value[max(tag.start() - 1, 0) : tag.start()], value[tag.end() : tag.end() + 1]
+        return before == "\n" if self._has_own_line else not _AROUND_A_MENTION.fullmatch(before + after)
 
     def _unopened(self, text: str) -> Iterator[re.Match[str]]:
         still_open = 0

@@ -208,6 +208,8 @@ class TagReader(ArgumentReader):
                 continue
             ending = yield from cursor.attempt(self._ending())
             text = "".join(value.pieces)
+            if value.has_tags and self._expected.takes_other_keys and self._pairs.after_unopened(text):
+                return False  # what follows that closer may be the value of any key
             self._maybe_lost |= self._keys_run_into(text, value)
             spelled = self.markers.spell(text)
             return not self._lacks_wrapper(spelled) and (ending is _Ending.RIGHT or self._is_clean(spelled, ending))

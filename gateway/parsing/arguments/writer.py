@@ -19,6 +19,7 @@ from gateway.parsing.cursor import Sink
 
 ANYTHING = Expected([], {})
 _LONGEST_SCALAR = 64
+_WHOLE_NUMBER = re.compile(r"-?[0-9]+\.0+")  # an integer to JSON Schema
 _BRACKET = re.compile(r"\A[\[{]|[\]}]\Z")
 
 
@@ -176,7 +177,7 @@ class ArgumentWriter:
         """Whether whole arguments give one key two values."""
         if len(set(self._root.keys)) == len(self._root.keys):
             return False
-        members = json.loads(self.sent + self._unsent, object_pairs_hook=list)
+        members = json.loads(self.sent + self._unsent, object_pairs_hook=list, parse_int=_digits, parse_float=_digits)
         last = dict(members)
         return any(last[key] != value for key, value in members)
 
@@ -209,7 +210,8 @@ class ArgumentWriter:
         return self._key in owner.keys and self._key not in owner.required
 
     def _scalar(self, value: Number | bool | None, written: str) -> None:
-        is_mistyped = self._retypes and not self._expected.allows(json_type(value))
+        kind = "integer" if _WHOLE_NUMBER.fullmatch(written) else json_type(value)
+        is_mistyped = self._retypes and not self._expected.allows(kind)
         if is_mistyped and value is not None and self._expected.allows("string"):
             self.slip(Repair.ARGUMENT_TYPE)
             self._send_value(quoted(written))
@@ -258,6 +260,11 @@ class ArgumentWriter:
     def _send(self, text: str) -> None:
         self._sent.append(text)
         self._sink(text)
+
+
+def _digits(number: str) -> tuple[str]:
+    """Unlike a float or an int, it equals no rounded number, and no boolean."""
+    return (number,)
 
 
 def _json_of(value: Number | bool | None) -> str:
