@@ -47,6 +47,7 @@ services:
     environment:
       <<: *hub
       GATEWAY_API_KEY: &key ${API_KEY:?set API_KEY in docker/.env to a long random text}
+      GATEWAY_METRICS_KEY: &metrics-key ${METRICS_KEY:-${API_KEY:-}}
       GATEWAY_UPSTREAM_ARGS: '"${MODEL:-}" ${VLLM_ARGS:-}'
       GATEWAY_RESPONSE_STORE_URL: ${RESPONSE_STORE_URL:-}
     volumes:
@@ -104,6 +105,8 @@ services:
       - ./monitoring/prometheus.yaml:/etc/prometheus/prometheus.yml:ro
       - ../deploy/helm/monitoring/alerts.yaml:/etc/prometheus/alerts.yaml:ro
       - prometheus:/prometheus
+    configs:
+      - {source: metrics-key, target: /etc/prometheus/metrics-key}
     networks: [default, backend]
     restart: unless-stopped
 
@@ -124,6 +127,10 @@ services:
       - 127.0.0.1:${GRAFANA_PORT:-3001}:3000
     depends_on: [prometheus]
     restart: unless-stopped
+
+configs:
+  metrics-key:
+    content: *metrics-key
 
 networks:
   backend:

@@ -2,7 +2,6 @@
 
 import re
 import shlex
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
@@ -21,9 +20,9 @@ from pydantic import (
 from gateway.core.errors import SetupError
 from gateway.core.turn import Effort, Json
 from gateway.documents import Section, read_mapping, read_text, validate
+from gateway.key_entries import KeyName, names_by_secret, read_entry, read_key_file
 from gateway.profiles.schema import Sampling
 
-_KEY = re.compile(r"(?:(?P<name>[^:]+?)\s*:\s+)?(?P<quote>[\"']?)(?P<key>[!-~]+?)(?P=quote)")
 _CLIENTS_OWN_HEADERS = ("authorization", "x-api-key", "cookie", "host", "content-length", "transfer-encoding")
 
 
@@ -96,16 +95,8 @@ def _key_entries(value: Any) -> Any:
     return entries
 
 
-def _named_key(entry: str) -> tuple[str | None, str]:
-    if not (match := _KEY.fullmatch(entry.strip())) or entry.strip().endswith(":") or not match["key"].strip("\"'"):
-        raise ValueError("expected a key or `name: key`, where the key is printable ASCII with no spaces")
-    if "${" in entry:
-        raise ValueError("variables are not expanded here; set GATEWAY_API_KEY")
-    return match["name"], match["key"]
-
-
 def _key_entry(entry: str) -> str:
-    _named_key(entry)
+    read_entry(entry)
     return entry
 
 
@@ -168,6 +159,7 @@ class KeySettings(Section):
     requests_per_minute: Allowance = None
     tokens_per_minute: Allowance = None
     priority: Annotated[int | None, BeforeValidator(_not_yes_or_no), Field(ge=-(2**63), lt=2**63)] = None
+    cache_group: Annotated[str, Field(min_length=1)] | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -260,8 +252,9 @@ class Settings(Section):
     ] = [
         "/health",
         "/ready",
-        "/metrics",
     ]
+    metrics_key: Secret = ""
+    metrics_key_file: Path | None = None
     cors_origins: Annotated[list[Annotated[str, AfterValidator(_origin)]], OneOrMore] = []
     upstreams: Annotated[list[UpstreamSettings], OneOrMore] = []
     upstream_api_key: Secret = ""
@@ -293,27 +286,22 @@ class Settings(Section):
     def asks_for_key(self) -> bool:
         return bool(self.api_keys or self.api_key_file or self.api_key_list_file)
 
-    def client_keys(self) -> dict[str, str]:
+    def client_keys(self) -> dict[str, KeyName]:
         """Each key with its name. Reads the key files."""
-        entries = [_named_key(entry) for entry in self.api_keys]
+        entries = [read_entry(entry) for entry in self.api_keys]
         if self.api_key_list_file:
-            entries += _read_key_file(self.api_key_list_file.expanduser(), lambda line: line.split(","))
+            entries += read_key_file(self.api_key_list_file.expanduser(), is_list=True)
         if self.api_key_file:
-            entries += _read_key_file(self.api_key_file.expanduser(), lambda line: [re.sub(r"(^|\s)#.*", "", line)])
-        return {key: name or f"key-{n}" for n, (name, key) in enumerate(entries, start=1)}
+            entries += read_key_file(self.api_key_file.expanduser(), is_list=False)
+        return names_by_secret(entries)
 
-
-def _read_key_file(path: Path, entries_of: Callable[[str], list[str]]) -> list[tuple[str | None, str]]:
-    entries = []
-    for number, line in enumerate(read_text(path).splitlines(), start=1):
-        for entry in filter(str.strip, entries_of(line)):
-            try:
-                entries.append(_named_key(entry))
-            except ValueError as error:
-                raise SetupError(f"{path}, line {number}: {error}") from None
-    if not entries:
-        raise SetupError(f"{path} holds no key")  # and must not leave the gateway open
-    return entries
+    def key_for_metrics(self) -> str:
+        """Empty if there is none. Reads its file."""
+        if not self.metrics_key_file:
+            return self.metrics_key
+        if self.metrics_key or len(words := read_text(self.metrics_key_file).split()) != 1:
+            raise SetupError(f"{self.metrics_key_file} must hold just one key, and stand in place of metrics_key")
+        return words[0]
 
 
 def _with_files(upstream: UpstreamSettings, folder: Path) -> UpstreamSettings:
@@ -337,6 +325,7 @@ def load_settings(path: Path | None, overrides: Json) -> Settings:
         values["profile_dirs"] = [path.parent / folder.expanduser() for folder in alone.profile_dirs]
         values["api_key_file"] = alone.api_key_file and path.parent / alone.api_key_file.expanduser()
         values["api_key_list_file"] = alone.api_key_list_file and path.parent / alone.api_key_list_file.expanduser()
+        values["metrics_key_file"] = alone.metrics_key_file and path.parent / alone.metrics_key_file.expanduser()
         values["trace"] = alone.trace and path.parent / alone.trace.expanduser()
         values["upstreams"] = [_with_files(upstream, path.parent) for upstream in alone.upstreams]
         for section in [values, *(values.get("models") or {}).values()]:

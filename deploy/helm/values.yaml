@@ -18,6 +18,12 @@ apiKeys:
   existingSecret: ""
   key: api-keys
 
+# The key for /metrics, which API keys do not open. Unless you name a Secret, the chart makes one and keeps it through
+# upgrades. Name one where the chart is rendered with no cluster, as by Argo CD, or each rendering has a new key.
+metricsKey:
+  existingSecret: ""
+  key: metrics-key
+
 # For gated and private models. Both vLLM and the gateway get it.
 hfToken:
   existingSecret: ""

@@ -74,6 +74,10 @@ class Dispatcher:
     def _check_key(self, scope: Scope) -> GatewayError | None:
         if not self._keys or scope["path"] in self._open_routes:
             return None
+        if scope["path"] == "/metrics":
+            message = "The metrics take the operator's `metrics_key`, as `Authorization: Bearer KEY`, and no API key."
+            is_operator = self._keys.has_metrics_key(scope["headers"])
+            return None if is_operator else GatewayError(401, message, code="invalid_api_key")
         scope[KEY] = self._keys.key_for(scope["headers"])
         if scope[KEY]:
             return None

@@ -90,7 +90,7 @@ class Generations:
             self._prepared = None
 
     def _generation(self, snapshot: Snapshot, pipeline: Pipeline) -> _Generation:
-        keys = KeyRing(snapshot.keys, snapshot.settings.keys, self._ledger) if snapshot.keys else None
+        keys = KeyRing(snapshot, self._ledger) if snapshot.keys else None
         dispatcher = Dispatcher(pipeline, self._pages, PAGE_PATHS, keys, self.traffic)
         return _Generation(snapshot, pipeline, with_cors(dispatcher, snapshot.settings.cors_origins))
 

@@ -1,34 +1,56 @@
-"""Clients' API keys."""
+"""Clients' API keys, and the operator's key for the metrics."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 
+from gateway.app.snapshot import Snapshot
 from gateway.core.keys import Key, Ledger, Quota
+from gateway.key_entries import KeyName
 from gateway.settings import KeySettings
 
-
-def _key(name: str, digest: bytes, settings: KeySettings, ledger: Ledger) -> Key:
-    limits = settings.in_flight, settings.requests_per_minute, settings.tokens_per_minute
-    return Key(name, digest, settings.models, settings.priority, Quota(name, ledger, *limits) if any(limits) else None)
+Headers = Iterable[tuple[bytes, bytes]]
 
 
 class KeyRing:
-    def __init__(self, names_by_key: Mapping[str, str], settings: Mapping[str, KeySettings], ledger: Ledger) -> None:
-        # Looked up by digest, so that timing tells nothing of a key, and a thousand keys cost no more than one.
-        names = {hashlib.sha256(secret.encode()).digest(): name for secret, name in names_by_key.items()}
-        self._keys = {
-            digest: _key(name, digest, settings.get(name, KeySettings()), ledger) for digest, name in names.items()
-        }
+    """Keys are looked up by digest, so that timing tells nothing of one, and a thousand cost no more than one."""
 
-    def key_for(self, headers: Iterable[tuple[bytes, bytes]]) -> Key | None:
-        """Some clients fill both headers, and one right key is enough."""
-        bearer = api_key = b""
-        for header, value in headers:
-            if header == b"authorization" and value[:7].lower() == b"bearer ":
-                bearer = value[7:]
-            elif header == b"x-api-key":
-                api_key = value
-        for secret in filter(None, (bearer, api_key)):
-            if key := self._keys.get(hashlib.sha256(secret.strip()).digest()):
-                return key
-        return None
+    def __init__(self, snapshot: Snapshot, ledger: Ledger) -> None:
+        digests_by_name: dict[KeyName, list[bytes]] = defaultdict(list)
+        for secret, name in snapshot.keys.items():
+            digests_by_name[name].append(_digest(secret.encode()))
+        self._keys: dict[bytes, Key] = {}
+        for name, digests in digests_by_name.items():
+            key = _key(name, digests, snapshot.settings.keys.get(name.text, KeySettings()), ledger)
+            self._keys |= dict.fromkeys(digests, key)
+        self._metrics_digest = _digest(snapshot.metrics_key.encode()) if snapshot.metrics_key else None
+
+    def key_for(self, headers: Headers) -> Key | None:
+        return next(filter(None, map(self._keys.get, _digests_in(headers))), None)
+
+    def has_metrics_key(self, headers: Headers) -> bool:
+        return any(digest == self._metrics_digest for digest in _digests_in(headers))
+
+
+def _key(name: KeyName, digests: Sequence[bytes], settings: KeySettings, ledger: Ledger) -> Key:
+    limits = settings.in_flight, settings.requests_per_minute, settings.tokens_per_minute
+    quota = Quota(name.text, ledger, *limits) if any(limits) else None
+    # No secret holds a space, so none has the digest of a name or of a group.
+    owners = [_digest(f"name {name.text}".encode()), *digests] if name.is_given else digests
+    cache = _digest(f"group {settings.cache_group}".encode()) if settings.cache_group else owners[0]
+    return Key(name.text, owners, cache, settings.models, settings.priority, quota)
+
+
+def _digests_in(headers: Headers) -> Iterator[bytes]:
+    """Some clients fill both headers, and one right key is enough."""
+    bearer = api_key = b""
+    for header, value in headers:
+        if header == b"authorization" and value[:7].lower() == b"bearer ":
+            bearer = value[7:]
+        elif header == b"x-api-key":
+            api_key = value
+    return (_digest(secret.strip()) for secret in (bearer, api_key) if secret)
+
+
+def _digest(text: bytes) -> bytes:
+    return hashlib.sha256(text).digest()

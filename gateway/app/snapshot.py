@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from gateway.core.errors import SetupError
+from gateway.key_entries import KeyName
 from gateway.models.examples import wrong_operator_examples
 from gateway.profiles.library import ProfileLibrary
 from gateway.profiles.schema import Profile
@@ -18,7 +19,8 @@ class Snapshot:
     """Workers get it from their parent, so that all agree, and one that starts late never meets a bad file."""
 
     settings: Settings
-    keys: dict[str, str] = field(repr=False)  # each with its name
+    keys: dict[str, KeyName] = field(repr=False)
+    metrics_key: str = field(repr=False)
     library: ProfileLibrary
     model_files: dict[Path, bytes | None] = field(repr=False)  # while these stay, loaded models can
 
@@ -26,11 +28,12 @@ class Snapshot:
     def of(cls, settings: Settings) -> Self:
         library = ProfileLibrary(settings.profile_dirs)
         files = [*profile_files(settings), *template_files(settings, library)]
-        return cls(settings, settings.client_keys(), library, {path: content_of(path) for path in files})
+        contents = {path: content_of(path) for path in files}
+        return cls(settings, settings.client_keys(), settings.key_for_metrics(), library, contents)
 
     def warnings(self) -> list[str]:
         """No error, or taking a key out of the key file would not withdraw it until the config followed."""
-        names = sorted(set(self.keys.values()))
+        names = sorted({name.text for name in self.keys.values()})
         known = f"The names are: {', '.join(names)}." if names else "No key is set, so everyone may use every model."
         return wrong_operator_examples(self.library) + [
             f"keys.{name} has no effect, as no API key has that name. {known}"

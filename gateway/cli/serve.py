@@ -55,6 +55,7 @@ key_options = combined(
 @option("--port", metavar="INTEGER", callback=_own_port, help="Port to listen on.  [default: 9000]")
 @option("--workers", type=int, help="Processes that serve requests.  [default: 1]")
 @key_options
+@option("--metrics-key", help="The key for /metrics, once there are API keys.")
 @option(
     "--cors-origin",
     "cors_origins",

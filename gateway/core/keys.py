@@ -1,5 +1,6 @@
 """What an API key allows: its models, and how much it may use."""
 
+import hashlib
 import math
 import re
 from collections.abc import Iterator, Sequence
@@ -113,17 +114,24 @@ class Key:
     def __init__(
         self,
         name: str,
-        digest: bytes,
+        owners: Sequence[bytes],
+        cache: bytes,
         models: Sequence[str] | None = None,
         priority: int | None = None,
         quota: Quota | None = None,
     ) -> None:
         self.name = name
-        self.digest = digest  # of the secret. A name may pass to another key, or be shared by several.
+        # What it stores belongs to the first. Responses that were stored by a secret's digest are under the others.
+        self.owners = owners
+        self._cache = cache
         self.priority = priority
         self.quota = quota
         self.has_all_models = models is None
         self._patterns = [re.compile(".*".join(map(re.escape, pattern.split("*")))) for pattern in models or ()]
+
+    def cache_salt(self, clients_own: object) -> str:
+        """For a prefix cache that no other key can reach, whatever salt it sends."""
+        return hashlib.blake2b(ascii(clients_own).encode(), key=self._cache, digest_size=16).hexdigest()
 
     def lists(self, model: str) -> bool:
         return self.has_all_models or any(pattern.fullmatch(model) for pattern in self._patterns)

@@ -13,6 +13,7 @@ from gateway.upstream.pool import Pool
 from gateway.upstream.replica import Replica
 from gateway.upstream.stream import EventStream
 from gateway.upstream.transport import Body, Whole
+from gateway.vllm.wire import PATHS_WITH_NO_CACHE
 
 T = TypeVar("T")
 Send = Callable[[Replica, bool], Awaitable[T]]  # on a new connection or not
@@ -39,7 +40,7 @@ class Failover:
 
     async def stream(self, path: str, body: Body, tries: Tries | None = None) -> tuple[EventStream, Replica]:
         """A stream whose first chunk has arrived, and who sends it."""
-        body = self._prioritized(body)
+        body = self._for_key(path, body)
 
         async def send(replica: Replica, fresh: bool) -> tuple[EventStream, Replica]:
             return await replica.stream(path, body, self._headers, fresh=fresh), replica
@@ -52,7 +53,7 @@ class Failover:
     async def relay(self, path: str, body: Body | None, patience: float | None = None) -> Whole:
         """A POST, or with no body a GET."""
         seconds = patience or self._pool.timeouts.first_token
-        body = body and self._prioritized(body)
+        body = body and self._for_key(path, body)
 
         def send(replica: Replica, fresh: bool) -> Awaitable[Whole]:
             return replica.fetch(path, body, self._headers, seconds, fresh=fresh)
@@ -80,11 +81,13 @@ class Failover:
         await self._wait_for_checks()
         return bool(await self._pool.wait_for(is_decided, self._pool.timeouts.model_wait))
 
-    def _prioritized(self, body: Body) -> Body:
+    def _for_key(self, path: str, body: Body) -> Body:
         key = self._record.key
-        if key and key.priority is not None and isinstance(body, dict):
-            return body | {"priority": key.priority}
-        return body
+        if not (key and isinstance(body, dict)):
+            return body
+        if path not in PATHS_WITH_NO_CACHE:
+            body = body | {"cache_salt": key.cache_salt(body.get("cache_salt"))}
+        return body if key.priority is None else body | {"priority": key.priority}
 
     async def _send(self, send: Send[T], tries: Tries, moves_on_timeout: bool) -> T:
         waits = 0

@@ -13,6 +13,7 @@ from gateway.app.server import _first_request
 from tests.support import vocabulary
 from tests.support.fake_vllm import event, open_stream
 from tests.support.serving import HELLO, events_of, serving, until
+from tests.telemetry.scraping import scrape
 
 RERANK = {"query": "a", "documents": ["b"]}
 AUDIO = "/v1/audio/transcriptions"
@@ -86,7 +87,7 @@ async def test_a_streamed_transcript_that_breaks_off_between_parts_ends_in_an_er
         [whole] = events_of(await gateway.http.post(AUDIO, data={"stream": "true"}, files=FILE))
         speech.breaks_off = True
         first, error = events_of(await gateway.http.post(AUDIO, data={"stream": "true"}, files=FILE))
-        metrics = (await gateway.http.get("/metrics")).text
+        metrics = (await scrape(gateway)).text
     assert (whole, error["error"]["code"]) == (first, "upstream_broken")
     assert 'gateway_tokens_total{api="transcriptions",kind="prompt",model="whisper"} 7.0' in metrics
 
@@ -119,7 +120,7 @@ async def test_a_rerank_fails_over_and_is_counted(start_fake):
         for _ in range(2):
             assert (await gateway.http.post("/v1/rerank", json=RERANK | {"model": "mine"})).json()["model"] == "mine"
         too_many = await gateway.http.post("/v1/rerank", json=RERANK | {"documents": ["b"] * 3})
-        metrics = (await gateway.http.get("/metrics")).text
+        metrics = (await scrape(gateway)).text
     assert too_many.json()["error"]["code"] == "limit_exceeded"
     assert 'gateway_tokens_total{api="rerank",kind="prompt",model="m"} 10.0' in metrics
 

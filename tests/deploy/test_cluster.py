@@ -230,3 +230,17 @@ def test_the_gateway_and_its_test_meet_the_restricted_standard_and_vllm_the_base
     create_pod("baseline", objects["Deployment", "llm-model-gemma"])
     with pytest.raises(Refused, match="runAsNonRoot"):
         create_pod("restricted", objects["Deployment", "llm-model-gemma"])
+
+
+def test_the_key_that_the_monitor_sends_lasts_through_an_upgrade(cluster):
+    keys = []
+    for command in ("install", "upgrade"):
+        cluster.helm(command, "keyed", CHART, values={"serviceMonitor": {"enabled": True}})
+        path = "namespaces/default/{}/keyed-vllm-gateway".format
+        [endpoint] = cluster.api.get(f"/apis/monitoring.coreos.com/v1/{path('servicemonitors')}").json()["spec"][
+            "endpoints"
+        ]
+        secret, sent = cluster.api.get(f"/api/v1/{path('secrets')}").json(), endpoint["authorization"]["credentials"]
+        assert sent["name"] == secret["metadata"]["name"]
+        keys.append(secret["data"][sent["key"]])
+    assert keys[0] == keys[1]

@@ -15,6 +15,7 @@ from tests.support import vocabulary
 from tests.support.fake_vllm import chunk, event, open_stream
 from tests.support.processes import GATEWAY, free_port, running
 from tests.support.serving import HELLO, Gateway, script, until
+from tests.telemetry.scraping import METRICS_KEY
 
 DASHBOARD = json.loads((CHART / "monitoring" / "dashboard.json").read_text())
 ALERTS = yaml.safe_load((CHART / "monitoring" / "alerts.yaml").read_text())
@@ -33,7 +34,10 @@ def prometheus_command(folder, port, gateway_url):
     del config["scrape_configs"][1:]
     config["scrape_configs"][0]["static_configs"][0]["targets"] = targets
     chart_targets = {"targets": targets, "labels": {"namespace": "serving"}}
-    config["scrape_configs"].append({"job_name": CHART_JOB, "static_configs": [chart_targets]})
+    (folder / config["scrape_configs"][0]["authorization"]["credentials_file"]).write_text(METRICS_KEY)
+    config["scrape_configs"].append(
+        config["scrape_configs"][0] | {"job_name": CHART_JOB, "static_configs": [chart_targets]}
+    )
     config["rule_files"].append("chart.yaml")
     chart_rules = render(EVERYTHING)["PrometheusRule", CHART_JOB]["spec"]
     for name, content in [("prometheus.yaml", config), ("alerts.yaml", ALERTS), ("chart.yaml", chart_rules)]:
@@ -91,7 +95,7 @@ async def serving(config_file):
     """A process, so that it reloads. Its request log goes to a full disk."""
     port = free_port()
     command = ["sh", "-c", 'exec "$@" >/dev/full', "sh", *GATEWAY, "serve", "--config", config_file, "--port", port]
-    with running(command, port) as process:
+    with running(command, port, env={"GATEWAY_METRICS_KEY": METRICS_KEY}) as process:
         await asyncio.to_thread(process.wait_for, "/ready")
         headers = {"x-api-key": "the-key"}
         async with httpx.AsyncClient(base_url=process.url, headers=headers, timeout=60, trust_env=False) as http:

@@ -1,11 +1,13 @@
 """The installed gateway and real vLLM, started from the arguments and files that compose and the chart produce."""
 
 import asyncio
+import base64
 import contextlib
 import json
 import os
 from pathlib import Path
 
+import httpx
 import openai
 import pytest
 import yaml
@@ -68,6 +70,11 @@ def vllm(objects):
 
 def projected_files(objects, item, secrets=SECRETS):
     mounts, files = {mount["name"]: mount["mountPath"] for mount in container_of(item)["volumeMounts"]}, {}
+    secrets = secrets | {
+        name: {key: base64.b64decode(value).decode() for key, value in secret["data"].items()}
+        for (kind, name), secret in objects.items()
+        if kind == "Secret"
+    }
     for volume in pod_of(item)["spec"]["volumes"]:
         for source in volume.get("projected", {}).get("sources", ()):
             if secret := source.get("secret"):
@@ -98,6 +105,11 @@ def ask(url, key, model=SMOLLM2, max_tokens=12):
     return response.parse().choices[0].message.content
 
 
+def metrics_statuses(gateway, key):
+    with httpx.Client(base_url=gateway.url, trust_env=False) as http:
+        return [http.get("/metrics", headers={"x-api-key": each}).status_code for each in (key, "second-key")]
+
+
 def test_the_gateway_as_compose_starts_it(image, vllm, tmp_path):
     services = compose("examples/smollm2-cpu.env", VLLM_ARGS='--override-generation-config {"max_new_tokens": 3}')
     service, ui = services["gateway"], services["open-webui"]["environment"]
@@ -105,6 +117,7 @@ def test_the_gateway_as_compose_starts_it(image, vllm, tmp_path):
     container = image.container(tmp_path, service["environment"], files, {"http://vllm:8000": vllm})
     with container.serving(service["command"]) as gateway:
         container.check_health()
+        assert metrics_statuses(gateway, service["environment"]["GATEWAY_METRICS_KEY"]) == [200, 401]
         assert "Paris" in ask(gateway.url, ui["OPENAI_API_KEY"])
         assert ask(gateway.url, ui["OPENAI_API_KEY"], max_tokens=None) == "The capital of"
         with pytest.raises(openai.AuthenticationError):
@@ -124,6 +137,7 @@ def test_the_gateway_as_the_chart_starts_it(image, vllm, objects, tmp_path):
         assert "Paris" in ask(gateway.url, "second-key")
         with pytest.raises(openai.AuthenticationError):
             ask(gateway.url, "another-key")
+        assert metrics_statuses(gateway, projected_files(objects, deployment)["/etc/gateway/metrics-key"]) == [200, 401]
         container.hosts[f"http://{GATEWAY}:9000"] = gateway.url
         container.run(*test["spec"]["initContainers"][0]["command"])
 

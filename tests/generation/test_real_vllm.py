@@ -44,6 +44,16 @@ async def test_cached_tokens_tell_what_was_cached_before_the_reply(standin, outp
     assert warm["prompt_tokens"] - 128 <= warm["prompt_tokens_details"]["cached_tokens"] <= warm["prompt_tokens"]
 
 
+async def test_one_key_cannot_confirm_anothers_prompt(standin):
+    async with serving(standin, api_keys=["ann: k1", "ann: k2", "bob: k3"]) as gateway:
+        request = {"messages": LONG, "cache_salt": secrets.token_hex()}
+        replies = [
+            await gateway.chat(f"\nHi.{END}", headers={"x-api-key": key}, **request) for key in ("k1", "k3", "k2")
+        ]
+    cached = [reply.json()["usage"]["prompt_tokens_details"]["cached_tokens"] for reply in replies]
+    assert list(map(bool, cached)) == [False, False, True]
+
+
 @contextlib.asynccontextmanager
 async def cutting_once(url):
     """A relay to vLLM that, once it is armed, drops a connection in the middle of a stream."""

@@ -13,6 +13,7 @@ import pytest
 
 from tests.support.real_vllm import ON_A_SMALL_CPU, vllm_server
 from tests.support.serving import events_of, serving, until
+from tests.telemetry.scraping import scrape
 
 RERANKER, WHISPER = "cross-encoder/ms-marco-MiniLM-L6-v2", "openai/whisper-tiny"
 # "Hello. One, two, three.", spoken by eSpeak NG.
@@ -77,7 +78,7 @@ async def test_the_reranker_ranks_and_its_tokens_are_counted(gateway):
     answer = (await gateway.http.post("/v2/rerank", json=body)).json()
     assert [result["index"] for result in answer["results"]] == [1, 0]
     series = f'gateway_tokens_total{{api="rerank",kind="prompt",model="{RERANKER}"}} {answer["usage"]["prompt_tokens"]}'
-    assert series in (await gateway.http.get("/metrics")).text
+    assert series in (await scrape(gateway)).text
 
 
 async def test_binary_answers_and_the_get_routes_pass(gateway, direct):

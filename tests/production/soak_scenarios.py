@@ -23,7 +23,7 @@ def replace_file(path, text):
 
 
 async def get(url):
-    async with aiohttp.request("GET", url) as response:
+    async with aiohttp.request("GET", url, headers={"x-api-key": "soak"}) as response:
         return await response.text()
 
 
@@ -52,7 +52,12 @@ class Scenario:
         return [upstream.url for upstream in self.upstreams]
 
     def configure(self, **values):
-        replace_file(self.config, yaml.safe_dump({"api_keys": ["soak: soak"], "timeouts": {"model_wait": 60}} | values))
+        replace_file(
+            self.config,
+            yaml.safe_dump(
+                {"api_keys": ["soak: soak"], "metrics_key": "soak", "timeouts": {"model_wait": 60}} | values
+            ),
+        )
 
 
 class Kills(Scenario):

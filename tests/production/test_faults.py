@@ -23,6 +23,7 @@ from tests.production.helpers import (
 from tests.support import vocabulary
 from tests.support.fake_vllm import chunk, event, open_stream
 from tests.support.serving import events_of, serving, until
+from tests.telemetry.scraping import scrape
 
 ENGINE_DEAD = event({"error": {"message": "EngineCore died", "code": 500}})
 BREAKS = {
@@ -210,7 +211,7 @@ async def test_a_client_that_leaves_frees_vllm(gateway, fake, pieces):
                 await until(lambda body=body: fake.running == body.get("n", 1))
             await until(lambda: not fake.running, seconds=5)  # before any comment or timeout could show it
     assert len(fake.received) == 8
-    assert 'api="chat",model="m",status="499"} 4' in (await gateway.http.get("/metrics")).text
+    assert 'api="chat",model="m",status="499"} 4' in (await scrape(gateway)).text
 
 
 async def test_a_slow_reader_holds_vllm_back_and_is_not_taken_for_a_stall(fake):

@@ -10,6 +10,7 @@ from gateway.settings import Settings
 from gateway.telemetry import observer
 from tests.production.helpers import BODIES, CHAT, COMPLETIONS, error_of
 from tests.support.serving import HELLO, serving
+from tests.telemetry.scraping import scrape
 
 KEYS = ["ann: first-key", "second-key"]
 
@@ -19,7 +20,7 @@ async def test_every_route_but_the_probes_needs_a_key(fake):
         for path in [*(endpoint.path for endpoint in ENDPOINTS), "/" + CHAT, "/health/../v1/models", "/tokenize"]:
             response = await gateway.http.post(gateway.url + path, json=BODIES[CHAT])
             assert (response.status_code, response.headers["www-authenticate"]) == (401, "Bearer"), path
-        statuses = {"/v1/models": 401, "/v1/models/m": 401, "/health": 200, "/ready": 200, "/metrics": 200}
+        statuses = {"/v1/models": 401, "/v1/models/m": 401, "/health": 200, "/ready": 200, "/metrics": 401}
         assert {path: (await gateway.http.get(path)).status_code for path in statuses} == statuses
         for wrong in [
             "Bearer first-ke",
@@ -31,7 +32,7 @@ async def test_every_route_but_the_probes_needs_a_key(fake):
         ]:
             assert (await gateway.chat(headers={"authorization": wrong})).status_code == 401
         assert not fake.received
-        assert 'api="chat",model="",status="401"' in (await gateway.http.get("/metrics")).text
+        assert 'api="chat",model="",status="401"' in (await scrape(gateway)).text
 
 
 async def test_the_sdks_get_in_with_a_key_and_their_own_error_without(fake):
@@ -62,10 +63,52 @@ async def test_a_keys_name_is_recorded_and_no_key_goes_upstream(fake, monkeypatc
         assert not {"x-api-key", "cookie"} & fake.received[-1].headers.keys()
 
 
-async def test_metrics_can_be_guarded(fake):
-    async with serving(fake.url, api_keys=KEYS, open_routes=["/health", "/ready"]) as gateway:
-        assert (await gateway.http.get("/metrics")).status_code == 401
-        assert (await gateway.http.get("/metrics", headers={"x-api-key": "first-key"})).status_code == 200
+@pytest.mark.parametrize(
+    ("settings", "allowed"),
+    [
+        ({}, ["operators-key"]),
+        ({"metrics_key": ""}, []),
+        ({"open_routes": ["/metrics"]}, ["", "first-key", "operators-key"]),
+        ({"api_keys": []}, ["", "first-key", "operators-key"]),
+    ],
+)
+async def test_only_the_operator_sees_the_metrics(fake, settings, allowed):
+    async with serving(fake.url, **{"api_keys": KEYS} | settings) as gateway:
+        for key in ["", "first-key", "operators-key"]:
+            response = await gateway.http.get(gateway.url + "//metrics/", headers={"x-api-key": key})
+            assert response.status_code == (200 if key in allowed else 401), key
+
+
+async def test_the_metrics_key_opens_nothing_else(fake):
+    async with serving(fake.url, api_keys=KEYS) as gateway:
+        assert (await gateway.chat(headers={"x-api-key": "operators-key"})).status_code == 401
+
+
+async def salts(fake, secrets, path=CHAT, body=BODIES[CHAT], **settings):
+    async with serving(fake.url, **settings) as gateway:
+        for secret in secrets:
+            await gateway.http.post(path, json=body, headers={"x-api-key": secret})
+    return [received.body.get("cache_salt") for received in fake.received[-len(secrets) :]]
+
+
+@pytest.mark.parametrize("path", BODIES)
+async def test_each_name_has_a_prefix_cache_of_its_own_on_every_instance(fake, path):
+    keys, secrets = ["ann: k1", "ann: k2", "bob: k3", "k4", "k5"], ["k1", "k2", "k3", "k4", "k5"]
+    found = await salts(fake, secrets, path, BODIES[path], api_keys=keys)
+    assert [found.index(salt) for salt in found if salt] == [0, 0, 2, 3, 4]
+    assert await salts(fake, secrets, path, BODIES[path], api_keys=keys[::-1]) == found
+
+
+async def test_a_clients_salt_leads_to_no_other_cache_and_the_operator_can_join_two(fake):
+    keys = ["ann: k1", "bob: k2"]
+    plain = await salts(fake, ["k1", "k2"], api_keys=keys)
+    salted = await salts(fake, ["k1", "k2"], body=BODIES[CHAT] | {"cache_salt": plain[0]}, api_keys=keys)
+    groups = {name: {"cache_group": "ann"} for name in ("ann", "bob")}
+    joined = await salts(fake, ["k1", "k2"], api_keys=keys, keys=groups)
+    assert joined[0] == joined[1]
+    assert len({*plain, *salted, *joined}) == 5
+    assert await salts(fake, [""]) == [None]
+    assert await salts(fake, [""], body=BODIES[CHAT] | {"cache_salt": "mine"}) == ["mine"]
 
 
 @pytest.mark.parametrize(

@@ -266,7 +266,7 @@ class TestTheFiles:
             (tmp_path / "..next").symlink_to(version)
             (tmp_path / "..next").rename(tmp_path / "..data")
             assert files.have_changed()
-            assert files.read_again(files.first.settings)[0].keys == {version: "ann"}
+            assert files.read_again(files.first.settings)[0].keys == {version: ("ann", True)}
 
     def test_a_missing_file_is_refused_once_and_seen_when_it_comes(self, files, tmp_path):
         self.write(api_key_file="later")

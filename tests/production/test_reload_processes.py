@@ -10,7 +10,7 @@ import pytest
 from tests.production.helpers import CHAT, text_of
 from tests.support.processes import gateway_process, wait_until
 from tests.support.serving import HELLO
-from tests.telemetry.scraping import Scrape
+from tests.telemetry.scraping import AS_OPERATOR, METRICS_KEY, Scrape
 
 pytestmark = pytest.mark.slow
 
@@ -23,7 +23,18 @@ def test_a_life_of_reloads(vllm, hyperclovax_folder, tmp_path, workers):
     config.write_text("api_key_file: keys")
     keys.write_text("ann: first")
     vllm.behave(script=f"{LONG}<|endoftext|>", seconds_per_chunk=0.01)
-    arguments = [hyperclovax_folder, "--config", config, "--workers", workers, "--", "--served-model-name", "m"]
+    arguments = [
+        hyperclovax_folder,
+        "--config",
+        config,
+        "--metrics-key",
+        METRICS_KEY,
+        "--workers",
+        workers,
+        "--",
+        "--served-model-name",
+        "m",
+    ]
     new_connections = httpx.Limits(max_keepalive_connections=0)
     with (
         gateway_process(*arguments, env=vllm.environment) as gateway,
@@ -35,7 +46,7 @@ def test_a_life_of_reloads(vllm, hyperclovax_folder, tmp_path, workers):
             return [http.post(CHAT, json=body, headers={"x-api-key": key}).status_code for _ in range(times)]
 
         def metric(name, **labels):
-            return Scrape(http.get("/metrics").text)(name, **labels)
+            return Scrape(http.get("/metrics", headers=AS_OPERATOR).text)(name, **labels)
 
         def wait_for_reloads(result, count):
             wait_until(lambda: metric("config_reloads_total", result=result) == count, f"{result}:\n{gateway.log}")

@@ -95,30 +95,65 @@ def test_an_upstreams_key_from_a_file(load, tmp_path):
     assert load("version: '1'\nupstreams: [{url: 'http://a', api_key_file: key}]").upstreams[0].api_key == "k1"
 
 
+def names_in(keys):
+    return {secret: name.text for secret, name in keys.items()}
+
+
 def test_keys_in_all_their_forms(load, tmp_path):
-    (tmp_path / "keys").write_bytes(b'\xef\xbb\xbf# staff\r\n\r\n a:b#c \r\nweb ui: "k3"  # new\r\n')
+    (tmp_path / "keys").write_bytes(b'\xef\xbb\xbf# staff\r\n\r\n "a:b#c" \r\nweb ui: "k3"  # new\r\n')
     settings = load("api_keys: [k1, ann: k2]\napi_key_file: keys")
-    assert settings.client_keys() == {"k1": "key-1", "k2": "ann", "a:b#c": "key-3", "k3": "web ui"}
-    assert load("api_keys: {ann: k2}").client_keys() == {"k2": "ann"}
+    assert names_in(settings.client_keys()) == {"k1": "key-1", "k2": "ann", "a:b#c": "key-3", "k3": "web ui"}
+    assert names_in(load("api_keys: {ann: k2}").client_keys()) == {"k2": "ann"}
     assert "k2" not in repr(settings)
 
 
 def test_a_key_list_file_reads_as_the_variable_does(load, tmp_path):
     (tmp_path / "keys").write_text("k1,#k2, ann: k3,\r\nk4\n")
-    assert load("api_key_list_file: keys").client_keys() == {"k1": "key-1", "#k2": "key-2", "k3": "ann", "k4": "key-4"}
+    assert names_in(load("api_key_list_file: keys").client_keys()) == {
+        "k1": "key-1",
+        "#k2": "key-2",
+        "k3": "ann",
+        "k4": "key-4",
+    }
     (tmp_path / "keys").write_text(" ,\n")
     with pytest.raises(SetupError, match="holds no key"):
         load("api_key_list_file: keys").client_keys()
 
 
 @pytest.mark.parametrize(
-    ("text", "message"), [("# none\n", "holds no key"), ("k\nsecret words", "line 2"), ("ann:", "line 1")]
+    ("text", "message"), [("# none\n", "holds no key"), ("k1\nsecret words", "line 2"), ("ann:", "line 1")]
 )
 def test_a_bad_key_file_does_not_leave_the_gateway_open(tmp_path, text, message):
     (tmp_path / "keys").write_text(text)
     with pytest.raises(SetupError, match=message) as error:
         Settings(api_key_file=tmp_path / "keys").client_keys()
     assert "secret words" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        *["---", "```", "```yaml", "[keys]", "Keys", "api_keys", "keys.txt", "2026-01-31", "-" * 30, "<your-key>"],
+        *["intern:sk-a", "intern=sk-a", "intern,sk-a", "name;key", "- intern: sk-a", "intern: ---", "intern: <key>"],
+    ],
+)
+def test_a_line_that_is_not_clearly_a_key_is_refused_and_not_repeated(tmp_path, line):
+    (tmp_path / "list").write_text(f"ann: sk-1\n\n{line}\n")
+    with pytest.raises(SetupError, match="list, line 3") as error:
+        Settings(api_key_file=tmp_path / "list").client_keys()
+    assert line not in str(error.value).partition("line 3")[2]
+
+
+@pytest.mark.parametrize("line", ["sk-a", "k1", "0f" * 16, "-Zq_x8LmP0aQr7sT1uVw", "+bC/dEfGhIjKlMnOpQrS==", "'Keys'"])
+def test_a_key_needs_no_name(tmp_path, line):
+    (tmp_path / "keys").write_text(line)
+    assert list(Settings(api_key_file=tmp_path / "keys").client_keys()) == [line.strip("'")]
+
+
+def test_a_key_that_is_listed_twice_keeps_its_one_name():
+    assert names_in(Settings(api_keys=["ann: k1", "k1"]).client_keys()) == {"k1": "ann"}
+    with pytest.raises(SetupError, match="'ann' and 'bob' have the same API key"):
+        Settings(api_keys=["ann: k1", "bob: k1"]).client_keys()
 
 
 def test_the_port_variable_that_kubernetes_injects_is_passed_over(tmp_path, monkeypatch):
@@ -136,7 +171,7 @@ def test_keys_from_the_command_line_and_the_environment(monkeypatch):
         )
 
     seen = []
-    monkeypatch.setattr(serve, "serve", lambda reloader, _: seen.append(reloader.files.first.keys))
+    monkeypatch.setattr(serve, "serve", lambda reloader, _: seen.append(names_in(reloader.files.first.keys)))
     run(GATEWAY_API_KEY="ann: k1, k2,\n")
     run("--api-key", "k3", "--api-key", "bob: k4", GATEWAY_API_KEY="k1")
     assert seen == [{"k1": "ann", "k2": "key-2"}, {"k3": "key-1", "k4": "bob"}]

@@ -1,19 +1,24 @@
 """Stored responses, through the OpenAI SDK."""
 
 import asyncio
+import hashlib
 
 import openai
+import orjson
 import pytest
 from openai.types.responses import ResponseInputMessageItem, ResponseOutputMessage
 
 from gateway.apis.responses.stored import History, StoredResponses
+from gateway.app.keys import KeyRing
+from gateway.app.snapshot import Snapshot
 from gateway.core.errors import GatewayError, SetupError
-from gateway.settings import load_settings
+from gateway.core.keys import Ledger
+from gateway.settings import Settings, load_settings
 from gateway.store.memory import MemoryStore
 from tests.apis.wire import RESPONSES_TOOL, called, changes_of, check, post_responses, prompt_of, said, thought, turn
 from tests.support.serving import script, serving
 
-KEYS = ["same-name: key-one", "same-name: key-two"]
+KEYS = ["ann: key-one", "bob: key-two"]
 CALL = script(turn(thought("Hm."), called('{"city": "Oslo"}')))
 
 
@@ -93,6 +98,43 @@ async def assert_gone(responses, response):
     ):
         with pytest.raises(openai.NotFoundError, match="not found"):
             await use
+
+
+async def test_a_response_outlasts_its_keys_rotation_but_never_goes_by_a_keys_place():
+    memory = MemoryStore(10**6, 60)
+
+    def stored(keys, secret):
+        ring = KeyRing(Snapshot.of(Settings(api_keys=keys)), Ledger())
+        return StoredResponses(memory, ring.key_for([(b"x-api-key", secret)]).owners)
+
+    for response_id, secret in [("named", b"old"), ("nameless", b"k1")]:
+        response = {"id": response_id, "output": []}
+        await stored(["k1", "ann: old"], secret).save(response, History([]), orjson.Fragment("[]"), optional=False)
+    later = ["k2", "ann: new", "k1"]
+    readers = {
+        name: [secret for secret in (b"k1", b"k2", b"new") if await stored(later, secret).response(name)]
+        for name in ("named", "nameless")
+    }
+    assert readers == {"named": [b"new"], "nameless": [b"k1"]}
+
+
+async def test_a_response_that_was_stored_by_its_keys_digest_opens_whole(fake, monkeypatch):
+    memory, fake.script = MemoryStore(10**6, 60), turn(said("Noted."))
+    monkeypatch.setattr("gateway.app.server.open_store", lambda _: memory)
+    async with serving(fake.url, api_keys=["ann: old", "ann: new"]) as gateway, gateway.openai("new") as client:
+        made = await client.responses.create(input="One.")
+        by_name = StoredResponses(memory, [hashlib.sha256(b"name ann").digest()])
+        response, items = await by_name.response(made.id), await by_name.input_items(made.id)
+        await by_name.delete(made.id)
+        by_digest = StoredResponses(memory, [hashlib.sha256(b"old").digest()])
+        await by_digest.save(response, History([]), orjson.Fragment(orjson.dumps(items)), optional=False)
+
+        assert await client.responses.retrieve(made.id) == made
+        await client.responses.create(input=[{"id": made.output[0].id}, {"role": "user", "content": "So?"}])
+        later = await client.responses.create(input="Two.", previous_response_id=made.id)
+        await client.responses.delete(made.id)
+        assert await by_digest.response(made.id) is None
+        assert await texts_of(client.responses, later.id, order="asc") == ["One.", "Noted.", "Two."]
 
 
 async def test_only_its_own_key_reaches_a_response(gateway, responses):
@@ -182,7 +224,7 @@ async def converse(stored, turns, name="resp"):
 async def test_a_conversation_takes_room_in_proportion_and_none_once_deleted():
     sizes = []
     for turns in (10, 100):
-        stored = StoredResponses(memory := MemoryStore(10**9, 60), b"")
+        stored = StoredResponses(memory := MemoryStore(10**9, 60), [b""])
         await converse(stored, turns)
         sizes.append(memory.size)
     assert sizes[1] < 10.1 * sizes[0]
@@ -192,7 +234,7 @@ async def test_a_conversation_takes_room_in_proportion_and_none_once_deleted():
 
 
 async def test_a_full_store_drops_the_oldest_and_refuses_what_would_empty_it():
-    stored = StoredResponses(memory := MemoryStore(50_000, 60), b"")
+    stored = StoredResponses(memory := MemoryStore(50_000, 60), [b""])
     for name in range(10):
         await converse(stored, 5, name)
         assert memory.size <= 50_000
@@ -203,7 +245,7 @@ async def test_a_full_store_drops_the_oldest_and_refuses_what_would_empty_it():
 
 
 async def test_the_first_stored_form_opens_and_a_later_one_is_refused():
-    stored = StoredResponses(memory := MemoryStore(10**6, 60), b"owner")
+    stored = StoredResponses(memory := MemoryStore(10**6, 60), [b"owner"])
     response = "gateway:response:346acb017e1a43ab259ffce0ac7d8a3a9fcac97d10c3a0741e962550f1c88c4f"
     conversation = "gateway:conversation:2952fcfba0fa05d6d2944682e9f0cd44f4025abe49f5b62dd715cb9337ff50ab"
     await memory.write(

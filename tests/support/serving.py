@@ -13,7 +13,7 @@ from gateway.core.keys import Ledger
 from gateway.pipeline import Pipeline
 from gateway.settings import load_settings
 from tests.support import vocabulary
-from tests.telemetry.scraping import Scrape
+from tests.telemetry.scraping import METRICS_KEY, Scrape
 
 HELLO = [{"role": "user", "content": "Hello."}]
 
@@ -61,7 +61,7 @@ class Gateway:
 async def serving(*upstreams, wait=True, **settings):
     """`settings` are the config file's keys."""
     ledger = Ledger()
-    loaded = load_settings(None, {"upstreams": list(upstreams), "port": 0} | settings)
+    loaded = load_settings(None, {"upstreams": list(upstreams), "port": 0, "metrics_key": METRICS_KEY} | settings)
     async with running_server(loaded, ledger=ledger) as server:
         url = f"http://127.0.0.1:{server.port}"
         if wait:

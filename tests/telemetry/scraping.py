@@ -1,5 +1,8 @@
 from prometheus_client.parser import text_string_to_metric_families
 
+METRICS_KEY = "operators-key"
+AS_OPERATOR = {"authorization": f"Bearer {METRICS_KEY}"}
+
 
 class Scrape:
     def __init__(self, text):
@@ -14,4 +17,4 @@ class Scrape:
 
 
 async def scrape(gateway):
-    return Scrape((await gateway.http.get("/metrics")).text)
+    return Scrape((await gateway.http.get("/metrics", headers=AS_OPERATOR)).text)

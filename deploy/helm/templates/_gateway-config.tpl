@@ -23,6 +23,9 @@
 {{- if .Values.apiKeys.existingSecret }}
   {{- $_ := set $own "api_key_list_file" "/etc/gateway/api-keys" }}
 {{- end }}
+{{- if (include "gateway.metricsKey" . | fromJson).existingSecret }}
+  {{- $_ := set $own "metrics_key_file" "/etc/gateway/metrics-key" }}
+{{- end }}
 {{- if include "gateway.lacksSharedStore" . }}
   {{- $_ := set $own "response_store" (dict "several_instances" true) }}
 {{- end }}

@@ -33,9 +33,16 @@ volumeMounts:
   {{- end }}
 {{- end }}
 
+{{/* Where the key for /metrics is, as JSON: in the user's Secret, in the chart's own, or nowhere. */}}
+{{- define "gateway.metricsKey" -}}
+{{- $own := or .Values.apiKeys.existingSecret .Values.serviceMonitor.enabled | empty | ternary "" (include "gateway.name" .) -}}
+{{- $given := .Values.metricsKey | default dict -}}
+{{- dict "existingSecret" ($given.existingSecret | default $own) "key" ($given.key | default "metrics-key") | toJson -}}
+{{- end }}
+
 {{/* Secrets come as files, which the kubelet keeps up to date in a running pod. */}}
 {{- define "gateway.volumes" -}}
-{{- $secrets := dict "api-keys" .Values.apiKeys "hf-token" .Values.hfToken -}}
+{{- $secrets := dict "api-keys" .Values.apiKeys "hf-token" .Values.hfToken "metrics-key" (include "gateway.metricsKey" . | fromJson) -}}
 {{- range .Values.models }}
   {{- with .apiKey }}{{ $_ := set $secrets (include "gateway.upstreamKeyPath" .) . }}{{ end }}
 {{- end -}}

@@ -1,4 +1,15 @@
 {{- $name := include "gateway.name" . }}
+{{- $metricsKey := include "gateway.metricsKey" . | fromJson }}
+{{- if and $metricsKey.existingSecret (not (.Values.metricsKey).existingSecret) }}
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  {{- include "gateway.metadata" . | nindent 2 }}
+data:
+  {{- $installed := (lookup "v1" "Secret" .Release.Namespace $name).data | default dict }}
+  {{ quote $metricsKey.key }}: {{ get $installed $metricsKey.key | default (randAlphaNum 40 | b64enc) | quote }}
+{{- end }}
 {{- if .Values.serviceMonitor.enabled }}
 ---
 apiVersion: monitoring.coreos.com/v1
@@ -13,7 +24,11 @@ spec:
     matchLabels:
       {{- include "gateway.selector" (list . "gateway") | nindent 6 }}
   endpoints:
-    - {port: http, path: /metrics, interval: {{ .Values.serviceMonitor.interval }}}
+    - port: http
+      path: /metrics
+      interval: {{ .Values.serviceMonitor.interval }}
+      authorization:
+        credentials: {name: {{ quote $metricsKey.existingSecret }}, key: {{ quote $metricsKey.key }}}
 {{- if (include "gateway.deployedModels" . | fromJson).list }}
 ---
 apiVersion: monitoring.coreos.com/v1

@@ -27,13 +27,13 @@ def stored_responses(settings: Settings, exchange: Exchange, param: str | None =
     if not exchange.store:
         raise _no_store(settings, param)
     key = exchange.record.key
-    return StoredResponses(exchange.store, key.digest if key else b"")
+    return StoredResponses(exchange.store, key.owners if key else [b""])
 
 
 def not_found(what: str, name: str, code: str, param: str | None = None) -> GatewayError:
     message = (
-        f"{what} with id {name[:100]!r} not found. It has expired, was deleted or not stored, was made with another "
-        "API key, or is on a gateway that does not share this one's `response_store.url`."
+        f"{what} with id {name[:100]!r} not found. It has expired, was deleted or not stored, belongs to another "
+        "key's name, or is on a gateway that does not share this one's `response_store.url`."
     )
     return GatewayError(404, message, code=code, param=param)
 

@@ -35,32 +35,43 @@ class History:
     previous: str | None = None
 
 
-class StoredResponses:
-    """Those of one API key. Another key's are under other names, so they cannot be told from ones that never were."""
+@dataclass(frozen=True, slots=True)
+class _Found:
+    owner: bytes
+    response: Json
+    conversation: str
 
-    def __init__(self, store: Store, owner: bytes) -> None:
+
+class StoredResponses:
+    """Those of one key's name. Another's are under other names, so they cannot be told from ones that never were.
+
+    All is written under the first of the owners, and looked for under each.
+    """
+
+    def __init__(self, store: Store, owners: Sequence[bytes]) -> None:
         self._store = store
-        self._owner = owner
+        self._owners = owners
 
     async def save(self, response: Json, history: History, items: orjson.Fragment, *, optional: bool) -> None:
         """`items` are the request's input, after the history's own if that stands in no conversation."""
+        owner = self._owners[0]
         response_id, conversation = response["id"], history.conversation or new_id()
         step = {"previous": history.previous, "input": items, "output": response["output"]}
-        entries = {self._key("item", item["id"]): {_ONLY_FIELD: _pack({"item": item})} for item in response["output"]}
-        entries[self._key("response", response_id)] = {
+        entries = {_key(owner, "item", item["id"]): {_ONLY_FIELD: _pack({"item": item})} for item in response["output"]}
+        entries[_key(owner, "response", response_id)] = {
             _ONLY_FIELD: _pack({"response": response, "conversation": conversation})
         }
         # Last, so that a full store drops it after the responses that need it.
-        entries[self._key("conversation", conversation)] = {response_id: _pack(step)}
+        entries[_key(owner, "conversation", conversation)] = {response_id: _pack(step)}
         await self._store.write(entries, optional=optional)
 
     async def check(self) -> None:
         """Raises if the store is down."""
-        await self._store.read([self._key("response", "")])
+        await self._store.read([_key(self._owners[0], "response", "")])
 
     async def response(self, response_id: str) -> Json | None:
-        entry = await self._entry(response_id)
-        return entry["response"] if entry else None
+        found = await self._find(response_id)
+        return found.response if found else None
 
     async def history(self, response_id: str) -> History | None:
         """All items up to the end of this response's output."""
@@ -68,7 +79,8 @@ class StoredResponses:
             return None
         items = conversation.input_of(response_id) + conversation.steps[response_id]["output"]
         # Else every branch from one beginning would have to read all the others.
-        if any(step["previous"] == response_id for step in conversation.steps.values()):
+        is_branch = any(step["previous"] == response_id for step in conversation.steps.values())
+        if is_branch or conversation.owner != self._owners[0]:
             return History(items, conversation.size(response_id))
         return History(items, conversation.size(response_id), conversation.id, response_id)
 
@@ -79,8 +91,11 @@ class StoredResponses:
     async def items(self, ids: Sequence[str], most_bytes: int) -> dict[str, Json]:
         """Those of the items that are stored. Each mention of one counts toward `most_bytes`."""
         distinct = list(dict.fromkeys(ids))
-        entries = await self._store.read([self._key("item", item_id) for item_id in distinct])
-        packed = {item_id: entry[_ONLY_FIELD] for item_id, entry in zip(distinct, entries, strict=True) if entry}
+        packed: dict[str, bytes] = {}
+        for owner in self._owners:
+            if missing := [item_id for item_id in distinct if item_id not in packed]:
+                entries = await self._store.read([_key(owner, "item", item_id) for item_id in missing])
+                packed |= {name: entry[_ONLY_FIELD] for name, entry in zip(missing, entries, strict=True) if entry}
         unread = most_bytes
         for item_id in distinct:
             match = _INPUT_ITEM_ID.fullmatch(item_id)
@@ -96,43 +111,45 @@ class StoredResponses:
 
     async def delete(self, response_id: str) -> bool:
         """Its step stays for as long as a later response has it as input."""
-        if not (own := await self._entry(response_id)):
+        if not (found := await self._find(response_id)):
             return False
-        conversation = await self._conversation(own["conversation"])
-        steps = conversation.steps
+        conversation = await self._conversation(found)
+        owner, steps = found.owner, conversation.steps
         others = [other for other in steps if other != response_id]
-        entries = await self._store.read([self._key("response", other) for other in others])
+        entries = await self._store.read([_key(owner, "response", other) for other in others])
         needed: set[str] = set()
         for other, entry in zip(others, entries, strict=True):
             while entry and other in steps and other not in needed:
                 needed.add(other)
                 other = steps[other]["previous"]
-        removed = {self._key("item", item["id"]): [_ONLY_FIELD] for item in own["response"]["output"]}
-        removed[self._key("response", response_id)] = [_ONLY_FIELD]
-        removed[self._key("conversation", conversation.id)] = list(steps.keys() - needed)
+        removed = {_key(owner, "item", item["id"]): [_ONLY_FIELD] for item in found.response["output"]}
+        removed[_key(owner, "response", response_id)] = [_ONLY_FIELD]
+        removed[_key(owner, "conversation", conversation.id)] = list(steps.keys() - needed)
         await self._store.remove(removed)
         return True
 
-    async def _entry(self, response_id: str) -> Json | None:
-        (fields,) = await self._store.read([self._key("response", response_id)])
-        return _unpack(fields[_ONLY_FIELD]) if fields else None
+    async def _find(self, response_id: str) -> _Found | None:
+        entries = await self._store.read([_key(owner, "response", response_id) for owner in self._owners])
+        for owner, fields in zip(self._owners, entries, strict=True):
+            if fields:
+                entry = _unpack(fields[_ONLY_FIELD])
+                return _Found(owner, entry["response"], entry["conversation"])
+        return None
 
-    async def _conversation(self, conversation_id: str) -> "_Conversation":
-        (fields,) = await self._store.read([self._key("conversation", conversation_id)])
-        return _Conversation(conversation_id, fields)
+    async def _conversation(self, of: _Found) -> "_Conversation":
+        (fields,) = await self._store.read([_key(of.owner, "conversation", of.conversation)])
+        return _Conversation(of.owner, of.conversation, fields)
 
     async def _conversation_of(self, response_id: str) -> "_Conversation | None":
-        if not (entry := await self._entry(response_id)):
+        if not (found := await self._find(response_id)):
             return None
-        conversation = await self._conversation(entry["conversation"])
+        conversation = await self._conversation(found)
         return conversation if conversation.chain(response_id) else None
-
-    def _key(self, kind: str, name: str) -> str:
-        return f"gateway:{kind}:{hashlib.sha256(self._owner + b':' + name.encode()).hexdigest()}"
 
 
 class _Conversation:
-    def __init__(self, conversation_id: str, packed: dict[str, bytes]) -> None:
+    def __init__(self, owner: bytes, conversation_id: str, packed: dict[str, bytes]) -> None:
+        self.owner = owner
         self.id = conversation_id
         self.steps = {response_id: _unpack(step) for response_id, step in packed.items()}
         self._packed = packed
@@ -167,6 +184,10 @@ class _Conversation:
 def too_large() -> InvalidRequest:
     message = "With its stored items, the conversation is larger than `limits.body_bytes`."
     return InvalidRequest(message, param="input", code="limit_exceeded")
+
+
+def _key(owner: bytes, kind: str, name: str) -> str:
+    return f"gateway:{kind}:{hashlib.sha256(owner + b':' + name.encode()).hexdigest()}"
 
 
 def _pack(value: Json) -> bytes:
