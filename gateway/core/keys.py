@@ -129,8 +129,8 @@ class Key:
         self.has_all_models = models is None
         self._patterns = [re.compile(".*".join(map(re.escape, pattern.split("*")))) for pattern in models or ()]
 
-    def cache_salt(self, clients_own: object) -> str:
-        """For a prefix cache that no other key can reach, whatever salt it sends."""
+    def name_in_cache(self, clients_own: object) -> str:
+        """For a salt or an id in vLLM's caches: no other key comes to the same, whatever it sends."""
         return hashlib.blake2b(ascii(clients_own).encode(), key=self._cache, digest_size=16).hexdigest()
 
     def lists(self, model: str) -> bool:

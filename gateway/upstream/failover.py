@@ -13,7 +13,7 @@ from gateway.upstream.pool import Pool
 from gateway.upstream.replica import Replica
 from gateway.upstream.stream import EventStream
 from gateway.upstream.transport import Body, Whole
-from gateway.vllm.wire import PATHS_WITH_NO_CACHE
+from gateway.vllm.keyed import for_key
 
 T = TypeVar("T")
 Send = Callable[[Replica, bool], Awaitable[T]]  # on a new connection or not
@@ -83,11 +83,7 @@ class Failover:
 
     def _for_key(self, path: str, body: Body) -> Body:
         key = self._record.key
-        if not (key and isinstance(body, dict)):
-            return body
-        if path not in PATHS_WITH_NO_CACHE:
-            body = body | {"cache_salt": key.cache_salt(body.get("cache_salt"))}
-        return body if key.priority is None else body | {"priority": key.priority}
+        return for_key(key, path, body) if key and isinstance(body, dict) else body
 
     async def _send(self, send: Send[T], tries: Tries, moves_on_timeout: bool) -> T:
         waits = 0

@@ -9,7 +9,6 @@ from gateway import exact_json
 from gateway.core.prompt import BlockIds
 from gateway.core.turn import Json
 
-PATHS_WITH_NO_CACHE = frozenset(["/tokenize", "/detokenize"])  # every other JSON route takes a `cache_salt`
 LONG_CHUNK = 10_000  # bytes
 _PROMPT_IDS = b'"prompt_token_ids":['
 

@@ -99,6 +99,17 @@ async def test_each_name_has_a_prefix_cache_of_its_own_on_every_instance(fake, p
     assert await salts(fake, secrets, path, BODIES[path], api_keys=keys[::-1]) == found
 
 
+async def test_one_keys_image_id_is_not_anothers(fake):
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}, "uuid": "scan-1"}
+    body = {"messages": [{"role": "user", "content": [image]}]}
+    async with serving(fake.url, api_keys=["k1", "k2"]) as gateway:
+        for secret in ("k1", "k2", "k1"):
+            await gateway.http.post(CHAT, json=body, headers={"x-api-key": secret})
+    sent = [each.body.get("content_parts") or each.body["messages"][-1]["content"] for each in fake.received[-3:]]
+    first, other, again = [parts[0]["uuid"] for parts in sent]
+    assert first == again != other
+
+
 async def test_a_clients_salt_leads_to_no_other_cache_and_the_operator_can_join_two(fake):
     keys = ["ann: k1", "bob: k2"]
     plain = await salts(fake, ["k1", "k2"], api_keys=keys)
