@@ -73,7 +73,7 @@ Event = PartStart | PartDelta | Spoilt | PartEnd | Tokens | Finished
 @dataclass(slots=True)
 class Usage:
     prompt_tokens: int = 0
-    cached_tokens: int = 0
+    cached_tokens: int | None = None  # unless vLLM has told
     completion_tokens: int = 0  # reasoning included
     reasoning_tokens: int = 0
 

@@ -93,7 +93,8 @@ class _ByLabel(dict[object, Counter]):
 def _tokens(record: Record) -> tuple[int, int, int, int]:
     """In the order of _KINDS. A prompt that was refused cost vLLM nothing."""
     usage, was_read = record.usage, record.status == 200 or record.first_token
-    return usage.prompt_tokens if was_read else 0, usage.cached_tokens, usage.reasoning_tokens, record.answer_tokens
+    cached = usage.cached_tokens or 0
+    return usage.prompt_tokens if was_read else 0, cached, usage.reasoning_tokens, record.answer_tokens
 
 
 def _count_tokens(counters: list[Counter], record: Record) -> None:

@@ -196,11 +196,12 @@ def _as_function_call(choice: Json, message: Json) -> None:
 
 
 def _usage_body(usage: Usage) -> Json:
+    cached = usage.cached_tokens
     return {
         "prompt_tokens": usage.prompt_tokens,
         "completion_tokens": usage.completion_tokens,
         "total_tokens": usage.total_tokens,
-        "prompt_tokens_details": {"cached_tokens": usage.cached_tokens},
+        **({} if cached is None else {"prompt_tokens_details": {"cached_tokens": cached}}),
         "completion_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
     }
 

@@ -157,10 +157,10 @@ class MessagesEncoder(Encoder):
         return bool(context and usage.total_tokens >= context and usage.completion_tokens != asked)
 
     def _usage_body(self) -> Json:
-        usage = self._usage
+        usage, cached = self._usage, self._usage.cached_tokens or 0
         return {
-            "input_tokens": usage.prompt_tokens - usage.cached_tokens,  # clients add the three up
-            "cache_read_input_tokens": usage.cached_tokens,
+            "input_tokens": usage.prompt_tokens - cached,  # clients add the three up
+            "cache_read_input_tokens": cached,
             "cache_creation_input_tokens": 0,
             "output_tokens": usage.completion_tokens,
             "output_tokens_details": {"thinking_tokens": usage.reasoning_tokens},
