@@ -20,6 +20,7 @@ _RESPONSES = "/v1/responses"
 _TOKEN_LIMITS = ("max_completion_tokens", "max_tokens", "max_output_tokens")  # one thing, in each API's words
 _SYSTEM_COLUMNS = ("system", "system_prompt")
 _DETAILS = ("finish_reason", "stop_reason", "usage")
+INCOMPLETE = "incomplete"
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +66,7 @@ class PlainForm:
         self._system = [{"role": "system", "content": system}] if system else []
         self._body = body
         self._details = details
-        added = ["reasoning", "tool_calls", "error", *(_DETAILS if details else ())]
+        added = ["reasoning", "tool_calls", "error", INCOMPLETE, *(_DETAILS if details else ())]
         self.names = _free_names(output_field, added, spool.columns)
         self._kept = _kept_columns(options.keep, [*spool.columns, *self.names.values()])
 
@@ -84,7 +85,11 @@ class PlainForm:
         return [] if message in messages else [message]
 
     def _line(self, fields: Json) -> Json:
-        return {name: fields.get(name) for name in self._kept} if self._kept else fields
+        if not self._kept:
+            return fields
+        line, mark = {name: fields.get(name) for name in self._kept}, self.names[INCOMPLETE]
+        # Kept unasked, or half an answer would pass for a whole one.
+        return line | {mark: fields[mark]} if mark in fields else line
 
     def success(self, row: SpooledRow, completion: Json, record: Record) -> Json:
         choice = completion["choices"][0]
@@ -94,12 +99,20 @@ class PlainForm:
             added["reasoning"] = reasoning
         if calls := message.get("tool_calls"):
             added["tool_calls"] = calls
+        if cause := _why_incomplete(choice, record):
+            added[INCOMPLETE] = cause
         if self._details:
             added |= {name: choice.get(name, completion.get(name)) for name in _DETAILS}
         return self._line(row.fields | {self.names[name]: value for name, value in added.items()})
 
     def failure(self, row: SpooledRow, error: GatewayError) -> Json:
         return self._line(row.fields | {self.names["output"]: None, self.names["error"]: _error(row, error)})
+
+
+def _why_incomplete(choice: Json, record: Record) -> str | None:
+    if choice["finish_reason"] == "length":
+        return "loop" if choice.get("stop_reason") == "repetition" else "token_limit"
+    return "loop_in_reasoning" if record.loops else None
 
 
 def _system_column(columns: Collection[str], prompter: Prompter) -> str | None:

@@ -12,7 +12,7 @@ from gateway import exact_json
 from gateway.apis.chat.decode import decode_chat
 from gateway.apis.chat.request import ChatRequest
 from gateway.batch.columns import PLAIN_COLUMNS, ColumnPrompt
-from gateway.batch.forms import CHAT, Form, OpenAIForm, PlainForm, RowOptions
+from gateway.batch.forms import CHAT, INCOMPLETE, Form, OpenAIForm, PlainForm, RowOptions
 from gateway.batch.prompts import Prompter, TemplatePrompt
 from gateway.batch.rows import find_column, listed
 from gateway.batch.sources import Source, read_rows
@@ -127,6 +127,8 @@ def _identity(options: JobOptions, form: Form, settings: Settings) -> Json:
     if "models" in config:
         config["models"] = {name: values for name, values in config["models"].items() if values}
     rows = options.rows
+    # Format 1 has no place for the name of INCOMPLETE.
+    renamed = {name: new for name, new in form.names.items() if name not in (new, "output", INCOMPLETE)}
     identity = {
         "--model": options.model,
         "--sheet": options.source.sheet,
@@ -136,7 +138,7 @@ def _identity(options: JobOptions, form: Form, settings: Settings) -> Json:
         "--output-field": rows.output_field,
         "--details": rows.details or None,
         "--keep": rows.keep or None,
-        "renamed": {name: new for name, new in form.names.items() if name not in (new, "output")} or None,
+        "renamed": renamed or None,
         **{f"config.{name}": value or None for name, value in config.items()},
         **rows.body,
     }
