@@ -73,7 +73,10 @@ def sampling_at_hand(source: str) -> Json | None:
 
 
 def sampling_in(generation_config: Json) -> Json:
-    return {name: value for name in _SAMPLING if type(value := generation_config.get(name)) in (int, float)}
+    """By their names in a request."""
+    values = {name: value for name in _SAMPLING if type(value := generation_config.get(name)) in (int, float)}
+    limit = generation_config.get("max_new_tokens")
+    return values | {"max_tokens": limit} if type(limit) is int and limit > 0 else values
 
 
 def _read(source: str, folder: Path) -> Checkpoint:

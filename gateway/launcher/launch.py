@@ -171,7 +171,7 @@ def _with_vllms_defaults(own: Defaults, flags: Flags) -> Defaults:
     """vLLM's template arguments do not reach token ids, and a profile's sampling values would hide vLLM's."""
     folder, overrides = flags.value("generation-config"), flags.mapping("override-generation-config")
     from_folder = sampling_at_hand(folder) if folder and folder not in ("auto", "vllm") else None
-    values = (from_folder or {}) | sampling_in(overrides) | {"max_tokens": overrides.get("max_new_tokens")}
+    values = (from_folder or {}) | sampling_in(overrides)
     values |= own.model_dump(exclude_none=True)
     values["chat_template_kwargs"] = flags.mapping("default-chat-template-kwargs") | own.chat_template_kwargs
     return validate(Defaults, values, "vLLM's --override-generation-config")

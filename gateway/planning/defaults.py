@@ -10,6 +10,7 @@ from gateway.models.model import LoadedModel
 from gateway.models.served import ServedModel
 from gateway.profiles.schema import Thinking
 from gateway.template.facts import EFFORT_ARGUMENT
+from gateway.vllm.server import TokenLimits
 
 # Clients that know one family's switch send it to all.
 _COMMON_SWITCHES = ("enable_thinking", "thinking")
@@ -36,6 +37,20 @@ def with_request_defaults(turn: Turn, served: ServedModel) -> Turn:
     if turn.format.schema is not None and turn.format.is_shown is None:
         turn = replace(turn, format=replace(turn.format, is_shown=served.default("show_schema")))
     return turn
+
+
+def with_token_limits(turn: Turn, served: ServedModel, prompt_tokens: int) -> Turn:
+    """vLLM counts these for each upstream request, and a reply may take several, so they become the turn's own."""
+    asked, limits = turn.sampling.max_tokens, served.server.token_limits
+    if not limits and (default := served.model.checkpoint.sampling.get("max_tokens")):
+        limits = TokenLimits(default)
+    limit = limits and (limits.most if asked else limits.default)
+    if not limit or (asked and asked <= limit):
+        return turn
+    if served.context_length and prompt_tokens + limit >= served.context_length:
+        return turn
+    changes = [Change.MAX_TOKENS_CLAMPED] if asked else []
+    return turn.changed(*changes, sampling=replace(turn.sampling, max_tokens=limit))
 
 
 def with_sampling_defaults(turn: Turn, served: ServedModel, state: str, changes: set[Change]) -> Turn:

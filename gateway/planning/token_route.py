@@ -13,7 +13,7 @@ from gateway.grammar.turn import constrained_field
 from gateway.models.model import LoadedModel, Vocabulary
 from gateway.models.served import ServedModel
 from gateway.parsing.machine import Start
-from gateway.planning.defaults import skipped_thought, template_arguments, with_sampling_defaults
+from gateway.planning.defaults import skipped_thought, template_arguments, with_sampling_defaults, with_token_limits
 from gateway.planning.plan import TokenPlan
 from gateway.planning.tools import callable_tools, calls_are_vllms, with_served_tools
 from gateway.prompt.renderer import Rendered
@@ -46,6 +46,7 @@ def plan_token_route(turn: Turn, served: ServedModel, may_block: bool) -> TokenP
         if turn.prompting.truncation_side == "right":
             start = model.start_after("")  # it ends in the middle of some message, so the model just writes on
     prompt = Prompt(unshield(text), packed(ids) if len(ids) > LONG_PROMPT else ids)
+    turn = with_token_limits(turn, served, len(ids))
     max_tokens = token_limit(turn, served.context_length, len(ids))
     if (turn.sampling.max_tokens or max_tokens) != max_tokens:
         changes = changes | {Change.MAX_TOKENS_CLAMPED}

@@ -42,6 +42,7 @@ class GenerateBackend(CompletionsBackend):
         if "vllm_xargs" in sampling:
             sampling["extra_args"] = sampling.pop("vllm_xargs")
         # Left out, it is the rest of the context, which only vLLM knows.
+        sampling.pop("max_tokens", None)
         if limit := ask.pause_after or (self.sampling.max_tokens and ask.max_tokens):
             sampling["max_tokens"] = limit
         if "structured_outputs" in sampling:

@@ -8,8 +8,8 @@ from gateway.checkpoint.files import sampling_in
 from gateway.core.errors import TimedOut, UpstreamError
 from gateway.core.turn import Json
 from gateway.vllm.generate import GenerateBackend
-from gateway.vllm.refusals import Cause, media_limit_in
-from gateway.vllm.server import FIRST_WITH_MEDIA_BESIDE_IDS, MEDIA_KINDS, Kind, Version, read_version
+from gateway.vllm.refusals import Cause, media_limit_in, token_limit_in
+from gateway.vllm.server import FIRST_WITH_MEDIA_BESIDE_IDS, MEDIA_KINDS, Kind, TokenLimits, Version, read_version
 
 TEXT = "Hello, world!  It's 2,048.50:\n\n1.\tdef f(x): return x**2 # 안녕하세요 こんにちは 你好 Привет e\u0301 🙂"
 CHAT = [
@@ -80,6 +80,21 @@ class Questions:
                 return dict.fromkeys(MEDIA_KINDS, 0)
             limits |= media_limit_in(answer)
         return limits
+
+    async def token_limits(self) -> TokenLimits | None:
+        """vLLM names the limit that a request would get when it refuses a `min_tokens` above that."""
+        prompt = await self.render(CHAT)
+        if not (prompt and self.context_length and (default := await self._token_limit({}))):
+            return None
+        room = self.context_length - len(prompt)
+        if default >= room:
+            return TokenLimits()
+        most = await self._token_limit({"max_tokens": room})
+        return TokenLimits(default, most if most and most < room else None)
+
+    async def _token_limit(self, fields: Json) -> int | None:
+        answer = await self._ask("/v1/chat/completions", {"messages": CHAT, "min_tokens": self.context_length} | fields)
+        return token_limit_in(answer) if isinstance(answer, UpstreamError) else None
 
     async def _has_route(self, path: str) -> bool:
         """A GET of a POST route is a 405. /openapi.json would tell too, but building it holds vLLM's streams up."""

@@ -13,6 +13,7 @@ _OVER_THE_CONTEXT = ("maximum context length", "than the maximum model length")
 _RETRY_AFTER = re.compile(rb"[\w ,:]{1,40}")  # seconds or a date
 _NO_ROOM = "max_tokens must be at least 1, got 0"
 _CONTEXT_LENGTH = re.compile(r"(?:maximum context length is |max_model_len\D{1,20})(\d+)")
+_TOKEN_LIMIT = re.compile(r"min_tokens must be less than or equal to max_tokens=(\d+)")
 _MEDIA_LIMIT = re.compile(r"At most (\d+) (\w+)\(s\)")
 
 
@@ -35,6 +36,11 @@ class Cause(Enum):
 
 def context_length_in(error: UpstreamError) -> int | None:
     match = _CONTEXT_LENGTH.search(error.message)
+    return int(match[1]) if match else None
+
+
+def token_limit_in(error: UpstreamError) -> int | None:
+    match = _TOKEN_LIMIT.search(error.message)
     return int(match[1]) if match else None
 
 

@@ -39,6 +39,14 @@ def read_version(text: object) -> Version | None:
 
 
 @dataclass(frozen=True, slots=True)
+class TokenLimits:
+    """What `max_new_tokens` comes to on a server. None stands for the rest of the context."""
+
+    default: int | None = None  # for a request that sets no limit
+    most: int | None = None  # for any request
+
+
+@dataclass(frozen=True, slots=True)
 class ServerFacts:
     """Of the replicas of one model. The defaults are for planning with no server."""
 
@@ -52,6 +60,7 @@ class ServerFacts:
     shows_tools: bool = True
     takes_media: bool = True  # together with token ids
     sampling: Json | None = None  # vLLM's defaults, where it tells them
+    token_limits: TokenLimits | None = None  # likewise
     # The most items that a prompt may hold, by kind. One whose limit is unknown is left out, and so left to vLLM.
     media_limits: Mapping[str, int] = field(default_factory=dict)
     # Only refusals show these two.
@@ -76,6 +85,16 @@ def common_to(servers: list[ServerFacts]) -> ServerFacts:
         context_length=min(filter(None, (server.context_length for server in servers)), default=None),
         parses_calls=servers[0].parses_calls and all(server.parses_calls for server in servers),
         takes_media=all(server.takes_media for server in servers),
+        token_limits=_lowest([server.token_limits for server in servers if server.token_limits]),
+    )
+
+
+def _lowest(limits: list[TokenLimits]) -> TokenLimits | None:
+    if not limits:
+        return None
+    return TokenLimits(
+        default=min(filter(None, (each.default for each in limits)), default=None),
+        most=min(filter(None, (each.most for each in limits)), default=None),
     )
 
 

@@ -7,6 +7,7 @@ import openai
 import pytest
 
 from gateway.verify.media import RED_SQUARE
+from gateway.vllm.server import TokenLimits
 from tests.support import real_vllm
 from tests.support.serving import serving
 
@@ -14,7 +15,8 @@ MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 ARGUMENTS = [
     *[*real_vllm.ON_A_SMALL_CPU, "--max-model-len", 2048, "--enable-scale-out"],
     *["--mm-processor-kwargs", '{"size": {"longest_edge": 512}}', "--limit-mm-per-prompt", '{"image": 2}'],
-    *["--override-generation-config", '{"temperature": 0, "repetition_penalty": 1.1, "top_k": 5}'],
+    "--override-generation-config",
+    '{"temperature": 0, "repetition_penalty": 1.1, "top_k": 5, "max_new_tokens": 900}',
     *["--enable-auto-tool-choice", "--tool-call-parser", "hermes"],
 ]
 QUESTION = "What colour is this?"
@@ -107,6 +109,10 @@ async def test_the_other_apis_see_the_image_and_count_its_tokens(gateway):
 async def test_vllms_own_sampling_defaults_are_known(gateway):
     sampling = gateway.pipeline.catalog.models[MODEL].server.sampling
     assert sampling == {"temperature": 0, "repetition_penalty": 1.1, "top_k": 5}
+
+
+async def test_vllms_own_token_limits_are_known(gateway):
+    assert gateway.pipeline.catalog.models[MODEL].server.token_limits == TokenLimits(900, 900)
 
 
 async def test_vllms_tool_parser_forces_a_call_of_a_model_with_no_call_syntax(gateway):
