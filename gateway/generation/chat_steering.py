@@ -1,6 +1,8 @@
 """Steering on the chat route. vLLM renders the prompt, so a reply cannot be carried on: it is one request."""
 
-from gateway.core.prompt import Prompt
+from collections.abc import Sequence
+
+from gateway.core.prompt import Prompt, packed
 from gateway.generation.output import TokenOutput
 from gateway.generation.steering import Steering, Verdict
 from gateway.generation.text_output import TextOutput
@@ -25,6 +27,7 @@ class ChatSteering(Steering):
         self._choice = choice
         self._model = plan.served.model
         self._start = plan.start
+        self._prompt_ids: Sequence[int] = ()
         self._has_begun = False
 
     def next_ask(self) -> Ask | None:
@@ -65,6 +68,7 @@ class ChatSteering(Steering):
 
     def _take_prompt(self, prompt: Prompt) -> None:
         """vLLM's own prompt says best where the model starts."""
+        self._prompt_ids = packed(prompt.token_ids)
         text, vocabulary = prompt.text, self._model.vocabulary
         if not text and vocabulary and not self._plan.turn.prompting.continue_final_message:
             text = vocabulary.tokenizer.decode(prompt.token_ids[-_TAIL_TOKENS:])
@@ -75,12 +79,12 @@ class ChatSteering(Steering):
         model, plan = self._model, self._plan
         # Under a grammar, either vLLM's parser splits the reasoning off or the model never gets to write any.
         if plan.grammar and model.syntax.states[self._start.state].part == "reasoning":
-            return TextOutput(plan, self._choice, Start("content"))
+            return TextOutput(plan, self._choice, Start("content"), self._prompt_ids)
         calls_are_vllms = bool(plan.backend.prompt.tools) and not model.profile.calls
         knows_no_markers = model.profile.name == FALLBACK and not model.checkpoint.template
         if has_ids and model.vocabulary and not (calls_are_vllms or knows_no_markers):
-            return TokenOutput(plan, self._choice, self._start, model.vocabulary)
-        return TextOutput(plan, self._choice, self._start)
+            return TokenOutput(plan, self._choice, self._start, model.vocabulary, self._prompt_ids)
+        return TextOutput(plan, self._choice, self._start, self._prompt_ids)
 
 
 def _add_tokens(output: TokenOutput, chunk: Chunk) -> None:

@@ -19,13 +19,16 @@ from gateway.planning.plan import Plan
 class Output(ABC):
     """Only its own methods change it. TokenOutput reads the model's tokens, and TextOutput text from vLLM."""
 
-    def __init__(self, plan: Plan, choice: int, start: Start, syntax: Syntax, own_stops: Sequence[str]) -> None:
+    def __init__(
+        self, plan: Plan, choice: int, start: Start, syntax: Syntax, own_stops: Sequence[str], prompt_ids: Sequence[int]
+    ) -> None:
         turn = plan.turn
         self._plan = plan
         self._choice = choice
         self._start = start
         self._syntax = syntax
         self._own_stops = own_stops
+        self._prompt_ids = prompt_ids
         self._guards_loops = plan.guards_loops
         reporting = turn.reporting
         self._reports_tokens = reporting.token_ids or reporting.top_logprobs is not None or reporting.token_counts
@@ -91,7 +94,7 @@ class Output(ABC):
         writer = self._writer
         if not writer.stopped:
             self._end_text(cut=reason == "length")
-        writer.finish()
+        writer.finish(cut=reason == "length")
         if writer.calls_loop:
             reason, stop_reason = "length", "repetition"
         elif writer.stopped:
@@ -152,7 +155,8 @@ class Output(ABC):
         vocabulary, writer = self._plan.served.model.vocabulary, self._writer
         self._is_looping, self._guard = False, None
         if self._guards_loops:
-            self._guard = LoopGuard(vocabulary.pieces if vocabulary else None, lambda: writer.is_in_call)
+            pieces = vocabulary.pieces if vocabulary else None
+            self._guard = LoopGuard(pieces, lambda: writer.open_kind == "call", self._prompt_ids)
 
     def _feed(self, text: str) -> None:
         if self._within_grammars_answer:
@@ -185,7 +189,9 @@ class Mark(NamedTuple):
 
 
 class TokenOutput(Output):
-    def __init__(self, plan: Plan, choice: int, start: Start, vocabulary: Vocabulary) -> None:
+    def __init__(
+        self, plan: Plan, choice: int, start: Start, vocabulary: Vocabulary, prompt_ids: Sequence[int] = ()
+    ) -> None:
         model, sampling = plan.served.model, plan.turn.sampling
         self._vocabulary = vocabulary
         self._skipped_ids: frozenset[int] = frozenset()
@@ -194,7 +200,7 @@ class TokenOutput(Output):
         # A stop string could end the reply at any token, and under a grammar steering must see each one.
         has_grammar = plan.grammar or plan.turn.structured_outputs
         self._takes_plain_tokens = not (sampling.stop or model.stop_texts or self._skipped_ids or has_grammar)
-        super().__init__(plan, choice, start, model.syntax, model.stop_texts)
+        super().__init__(plan, choice, start, model.syntax, model.stop_texts, prompt_ids)
 
     @property
     def state(self) -> State:

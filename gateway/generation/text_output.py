@@ -15,9 +15,9 @@ from gateway.vllm.chunks import CallPiece, Parsed
 class TextOutput(Output):
     """Takes over what vLLM's parsers have split off, and parses the rest as text. Tokens are only counted."""
 
-    def __init__(self, plan: Plan, choice: int, start: Start) -> None:
+    def __init__(self, plan: Plan, choice: int, start: Start, prompt_ids: Sequence[int] = ()) -> None:
         model = plan.served.model
-        super().__init__(plan, choice, start, model.text_syntax, model.profile.stop_tokens)
+        super().__init__(plan, choice, start, model.text_syntax, model.profile.stop_tokens, prompt_ids)
         self._texts: list[str] = []
         self._had_content = False
         self._calls = CallOutput(Cursor(), self._writer, plan.tools, retypes=False)

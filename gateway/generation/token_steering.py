@@ -45,7 +45,7 @@ class TokenSteering(Steering):
 
     def __init__(self, plan: TokenPlan, choice: int) -> None:
         super().__init__()
-        self.output = TokenOutput(plan, choice, plan.start, plan.vocabulary)
+        self.output = TokenOutput(plan, choice, plan.start, plan.vocabulary, plan.prompt.token_ids)
         self._plan = plan
         self._choice = choice
         self._model = plan.served.model

@@ -5,7 +5,9 @@ tokens are kept as a string, one character each and the newest first, so that `s
 """
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from gateway.parsing.requested import stands_in
 
 _LONGEST_PERIOD = 2048
 CHECK_EVERY = 32
@@ -20,6 +22,10 @@ _LEAST_DATA = 2500
 _MOST_DATA = 5000
 _LONGEST_ROW = 192  # of a wide matrix, which gets this many rows whatever they cost:
 _MATRIX_ROWS = 40
+
+# What stands in the prompt may have been asked for many times. It gets this much on top of the above.
+_REQUESTED_COPIES = 1000
+_MOST_REQUESTED = 16_000
 
 _REMEMBERED = max(_LONGEST_PERIOD + _MOST_DATA, (_MATRIX_ROWS + 2) * _LONGEST_ROW)
 
@@ -37,18 +43,24 @@ _WORD = re.compile(r"[a-z]{2}|[^\W\d_a-zA-Z]")
 _SENTENCE = re.compile(r"[^\s.][.!?](?:\s|$)|[。！？]|(?:\b[^\W\dA-Z_]+,? ){5}")
 _MOST_COPIES = 4
 _LONGEST_ROUND = 16  # in calls
+_MOST_REPEATS = 32  # calls of one reply that go beyond those copies
 
 
 class LoopGuard:
     """`pieces` gives each token's text. Without it, any stretch may be data."""
 
-    def __init__(self, pieces: Mapping[int, str | bytes] | None, is_in_call: Callable[[], bool]) -> None:
+    def __init__(
+        self, pieces: Mapping[int, str | bytes] | None, is_in_call: Callable[[], bool], prompt_ids: Sequence[int] = ()
+    ) -> None:
+        self._prompt_ids = prompt_ids
         self._pieces = pieces
         self._is_in_call = is_in_call
         self.unchecked: list[int] = []  # a caller may add to it, short of CHECK_EVERY
         self._recent = ""
         self._last_row = ""  # with its verdict, spares reading the same stretch at every check
         self._last_was_data = False
+        self._extra_room: int | None = None  # that is left for that stretch; None until it needs any
+        self._extra_in_all = _MOST_REQUESTED  # also bounds stretches that take turns
 
     def feed(self, token_id: int) -> bool:
         """True when the output has just been found to be a loop."""
@@ -60,7 +72,13 @@ class LoopGuard:
         unchecked.clear()
         if not (period := self._period()):
             return False
-        return self._recent.startswith(self._recent[: self._room(period)], period)
+        if not self._recent.startswith(self._recent[: self._room(period)], period):
+            return False
+        if self._extra_room is None:
+            self._extra_room = _REQUESTED_COPIES * period if self._is_requested() else 0
+        self._extra_room -= CHECK_EVERY
+        self._extra_in_all -= CHECK_EVERY
+        return min(self._extra_room, self._extra_in_all) < 0
 
     def _period(self) -> int:
         """The shortest period that has outlasted our least patience; 0 if there is none."""
@@ -86,16 +104,27 @@ class LoopGuard:
         if self._pieces is None:
             return True
         if len(row) != len(self._last_row) or row not in self._last_row * 2:
-            pieces = [self._pieces[ord(token)] for token in reversed(row)]
-            data = b"".join([piece if isinstance(piece, bytes) else piece.encode(errors="replace") for piece in pieces])
             # Three copies, since the period may begin anywhere in a line.
-            self._last_row, self._last_was_data = row, _looks_like_data((data * 3).decode(errors="ignore"))
+            self._last_row, self._last_was_data = row, _looks_like_data(_text(map(ord, row[::-1] * 3), self._pieces))
+            self._extra_room = None
         return self._last_was_data
+
+    def _is_requested(self) -> bool:
+        """Reads the whole prompt, so it is asked only of a stretch that would otherwise be cut now."""
+        if self._pieces is None:
+            return False
+        pieces, period = self._pieces, [*map(ord, reversed(self._last_row))]
+        return stands_in(_text(self._prompt_ids, pieces), lambda copies: _text(period * copies, pieces))
+
+
+def _text(ids: Iterable[int], pieces: Mapping[int, str | bytes]) -> str:
+    data = [each if isinstance(each, bytes) else each.encode(errors="replace") for each in map(pieces.__getitem__, ids)]
+    text = b"".join(data).decode(errors="ignore")
+    return _ESCAPE.sub(lambda escape: _ESCAPES[escape[0]], text)  # as a file stands in a call's JSON
 
 
 def _looks_like_data(text: str) -> bool:
     """Whether three copies of a period are rows or cells of some kind, with few sentences among them."""
-    text = _ESCAPE.sub(lambda escape: _ESCAPES[escape[0]], text)  # as a file stands in a call's JSON
     if text.isspace() or not _SEPARATOR.search(text):
         return False
     lines = text.split("\n")
@@ -119,16 +148,25 @@ class CallHistory:
 
     def __init__(self) -> None:
         self._calls: list[tuple[str, str]] = []
+        self._repeats = 0
 
-    def add(self, name: str, arguments: str) -> None:
+    @property
+    def is_loop(self) -> bool:
+        return self._repeats > _MOST_REPEATS
+
+    def add(self, name: str, arguments: str) -> bool:
+        """Whether the call is a repeat."""
+        is_repeat = arguments in self.repeats(name)
+        self._repeats += is_repeat
         self._calls.append((name, arguments))
         del self._calls[: -_MOST_COPIES * _LONGEST_ROUND]
+        return is_repeat
 
-    def one_too_many(self, name: str) -> str | None:
+    def repeats(self, name: str) -> list[str]:
         """The arguments with which a call of this name would begin yet another round of the same calls."""
         calls = self._calls
-        for length in range(1, len(calls) // _MOST_COPIES + 1):
-            last_round = calls[-length:]
-            if last_round[0][0] == name and calls[-_MOST_COPIES * length :] == last_round * _MOST_COPIES:
-                return last_round[0][1]
-        return None
+        return [
+            calls[-length][1]
+            for length in range(1, len(calls) // _MOST_COPIES + 1)
+            if calls[-length][0] == name and calls[-_MOST_COPIES * length :] == calls[-length:] * _MOST_COPIES
+        ]

@@ -1,6 +1,7 @@
 """Turns what the parser recognised into events: trims around markers, and applies the client's stops."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from gateway.core.events import Event, PartDelta, PartEnd, PartKind, PartStart, Spoilt
 from gateway.core.names import Repair
@@ -43,6 +44,16 @@ def _partial_start(text: str, stop: str) -> int:
     return at if at >= 0 else len(text)
 
 
+@dataclass(slots=True)
+class _Hold:
+    """The counts from before a call that may be part of a loop. What comes from there on may yet be dropped."""
+
+    events: int
+    calls: int
+    faults: int
+    has_repeat: bool = False
+
+
 class PartWriter:
     def __init__(
         self,
@@ -70,7 +81,8 @@ class PartWriter:
         self._history = CallHistory() if guards_calls else None
         self._name = ""
         self._arguments: list[str] = []
-        self._suspected: str | None = None  # the arguments that would make the call a loop; it is held back meanwhile
+        self._hold: _Hold | None = None
+        self._suspected: Sequence[str] = ()  # the arguments that would make the open call a repeat
         self._matched = 0
         self._gap = ""  # owed before the next text, since an earlier block was of the same kind
         self._newlines = 0  # held back, as they are layout if a marker follows
@@ -83,8 +95,11 @@ class PartWriter:
         return self._stops.stops if self._stops else ()
 
     def take_events(self, count: int | None = None) -> list[Event]:
-        """All that have gathered, or the first so many."""
+        """All that are not held back, or the first so many."""
         events = self.events
+        if hold := self._hold:
+            count = hold.events if count is None else count
+            hold.events -= count
         if count is None:
             self.events = []
             return events
@@ -107,44 +122,51 @@ class PartWriter:
         self.stopped = self.stopped or self.calls == self._most_calls
         if self.stopped:
             return
+        self._end()
         self._name, self._matched = name, 0
-        self._suspected = self._history.one_too_many(name) if self._history else None
-        if self._suspected is None:
-            self._open_call()
-
-    @property
-    def is_in_call(self) -> bool:
-        return self.open_kind == "call" or self._suspected is not None
+        self._suspected = self._history.repeats(name) if self._history else ()
+        if not self._suspected:
+            self._hold = None
+        elif not self._hold:
+            self._hold = _Hold(len(self.events), self.calls, len(self.faults))
+        self.calls += 1
+        self._start(PartStart(self._choice, "call", f"call_{new_id()}", name))
 
     def arguments(self, text: str) -> None:
         if not text or self.stopped:
             return
         self._arguments.append(text)
-        if self._suspected is None:
-            self.events.append(PartDelta(self._choice, "call", text))
-        elif self._suspected.startswith(text, self._matched):
+        self.events.append(PartDelta(self._choice, "call", text))
+        if self._suspected:
+            self._suspected = [each for each in self._suspected if each.startswith(text, self._matched)]
             self._matched += len(text)
-        else:
-            self._open_call()
+            if not self._suspected:
+                self._hold = None
 
     def end_call(self, fault: str | None = None) -> None:
-        self._settle_call(whole=fault != "cut")
         if self.open_kind == "call":
             self.events.append(PartEnd(self._choice, "call", complete=fault is None))
             self.open_kind = None
             if fault:
                 self.faults.append(fault)
+            if self._history and fault != "cut":
+                self._note_call(self._history)
+        self._arguments = []
 
     def spoil_call(self, fault: str, rest: str, bridge: str, keys: Sequence[str]) -> None:
         """End a call that has no single reading, with the `rest` of its text. The others are as in the event."""
-        if self._suspected is not None and (fault == "cut" or self._suspected[self._matched :] != rest):
-            self._open_call()
         if self.open_kind == "call":
             self.events.append(Spoilt(self._choice, bridge, keys))
+        if fault == "cut":
+            self._suspected = ()  # half a call does not show that the model has left the loop
         self.arguments(rest)
         self.end_call(fault)
 
-    def finish(self) -> None:
+    def finish(self, *, cut: bool = False) -> None:
+        """Repeated calls were meant if the model has ended its turn, and are a loop if it was `cut` off."""
+        if cut and self._hold and self._hold.has_repeat:
+            self._drop_loop(self._hold)
+        self._hold = None
         if self._stops and not self.stopped:
             self._hold_newlines("content", self._stops.flush())
         if self._newlines:
@@ -168,23 +190,18 @@ class PartWriter:
         else:
             self.events.append(PartDelta(self._choice, kind, text))
 
-    def _open_call(self) -> None:
-        self._suspected = None
-        self.calls += 1
-        self._start(PartStart(self._choice, "call", f"call_{new_id()}", self._name))
-        if self._arguments:
-            self.events.append(PartDelta(self._choice, "call", "".join(self._arguments)))
+    def _note_call(self, history: CallHistory) -> None:
+        if not history.add(self._name, "".join(self._arguments)):
+            self._hold = None
+        elif self._hold:
+            self._hold.has_repeat = True
+            if history.is_loop:
+                self._drop_loop(self._hold)
 
-    def _settle_call(self, whole: bool) -> None:
-        if self._suspected is not None:
-            if whole and self._matched == len(self._suspected):
-                self.stopped = self.calls_loop = True
-                self._suspected = None
-            else:
-                self._open_call()
-        if self._history and self._name:
-            self._history.add(self._name, "".join(self._arguments))
-        self._name, self._arguments = "", []
+    def _drop_loop(self, hold: _Hold) -> None:
+        del self.events[hold.events :], self.faults[hold.faults :]
+        self.calls, self.open_kind, self._newlines, self._hold = hold.calls, None, 0, None
+        self.stopped = self.calls_loop = True
 
     def _begin_block(self, kind: PartKind, text: str, blanks: list[str]) -> str:
         """Drop the empty lines after a marker, and keep the first line's indentation."""

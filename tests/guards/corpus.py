@@ -129,10 +129,11 @@ def in_json(text):
 
 
 def asked_to_loop():
-    """Honest, and yet no different from a loop."""
-    yield "repetition on request", "I will not talk in class.\n" * 100
-    yield "repetition on request", f"{vocabulary.decode(prose(300))}\n\n" * 5
-    yield "repetition on request", matrix(64, lambda y, x: "0")
+    """(kind, prompt, text): only the prompt tells these from a loop."""
+    line, page = "I will not talk in class.", vocabulary.decode(prose(300))
+    yield "repetition on request", f"Write this line 200 times: {line}", f"{line}\n" * 200
+    yield "repetition on request", f"Copy this five times.\n\n{page}", f"{page}\n\n" * 5
+    yield "repetition on request", "Write a 64 by 64 matrix with 0 in each cell.", matrix(64, lambda y, x: "0")
 
 
 def real_code():

@@ -13,13 +13,13 @@ from tests.support import vocabulary
 LONGEST_OUTPUT = 8000
 
 
-def new_guard(in_call=False):
-    return LoopGuard(Pieces(vocabulary.tokenizer().token_bytes, {}), lambda: in_call)
+def new_guard(in_call=False, prompt_ids=()):
+    return LoopGuard(Pieces(vocabulary.tokenizer().token_bytes, {}), lambda: in_call, prompt_ids)
 
 
-def caught_at(ids, in_call=False):
+def caught_at(ids, in_call=False, prompt_ids=()):
     """After how many tokens the guard speaks up, or None."""
-    guard = new_guard(in_call)
+    guard = new_guard(in_call, prompt_ids)
     return next((n for n, token_id in enumerate(ids, 1) if guard.feed(token_id)), None)
 
 
@@ -48,14 +48,18 @@ def main():
         caught = [at for at in found if at]
         print(f"| {kind} | {len(caught)} of {len(found)} | {min(caught):,} to {max(caught):,} |")
 
-    for kind, text in [*corpus.honest(), *corpus.real_code(), *corpus.asked_to_loop()]:
+    prompts = {text: vocabulary.encode(prompt) for _, prompt, text in corpus.asked_to_loop()}
+    asked = [(kind, text) for kind, _, text in corpus.asked_to_loop()]
+    for kind, text in [*corpus.honest(), *corpus.real_code(), *asked]:
         ids = vocabulary.tokenizer().encode(text)
         tokens[kind] += ids
-        verdicts[kind].append(caught_at(ids) is not None)
-    for kind, text in [*corpus.honest(), *corpus.asked_to_loop()]:
+        verdicts[kind].append(caught_at(ids, prompt_ids=prompts.get(text, ())) is not None)
+    for kind, text in [*corpus.honest(), *asked]:
         ids = vocabulary.tokenizer().encode(corpus.in_json(text))
         tokens[f"{kind}, in a call"] += ids
-        verdicts[f"{kind}, in a call"].append(caught_at(ids, in_call=True) is not None)
+        verdicts[f"{kind}, in a call"].append(
+            caught_at(ids, in_call=True, prompt_ids=prompts.get(text, ())) is not None
+        )
     print("\n| Honest text | Cut | Tokens |\n|---|---|---|")
     for kind, cut in verdicts.items():
         print(f"| {kind} | {sum(cut)} of {len(cut)} | {len(tokens[kind]):,} |")

@@ -56,3 +56,38 @@ def test_memory_is_bounded():
     guard, rng = LoopGuard(None, lambda: False), random.Random(0)
     assert not any(guard.feed(rng.randrange(200_000)) for _ in range(60_000))
     assert sum(map(sys.getsizeof, vars(guard).values())) < 40_000
+
+
+@pytest.mark.parametrize(
+    ("prompt", "line"),
+    [
+        ('Write "I will not talk in class" 200 times.', "I will not talk in class.\n"),
+        ("say unquestionably a lot", " Unquestionably"),
+        ("把这句话写两百遍我上课不再说话", "我上课不再说话。\n"),
+    ],
+)
+def test_requested_text_gets_more_room_wherever_its_period_is_cut_but_ends(prompt, line):
+    period, prompt_ids = vocabulary.encode(line), vocabulary.encode(prompt)
+    for lead in range(len(period)):
+        ids = corpus.prose(lead + 1) + period * 2000
+        extra = caught_at(ids, prompt_ids=prompt_ids) - caught_at(ids)
+        assert abs(extra - min(1000 * len(period), 16_000)) <= CHECKED_EVERY
+
+
+def test_a_loop_that_only_shares_words_with_the_prompt_ends_as_soon():
+    prompt_ids = vocabulary.encode("Hello! Wait... let me check another one again.\nSorry, so x = 3.")
+    for phrase in corpus.PHRASES:
+        ids = vocabulary.encode(phrase) * 3000
+        assert caught_at(ids, prompt_ids=prompt_ids) == caught_at(ids), phrase
+
+
+def test_repetition_on_request_is_left_alone():
+    line, page, _ = corpus.asked_to_loop()  # the matrix's rows do not stand in its prompt
+    for _, prompt, text in (line, page):
+        assert not caught_at(vocabulary.encode(text), prompt_ids=vocabulary.encode(prompt)), prompt[:40]
+
+
+def test_requested_text_with_a_long_run_within_it_ends_too():
+    period = corpus.prose(100) + vocabulary.encode(" 0," * 300)
+    assert caught_at(period * 20, prompt_ids=period) is None
+    assert caught_at(period * 200, prompt_ids=period)

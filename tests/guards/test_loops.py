@@ -10,6 +10,7 @@ from tests.apis.wire import claude
 from tests.guards import corpus
 from tests.guards.replies import END, THINK, TOOLS, ask
 from tests.support import vocabulary
+from tests.support.fake_vllm import event, open_stream
 from tests.support.serving import HELLO, script, serving, until
 
 PHRASE = "Let me check that once more. "
@@ -72,18 +73,48 @@ def notes(*texts):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-@pytest.mark.parametrize("one_round", ["a", "ab", "aab"])
-async def test_the_same_calls_are_delivered_four_times_at_most(gateway, stream, one_round):
-    reply, _ = await ask(gateway, notes(*one_round * 30), tools=TOOLS, stream=stream)
+@pytest.mark.parametrize("one_round", ["a", "ab", "aab", "aaaab"])
+async def test_calls_that_loop_are_delivered_four_times(gateway, stream, one_round):
+    reply, _ = await ask(gateway, notes(*one_round * 40), tools=TOOLS, stream=stream)
     assert (reply.finish_reason, reply.stop_reason) == ("length", "repetition")
     assert [json.loads(arguments)["text"] for _, arguments in reply.calls] == [*one_round * 4]
 
 
+@pytest.mark.parametrize("stream", [False, True])
+async def test_repeated_calls_that_run_into_the_token_limit_are_a_loop(gateway, stream):
+    output = notes(*"a" * 20)
+    for limit in range(half := len(vocabulary.encode(output)) // 2, half + 20):
+        reply, _ = await ask(gateway, output, tools=TOOLS, stream=stream, max_tokens=limit)
+        assert (len(reply.calls), reply.finish_reason, reply.stop_reason) == (4, "length", "repetition")
+
+
+async def test_a_different_call_now_and_then_does_not_hide_a_loop(gateway):
+    reply, _ = await ask(gateway, notes(*("a" * 30 + "b") * 5), tools=TOOLS, stream=True)
+    assert (len(reply.calls), reply.stop_reason) == (35, "repetition")
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("history", [0, 3000])
+async def test_a_line_that_was_asked_for_200_times_is_delivered(gateway, stream, history):
+    content = vocabulary.decode(corpus.prose(history)) + " Write this line 200 times: I will not talk in class."
+    fields = {"messages": [{"role": "user", "content": content}], "stream": stream, **NO_THOUGHT}
+    lines = "I will not talk in class.\n" * 200
+    reply, _ = await ask(gateway, lines + END, **fields)
+    assert (reply.content, reply.finish_reason) == (lines.strip(), "stop")
+    reply, _ = await ask(gateway, PHRASE, **fields)
+    assert reply.stop_reason == "repetition" and len(reply.ids) < 600
+
+
+@pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize(
-    ("texts", "fields"), [([*"aaaa", "ab", "a"], {}), ("abacadaeaf", {}), ("a" * 9, {"loop_guard": False})]
+    ("texts", "fields"),
+    [
+        *[(texts, {}) for texts in ([*"aaaa", "ab", "a"], "abacadaeaf", "a" * 6, "a" * 36, "ab" * 9, "aaaaaabbbbbbc")],
+        ("a" * 50, {"loop_guard": False}),
+    ],
 )
-async def test_calls_that_are_no_loop_all_arrive(gateway, texts, fields):
-    reply, _ = await ask(gateway, notes(*texts), tools=TOOLS, stream=True, **fields)
+async def test_calls_that_are_no_loop_all_arrive(gateway, texts, fields, stream):
+    reply, _ = await ask(gateway, notes(*texts), tools=TOOLS, stream=stream, **fields)
     assert [json.loads(arguments)["text"] for _, arguments in reply.calls] == [*texts]
     assert reply.finish_reason == "tool_calls"
 
@@ -137,3 +168,18 @@ async def test_real_vllm_stops_generating(standin):
         async with asyncio.timeout(30):
             while await running():
                 await asyncio.sleep(0.05)
+
+
+@pytest.mark.parametrize(("prompt", "finish_reason"), [(f"Say 200 times: {PHRASE}", "stop"), ("Hello.", "length")])
+async def test_on_the_chat_route_vllms_prompt_tells_what_was_asked_for(fake, prompt, finish_reason):
+    async def chat(request, body):
+        response = await open_stream(request)
+        choice = {"index": 0, "delta": {}, "token_ids": vocabulary.encode(PHRASE * 200), "finish_reason": "stop"}
+        prompt_ids = vocabulary.encode(f"{prompt}<|im_end|>\n<|im_start|>assistant\n")
+        await response.write(event({"choices": [choice], "prompt_token_ids": prompt_ids}))
+        return response
+
+    fake.handlers["/v1/chat/completions"] = chat
+    async with serving(fake.url, models={"m": {"route": "chat"}}) as gateway:
+        reply, _ = await ask(gateway, **NO_THOUGHT)
+    assert reply.finish_reason == finish_reason
