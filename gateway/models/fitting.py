@@ -61,6 +61,7 @@ async def find_fit(listed: ListedModel, loader: Loader, arguments: Json, questio
         takes_media=takes_media,
         sampling=await questions.sampling_defaults() if takes_media else None,
         media_limits=media_limits or {},
+        token_limits=await questions.token_limits(),
     )
     unplaced = [kind for kind, most in server.media_limits.items() if most and kind not in model.facts.placeholders]
     if unplaced and not model.takes_chat_route:

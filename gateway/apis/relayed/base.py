@@ -78,7 +78,7 @@ def note_usage(answer: Json, record: Record) -> None:
     if usage := answer.get("usage"):
         record.usage.prompt_tokens = usage.get("prompt_tokens") or 0
         record.usage.completion_tokens = usage.get("completion_tokens") or 0
-        record.usage.cached_tokens = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
+        record.usage.cached_tokens = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
 
 
 def _binary_headers(whole: Whole, record: Record) -> list[tuple[bytes, bytes]]:
