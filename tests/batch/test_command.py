@@ -137,14 +137,15 @@ async def test_tokens_in_flight_are_counted_though_they_come_in_chunks(gateway, 
         return response
 
     fake.handlers["/v1/completions"] = answer
-    client = Client(gateway.pipeline, "m")
-    sending = asyncio.create_task(client.send(Request(CHAT, {"messages": user("Go.")}), Record("batch")))
+    client, record = Client(gateway.pipeline, "m"), Record("batch")
+    sending = asyncio.create_task(client.send(Request(CHAT, {"messages": user("Go.")}), record))
     await until(lambda: client.tokens_in_flight == 1, 10)
     more.set()
     await until(lambda: client.tokens_in_flight > 1, 10)
     assert client.tokens_in_flight == 1 + fake.received[0].body["stream_interval"]
     sending.cancel()
     await asyncio.wait([sending])
+    gateway.pipeline.observer.request_ended(record)  # a server's pipeline counts its requests, which a job's does not
     assert client.tokens_in_flight == 0
 
 
