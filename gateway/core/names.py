@@ -16,6 +16,7 @@ class Change(StrEnum):
     MAX_TOKENS_CLAMPED = auto()
     BACKGROUND_TASK = auto()
     MARKERS_ESCAPED = auto()
+    MARKERS_BROKEN = auto()
     FINAL_MESSAGE_CONTINUED = auto()
     DEVELOPER_AS_SYSTEM = auto()
     SYSTEM_MERGED = auto()

@@ -14,7 +14,7 @@ from gateway.vllm.server import FIRST_WITH_MEDIA_BESIDE_IDS, ListedModel, Server
 
 _CHAT_ROUTE_LIMITS = (
     "On the chat route vLLM renders the prompt, so parity with /v1/completions is not guaranteed, "
-    "markers in request text are not kept from becoming control tokens, and reasoning is not free under a grammar."
+    "and reasoning is not free under a grammar."
 )
 _ANY_TEMPLATE = "chatml"
 

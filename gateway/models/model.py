@@ -14,6 +14,7 @@ from gateway.parsing.machine import Start, start_after
 from gateway.parsing.syntax import Syntax
 from gateway.profiles.library import FALLBACK, ProfileLibrary
 from gateway.profiles.schema import Profile
+from gateway.prompt.defusing import likely_markers
 from gateway.prompt.encoder import PromptEncoder, control_tokens
 from gateway.prompt.renderer import Renderer
 from gateway.prompt.schema_text import schema_template
@@ -74,7 +75,11 @@ class LoadedModel:
 
         templates = {template, tool_template, tools_template(self.profile.history.tools_prompt)}
         controls = self._control_tokens(tokenizer, templates) if tokenizer else {}
-        self.shield = Shield(controls, [each.edits for each in templates])
+        self.shield = Shield(
+            controls if tokenizer else self._likely_controls([template, tool_template], library),
+            [each.edits for each in templates],
+            by_shape=not tokenizer,
+        )
         self.facts = probe(trials, self.profile, self.shield.pattern)
         self.origin = replace(self.origin, costliness=self.facts.broken_limit)
         if self._knows_template():
@@ -112,6 +117,16 @@ class LoadedModel:
         named = [*profile.control_tokens, *profile.stop_tokens, *self.checkpoint.named_tokens.values()]
         named += self.checkpoint.control_tokens
         return control_tokens(tokenizer, trusted_texts, named)
+
+    def _likely_controls(self, templates: Iterable[ChatTemplate], library: ProfileLibrary) -> set[str]:
+        """With no tokenizer to ask. With no template either, the turns may be those of any family."""
+        profile = self.profile
+        texts = [*(template.source for template in templates), *profile.output_texts()]
+        for each in [profile] if self._knows_template() else library.profiles.values():
+            texts += [*each.output.turn_starts, *each.stop_tokens]
+        named = [*profile.control_tokens, *self.checkpoint.control_tokens, *self.checkpoint.named_tokens.values()]
+        named += [token.get("content", "") for token in self.checkpoint.added_tokens.values() if token.get("special")]
+        return likely_markers(texts).union(filter(None, named))
 
     def _markers(self, controls: dict[str, int]) -> Markers:
         """The control tokens that the parser looks for."""

@@ -16,6 +16,7 @@ from gateway.planning.plan import ChatPlan, Plan
 from gateway.planning.tools import callable_tools, calls_are_vllms, with_served_tools
 from gateway.profiles.schema import Calls, Profile
 from gateway.prompt.conversation import build_conversation
+from gateway.prompt.defusing import defuse
 from gateway.prompt.shield import Shield, unshield
 from gateway.vllm.chat import ChatBackend, ChatPrompt
 from gateway.vllm.refusals import Cause
@@ -37,7 +38,7 @@ def plan_chat_route(turn: Turn, served: ServedModel) -> ChatPlan:
     arguments = template_arguments(turn, served)
     estimate = _estimate_prompt(turn, model, arguments.values)
     start = model.start_after(estimate)
-    prompt, repairs = _chat_prompt(turn, _profile_for_vllms_template(served), arguments.values)
+    prompt, repairs = _chat_prompt(turn, _profile_for_vllms_template(served), arguments.values, model.shield, estimate)
     turn = with_sampling_defaults(turn, served, start.state, {Change.CHAT_ROUTE, *arguments.changes, *repairs})
     tools = callable_tools(turn)
     if tools and not (served.server.shows_tools or turn.must_call):
@@ -70,14 +71,20 @@ def chat_prompt_of(plan: Plan) -> ChatPrompt:
     return _chat_prompt(plan.turn, plan.served.model.profile, template_arguments(plan.turn, plan.served).values)[0]
 
 
-def _chat_prompt(turn: Turn, profile: Profile, arguments: Json) -> tuple[ChatPrompt, set[Change]]:
-    """With the history mended, and the names of the repairs."""
+def _chat_prompt(
+    turn: Turn, profile: Profile, arguments: Json, shield: Shield = _NO_SHIELD, estimate: str = ""
+) -> tuple[ChatPrompt, set[Change]]:
+    """With the history mended and the markers in request text broken, and the names of the changes."""
     if turn.tools and not profile.calls:
         profile = profile.model_copy(update={"calls": _SOME_CALL_SYNTAX})
-    conversation = build_conversation(turn, profile, _NO_SHIELD)
-    messages = [*map(_with_arguments_as_text, conversation.messages)]
-    arguments = {**arguments, **turn.prompting.template_arguments}
-    return ChatPrompt(messages, conversation.tools, arguments, turn.prompting), conversation.changes
+    conversation, prompting = build_conversation(turn, profile, shield), turn.prompting
+    try:
+        given = [conversation.messages, conversation.tools, shield.value(dict(prompting.template_arguments))]
+        (messages, tools, own), is_broken = defuse(given, shield, estimate)
+    except RecursionError:
+        raise InvalidRequest("The request is nested too deeply.", param="messages") from None
+    prompt = ChatPrompt([*map(_with_arguments_as_text, messages)], tools, {**arguments, **own}, prompting)
+    return prompt, conversation.changes | ({Change.MARKERS_BROKEN} if is_broken else set())
 
 
 def _with_arguments_as_text(message: Json) -> Json:

@@ -15,6 +15,9 @@ from gateway.template.inspection import Edits
 
 _SECRET = f"{secrets.randbelow(10**24):024d}"
 _DIGITS = 7  # of the swapped character's code, after the secret
+MARKER_SHAPE = r"<[|｜][^\s<>]{1,60}>|<[^\s<>]{1,60}[|｜]>"
+_OPEN_SHAPE = re.compile(r"<[^\s<>]*\Z")
+_LONGEST_OF_A_SHAPE = 64
 _CLOSING_SIGNS = re.compile(r"\W*\Z")
 
 
@@ -23,10 +26,10 @@ def is_shielded(text: str) -> bool:
 
 
 def unshield(text: str) -> str:
-    return "".join(_unshielded_pieces(text))
+    return "".join(unshielded_pieces(text))
 
 
-def _unshielded_pieces(text: str) -> list[str]:
+def unshielded_pieces(text: str) -> list[str]:
     """Each but the first begins with a character that was swapped, unless a template has cut its code off."""
     pieces = text.split(_SECRET)
     for n, piece in enumerate(pieces[1:], 1):
@@ -36,8 +39,10 @@ def _unshielded_pieces(text: str) -> list[str]:
 
 
 class Shield:
-    def __init__(self, markers: Collection[str], edits: Sequence[Edits] = ()) -> None:
-        source = any_of(markers)
+    def __init__(self, markers: Collection[str], edits: Sequence[Edits] = (), *, by_shape: bool = False) -> None:
+        """With `by_shape`, all that has the usual shape of a marker counts as one."""
+        source = f"{any_of(markers)}|{MARKER_SHAPE}" if by_shape else any_of(markers)
+        self._by_shape = by_shape
         self.pattern = re.compile(source)
         self.splitter = re.compile(f"({source})")
         any_case = any(edit.changes_case for edit in edits)
@@ -45,7 +50,7 @@ class Shield:
         self._prefixes = {marker[:n] for marker in markers for n in range(1, len(marker))}
         self._last_characters = {prefix[-1] for prefix in self._prefixes}
         self._first_characters = re.compile(any_of({marker[0] for marker in markers}))
-        self._longest = max(map(len, markers), default=0)
+        self._longest = max([*map(len, markers), _LONGEST_OF_A_SHAPE if by_shape else 0])
         self._removed = {text for edit in edits for text in edit.removed}.difference(markers)
         # A template that writes "<", a key and ">" makes a marker of the right key.
         rests = self._rests_after_literals(markers, edits)
@@ -59,6 +64,8 @@ class Shield:
         body = text.rstrip()
         if body[-1:] in self._last_characters:
             starts += self._unfinished_markers(body)
+        if self._by_shape and (opening := _OPEN_SHAPE.search(body, max(0, len(body) - self._longest))):
+            starts.append(opening.start())
         if self._rest and (self._rest.match(text) or body.lstrip() in self._rests_without_closing_signs):
             starts.append(len(text) - len(text.lstrip()))
         if self._removed and any(removed in text for removed in self._removed):
@@ -78,7 +85,7 @@ class Shield:
 
     def lifted(self, rendered: str) -> str | None:
         """The text without its shielding, or None if it would then hold other markers."""
-        pieces = _unshielded_pieces(rendered)
+        pieces = unshielded_pieces(rendered)
         plain, place = "".join(pieces), 0
         for before in pieces[:-1]:
             place += len(before)

@@ -143,7 +143,8 @@ async def test_without_the_endpoint_the_chat_route_is_taken_and_said_once(vllm, 
 async def test_what_the_endpoint_cannot_take_goes_to_the_chat_route(vllm, fields):
     async with serving(vllm.url, allow_fields=["custom"]) as gateway:
         response = await gateway.chat(**fields)
-    assert (response.headers["x-gateway-changes"], vllm.bodies) == ("chat_route", [])
+    changes = "chat_route, markers_broken" if "<|im_end|>" in str(fields) else "chat_route"
+    assert (response.headers["x-gateway-changes"], vllm.bodies) == (changes, [])
 
 
 async def test_a_template_with_no_placeholder_token_gets_the_chat_route_and_one_warning(vllm, tmp_path, caplog):
