@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import AsyncIterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from gateway.core.errors import SetupError
 from gateway.core.turn import Json
@@ -67,8 +67,8 @@ async def find_fit(listed: ListedModel, loader: Loader, arguments: Json, questio
     if unplaced and not model.takes_chat_route:
         cause = "its template writes no placeholder token for that"
         notes.append((logging.WARNING, f"takes the chat route for {' and '.join(unplaced)}, since {cause}"))
-    if server.too_old:
-        notes.append((logging.ERROR, f"cannot chat. {server.too_old}"))
+    if hindrance := server.too_old or model.cannot_chat:
+        notes.append((logging.ERROR, f"cannot chat. {hindrance}"))
     return Fit(model, server, notes, lacks_tokenizer=model.vocabulary is None, lacks_answers=media_limits is None)
 
 
@@ -81,6 +81,8 @@ async def _choose(root: str, loader: Loader, arguments: Json, questions: Questio
         current, problem = None, str(error)
     async for identified in _candidates(current, root, loader):
         choice = _Choice(identified, await compare(identified[0], arguments, questions))
+        if loader.templates:  # vLLM renders an adapter with its base model's template
+            choice.comparison = replace(choice.comparison, other_rendering=None, other_tool_rendering=None)
         if identified is current or choice.comparison.was_compared:
             best = min(best or choice, choice, key=_distance)
         if best and not any(_distance(best)):
@@ -96,6 +98,8 @@ async def _choose(root: str, loader: Loader, arguments: Json, questions: Questio
         return _Choice(await loader.without_tokenizer(root), why_chat_route=problem)
 
     model = best.identified[0]
+    if model.cannot_chat and await questions.render(CHAT):
+        return _Choice(await loader.for_chat_route(root, model.checkpoint), why_chat_route=_why_vllm_renders(model, ""))
     if best.comparison.other_rendering and not _template_was_chosen(model, loader):
         why = _why_vllm_renders(model, best.comparison.other_rendering)
         return _Choice(await loader.for_chat_route(root, model.checkpoint), why_chat_route=why)

@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 from gateway.checkpoint.files import Checkpoint, load_checkpoint, other_revisions, sampling_at_hand
 from gateway.checkpoint.tokenizer import Tokenizer, load_tokenizer
 from gateway.core.errors import SetupError
+from gateway.models.adapters import Templates
 from gateway.models.model import LoadedModel, taken_from
 from gateway.profiles.library import ProfileLibrary
 from gateway.settings import ModelSettings
@@ -38,7 +39,15 @@ class Loaded:
 class Loader:
     """The models behind one served name. Replicas whose files have the same content get the same one."""
 
-    def __init__(self, name: str, settings: ModelSettings, library: ProfileLibrary, loaded: Loaded) -> None:
+    def __init__(
+        self,
+        name: str,
+        settings: ModelSettings,
+        library: ProfileLibrary,
+        loaded: Loaded,
+        templates: Templates | None = None,
+    ) -> None:
+        self.templates = templates  # an adapter's, in place of the checkpoint's
         self.settings = settings
         self._name = name
         self._library = library
@@ -80,6 +89,8 @@ class Loader:
         return await self._load(root, checkpoint, route="untokenized")
 
     async def _load(self, root: str, checkpoint: Checkpoint, route: str = "own") -> Identified:
+        if self.templates:
+            checkpoint = replace(checkpoint, template=self.templates[0], tool_template=self.templates[1])
         async with self._lock:
             files = await asyncio.to_thread(_digest, checkpoint)
             digest = f"{files} {route}"

@@ -21,7 +21,7 @@ from gateway.prompt.schema_text import schema_template
 from gateway.prompt.shield import Shield
 from gateway.prompt.tool_text import tools_template
 from gateway.settings import ModelSettings
-from gateway.template.chat_template import ChatTemplate
+from gateway.template.chat_template import ChatTemplate, InvalidTemplate
 from gateway.template.facts import TemplateFacts, probe
 from gateway.template.trials import Trials
 from gateway.vllm.backend import TokenFacts
@@ -55,16 +55,23 @@ class LoadedModel:
         self.checkpoint = checkpoint
         self.lacks_template = not (self.template_name or checkpoint.template)
         self.origin = Origin(selection.profile, selection.reason)
+        wants_chat_route = (settings.route or selection.profile.route) == "chat"
         try:
             template, tool_template = self._templates(library)
         except SetupError as error:
             if self.template_name:
                 raise
+            if isinstance(error, InvalidTemplate) and not wants_chat_route:
+                raise SetupError(f"{checkpoint.source}: {error}. Mend it, or pass --chat-template.") from None
             self.lacks_template = True  # vLLM may be able to render it
             self.origin = replace(self.origin, gaps=[str(error)])
             template = tool_template = ChatTemplate(library.template(_ANY_TEMPLATE))
-        wants_chat_route = (settings.route or selection.profile.route) == "chat"
         self.takes_chat_route = wants_chat_route or self.lacks_template or not tokenizer
+        is_guess = not (checkpoint.template or settings.chat_template or selection.profile.chat_template)
+        # Why the gateway cannot write a chat prompt. Completions need none, so the model still loads.
+        self.cannot_chat: str | None = None
+        if is_guess and tokenizer and not self.takes_chat_route:
+            self.cannot_chat = _misfit(template, self.template_name, tokenizer)
         trials = Trials(template, tool_template, checkpoint.named_tokens, selection.profile.chat_template_kwargs)
         if self._knows_template():
             self.origin = settle_profile(selection, trials, checkpoint, tokenizer, library, bool(settings.profile))
@@ -191,6 +198,17 @@ def _template_sources(checkpoint: Checkpoint, settings: ModelSettings, library: 
 def _template_name(checkpoint: Checkpoint, settings: ModelSettings, profile: Profile) -> str | None:
     name = settings.chat_template or profile.chat_template
     return name if name or checkpoint.template else profile.fallback_template
+
+
+def _misfit(fallback: ChatTemplate, name: str | None, tokenizer: Tokenizer) -> str | None:
+    """A model that has no token for any marker of a template was not trained on it."""
+    markers = likely_markers([fallback.source])
+    if not markers or any(marker in tokenizer.added for marker in markers):
+        return None
+    return (
+        f"The checkpoint has no chat template, and its vocabulary lacks the markers of {name}. "
+        "Pass --chat-template with the template that the model was trained on."
+    )
 
 
 def _probed(profile: Profile, facts: TemplateFacts) -> Profile:

@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from gateway.core.errors import SetupError
+from gateway.models.adapters import Templates, own_templates
 from gateway.models.fitting import Fit, find_fit
 from gateway.models.loading import Loaded, Loader
 from gateway.profiles.library import ProfileLibrary
@@ -24,6 +25,7 @@ _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 10, 1800
 # Behind a load balancer a restart does not show as down, so a replica is sampled again after this many health checks.
 _CHECKS_BETWEEN_SAMPLES = 15
 _FOR_LOADING = ("profile", "tokenizer", "tokenizer_revision", "chat_template", "route")
+_LoaderKey = tuple[str, str, Templates | None]
 
 
 @dataclass(eq=False, slots=True)
@@ -54,7 +56,9 @@ class ReplicaChecks:
         self._library = library
         self._on_result = on_result
         self._checks: dict[tuple[Replica, str], Check] = {}
-        self._loaders: dict[tuple[str, str], Loader] = {}
+        self._loaders: dict[_LoaderKey, Loader] = {}
+        # Read once in each run of a replica.
+        self._adapter_templates: dict[tuple[Replica, int, ListedModel], Templates | None] = {}
         self._loaded = Loaded()
         self._said: dict[tuple[str, str], set[str]] = {}  # by replica and model
 
@@ -73,6 +77,11 @@ class ReplicaChecks:
 
     def follow(self, replicas: list[Replica]) -> None:
         """Begin a check for each replica that has turned healthy, or lists something new."""
+        self._adapter_templates = {
+            (replica, run, listed): templates
+            for (replica, run, listed), templates in self._adapter_templates.items()
+            if replica in replicas and run == replica.health.run and replica.models.get(listed.name) == listed
+        }
         subjects = {(replica, self._subject(replica, name)) for replica in replicas for name in replica.models}
         for key in self._checks.keys() - {(replica, listed.name) for replica, listed in subjects}:
             _stop(self._checks.pop(key))
@@ -96,13 +105,24 @@ class ReplicaChecks:
         self._checks.clear()
 
     def _subject(self, replica: Replica, name: str) -> ListedModel:
-        """What is loaded for a name. A LoRA adapter has its parent's model, unless it has settings of its own."""
+        """What is loaded for a name. An adapter has its parent's model, unless it has its own template or settings."""
         listed = replica.models[name]
         parent = replica.parent_of(listed)
         own = self._own_settings(listed) if parent is not listed else None
-        if own and any(getattr(own, key) for key in _FOR_LOADING):
+        if (own and any(getattr(own, key) for key in _FOR_LOADING)) or self._templates_of(replica, name):
             return ListedModel(name, parent.root, parent.name, None)
         return ListedModel(parent.name, parent.root, None, None)
+
+    def _templates_of(self, replica: Replica, name: str) -> Templates | None:
+        """An adapter's own, unless the operator has named a template for its parent."""
+        listed = replica.models.get(name)
+        if not listed or (parent := replica.parent_of(listed)) is listed:
+            return None
+        if (key := (replica, replica.health.run, listed)) not in self._adapter_templates:
+            settings = self._settings.for_model(parent.name, parent.root)
+            base = settings.tokenizer or parent.root
+            self._adapter_templates[key] = None if settings.chat_template else own_templates(listed.root, base)
+        return self._adapter_templates[key]
 
     def _own_settings(self, listed: ListedModel) -> ModelSettings | None:
         return self._settings.models.get(listed.name) or self._settings.models.get(listed.root)
@@ -115,8 +135,9 @@ class ReplicaChecks:
             return settings
         return settings.model_copy(update={key: getattr(own, key) for key in _FOR_LOADING if getattr(own, key)})
 
-    def _loader_key(self, check: Check) -> tuple[str, str]:
-        return check.listed.name, self._settings_for(check).model_dump_json(include=set(_FOR_LOADING))
+    def _loader_key(self, check: Check) -> _LoaderKey:
+        name, settings = check.listed.name, self._settings_for(check)
+        return name, settings.model_dump_json(include=set(_FOR_LOADING)), self._templates_of(check.replica, name)
 
     async def _keep_checking(self, check: Check, run: int) -> None:
         """Keeps trying for what is missing, since a hub that is down or a missing volume may come back."""
@@ -149,7 +170,8 @@ class ReplicaChecks:
 
     async def _check(self, check: Check, run: int, questions: Questions) -> None:
         name, settings = check.listed.name, self._settings_for(check)
-        loader = self._loaders.setdefault(self._loader_key(check), Loader(name, settings, self._library, self._loaded))
+        loader = Loader(name, settings, self._library, self._loaded, self._templates_of(check.replica, name))
+        loader = self._loaders.setdefault(self._loader_key(check), loader)
         arguments = self._settings.defaults.chat_template_kwargs | settings.defaults.chat_template_kwargs
         earlier = check.fit
         try:

@@ -31,6 +31,8 @@ def plan_token_route(turn: Turn, served: ServedModel, may_block: bool) -> TokenP
     model, vocabulary = served.model, served.model.vocabulary
     if not vocabulary or _needs_chat_route(turn, served):
         return None
+    if model.cannot_chat:
+        raise InvalidRequest(model.cannot_chat, param="model", code="no_chat_template")
     turn = with_served_tools(turn, model.profile, serves_tools=bool(model.profile.calls))
     text, media, changes = _render(turn, served)
     refuse_far_too_long(text, vocabulary.tokenizer, served.context_length)

@@ -95,6 +95,10 @@ class TemplateRefusal(InvalidRequest):
         self.is_about_a_value = isinstance(cause, TypeError | jinja2.UndefinedError)
 
 
+class InvalidTemplate(SetupError):
+    """Not Jinja at all, as against over one of the gateway's limits."""
+
+
 class ChatTemplate:
     def __init__(self, source: str) -> None:
         self.source = source
@@ -110,7 +114,9 @@ class ChatTemplate:
             self._may_change_values = may_change_values(tree)
             self._template = _STRICT.from_string(with_checks(tree))
         except jinja2.TemplateSyntaxError as error:
-            raise SetupError(f"the chat template is not valid Jinja, line {error.lineno}: {error.message}") from None
+            raise InvalidTemplate(
+                f"the chat template is not valid Jinja, line {error.lineno}: {error.message}"
+            ) from None
         except (RecursionError, SyntaxError):  # Python's own, about the code that Jinja makes of it
             raise SetupError("the chat template is nested too deeply") from None
         self._template.globals = dict(self._template.globals)  # a ChainMap, which Jinja copies slowly at each render

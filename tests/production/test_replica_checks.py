@@ -6,6 +6,8 @@ import shutil
 import huggingface_hub
 import pytest
 
+from gateway.pipeline import open_pipeline
+from gateway.settings import Settings
 from gateway.vllm.server import read_version
 from tests.production.helpers import COMPLETIONS, SOME_TEXT, error_of, sending, text_of
 from tests.support import vocabulary
@@ -236,6 +238,41 @@ async def test_the_context_length_is_taken_from_tokenize_if_no_list_has_it(start
         await gateway.chat()
     body = fake.received[-1].body
     assert len(body["prompt"]) + body["max_tokens"] == 777
+
+
+async def test_chatml_is_not_guessed_for_a_vocabulary_without_its_markers(start_fake, tmp_path):
+    folder = vocabulary.write_checkpoint(tmp_path / "model", None)
+    file = folder / "tokenizer.json"
+    definition = file.read_text().replace("<|im_", "<|other_")
+    file.unlink()
+    file.write_text(definition)
+    fake = await start_fake(folder)
+    async with serving(fake.url) as gateway:
+        error = error_of(await gateway.chat())
+    assert error["code"] == "no_chat_template"
+    assert "--chat-template" in error["message"]
+
+
+async def test_a_template_that_is_not_jinja_keeps_its_model_from_being_ready(start_fake, tmp_path):
+    fake = await start_fake(vocabulary.write_checkpoint(tmp_path / "model", "{% if %}"))
+    async with open_pipeline(Settings(upstreams=[{"url": fake.url}])) as pipeline:
+        await pipeline.pool.wait_for(lambda: pipeline.catalog.problems, 20)
+        assert "not valid Jinja, line 1" in pipeline.catalog.problems["m"]
+        assert not pipeline.catalog.ready
+
+
+async def test_an_adapter_is_rendered_with_the_template_in_its_folder(start, tmp_path):
+    fake, running = await start()
+    for name, template in [("own", OTHER), ("copy", CHATML)]:
+        (folder := tmp_path / name).mkdir()
+        (folder / "chat_template.jinja").write_text(template)
+        fake.cards.append({"id": name, "root": str(folder), "parent": "m"})
+    async with serving(fake.url) as gateway:
+        for name in ("m", "copy", "own"):
+            await gateway.chat(model=name)
+        models = gateway.pipeline.catalog.models
+        assert models["copy"].model is models["m"].model
+    assert running.prompts == [PROMPT, PROMPT, "<|user|>Hello.<|assistant|>"]
 
 
 async def test_an_adapters_own_template_and_profile_are_obeyed(start, tmp_path):
