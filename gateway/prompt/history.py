@@ -37,7 +37,7 @@ def mend(turn: Turn, profile: Profile, added_system: str = "") -> tuple[list[Mes
         messages = _system_into_last_user(messages, changes)
     if uses_tools and history.writes_calls:
         if history.text_with_calls in ("own_message", "as_reasoning"):
-            messages = [new for message in messages for new in _place_call_text(message, history, changes)]
+            messages = _with_call_texts_placed(messages, history, changes)
         messages = messages if history.parallel_calls else one_call_each(messages, changes)
     return messages, changes
 
@@ -166,13 +166,20 @@ def _system_into_last_user(messages: list[Message], changes: set[Change]) -> lis
     return [*messages[1 : users[-1]], _joined([messages[0], messages[users[-1]]]), *messages[users[-1] + 1 :]]
 
 
-def _place_call_text(message: Message, history: History, changes: set[Change]) -> list[Message]:
+def _with_call_texts_placed(messages: list[Message], history: History, changes: set[Change]) -> list[Message]:
+    """Text cannot pass for reasoning before the last answer, since templates drop the reasoning there."""
+    answered = max((n for n, m in enumerate(messages) if m.role == "assistant" and not m.tool_calls), default=0)
+    apart_until = answered if history.text_with_calls == "as_reasoning" else len(messages)
+    return [new for n, message in enumerate(messages) for new in _place_call_text(message, n < apart_until, changes)]
+
+
+def _place_call_text(message: Message, apart: bool, changes: set[Change]) -> list[Message]:
     if not (message.tool_calls and message.text):
         return [message]
-    if history.text_with_calls == "own_message" and message.text.strip():
+    if apart and message.text.strip():
         changes.add(Change.CALL_TEXT_MOVED)
         return [replace(message, tool_calls=()), replace(message, parts=(), reasoning="")]
-    if history.text_with_calls == "as_reasoning" and message.reasoning:
+    if not apart and message.reasoning:
         changes.add(Change.CALL_TEXT_MOVED)
         return [replace(message, parts=(), reasoning=f"{message.reasoning}\n\n{message.text}")]
     return [message]

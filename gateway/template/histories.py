@@ -57,11 +57,13 @@ class HistoryProbe:
         stated = profile.history.model_fields_set
         return profile.history.model_copy(update={key: value for key, value in found.items() if key not in stated})
 
-    def _render(self, messages: list[Json], tools: list[Json] | None = None, **variables: Any) -> str:
-        return self._trials.render(messages, tools, self._arguments | variables)
+    def _render(
+        self, messages: list[Json], tools: list[Json] | None = None, relaxed: bool = False, **variables: Any
+    ) -> str:
+        return self._trials.render(messages, tools, self._arguments | variables, relaxed=relaxed)
 
-    def _keeps(self, *messages: Json, tools: list[Json] | None = None) -> bool:
-        text = self._render(list(messages), tools)
+    def _keeps(self, *messages: Json, tools: list[Json] | None = None, relaxed: bool = False) -> bool:
+        text = self._render(list(messages), tools, relaxed)
         values = [f"probedvalue{call['id'][-1]}" for message in messages for call in message.get("tool_calls", ())]
         return bool(text) and all(word in text for word in [*values, *(message["content"] for message in messages)])
 
@@ -121,8 +123,16 @@ class HistoryProbe:
         return "probedpart" in text and word in text and len(text) <= longest
 
     def _tools(self, profile: Profile) -> Json:
+        # A template that trips over every call gets a second try, as it would for a request.
+        rounds = ([_USER, _calling("a", as_string=as_string), _result("a")] for as_string in (False, True))
+        relaxed = not any(self._render(messages, _TOOLS) for messages in rounds)
+
         def keeps(*messages: Json) -> bool:
-            return self._keeps(_USER, *messages, tools=_TOOLS)
+            return self._keeps(_USER, *messages, tools=_TOOLS, relaxed=relaxed)
+
+        def writes(marker: str | None, calling: Json) -> bool:
+            with_call, without = (self._render([_USER, each], _TOOLS, relaxed) for each in (calling, _ANSWER))
+            return marker is not None and with_call.count(marker) > without.count(marker)
 
         found: Json = {"lists_tools": "probed_tool" in self._render([_USER], _TOOLS)}
         found["inline_keywords"] = self._unread_keywords()
@@ -133,11 +143,11 @@ class HistoryProbe:
             return found | {"writes_calls": False, "writes_results": keeps(_ANSWER, _result("a"))}
         found["arguments"] = "string" if as_string else "mapping"
         found["parallel_calls"] = keeps(_calling("a", "b", as_string=as_string), _result("a"), _result("b"))
-        if "probedida" not in self._render([_USER, _calling("a", as_string=as_string)], _TOOLS):
+        if "probedida" not in self._render([_USER, _calling("a", as_string=as_string)], _TOOLS, relaxed):
             found["call_index"] = "message"  # the template makes the ids of calls itself
         stated = "text_with_calls" in profile.history.model_fields_set
         if not stated and not keeps(_calling("a", text="probedaside", as_string=as_string), _result("a")):
-            if profile.calls and profile.calls.opener_of_all():
+            if profile.calls and writes(profile.calls.opener_of_all(), _calling("a", as_string=as_string)):
                 found["text_with_calls"] = "before_marker"
             elif profile.calls and keeps(_ANSWER, _result("a")):
                 found["writes_calls"] = False

@@ -25,7 +25,6 @@ thinking:
   disable: {reasoning: false}
 history:
   reasoning_fields: [thinking, tool_plan]
-  writes_calls: true
 vllm: {reasoning_parser: cohere_command3, tool_call_parser: cohere_command3}
 examples:
   - output: "<|START_THINKING|>Add them.<|END_THINKING|><|START_RESPONSE|>Four.<|END_RESPONSE|><|END_OF_TURN_TOKEN|>"
