@@ -116,7 +116,7 @@ def test_what_needs_no_repair_renders_as_transformers_renders_it():
         moves_reasoning = history.reasoning_part or "tool_plan" in history.reasoning_fields
         if not repairs and not (moves_reasoning and "Look it up." in str(messages)):
             assert plan.prompt.text == theirs, (name, messages)
-            assert plan.prompt.token_ids == vocabulary.tokenizer().encode(theirs), (name, messages)
+            assert list(plan.prompt.token_ids) == vocabulary.tokenizer().encode(theirs), (name, messages)
             compared += 1
     assert compared > len(cases) / 2
 
