@@ -62,7 +62,9 @@ class LoadedModel:
             if self.template_name:
                 raise
             if isinstance(error, InvalidTemplate) and not wants_chat_route:
-                raise SetupError(f"{checkpoint.source}: {error}. Mend it, or pass --chat-template.") from None
+                raise SetupError(
+                    f"{checkpoint.source}: {str(error).rstrip('.')}. Mend it, or pass --chat-template."
+                ) from None
             self.lacks_template = True  # vLLM may be able to render it
             self.origin = replace(self.origin, gaps=[str(error)])
             template = tool_template = ChatTemplate(library.template(_ANY_TEMPLATE))

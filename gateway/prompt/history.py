@@ -170,16 +170,17 @@ def _with_call_texts_placed(messages: list[Message], history: History, changes: 
     """Text cannot pass for reasoning before the last answer, since templates drop the reasoning there."""
     answered = max((n for n, m in enumerate(messages) if m.role == "assistant" and not m.tool_calls), default=0)
     apart_until = answered if history.text_with_calls == "as_reasoning" else len(messages)
-    return [new for n, message in enumerate(messages) for new in _place_call_text(message, n < apart_until, changes)]
+    placed = (_place_call_text(message, history, n < apart_until, changes) for n, message in enumerate(messages))
+    return [new for group in placed for new in group]
 
 
-def _place_call_text(message: Message, apart: bool, changes: set[Change]) -> list[Message]:
+def _place_call_text(message: Message, history: History, apart: bool, changes: set[Change]) -> list[Message]:
     if not (message.tool_calls and message.text):
         return [message]
     if apart and message.text.strip():
         changes.add(Change.CALL_TEXT_MOVED)
         return [replace(message, tool_calls=()), replace(message, parts=(), reasoning="")]
-    if not apart and message.reasoning:
+    if history.text_with_calls == "as_reasoning" and message.reasoning:
         changes.add(Change.CALL_TEXT_MOVED)
         return [replace(message, parts=(), reasoning=f"{message.reasoning}\n\n{message.text}")]
     return [message]

@@ -245,4 +245,4 @@ def test_a_terminal_gets_a_bar_with_the_rate_and_the_time_left(batch, echo):
     process.terminate()
     assert process.wait() == 143
     os.close(ours)
-    assert b"'input' is empty" in screen
+    assert b"'input' is empty" in b" ".join(screen.split())  # where it wraps depends on the folder's name

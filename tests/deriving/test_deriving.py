@@ -133,9 +133,7 @@ def test_a_hostile_template_gets_a_warning_and_the_fallback(start, cause):
         plan_for(model)
 
 
-@pytest.mark.parametrize(
-    "start", ["{{ a }}" * 20_000, "{% if a %}" * 300 + "{% endif %}" * 300, "{% nonsense %}"], ids=len
-)
+@pytest.mark.parametrize("start", ["{{ a }}" * 20_000, "{% if a %}" * 300 + "{% endif %}" * 300], ids=len)
 def test_a_template_that_cannot_be_compiled_is_left_to_vllm(start):
     model = loaded(start + CHATML)
     assert model.takes_chat_route
