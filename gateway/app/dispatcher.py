@@ -15,6 +15,7 @@ from gateway.pipeline import Pipeline
 from gateway.upstream.errors import shutting_down
 
 _MODEL_PATH = re.compile(r"/+v1/+models/(.*[^/].*)")
+_BATCH_API = re.compile(r"/v1/(files|batches|messages/batches)(/|$)")
 
 
 class _NoSuchRoute(Endpoint):
@@ -87,7 +88,8 @@ class Dispatcher:
     def _check_route(self, scope: Scope, endpoint: Endpoint | None) -> GatewayError | None:
         path, method = scope["path"], scope["method"]
         if not (endpoint or path in self._page_paths or path.startswith("/v1/models/")):
-            return GatewayError(404, f"There is no route {method} {path[:200]}.", code="unknown_route")
+            hint = " To answer a file of requests, run `gateway batch`." if _BATCH_API.match(path) else ""
+            return GatewayError(404, f"There is no route {method} {path[:200]}.{hint}", code="unknown_route")
         methods = endpoint.methods if endpoint else ("GET", "HEAD")
         if method not in methods:
             if any(name == b"upgrade" and value.lower() == b"websocket" for name, value in scope["headers"]):

@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from gateway.core.errors import GatewayError
+from gateway.core.turn import Json
 from gateway.models.model import LoadedModel
 from gateway.settings import Defaults, Settings
 from gateway.vllm.server import ServerFacts
@@ -20,6 +21,11 @@ class ServedModel:
     is_alias: bool = False
     server: ServerFacts = field(default_factory=ServerFacts)
     pattern: str | None = None  # the alias that the name matched, if it is not that alias itself
+
+    @property
+    def default_sampling(self) -> Json:
+        """What vLLM gives a request that sets nothing."""
+        return self.model.checkpoint.sampling if self.server.sampling is None else self.server.sampling
 
     def default(self, name: str) -> Any:
         """The operator's value for a key of `defaults`, if there is one."""

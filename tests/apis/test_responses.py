@@ -5,6 +5,7 @@ import openai
 import pytest
 from aiohttp import web
 
+from gateway.apis.responses.output import new_response
 from tests.apis import wire
 from tests.apis.wire import RESPONSES_TOOL, called, changes_of, post_responses, respond, said, thought, turn
 from tests.support.serving import serving
@@ -31,10 +32,40 @@ async def test_a_turn_is_a_row_of_items(gateway):
         ("function_call", LIMA, "completed"),
     ]
     assert (response["status"], response["model"], response["temperature"]) == ("completed", "m", 0)
-    assert (response["tools"], response["metadata"]) == ([RESPONSES_TOOL], {"a": "b"})
+    assert (response["tools"], response["metadata"]) == ([RESPONSES_TOOL | {"strict": None}], {"a": "b"})
     usage = (await gateway.chat(output, tools=[{"function": wire.FUNCTION}])).json()["usage"]
     assert response["usage"]["total_tokens"] == usage["total_tokens"]
     assert response["usage"]["output_tokens_details"] == usage["completion_tokens_details"]
+
+
+async def test_every_response_has_the_fields_that_open_responses_requires(gateway):
+    numbers = ["created_at", "temperature", "top_p", "presence_penalty", "frequency_penalty", "top_logprobs"]
+    present = """id object status model output tools tool_choice truncation parallel_tool_calls text store background
+        service_tier metadata"""
+    nullable = """completed_at incomplete_details previous_response_id instructions error reasoning usage
+        max_output_tokens max_tool_calls safety_identifier prompt_cache_key"""
+    request = {"tools": [{"type": "function", "name": "ping"}], "presence_penalty": 0.5, "prompt_cache_key": "k"}
+    events = wire.responses_events(await post_responses(gateway, stream=True, **request))
+    responses = [event["response"] for event in events if "response" in event]
+    for response in [*responses, new_response()]:
+        assert all(type(response[name]) in (int, float) for name in numbers)
+        assert all(response[name] is not None for name in present.split())
+        assert response.keys() >= set(nullable.split())
+    opening = responses[0]
+    assert (opening["completed_at"], opening["presence_penalty"], opening["prompt_cache_key"]) == (None, 0.5, "k")
+    assert opening["tools"] == [request["tools"][0] | {"description": None, "parameters": None, "strict": None}]
+
+
+async def test_chats_logprobs_have_a_refusal(gateway):
+    reply = await gateway.chat(turn(said("Hi.")), logprobs=True)
+    assert reply.json()["choices"][0]["logprobs"]["refusal"] is None
+
+
+@pytest.mark.parametrize("path", ["/v1/files", "/v1/batches", "/v1/batches/batch_1/cancel", "/v1/messages/batches"])
+async def test_the_batch_api_points_to_the_command(gateway, path):
+    response = await gateway.http.post(path, json={})
+    assert response.status_code == 404
+    assert "`gateway batch`" in response.json()["error"]["message"]
 
 
 async def test_a_reply_may_be_cut_anywhere(gateway):

@@ -90,8 +90,9 @@ def check(sdk_type, payload):
 def _check_keys(value):
     if isinstance(value, pydantic.BaseModel):
         # The SDK's type for a custom call lacks the status that marks a broken one.
-        # Its type for a response lacks `store`, which the API sends.
-        unknown = {key: item for key, item in (value.model_extra or {}).items() if key != "store"}
+        # Its type for a response lacks `store` and the penalties, which the API sends.
+        sent = ("store", "presence_penalty", "frequency_penalty")
+        unknown = {key: item for key, item in (value.model_extra or {}).items() if key not in sent}
         assert not unknown or (value.type, unknown) == (
             "custom_tool_call",
             {"status": "incomplete"},

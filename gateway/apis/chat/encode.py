@@ -139,7 +139,7 @@ class ChatEncoder(Encoder):
         fields: Json = {"token_ids": ids} if self._plan.turn.reporting.token_ids else {}
         if self._plan.turn.reporting.top_logprobs is not None:
             content = [_logprob(entry) | {"top_logprobs": [_logprob(top) for top in entry.top]} for entry in logprobs]
-            fields["logprobs"] = {"content": content}
+            fields["logprobs"] = {"content": content, "refusal": None}
         return fields
 
 

@@ -35,6 +35,7 @@ from gateway.core.turn import Format, Json, Media, Message, ToolCall
 from gateway.settings import Settings
 
 _HOSTED_ITEM_ENDINGS = ("_call", "_output", "_list_tools", "_approval_request", "_approval_response")
+_ONLY_ECHOED = {"max_tool_calls": int, "safety_identifier": str, "prompt_cache_key": str}
 
 
 def decode_responses(body: Json, settings: Settings) -> Decoded[Json]:
@@ -91,7 +92,8 @@ def _echoed(request: shapes.ResponsesRequest, body: Json) -> Json:
     """Tools and formats go back as they were sent, with the keys that the gateway has no use for."""
     text_format = (body.get("text") or {}).get("format") or {"type": "text"}
     if text_format["type"] == "json_schema":
-        text_format = {"name": "answer"} | text_format  # a request may leave the name out, but a response must have one
+        # A request may leave these out, but a response must have them.
+        text_format = {"name": "answer", "description": None, "strict": False} | _without_nulls(text_format)
     return {
         "instructions": request.instructions,
         "metadata": request.metadata or {},
@@ -99,8 +101,17 @@ def _echoed(request: shapes.ResponsesRequest, body: Json) -> Json:
         "store": bool(body.get("store")),
         "text": {"format": text_format},
         "tool_choice": body.get("tool_choice") or "auto",
-        "tools": [tool for tool in body.get("tools") or () if is_served(tool)],
+        "tools": [_in_full(tool) for tool in body.get("tools") or () if is_served(tool)],
+        **{name: body[name] for name, kind in _ONLY_ECHOED.items() if type(body.get(name)) is kind},
     }
+
+
+def _without_nulls(given: Json) -> Json:
+    return {key: value for key, value in given.items() if value is not None}
+
+
+def _in_full(tool: Json) -> Json:
+    return {"description": None, "parameters": None, "strict": None} | tool if tool["type"] == "function" else tool
 
 
 def _refuse_state(body: Json) -> None:

@@ -19,13 +19,17 @@ _ID_PREFIXES = {
     "custom_tool_call": "ctc",
     "tool_search_call": "tsc",
 }
+# Those that a response must name, as they are when nobody sets them.
+_NEUTRAL_SAMPLING = {"temperature": 1.0, "top_p": 1.0, "presence_penalty": 0.0, "frequency_penalty": 0.0}
 
 
 def new_response() -> Json:
+    """With every field that OpenAI's schema or that of Open Responses requires."""
     return {
         "id": f"resp_{new_id()}",
         "object": "response",
         "created_at": int(time.time()),
+        "completed_at": None,
         "status": "in_progress",
         "error": None,
         "incomplete_details": None,
@@ -38,19 +42,31 @@ def new_response() -> Json:
         "background": False,
         "previous_response_id": None,
         "truncation": "disabled",
+        "instructions": None,
+        "metadata": {},
+        "store": False,
+        "text": {"format": {"type": "text"}},
+        "reasoning": None,
+        "max_output_tokens": None,
+        "max_tool_calls": None,
+        "top_logprobs": 0,
+        "service_tier": "default",
+        "safety_identifier": None,
+        "prompt_cache_key": None,
+        **_NEUTRAL_SAMPLING,
     }
 
 
 def echo(plan: Plan, echoed: Json) -> Json:
     """What a response repeats of its request, with the values in force."""
     turn = plan.turn
+    sampling = {**_NEUTRAL_SAMPLING, **plan.served.default_sampling, **turn.sampling.fields}
     return echoed | {
         "model": plan.served.name,
         "max_output_tokens": turn.sampling.max_tokens,
         "parallel_tool_calls": turn.parallel_tool_calls,
         "reasoning": {"effort": turn.reasoning.effort, "summary": None},
-        "temperature": turn.sampling.fields.get("temperature"),
-        "top_p": turn.sampling.fields.get("top_p"),
+        **{name: sampling[name] for name in _NEUTRAL_SAMPLING},
         "tools": echoed["tools"] if turn.tools else [],
     }
 
