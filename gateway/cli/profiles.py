@@ -126,7 +126,7 @@ def _explain(name: str, root: str, settings: Settings, library: ProfileLibrary) 
         "route": f"chat: {problem}" if problem else "token",
         "template": model.template_name or ("vLLM's" if model.lacks_template else "the checkpoint's"),
         "thinking": thinking,
-        "tools": "yes" if profile.calls else "no",
+        "tools": "yes" if profile.calls else "by vLLM's parser, or else in the common syntax",
         "history": ", ".join(unusual) or "as it comes",
     }
     heading = f"{name} gets the profile {profile.name}, because {model.profile_reason}."

@@ -30,7 +30,6 @@ class Change(StrEnum):
     TEXT_LEFT_OUT = auto()
     TEMPLATE_RELAXED = auto()
     TOOLS_DESCRIBED = auto()
-    TOOLS_LEFT_OUT = auto()
     TOOL_TYPES_LEFT_OUT = auto()
     TOOL_HISTORY_AS_TEXT = auto()
     CALLS_WRITTEN = auto()

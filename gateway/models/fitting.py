@@ -48,7 +48,7 @@ async def find_fit(listed: ListedModel, loader: Loader, arguments: Json, questio
     choice = await _choose(listed.root, loader, arguments, questions)
     (model, digest), comparison = choice.identified, choice.comparison
     notes = _notes_on_model(model, choice)
-    parses_calls, shows_tools = await _tool_support(model, questions, notes)
+    parses_calls = await _serves_tools(model, questions, notes)
     takes_media = await _takes_media(model, questions, notes)
     media_limits = await questions.media_limits()
     server = ServerFacts(
@@ -57,7 +57,6 @@ async def find_fit(listed: ListedModel, loader: Loader, arguments: Json, questio
         context_length=questions.context_length,
         template_arguments=comparison.template_arguments,
         parses_calls=parses_calls,
-        shows_tools=shows_tools,
         takes_media=takes_media,
         sampling=await questions.sampling_defaults() if takes_media else None,
         media_limits=media_limits or {},
@@ -168,25 +167,23 @@ def _notes_on_model(model: LoadedModel, choice: _Choice) -> list[Note]:
     return notes
 
 
-async def _tool_support(model: LoadedModel, questions: Questions, notes: list[Note]) -> tuple[bool | None, bool]:
-    """For a model whose calls the gateway cannot read: whether vLLM can, and whether it puts tools in a prompt."""
+async def _serves_tools(model: LoadedModel, questions: Questions, notes: list[Note]) -> bool:
+    """For a model whose calls the gateway cannot read: whether vLLM puts tools in a prompt, and parses calls."""
     if model.profile.calls:
-        return False, True
-    mentions_tools = model.facts.reads_tools
+        return False
     plain, with_tools = await questions.render(CHAT), await questions.render(CHAT, tools=TOOLS)
     if plain and with_tools:
         shows_tools = plain != with_tools
     else:
-        shows_tools = mentions_tools or (model.takes_chat_route and not model.checkpoint.template)
-    if not (shows_tools or mentions_tools):
-        return None, False
-    if await questions.parses_tool_calls():
+        shows_tools = model.facts.reads_tools or (model.takes_chat_route and not model.checkpoint.template)
+    if shows_tools and await questions.parses_tool_calls():
         notes.append((logging.INFO, "has no call syntax in its profile, so vLLM's tool parser serves tools"))
-        return True, shows_tools
-    if mentions_tools or with_tools:
+        return True
+    if shows_tools and (model.facts.reads_tools or with_tools):
+        cause = "has a call syntax that nothing here can parse, so it is asked to write the common one."
         advice = "Start vLLM with --enable-auto-tool-choice and --tool-call-parser, or give the model a profile."
-        notes.append((logging.WARNING, f"takes tools, but they are left out: nothing can parse its calls. {advice}"))
-    return False, shows_tools
+        notes.append((logging.WARNING, f"{cause} {advice}"))
+    return False
 
 
 async def _takes_media(model: LoadedModel, questions: Questions, notes: list[Note]) -> bool:

@@ -1,5 +1,6 @@
 """One loaded model: its profile, template and tokenizer, compiled for rendering and parsing."""
 
+import copy
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,6 +13,7 @@ from gateway.models.origin import Origin, settle_profile
 from gateway.parsing.detokenize import Pieces
 from gateway.parsing.machine import Start, start_after
 from gateway.parsing.syntax import Syntax
+from gateway.profiles.common_calls import with_common_calls
 from gateway.profiles.library import FALLBACK, ProfileLibrary
 from gateway.profiles.schema import Profile
 from gateway.prompt.defusing import likely_markers
@@ -108,6 +110,19 @@ class LoadedModel:
     def text_syntax(self) -> Syntax:
         """For output that comes as text, where markers can only be known by their letters."""
         return Syntax(self.profile, Markers({}))
+
+    @cached_property
+    def with_common_calls(self) -> "LoadedModel":
+        """The same model as it takes tools, where neither its profile nor vLLM knows how it writes a call."""
+        model, vocabulary = copy.copy(self), self.vocabulary
+        vars(model).pop("text_syntax", None)
+        model.profile = with_common_calls(self.profile)
+        markers = model._markers(vocabulary.controls if vocabulary else {})
+        model.syntax = Syntax(model.profile, markers)
+        model.renderer = Renderer(model.profile, self.facts, self.checkpoint.named_tokens, self.shield, markers)
+        if vocabulary:
+            model.vocabulary = replace(vocabulary, pieces=Pieces(vocabulary.tokenizer.token_bytes, markers.by_id))
+        return model
 
     def start_after(self, prompt: str) -> Start:
         """The parser's first state, from how a rendered prompt ends."""

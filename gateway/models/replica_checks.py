@@ -204,8 +204,6 @@ class ReplicaChecks:
         for level, text in notes:
             if text in news:
                 log.log(level, "%s %s", f"{name} at {url}" if others else name, text)
-        if fit.server.parses_calls is False and not fit.model.profile.calls:
-            check.replica.health.note_no_tool_parser()
         if not fit.lacks_tokenizer:
             for other in others:
                 if other.fit and other.fit.lacks_tokenizer:

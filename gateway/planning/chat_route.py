@@ -13,7 +13,7 @@ from gateway.models.model import LoadedModel
 from gateway.models.served import ServedModel
 from gateway.planning.defaults import template_arguments, with_sampling_defaults
 from gateway.planning.plan import ChatPlan, Plan
-from gateway.planning.tools import callable_tools, calls_are_vllms, with_served_tools
+from gateway.planning.tools import callable_tools
 from gateway.profiles.schema import Calls, Profile
 from gateway.prompt.conversation import build_conversation
 from gateway.prompt.defusing import defuse
@@ -29,20 +29,14 @@ _THINKING_ARGUMENTS = {"enable_thinking", "reasoning_effort"}
 
 def plan_chat_route(turn: Turn, served: ServedModel) -> ChatPlan:
     model = served.model
-    # A vLLM with a tool parser may know a call syntax that no profile does.
-    template_takes_tools = not model.checkpoint.template or model.facts.reads_tools
-    serves_tools = bool(model.profile.calls) or template_takes_tools or calls_are_vllms(turn, served)
-    turn = with_served_tools(turn, model.profile, serves_tools)
     turn, is_constrained = _with_grammar_settled(turn, model)
 
     arguments = template_arguments(turn, served)
     estimate = _estimate_prompt(turn, model, arguments.values)
     start = model.start_after(estimate)
-    prompt, repairs = _chat_prompt(turn, _profile_for_vllms_template(served), arguments.values, model.shield, estimate)
+    profile = _profile_for_vllms_template(served)
+    prompt, repairs = _chat_prompt(turn, profile, arguments.values, model.shield, estimate)
     turn = with_sampling_defaults(turn, served, start.state, {Change.CHAT_ROUTE, *arguments.changes, *repairs})
-    tools = callable_tools(turn)
-    if tools and not (served.server.shows_tools or turn.must_call):
-        turn = turn.changed(Change.TOOLS_LEFT_OUT)  # by vLLM's template
 
     grammar = None
     if is_constrained:
@@ -57,7 +51,7 @@ def plan_chat_route(turn: Turn, served: ServedModel) -> ChatPlan:
         served=served,
         prompt=Prompt(unshield(estimate), []),
         start=start,
-        tools=tools,
+        tools=callable_tools(turn),
         max_tokens=max_tokens,
         grammar=grammar,
         backend=backend,
@@ -96,8 +90,8 @@ def _with_arguments_as_text(message: Json) -> Json:
 
 def _profile_for_vllms_template(served: ServedModel) -> Profile:
     """vLLM may have been given a template with tools, to go with its parser, where the checkpoint's has none."""
-    profile, server = served.model.profile, served.server
-    if profile.history.lists_tools or not (server.parses_calls and server.shows_tools):
+    profile = served.model.profile
+    if profile.calls or profile.history.lists_tools or not served.server.parses_calls:
         return profile
     takes_tools = {"lists_tools": True, "writes_calls": True, "writes_results": True}
     return profile.model_copy(update={"history": profile.history.model_copy(update=takes_tools)})
@@ -157,11 +151,7 @@ def _without_refused(turn: Turn, backend: ChatBackend, served: ServedModel) -> t
     """The request as a vLLM takes it that lacks some flag, or renders in code."""
     refuses = served.server.refuses
     if Cause.NO_AUTO_TOOL_CHOICE in refuses and backend.prompt.tools and backend.tool_choice == "auto":
-        if served.model.profile.calls:
-            backend = replace(backend, tool_choice="none")  # the tools are still rendered, and the gateway parses calls
-        else:
-            turn = turn.changed(Change.TOOLS_LEFT_OUT)
-            backend = replace(backend, prompt=replace(backend.prompt, tools=None))
+        backend = replace(backend, tool_choice="none")  # the tools are still rendered, and the gateway parses calls
     if Cause.THINKING_BUDGET in refuses and backend.thinking_budget is not None:
         turn, backend = turn.ignoring("thinking_token_budget"), replace(backend, thinking_budget=None)
     if Cause.TEMPLATE_ARGUMENTS in refuses and (arguments := backend.prompt.template_arguments):

@@ -13,7 +13,6 @@ from gateway.grammar.planned import Grammar, Timing
 from gateway.models.model import Vocabulary
 from gateway.models.served import ServedModel
 from gateway.parsing.machine import Start
-from gateway.planning.tools import cannot_force_a_call
 from gateway.vllm.chat import ChatBackend
 from gateway.vllm.chunks import Ask
 from gateway.vllm.completions import CompletionsBackend
@@ -70,8 +69,6 @@ class _Plan:
         if refusal.status == 400 and self.grammar and Cause.GRAMMAR.explains(refusal):
             message = f"vLLM cannot enforce `{self.grammar.field}`: a schema or pattern is invalid or not supported."
             return InvalidRequest(message, param=self.grammar.field, code="invalid_schema")
-        if refusal.status == 400 and self.turn.must_call and Cause.NO_TOOL_PARSER.explains(refusal):
-            return cannot_force_a_call(self.served.model.profile)
         return refusal
 
 

@@ -13,6 +13,7 @@ from gateway.planning.defaults import with_request_defaults
 from gateway.planning.media import with_media_settled
 from gateway.planning.plan import Plan
 from gateway.planning.token_route import plan_token_route
+from gateway.planning.tools import able_to_call, check_tool_choice
 from gateway.profiles.schema import Profile
 from gateway.prompt.history import ends_with_result
 from gateway.settings import Settings
@@ -26,7 +27,10 @@ def make_plan(turn: Turn, served: ServedModel, settings: Settings, *, may_block:
     if too_old := served.server.too_old:
         raise InvalidRequest(too_old, code="upstream_too_old")
     _refuse_conflicts(turn)
+    check_tool_choice(turn)
     check_schema_size(turn)
+    if turn.tools:
+        served = able_to_call(served)
     if settings.background_tasks:
         turn = tame_background_task(turn)
     turn = with_request_defaults(turn, served)

@@ -15,7 +15,7 @@ from gateway.models.served import ServedModel
 from gateway.parsing.machine import Start
 from gateway.planning.defaults import skipped_thought, template_arguments, with_sampling_defaults, with_token_limits
 from gateway.planning.plan import TokenPlan
-from gateway.planning.tools import callable_tools, calls_are_vllms, with_served_tools
+from gateway.planning.tools import callable_tools
 from gateway.prompt.renderer import Rendered
 from gateway.prompt.shield import unshield
 from gateway.vllm.completions import CompletionsBackend
@@ -33,7 +33,6 @@ def plan_token_route(turn: Turn, served: ServedModel, may_block: bool) -> TokenP
         return None
     if model.cannot_chat:
         raise InvalidRequest(model.cannot_chat, param="model", code="no_chat_template")
-    turn = with_served_tools(turn, model.profile, serves_tools=bool(model.profile.calls))
     text, media, changes = _render(turn, served)
     refuse_far_too_long(text, vocabulary.tokenizer, served.context_length)
     ids = vocabulary.encoder.encode(text, may_block=may_block)
@@ -72,7 +71,7 @@ def _needs_chat_route(turn: Turn, served: ServedModel) -> bool:
     # A request's own template, where the operator allows one, is vLLM's to render.
     if model.takes_chat_route or turn.prompting.chat_fields or "chat_template" in turn.sampling.fields:
         return True
-    if turn.tools and calls_are_vllms(turn, served):
+    if turn.tools and not model.profile.calls:  # which vLLM's parser serves
         return True
     if not turn.has_media:
         return False

@@ -117,6 +117,8 @@ def _build(turn: Turn, profile: Profile, shield: Shield, rendered_here: bool, kn
     if description:
         changes.add(Change.TOOLS_DESCRIBED)
         _put_description(messages, description)
+        if not (history.writes_calls or history.writes_results):
+            tools = []  # all is text now, and the template must not ask for calls in a syntax of its own
     call_texts = []
     if history.text_with_calls == "before_marker":
         call_texts = [_text_of(message) for message in messages if "tool_calls" in message]

@@ -86,7 +86,7 @@ def _stripped(model: LoadedModel, chat: Observed) -> str:
 def _tool_parser_flags(model: LoadedModel) -> str:
     if parser := model.profile.vllm.tool_call_parser:
         return f"Start vLLM with --enable-auto-tool-choice --tool-call-parser {parser}."
-    return _no_parser(model) if model.profile.calls else "Leave `tools` out: no call syntax is known for this model."
+    return _no_parser(model)
 
 
 def _no_parser(model: LoadedModel) -> str:

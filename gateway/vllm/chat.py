@@ -95,6 +95,8 @@ class ChatBackend(Backend):
             Cause.TEMPLATE_ARGUMENTS: bool(self.prompt.template_arguments),
         }
         refused = {cause for cause, is_used in used.items() if is_used and cause.explains(refusal)}
+        if self.prompt.tools and self.tool_choice != "none" and Cause.NO_TOOL_PARSER.explains(refusal):
+            refused.add(Cause.NO_AUTO_TOOL_CHOICE)  # a forced call is refused in other words
         return Backend.lesson_in(self, refusal, replace(facts, refuses=facts.refuses | refused))
 
 

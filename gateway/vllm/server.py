@@ -55,9 +55,8 @@ class ServerFacts:
     version: Version | None = None
     context_length: int | None = None
     template_arguments: Json = field(default_factory=dict)  # vLLM's defaults
-    # For a model whose profile has no call syntax. None if it was not asked, since no prompt would show the tools.
-    parses_calls: bool | None = False
-    shows_tools: bool = True
+    # For a model whose profile has no call syntax: whether vLLM shows it the tools, and has a parser for its calls.
+    parses_calls: bool = False
     takes_media: bool = True  # together with token ids
     sampling: Json | None = None  # vLLM's defaults, where it tells them
     token_limits: TokenLimits | None = None  # likewise
@@ -83,7 +82,7 @@ def common_to(servers: list[ServerFacts]) -> ServerFacts:
         media_limits=dict(sorted(limits, key=lambda limit: -limit[1])),  # the lowest of each kind stays
         version=min(filter(None, (server.version for server in servers)), default=None),
         context_length=min(filter(None, (server.context_length for server in servers)), default=None),
-        parses_calls=servers[0].parses_calls and all(server.parses_calls for server in servers),
+        parses_calls=all(server.parses_calls for server in servers),
         takes_media=all(server.takes_media for server in servers),
         token_limits=_lowest([server.token_limits for server in servers if server.token_limits]),
     )

@@ -68,7 +68,7 @@ async def test_what_vllm_left_whole_is_parsed(gateway, fake):
 
 async def test_a_model_with_no_tokenizer_is_served_and_the_operator_is_told(start_fake, tmp_path, caplog):
     fake = await start_fake(tmp_path / "only-on-the-gpu-machine")
-    answer = chat_endpoint({"content": "<think>Hm.</think>Hi."})
+    answer = chat_endpoint({"content": '<think>Hm.</think>Hi.<tool_call>{"name": "clock"}</tool_call>'})
 
     async def without_tool_parser(request, body):
         refusal = {"error": {"message": '"auto" tool choice requires --enable-auto-tool-choice'}}
@@ -78,8 +78,8 @@ async def test_a_model_with_no_tokenizer_is_served_and_the_operator_is_told(star
     async with serving(fake.url) as gateway:
         for _ in range(2):
             response = await gateway.chat(tools=TOOLS)
-            assert parts(response) == ("Hm.", "Hi.", [])
-            assert "tools_left_out" in response.headers["x-gateway-changes"]
+            assert parts(response) == ("Hm.", "Hi.", [("clock", "{}")])
+            assert "tools_described" in response.headers["x-gateway-changes"]
     assert len(fake.received) == 3
     assert "chat route" in caplog.text
     assert "--tokenizer" in caplog.text

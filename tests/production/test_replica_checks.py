@@ -301,16 +301,27 @@ async def test_vllms_tool_parser_serves_a_model_with_no_call_syntax(start, check
     assert running.prompts == [PROMPT]  # with no tools it keeps the token route
 
 
-@pytest.mark.parametrize("template", [LISTS_TOOLS, CHATML], ids=["with tools", "without"])
-async def test_tools_are_dropped_only_when_nobody_can_serve_them(start, template, caplog):
+@pytest.mark.parametrize(("template", "has_parser"), [(LISTS_TOOLS, False), (CHATML, True)])
+async def test_tools_are_described_when_vllm_cannot_serve_them(start, template, has_parser, caplog):
     fake, running = await start(template)
+    running.has_tool_parser = has_parser
     async with serving(fake.url) as gateway:
         assert ("--enable-auto-tool-choice" in caplog.text) == (template == LISTS_TOOLS)
-        assert changes(await gateway.chat(tools=TOOLS)) == "tools_left_out"
-        error = error_of(await gateway.chat(tools=TOOLS, tool_choice="required"))
-    assert error["param"] == "tool_choice"
-    assert "--tool-call-parser" in error["message"]
-    assert running.prompts == [PROMPT]
+        assert changes(await gateway.chat(tools=TOOLS)) == "tools_described"
+        [entry] = (await gateway.http.get("/v1/models")).json()["data"]
+    [prompt] = running.prompts
+    assert "### clock" in prompt
+    assert "You may use" not in prompt
+    assert entry["info"]["meta"]["capabilities"]["builtin_tools"] is False
+
+
+@pytest.mark.parametrize("choice", ["auto", "required"])
+async def test_tools_are_described_once_vllm_turns_out_to_have_no_parser(start, choice):
+    fake, running = await start(LISTS_TOOLS)
+    running.has_tool_parser = True
+    async with serving(fake.url) as gateway:
+        running.has_tool_parser = False
+        assert changes(await gateway.chat(tools=TOOLS, tool_choice=choice)) == "tools_described"
 
 
 async def test_a_vllm_that_is_too_old_is_named_with_both_versions(start, caplog):

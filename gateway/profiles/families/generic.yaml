@@ -1,5 +1,5 @@
 version: 1
-description: Any other model. Reasoning between think tags is split off; tools are not served.
+description: Any other model. Reasoning between think tags is split off.
 fallback_template: chatml
 output:
   states:

@@ -99,10 +99,10 @@ def test_a_model_with_no_tool_syntax_is_sent_no_tools(chat, stack, scripted):
     scripted(question, "None at all.<end_of_turn>", end="<end_of_turn>")
     chat.ask("gemma", question)
     expect(chat.answer).to_contain_text("None at all.")
-    # Had open-webui sent tools, the gateway would have had to leave them out.
+    # Had open-webui sent tools, the gateway would have described them.
     changes = {"url": stack.gateway.url, "name": "gateway_request_changes_total", "model": "gemma"}
     wait_until(lambda: metric(**changes, change="background_task") == 3, "the requests to be counted", 90)
-    assert metric(**changes, change="tools_left_out") == 0
+    assert metric(**changes, change="tools_described") == 0
 
 
 def test_background_tasks_are_capped_and_do_not_think(chat, stack, scripted):
