@@ -14,7 +14,8 @@ from gateway.core.names import Change
 from gateway.core.record import Observer, Record
 from gateway.core.turn import Turn
 from gateway.generation.damaged_media import DamagedMedia
-from gateway.generation.reply import Reply, TracedReply, traced_prompt
+from gateway.generation.reply import Reply, TracedReply
+from gateway.generation.traced import note_planned_sampling, traced_prompt
 from gateway.models.access import KeysCatalog
 from gateway.models.catalog import Catalog
 from gateway.models.served import ServedModel
@@ -126,7 +127,7 @@ class Pipeline:
         if plan.turn.reporting.prompt_logprobs is not None:
             answer = await failover.post(plan.backend.path, plan.backend.prompt_logprobs_body())
             record.prompt_logprobs = read_prompt_logprobs(answer)
-        reply = (TracedReply if self.observer.traces else Reply)(plan, failover, record, self.settings.limits.resumes)
+        reply = (TracedReply if record.is_traced else Reply)(plan, failover, record, self.settings.limits.resumes)
         await reply.open()
         return reply
 
@@ -160,8 +161,10 @@ class Pipeline:
         plan = await self.plan(turn, served)
         record.changes, record.ignored_fields = changes_in_reading | plan.changes, plan.turn.ignored_fields
         record.note_prompt(plan.prompt.token_ids)
-        if self.observer.traces:
-            record.traced = traced_prompt(plan)
+        if record.is_traced or self.observer.reads_sampling:
+            note_planned_sampling(plan, record)
+            if record.is_traced:
+                record.traced |= traced_prompt(plan)
         if turn.reporting.prompt_text and isinstance(plan, TokenPlan):
             record.prompt_text = plan.prompt.text
         record.own_seconds += perf_counter() - began

@@ -14,6 +14,7 @@ from gateway.core.errors import broken
 from gateway.core.prompt import packed
 from gateway.core.record import Record
 from gateway.core.turn import Json
+from gateway.generation.traced import note_sampling, spelt_markers
 from gateway.models.served import ServedModel
 from gateway.planning.raw_completions import completion_defaults
 
@@ -60,8 +61,10 @@ class Completions(Endpoint):
         filled, changes = completion_defaults(body, served)
         body |= filled | {"model": served.upstream_name}
         record.changes |= changes
-        if self.pipeline.observer.traces:
-            trace_prompt(body, record)
+        if record.is_traced or self.pipeline.observer.reads_sampling:
+            note_sampling(body, served, record)
+        if record.is_traced:
+            trace_prompt(body, served, record)
         if _is_token_ids(body.get("prompt")):
             with suppress(TypeError, OverflowError):  # vLLM names what is wrong with them
                 body["prompt"] = packed(body["prompt"])
@@ -73,8 +76,8 @@ class Completions(Endpoint):
             answer = read_answer(await self.pipeline.failover(served, record).post(self.path, body))
             _check_finished(answer.get("choices"))
             _note(answer, record)
-            if record.traced:
-                trace_output([answer], record)
+            if record.is_traced:
+                trace_output([answer], served, record)
             await exchange.respond(answer | {"model": served.name})
 
     async def _relay(self, exchange: Exchange, served: ServedModel, body: Json, options: Json) -> None:
@@ -91,7 +94,7 @@ class Completions(Endpoint):
         try:
             while chunks := await stream.read():
                 record.last_token = perf_counter()
-                if record.traced:
+                if record.is_traced:
                     traced += chunks
                 for chunk in chunks:
                     chunk["model"] = served.name
@@ -103,7 +106,7 @@ class Completions(Endpoint):
         finally:
             stream.close()
             if traced:
-                trace_output(traced, record)
+                trace_output(traced, served, record)
         await exchange.write(DONE, last=True)
 
 
@@ -119,27 +122,31 @@ def _check_finished(choices: object) -> None:
 
 
 def _note(answer: Json, record: Record) -> None:
+    if not record.reply_id and isinstance(answer.get("id"), str):
+        record.reply_id = answer["id"]
     for choice in answer.get("choices", ()):
         if choice.get("finish_reason") in _FINISH_REASONS:
             record.finish_reasons.append(choice["finish_reason"])
     note_usage(answer, record)
 
 
-def trace_prompt(body: Json, record: Record) -> None:
+def trace_prompt(body: Json, served: ServedModel, record: Record) -> None:
     prompt = body.get("prompt")
-    record.traced = {"prompt": prompt if isinstance(prompt, str) else exact_json.dumps(prompt).decode(), "choices": []}
+    text = prompt if isinstance(prompt, str) else exact_json.dumps(prompt).decode()
+    record.traced |= {"prompt": text, "prompt_markers": spelt_markers(text, served.model)}
 
 
-def trace_output(answers: list[Json], record: Record) -> None:
+def trace_output(answers: list[Json], served: ServedModel, record: Record) -> None:
     """`answers` are the chunks of a stream, or one whole answer."""
     pieces: dict[int, list[Json]] = {}
     for answer in answers:
         for choice in answer["choices"]:
             pieces.setdefault(choice.get("index", 0), []).append(choice)
+    outputs = {index: "".join(piece.get("text") or "" for piece in each) for index, each in pieces.items()}
     record.traced["choices"] = [
         {
-            "output": "".join(piece.get("text") or "" for piece in pieces[index]),
-            "markers": [],
+            "output": outputs[index],
+            "markers": spelt_markers(outputs[index], served.model),
             "parts": [],
             "finish_reason": pieces[index][-1].get("finish_reason"),
             "stop_reason": pieces[index][-1].get("stop_reason"),

@@ -107,6 +107,15 @@ def answer_schema(kind: str, schema: Json | None, param: str) -> Json | None:
     return schema if kind == "json_schema" else None
 
 
+def prompt_reporting(request: TurnFields, notes: Notes) -> Reporting:
+    """For an API whose streams have no place for the prompt."""
+    if not request.return_prompt_text:
+        return _NO_REPORTS
+    if request.stream:
+        notes.ignore("return_prompt_text")
+    return Reporting(prompt_text=not request.stream)
+
+
 def turn_of(
     request: TurnFields,
     settings: Settings,

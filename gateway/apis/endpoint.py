@@ -46,7 +46,7 @@ class Endpoint(ABC):
     def error_body(self, error: GatewayError) -> Json:
         return openai_error(error)
 
-    def error_event(self, error: GatewayError) -> bytes:
+    def error_event(self, error: GatewayError, record: Record) -> bytes:
         """The end of a stream that failed before it had an encoder."""
         return sse(self.error_body(error)) + DONE
 
@@ -55,6 +55,7 @@ class Endpoint(ABC):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         exchange = Exchange(self.api, self.settings, scope, receive, send)
+        exchange.record.is_traced = self.pipeline.observer.traces
         try:
             await self._answer_or_fail(exchange)
         except ClientLeft:
@@ -82,14 +83,17 @@ class Endpoint(ABC):
     async def _fail(self, exchange: Exchange, error: GatewayError) -> None:
         if error.param and error.param in self.field_names:
             error.rename(error.param, self.field_names[error.param])
-        if exchange.error_event or self.fails_in_stream(error, exchange):
-            await exchange.write((exchange.error_event or self.error_event)(error), last=True)
+        if exchange.error_event:
+            await exchange.write(exchange.error_event(error), last=True)
+        elif self.fails_in_stream(error, exchange):
+            await exchange.write(self.error_event(error, exchange.record), last=True)
         else:
             await exchange.respond(self.error_body(error), error.status, error_headers(error))
 
     async def refuse(self, error: GatewayError, scope: Scope, receive: Receive, send: Send) -> None:
         """Answer without reading the body."""
         exchange = Exchange(self.api, self.settings, scope, receive, send)
+        exchange.record.is_traced = self.pipeline.observer.traces
         await self._fail(exchange, note_failure(error, exchange.record))
         self.pipeline.observer.request_ended(exchange.record)
 

@@ -10,6 +10,7 @@ from starlette.types import Receive, Scope, Send
 
 from gateway import exact_json
 from gateway.apis.body import read_body
+from gateway.apis.traced_request import traced_request
 from gateway.core.eager import eagerly
 from gateway.core.errors import GatewayError
 from gateway.core.record import Record
@@ -78,6 +79,8 @@ class Exchange:
         began = perf_counter()
         body, self.record.changes = read_body(data, self._settings.limits.nesting)
         self.record.user = user_in_body(body) or self.record.user
+        if self.record.is_traced:
+            self.record.traced = traced_request(self.path, body)
         self.record.own_seconds += perf_counter() - began
         return body
 

@@ -75,6 +75,7 @@ class TurnFields(SamplingFields):
     skip_special_tokens: bool | None = None
     continue_final_message: bool | None = None
     add_generation_prompt: bool | None = None
+    return_prompt_text: bool | None = None
 
 
 class MediaFields(RequestPart):

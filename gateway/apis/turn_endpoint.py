@@ -19,6 +19,7 @@ from gateway.planning.plan import Plan
 class Encoder(ABC):
     """Writes one reply in a client API's shape. `record.usage` is final in `end` and `whole`."""
 
+    reply_id: str
     has_heartbeat = False
 
     def heartbeat(self) -> bytes:
@@ -61,7 +62,7 @@ class Delivery:
     def expect(self, encoder: Encoder) -> None:
         """Once there is a plan. A stream that a heartbeat has begun keeps its encoder."""
         if not self._has_started:
-            self.encoder = encoder
+            self.encoder, self._record.reply_id = encoder, encoder.reply_id
             if encoder.has_heartbeat:
                 self._exchange.heartbeat = lambda: self._start() + self.encoder.heartbeat()
 
@@ -73,8 +74,10 @@ class Delivery:
     async def end(self) -> None:
         if self._is_streamed:
             await self._exchange.write(self.encoder.end(), last=True)
-        else:
+        elif self._record.prompt_text is None:
             await self._exchange.respond(self.encoder.whole())
+        else:
+            await self._exchange.respond(self.encoder.whole() | {"prompt_text": self._record.prompt_text})
 
     def _collect(self, events: list[Event]) -> None:
         if events:

@@ -14,7 +14,7 @@ from gateway.upstream.transport import certificate_files
 _PACKAGE = Path(__file__).parents[1]
 _SETTLING_SECONDS = 0.1  # a file that is written in place is empty or half there for a moment
 _MOST_READINGS = 20
-_NEED_RESTART = ("host", "port", "workers", "vllm_args", "response_store", "trace")
+_NEED_RESTART = ("host", "port", "workers", "vllm_args", "response_store")
 
 
 class ConfigFiles:
@@ -98,8 +98,6 @@ def _prompting(settings: Settings) -> set[tuple[str | None, str | None]]:
 
 def _needing_restart(first: Settings, now: Settings) -> list[str]:
     names = [name for name in _NEED_RESTART if getattr(first, name) != getattr(now, name)]
-    if first.limits.trace_bytes != now.limits.trace_bytes:
-        names.append("limits.trace_bytes")
     if not first.upstreams:  # the gateway has started vLLM with these
         for name in sorted(first.models.keys() | now.models.keys()):
             if first.for_model(name).vllm_args != now.for_model(name).vllm_args:

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Self
 
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -15,6 +16,7 @@ from gateway.core.errors import SetupError
 from gateway.core.keys import Ledger
 from gateway.pipeline import Pipeline
 from gateway.telemetry.observer import Telemetry
+from gateway.telemetry.trace_file import prepare_trace
 
 # What a reload adds gets only a moment, so that a long download does not hold up a key's withdrawal.
 _NEW_MODELS_SECONDS = 2
@@ -71,7 +73,9 @@ class Generations:
     async def prepare(self, snapshot: Snapshot) -> None:
         """Check the upstreams and load the models. Raises SetupError if that loses a model which works now."""
         self.discard()
-        now = self._current
+        now, trace = self._current, snapshot.settings.trace
+        if trace and trace != now.snapshot.settings.trace:
+            await asyncio.to_thread(prepare_trace, trace)
         has_same_files = snapshot.model_files == now.snapshot.model_files
         pipeline = now.pipeline.successor(snapshot.settings, None if has_same_files else snapshot.library)
         self._prepared = self._generation(snapshot, pipeline)
@@ -81,6 +85,8 @@ class Generations:
 
     def commit(self) -> None:
         if self._prepared:
+            if (tracing := _tracing(self._prepared)) != _tracing(self._current):
+                self.telemetry.trace_to(*tracing)
             self._retire(self._current)
             self._current, self._prepared = self._prepared, None
 
@@ -108,6 +114,11 @@ class Generations:
         task = asyncio.create_task(when_idle())
         self._retiring.add(task)
         task.add_done_callback(self._retiring.discard)
+
+
+def _tracing(generation: _Generation) -> tuple[Path | None, int]:
+    settings = generation.snapshot.settings
+    return settings.trace, settings.limits.trace_bytes
 
 
 def _model_ids(generation: _Generation) -> set[int]:

@@ -114,6 +114,8 @@ class Reloader:
             return
         if self._stopped:
             return
+        if (trace := snapshot.settings.trace) != self._in_force.trace:
+            log.info("tracing is %s", f"on, to {trace}" if trace else "off")
         self._in_force, self._refusal = snapshot.settings, None
         target.finish(Outcome(applied=True, counts=True))
         _log_warnings(snapshot)

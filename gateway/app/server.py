@@ -27,7 +27,7 @@ from gateway.settings import Settings
 from gateway.store.base import Store
 from gateway.store.opening import open_store
 from gateway.telemetry.observer import Telemetry
-from gateway.telemetry.trace_file import TraceFile
+from gateway.telemetry.trace_file import prepare_trace
 
 log = logging.getLogger(__name__)
 
@@ -144,12 +144,12 @@ async def running_server(
     settings = snapshot.settings
     async with contextlib.AsyncExitStack() as stack:
         listener = listener or stack.enter_context(listening(settings.model_copy(update={"workers": 1})))[0]
-        trace = TraceFile(settings.trace, settings.limits.trace_bytes) if settings.trace else None
-        if trace:
-            stack.callback(trace.close)
+        telemetry = stack.enter_context(contextlib.closing(Telemetry()))
+        if settings.trace:
+            prepare_trace(settings.trace)
+            telemetry.trace_to(settings.trace, settings.limits.trace_bytes)
         if store := open_store(settings):
             stack.push_async_callback(store.close)
-        telemetry = Telemetry(trace)
         pipeline = await stack.enter_async_context(open_pipeline(settings, telemetry, snapshot.library))
         generations = await stack.enter_async_context(Generations(snapshot, pipeline, telemetry, ledger or Ledger()))
         config = uvicorn.Config(

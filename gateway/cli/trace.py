@@ -13,7 +13,8 @@ from rich.text import Text
 
 from gateway.core.errors import SetupError
 from gateway.core.turn import Json
-from gateway.telemetry.trace_file import LINE_START, VERSION, is_at, older_half
+from gateway.telemetry.trace_file import is_at, older_half
+from gateway.telemetry.trace_line import LINE_START, VERSION
 from gateway.terminal import visible
 
 _POLL_SECONDS = 0.1
@@ -52,7 +53,7 @@ def _entries(path: Path, follow: bool) -> Iterator[Json]:
         except (ValueError, LookupError, TypeError):
             click.echo("skipped a damaged line", err=True)
             continue
-        if version != VERSION:
+        if version > VERSION:
             raise SetupError(f"{path} was written by a later release of the gateway")
         yield entry
 

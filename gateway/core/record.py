@@ -35,6 +35,7 @@ class Outcome(NamedTuple):
 class Record:
     api: str
     request_id: str = field(default_factory=new_id)
+    reply_id: str | None = None  # the `id` in the reply's body
     upstream_headers: dict[str, str] = field(default_factory=dict)
     key: Key | None = None
     admission: Admission | None = None  # if the key has a quota
@@ -58,7 +59,11 @@ class Record:
     malformed_calls: list[str] = field(default_factory=list)  # causes
     repairs: list[str] = field(default_factory=list)  # names from core.names, each once for a choice
     empty_answers: int = 0
-    traced: Json = field(default_factory=dict)  # the prompt and the output, if the observer traces
+    # These two only if the request is traced, or the observer reads sampling.
+    sampling: Json | None = None  # as it was sent to vLLM, under vLLM's names
+    default_sampling: Json | None = None  # what vLLM is known to use for the rest
+    is_traced: bool = False  # settled on arrival, since a reload may switch the trace
+    traced: Json = field(default_factory=dict)  # the body, the prompt and the output, if it is traced
     # Moments on time.perf_counter's clock; 0 until they happen.
     started: float = field(default_factory=time.perf_counter)
     first_token: float = 0.0
@@ -98,6 +103,7 @@ class Observer:
     """Told about requests and upstreams. This one ignores everything."""
 
     traces = False
+    reads_sampling = False  # also of requests that are not traced
 
     def request_routed(self, record: Record) -> None:
         """The request's model is known. Called at most once, and not for a request refused before that."""

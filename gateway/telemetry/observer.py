@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from pathlib import Path
 from time import perf_counter
 
 from prometheus_client import Metric, disable_created_metrics, generate_latest
@@ -15,9 +16,8 @@ from gateway.telemetry.workers import open_registries
 
 
 class Telemetry(Observer):
-    def __init__(self, trace: TraceFile | None = None) -> None:
-        self._trace = trace
-        self.traces = trace is not None
+    def __init__(self) -> None:
+        self._trace: TraceFile | None = None
         # Workers cannot share the `_created` series, and a scrape should not depend on --workers.
         disable_created_metrics()  # type: ignore[no-untyped-call]
         own, self._scraped = open_registries()
@@ -26,6 +26,17 @@ class Telemetry(Observer):
         self._unrouted: dict[str, UnroutedSeries] = {}
         self._by_key: dict[tuple[str, str], KeySeries] = {}
         self._upstreams = Counter[str]()
+
+    def trace_to(self, path: Path | None, most_bytes: int) -> None:
+        """Requests in flight end up in the new trace, if they arrived while there was one."""
+        if self._trace:
+            self._trace.close(waits=False)
+        self._trace = TraceFile(path, most_bytes) if path else None
+        self.traces = path is not None
+
+    def close(self) -> None:
+        if self._trace:
+            self._trace.close()
 
     def request_routed(self, record: Record) -> None:
         key = record.api, record.model
@@ -46,7 +57,7 @@ class Telemetry(Observer):
         if record.key:
             self._key_series(record.key.name, record.model).count(record)
         log_request(record, duration)
-        if self._trace:
+        if self._trace and record.is_traced:
             self._trace.add(record, duration)
         self._count_dropped_lines()
 

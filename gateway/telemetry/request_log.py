@@ -14,7 +14,7 @@ _log = logging.getLogger("gateway.requests")
 _FORMAT = orjson.OPT_UTC_Z | orjson.OPT_APPEND_NEWLINE
 
 
-def _bounded(names: frozenset[str]) -> list[str]:
+def bounded_names(names: frozenset[str]) -> list[str]:
     """A client chooses them, so it could fill the log."""
     return [name[:64] for name in heapq.nsmallest(20, names)]
 
@@ -26,6 +26,7 @@ def log_request(record: Record, duration: float) -> None:
     line = {
         "time": datetime.now(UTC),
         "request_id": record.request_id,
+        "reply_id": record.reply_id,
         "api": record.api,
         "model": record.model or None,
         "status": record.status,
@@ -45,7 +46,7 @@ def log_request(record: Record, duration: float) -> None:
         ("user", record.user),
         ("traceparent", record.upstream_headers.get("traceparent")),
         ("changes", sorted(record.changes)),
-        ("ignored_fields", record.ignored_fields and _bounded(record.ignored_fields)),
+        ("ignored_fields", record.ignored_fields and bounded_names(record.ignored_fields)),
         ("retries", record.retries),
         ("resumes", record.resumes),
         ("loops", record.loops),

@@ -6,21 +6,15 @@ import os
 import stat
 from collections import deque
 from contextlib import suppress
-from datetime import UTC, datetime
 from pathlib import Path
 from threading import Condition, Thread
-from typing import Any
-
-import orjson
 
 from gateway.core.errors import SetupError
 from gateway.core.record import Record
-from gateway.core.turn import Json
+from gateway.telemetry.trace_line import LINE_START, entry_of, line_of
 
 log = logging.getLogger(__name__)
 
-VERSION = 1
-LINE_START = b'{"trace_version":'
 _MOST_WAITING_BYTES = 64 * 1024 * 1024
 _CLOSING_SECONDS = 1
 
@@ -31,6 +25,7 @@ def older_half(path: Path) -> Path:
 
 def prepare_trace(path: Path) -> None:
     """Makes the file, and refuses one that has other contents: it would be renamed, and in time deleted."""
+    path = path.expanduser()
     try:
         for each in (path, older_half(path)):
             if not (each.is_symlink() or each.exists()):
@@ -47,11 +42,13 @@ def prepare_trace(path: Path) -> None:
 
 
 class TraceFile:
-    """A thread does the writing. While the disk is too slow, requests are left out, and the next line counts them."""
+    """A thread does the writing. While the disk is too slow, requests are left out, and the next line counts them.
+
+    Call `prepare_trace` first.
+    """
 
     def __init__(self, path: Path, most_bytes: int) -> None:
         self._path = path.expanduser()
-        prepare_trace(self._path)
         self._half = most_bytes // 2
         self._changed = Condition()
         self._waiting: deque[bytes] = deque()
@@ -67,17 +64,18 @@ class TraceFile:
             if self._waiting_bytes >= _MOST_WAITING_BYTES:
                 self._left_out += 1
                 return
-            line = _line(_entry(record, duration) | {"left_out_before": self._left_out}, self._half)
+            line = line_of(entry_of(record, duration) | {"left_out_before": self._left_out}, self._half)
             self._left_out = 0
             self._waiting.append(line)
             self._waiting_bytes += len(line)
             self._changed.notify()
 
-    def close(self) -> None:
+    def close(self, *, waits: bool = True) -> None:
         with self._changed:
             self._closed = True
             self._changed.notify()
-        self._writer.join(_CLOSING_SECONDS)
+        if waits:
+            self._writer.join(_CLOSING_SECONDS)
 
     def _write_all(self) -> None:
         while line := self._next_line():
@@ -124,49 +122,3 @@ def is_at(path: Path, status: os.stat_result) -> bool:
 
 def _open(path: Path) -> int:
     return os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW, 0o600)
-
-
-def _entry(record: Record, duration: float) -> Json:
-    return {
-        "trace_version": VERSION,
-        "time": datetime.now(UTC),
-        "request_id": record.request_id,
-        "api": record.api,
-        "model": record.model or None,
-        "key_name": record.key_name,
-        "status": record.status,
-        "duration_ms": round(duration * 1000, 2),
-        "prompt_tokens": record.usage.prompt_tokens,
-        "completion_tokens": record.usage.completion_tokens,
-        "changes": sorted(record.changes),
-        "repairs": record.repairs,
-        "malformed_calls": record.malformed_calls,
-        "loops": record.loops,
-        "error": record.error_message and {"code": record.error_code, "message": record.error_message},
-        "prompt": None,
-        "prompt_is_estimate": False,
-        "choices": [],
-        **record.traced,
-    }
-
-
-def _line(entry: Json, most_bytes: int) -> bytes:
-    longest = most_bytes
-    line = orjson.dumps(entry, option=orjson.OPT_UTC_Z)
-    while len(line) >= most_bytes:
-        longest //= 2
-        line = orjson.dumps(_shortened(entry, longest) | {"shortened": True}, option=orjson.OPT_UTC_Z)
-    return line + b"\n"
-
-
-def _shortened(value: Any, longest: int) -> Any:
-    """Texts lose their middle, and lists their end."""
-    if isinstance(value, dict):
-        shortened = {key: _shortened(item, longest) for key, item in value.items()}
-        return shortened | {"markers": []} if "markers" in value else shortened
-    if isinstance(value, list):
-        return [_shortened(item, longest) for item in value[: longest // 256]]
-    if isinstance(value, str) and len(value) > max(longest, 256):
-        kept = max(longest, 256) // 2
-        return f"{value[:kept]}[{len(value) - 2 * kept:,} characters left out]{value[-kept:]}"
-    return value

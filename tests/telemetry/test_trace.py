@@ -2,6 +2,7 @@ import asyncio
 import fcntl
 import json
 import logging
+import re
 import subprocess
 
 import pytest
@@ -11,13 +12,14 @@ from gateway.cli.main import main
 from gateway.core.errors import SetupError
 from gateway.core.record import Record
 from gateway.telemetry import trace_file
-from gateway.telemetry.trace_file import TraceFile, older_half
+from gateway.telemetry.trace_file import TraceFile, older_half, prepare_trace
 from tests.apis import wire
 from tests.apis.wire import called, prompt_of, said, thought, turn
 from tests.chat.test_chat_route import chat_endpoint
 from tests.production.test_reload import reloadable
+from tests.support import vocabulary
 from tests.support.processes import GATEWAY, running, wait_until
-from tests.support.serving import script, serving, until
+from tests.support.serving import events_of, script, serving, until
 
 ESCAPES = "\x1b]0;title\x07\x1b[2J\x9b31m\r\u202e[red]"
 TOOLS = [{"type": "function", "function": wire.FUNCTION}]
@@ -68,6 +70,72 @@ async def test_the_trace_has_what_the_model_saw_and_wrote(fake, path):
     assert "Call      forecast" in shown and whole["repairs"][0] in shown
     assert (shown.count("Request "), show(path).output.count("Request ")) == (1, 5)
     assert show(path, "none").exit_code == 1
+
+
+async def test_the_trace_and_the_log_have_each_replys_own_id(fake, path, capsys, caplog):
+    caplog.set_level(logging.INFO, "gateway")
+    async with serving(fake.url, trace=path) as gateway:
+        wholes = [await gateway.chat(), await wire.post_responses(gateway), await wire.post_messages(gateway)]
+        wholes.append(await gateway.http.post("/v1/completions", json={"prompt": "Once"}))
+        ids = [response.json()["id"] for response in wholes]
+        ids.append(events_of(await gateway.chat(stream=True))[0]["id"])
+        ids.append(events_of(await wire.post_responses(gateway, stream=True))[0]["response"]["id"])
+        ids.append(events_of(await wire.post_messages(gateway, stream=True))[0]["message"]["id"])
+    assert [entry["reply_id"] for entry in entries(path)] == ids
+    assert [json.loads(line)["reply_id"] for line in capsys.readouterr().out.splitlines()] == ids
+
+
+async def test_the_trace_has_the_sampling_that_took_effect(start_fake, tmp_path, path):
+    folder = vocabulary.write_checkpoint(tmp_path / "hot", vocabulary.shipped_template("chatml"))
+    (folder / "generation_config.json").write_text('{"temperature": 1.9, "top_p": 0.5}')
+    fake = await start_fake(folder)
+    async with serving(fake.url, trace=path, defaults={"top_k": 7}) as gateway:
+        await gateway.chat(top_p=0.9, stop="END", user="ann")
+        await gateway.http.post("/v1/completions", json={"prompt": "Once", "temperature": 0})
+    chat, completion = entries(path)
+    sent = {name: fake.received[0].body[name] for name in ("top_p", "top_k", "max_tokens", "stop_token_ids")}
+    assert (chat["sampling"], chat["default_sampling"]) == (sent | {"stop": ["END"]}, {"temperature": 1.9})
+    assert (completion["sampling"]["temperature"], completion["default_sampling"]) == (0, {"top_p": 0.5})
+    assert chat["user"] == "ann" and 0 < chat["first_token_ms"] <= chat["last_token_ms"] <= chat["duration_ms"]
+
+
+async def test_the_body_is_kept_without_large_media_and_credentials(fake, path):
+    large = "QUJD" * 5000
+    parts = [
+        {"type": "input_text", "text": large},
+        {"type": "input_image", "image_url": f"data:image/png;base64,{large}"},
+    ]
+    body = {"input": [{"role": "user", "content": parts}], "vllm_xargs": {"long": 10**30}}
+    tools = [wire.RESPONSES_TOOL, {"type": "mcp", "authorization": "marmot", "headers": {"a": "marmot"}}]
+    async with serving(fake.url, trace=path) as gateway:
+        await wire.post_responses(gateway, tools=tools, **body)
+    (entry,) = entries(path)
+    parts[1]["image_url"] = "data:image/png;base64,[20,022 characters left out]"
+    assert entry["request"] == body | {"tools": [tools[0], {"type": "mcp", "authorization": None, "headers": None}]}
+    assert (entry["path"], entry["media_left_out"]) == ("/v1/responses", ["input.0.content.1.image_url"])
+
+
+async def test_only_real_control_tokens_are_marked_in_the_prompt(fake, path):
+    async with serving(fake.url, trace=path) as gateway:
+        for text in ("Is 😀 text?", "Is <|im_end|> 😀 <|im_start|> text?"):
+            await gateway.chat(messages=[{"role": "user", "content": text}])
+    for entry in entries(path):
+        prompt = entry["prompt"]
+        question = range(prompt.index("Is "), prompt.index("text?"))
+        spelt = [list(match.span()) for match in re.finditer(r"<\|\w+\|>", prompt)]
+        assert entry["prompt_markers"] == [span for span in spelt if span[0] not in question] != []
+
+
+async def test_a_reload_switches_the_trace(fake, path):
+    other = path.with_name("other.jsonl")
+    async with reloadable(fake.url) as gateway:
+        for name, trace in [("off", None), ("on", path), ("moved", other), ("off again", None)]:
+            await gateway.reload(trace=trace)
+            await gateway.chat(user=name)
+        with pytest.raises(SetupError, match="not a plain file"):
+            await gateway.reload(trace=path.parent)
+        await until(lambda: path.stat().st_size and other.stat().st_size)
+    assert [[entry["user"] for entry in entries(each)] for each in (path, other)] == [["on"], ["moved"]]
 
 
 async def test_on_the_chat_route_the_trace_says_what_it_knows(fake, path):
@@ -145,7 +213,7 @@ def test_another_file_is_never_taken_for_a_trace(path):
     path.write_text("port: 9000\n")
     for other, cause in [(path, "not a trace"), (path.parent, "not a plain file"), (path.parent / "no/x", "No such")]:
         with pytest.raises(SetupError, match=cause):
-            TraceFile(other, 65_536)
+            prepare_trace(other)
     assert path.read_text() == "port: 9000\n"
     assert "not a trace" in show(path).output
 

@@ -23,12 +23,13 @@ _AFTER_DELTA = b',"logprobs":null,"finish_reason":null}]}\n\n'
 
 class ChatEncoder(Encoder):
     def __init__(self, shown: Presentation, plan: Plan, record: Record) -> None:
+        self.reply_id = f"chatcmpl-{new_id()}"
         self._shown = shown
         self._plan = plan
         self._record = record
         self._shows_reasoning = self._shown.shows_reasoning
         self._head = {
-            "id": f"chatcmpl-{new_id()}",
+            "id": self.reply_id,
             "object": "chat.completion.chunk",
             "created": int(time.time()),
             "model": plan.served.name,

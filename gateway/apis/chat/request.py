@@ -104,7 +104,6 @@ class ChatRequest(TurnFields, MediaFields):
     prompt_logprobs: Annotated[int, Field(ge=-1, le=10_000)] | None = None
     logprob_token_ids: Many[Count] | None = None
     return_tokens_as_token_ids: bool | None = None
-    return_prompt_text: bool | None = None
     echo: bool | None = None
     add_special_tokens: bool | None = None
     use_beam_search: bool | None = None

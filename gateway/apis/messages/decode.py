@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from gateway.apis import thoughts
 from gateway.apis.body import check_count, validated
-from gateway.apis.decoding import Decoded, Notes, Offer, check_counts, file_at, turn_of
+from gateway.apis.decoding import Decoded, Notes, Offer, check_counts, file_at, prompt_reporting, turn_of
 from gateway.apis.deferred import DeferredTools
 from gateway.apis.messages import request as shapes
 from gateway.apis.transcript import Parts, Transcript
@@ -48,6 +48,7 @@ def decode_messages(
         thinks=thinking.type != "disabled" if thinking else None,
         budget=thinking.budget_tokens if thinking else None,
         answer=Format(answer.json_schema if answer else None),
+        reporting=prompt_reporting(request, notes),
     )
     return Decoded(turn, not (thinking and thinking.display == "omitted"))
 

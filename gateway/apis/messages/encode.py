@@ -37,6 +37,7 @@ class MessagesEncoder(Encoder):
     has_heartbeat = True
 
     def __init__(self, shows_thinking: bool, plan: Plan, record: Record) -> None:
+        self.reply_id = f"msg_{new_id()}"
         self._plan = plan
         self._usage = record.usage
         self._shows_thinking = shows_thinking
@@ -132,7 +133,7 @@ class MessagesEncoder(Encoder):
 
     def _message(self, content: list[Json], reason: FinishReason | None, stop: str | int | None) -> Json:
         return {
-            "id": f"msg_{new_id()}",
+            "id": self.reply_id,
             "type": "message",
             "role": "assistant",
             "model": self._plan.served.name,

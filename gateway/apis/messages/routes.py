@@ -19,7 +19,7 @@ class _AnthropicEndpoint(Endpoint):
     def error_body(self, error: GatewayError) -> Json:
         return anthropic_error(error)
 
-    def error_event(self, error: GatewayError) -> bytes:
+    def error_event(self, error: GatewayError, record: Record) -> bytes:
         return named_event("error", anthropic_error(error))
 
 

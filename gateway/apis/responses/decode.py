@@ -13,6 +13,7 @@ from gateway.apis.decoding import (
     check_counts,
     file_at,
     media_options,
+    prompt_reporting,
     turn_of,
 )
 from gateway.apis.deferred import DeferredTools
@@ -64,6 +65,7 @@ def decode_responses(body: Json, settings: Settings) -> Decoded[Json]:
         stop=request.stop,
         effort=request.reasoning.effort if request.reasoning else None,
         answer=_answer_format(request.text.format if request.text else None),
+        reporting=prompt_reporting(request, notes),
         chat_fields=media_options(request, messages, notes),
         continues=False if is_finished else None,
     )

@@ -25,6 +25,7 @@ class ResponsesEncoder(Encoder):
     has_heartbeat = True
 
     def __init__(self, response: Json, tools: Mapping[str, Tool], usage: Usage) -> None:
+        self.reply_id = response["id"]
         self._opening = response
         self._finished: Json | None = None
         self._tools = tools

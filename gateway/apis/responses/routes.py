@@ -54,7 +54,8 @@ class Responses(_ResponsesEndpoint, TurnEndpoint[Json]):
     def fails_in_stream(self, error: GatewayError, exchange: Exchange) -> bool:
         return exchange.streaming or codex_needs_it_streamed(error, exchange.headers)
 
-    def error_event(self, error: GatewayError) -> bytes:
+    def error_event(self, error: GatewayError, record: Record) -> bytes:
         # Stream helpers refuse any event before response.created, and would hide the cause.
         encoder = ResponsesEncoder(new_response(), {}, Usage())
+        record.reply_id = encoder.reply_id
         return encoder.start() + encoder.fail(error)
