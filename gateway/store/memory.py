@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from time import monotonic
 
 from gateway.core.errors import InvalidRequest
-from gateway.store.base import Fields, Store
+from gateway.store.base import FULL, TOKEN, Added, Fields, Store
 
 _BYTES_A_FIELD = 600  # what Python needs to hold one, with its key
+_MOST_LOST = 100_000  # journals that are remembered, at about 200 bytes each
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +25,7 @@ class MemoryStore(Store):
         self._max_bytes = max_bytes
         self._max_age = max_age
         self._entries: OrderedDict[str, _Entry] = OrderedDict()
+        self._lost: OrderedDict[str, None] = OrderedDict()
 
     async def read(self, keys: Sequence[str]) -> list[Fields]:
         self._evict()
@@ -48,6 +50,41 @@ class MemoryStore(Store):
                 if not kept:
                     del self._entries[key]
 
+    async def open_journal(self, key: str, token: bytes | None) -> bytes | None:
+        self._evict()
+        if token and key not in self._entries and key not in self._lost:
+            self._put(key, {TOKEN: token}, monotonic() + self._max_age)
+        return b"" if key in self._lost else self._fields(key).get(TOKEN)
+
+    async def read_journal(self, key: str, names: Sequence[str]) -> Fields:
+        fields = self._fields(key)
+        return {name: fields[name] for name in names if name in fields}
+
+    async def add_to_journal(self, key: str, token: bytes, put: Fields, appended: Fields, most_bytes: int) -> Added:
+        self._evict()
+        fields = self._fields(key)
+        if fields.get(TOKEN) != token:
+            return Added.GONE
+        new = put | {name: fields.get(name, b"") + value for name, value in appended.items()}
+        growth = _size(new) - _size({name: fields[name] for name in new if name in fields})
+        size = self._entries[key].size + growth
+        if FULL in fields or size > min(most_bytes, self._max_bytes):
+            fields[FULL] = b""
+            return Added.FULL
+        fields |= new
+        self._entries[key] = _Entry(fields, size, monotonic() + self._max_age)
+        self._entries.move_to_end(key)
+        self.size += growth
+        self._evict()
+        return Added.YES
+
+    async def delete_journal(self, key: str) -> bool:
+        if entry := self._entries.pop(key, None):
+            self.size -= entry.size
+        was_lost = key in self._lost
+        self._lost.pop(key, None)
+        return was_lost or entry is not None
+
     async def close(self) -> None:
         self._entries.clear()
         self.size = 0
@@ -67,8 +104,12 @@ class MemoryStore(Store):
             oldest = next(iter(self._entries.values()))
             if self.size <= self._max_bytes and oldest.expires > now:
                 return
-            self._entries.popitem(last=False)
+            key, _ = self._entries.popitem(last=False)
             self.size -= oldest.size
+            if TOKEN in oldest.fields:
+                self._lost[key] = None
+                if len(self._lost) > _MOST_LOST:
+                    self._lost.popitem(last=False)
 
 
 def _size(fields: Fields) -> int:
