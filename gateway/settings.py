@@ -210,6 +210,7 @@ class ResponseStoreSettings(Section):
     several_instances: bool = False  # behind one address, where a store in memory would know only some responses
     max_bytes: PositiveInt = 256 * 1024 * 1024  # of the store in memory
     max_age: PositiveFloat = 24 * 3600  # seconds
+    max_rollout_bytes: PositiveInt = 64 * 1024 * 1024
 
 
 class Limits(Section):

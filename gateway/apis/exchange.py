@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from time import perf_counter
 from urllib.parse import parse_qsl, unquote
 
@@ -142,6 +142,15 @@ class Exchange:
         headers = [(b"content-type", media_type), (b"content-length", b"%d" % len(data)), *headers]
         await self._send({"type": "http.response.start", "status": status, "headers": self._headers(headers)})
         await self._send({"type": "http.response.body", "body": data})
+
+    async def respond_in_pieces(self, pieces: Iterator[bytes]) -> None:
+        """JSON that may be too large to hold. Each piece is made in a thread."""
+        headers = self._headers([(b"content-type", b"application/json")])
+        await self._send({"type": "http.response.start", "status": 200, "headers": headers})
+        while piece := await asyncio.to_thread(next, pieces, b""):
+            await self._send({"type": "http.response.body", "body": piece, "more_body": True})
+        self.close()
+        await self._send({"type": "http.response.body", "body": b""})
 
     def close(self) -> None:
         if self.record.admission:
