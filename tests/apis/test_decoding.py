@@ -109,7 +109,7 @@ def test_thinking():
 def test_what_cannot_be_done_is_named():
     ignored = [
         responses(truncation="auto"),
-        responses(include=["message.output_text.logprobs"]),
+        responses(top_logprobs=3),
         messages(context_management={"edits": []}),
     ]
     assert all(turn.changes == {"fields_ignored"} for turn in ignored)

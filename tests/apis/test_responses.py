@@ -8,6 +8,8 @@ from aiohttp import web
 from gateway.apis.responses.output import new_response
 from tests.apis import wire
 from tests.apis.wire import RESPONSES_TOOL, called, changes_of, post_responses, respond, said, thought, turn
+from tests.support import vocabulary
+from tests.support.fake_vllm import logprob_of
 from tests.support.serving import serving
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -54,6 +56,28 @@ async def test_every_response_has_the_fields_that_open_responses_requires(gatewa
     opening = responses[0]
     assert (opening["completed_at"], opening["presence_penalty"], opening["prompt_cache_key"]) == (None, 0.5, "k")
     assert opening["tools"] == [request["tools"][0] | {"description": None, "parameters": None, "strict": None}]
+
+
+@pytest.mark.parametrize("text", ["a", "Größe 更大, assistant."])
+async def test_a_text_has_the_logprobs_of_its_own_tokens(gateway, text):
+    output = turn(thought(text), said(text), called(LIMA))
+    fields = {"include": ["message.output_text.logprobs"], "top_logprobs": 1, "tools": [RESPONSES_TOOL]}
+    logprobs = (await respond(gateway, output, **fields))["output"][1]["content"][0]["logprobs"]
+    assert [entry["logprob"] for entry in logprobs] == [*map(logprob_of, vocabulary.encode(text))]
+    assert b"".join(bytes(entry["top_logprobs"][0]["bytes"]) for entry in logprobs) == text.encode()
+    events = wire.responses_events(await post_responses(gateway, output, stream=True, **fields))
+    streamed = [entry for each in events if each["type"] == "response.output_text.delta" for entry in each["logprobs"]]
+    assert [entry["logprob"] for entry in streamed] == [entry["logprob"] for entry in logprobs]
+
+
+async def test_token_ids_are_those_of_chat(gateway):
+    output = turn(thought("Hm."), said("Hi."))
+    chat = (await gateway.chat(output, return_token_ids=True)).json()
+    whole = (await post_responses(gateway, output, return_token_ids=True)).json()
+    streamed = wire.named_events(await post_responses(gateway, output, return_token_ids=True, stream=True))
+    for response in (whole, streamed[-1]["response"]):
+        assert response["prompt_token_ids"] == chat["prompt_token_ids"]
+        assert response["token_ids"] == chat["choices"][0]["token_ids"] == vocabulary.encode(output)
 
 
 async def test_chats_logprobs_have_a_refusal(gateway):

@@ -26,6 +26,15 @@ def chunk(ids, finish_reason=None, **fields):
     return {"id": "cmpl-1", "object": "text_completion", "created": 1, "model": "m", "choices": [choice | fields]}
 
 
+def logprob_of(token_id):
+    return -(token_id + 1) / 2**16
+
+
+def _logprobs(ids):
+    top = [{f"token_id:{token_id}": logprob_of(token_id)} for token_id in ids]
+    return {"token_logprobs": [*map(logprob_of, ids)], "top_logprobs": top}
+
+
 async def open_stream(request):
     response = web.StreamResponse(headers={"content-type": "text/event-stream"})
     await response.prepare(request)
@@ -62,6 +71,7 @@ class FakeVllm:
         self.tokens_per_chunk = 1
         self.seconds_per_chunk = 0
         self.cache = None  # a PrefixCache makes it report cached tokens
+        self.weight_version = None
         self.running = 0
         self.host, self.port = "127.0.0.1", 0
         self._runner = None
@@ -114,12 +124,12 @@ class FakeVllm:
         response = await open_stream(request)
         for start in range(0, len(ids), self.tokens_per_chunk):
             some = ids[start : start + self.tokens_per_chunk]
-            if start + len(some) < len(ids):
-                await response.write(event(chunk(some)))
-            else:
-                await response.write(
-                    event(chunk(some, reason, text=vocabulary.decode(some[:-1] if stop else some), **stop))
-                )
+            fields = {} if body.get("logprobs") is None else {"logprobs": _logprobs(some)}
+            if start + len(some) == len(ids):
+                fields |= {"finish_reason": reason, "text": vocabulary.decode(some[:-1] if stop else some), **stop}
+                if body.get("return_weight_versions") and self.weight_version:
+                    fields["weight_versions"] = [{"version": self.weight_version, "start": 0, "end": len(ids)}]
+            await response.write(event(chunk(some, **fields)))
             await asyncio.sleep(self.seconds_per_chunk)
         if (body.get("stream_options") or {}).get("include_usage"):
             await response.write(event(chunk([]) | {"choices": [], "usage": usage}))

@@ -9,6 +9,7 @@ from gateway import open_webui
 from gateway.apis.chat.decode import Presentation
 from gateway.apis.endpoint import DONE, sse
 from gateway.apis.errors import openai_error
+from gateway.apis.logprobs import logprob_entry
 from gateway.apis.turn_endpoint import Encoder
 from gateway.core.errors import GatewayError
 from gateway.core.events import Answer, Event, Finished, Logprob, PartDelta, PartStart, Tokens, Usage, collect
@@ -139,8 +140,7 @@ class ChatEncoder(Encoder):
     def _token_fields(self, ids: list[int], logprobs: list[Logprob]) -> Json:
         fields: Json = {"token_ids": ids} if self._plan.turn.reporting.token_ids else {}
         if self._plan.turn.reporting.top_logprobs is not None:
-            content = [_logprob(entry) | {"top_logprobs": [_logprob(top) for top in entry.top]} for entry in logprobs]
-            fields["logprobs"] = {"content": content, "refusal": None}
+            fields["logprobs"] = {"content": [*map(logprob_entry, logprobs)], "refusal": None}
         return fields
 
 
@@ -209,8 +209,3 @@ def _usage_body(usage: Usage) -> Json:
 
 def _call(call_id: str, name: str, arguments: str) -> Json:
     return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
-
-
-def _logprob(entry: Logprob) -> Json:
-    token = entry.label or entry.token.decode(errors="replace")
-    return {"token": token, "logprob": entry.logprob, "bytes": list(entry.token)}

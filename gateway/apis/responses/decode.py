@@ -1,6 +1,7 @@
 """From a Responses request to a Turn."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gateway.apis import thoughts
 from gateway.apis.body import check_count, validated
@@ -32,10 +33,11 @@ from gateway.apis.typed import Other, not_served, not_stored
 from gateway.core.errors import InvalidRequest
 from gateway.core.json_text import as_text
 from gateway.core.names import Change
-from gateway.core.turn import Format, Json, Media, Message, ToolCall
+from gateway.core.turn import Format, Json, Media, Message, Reporting, ToolCall
 from gateway.settings import Settings
 
 _HOSTED_ITEM_ENDINGS = ("_call", "_output", "_list_tools", "_approval_request", "_approval_response")
+_LOGPROBS = "message.output_text.logprobs"
 _ONLY_ECHOED = {"max_tool_calls": int, "safety_identifier": str, "prompt_cache_key": str}
 
 
@@ -51,8 +53,6 @@ def decode_responses(body: Json, settings: Settings) -> Decoded[Json]:
     offer = _offer(request, [tool for item in tools_items.values() for tool in item.tools], settings, notes)
     if request.truncation == "auto":
         notes.ignore("truncation")
-    if "message.output_text.logprobs" in (request.include or ()):
-        notes.ignore("include")
     # An answer that the client sends back as finished is history, not a beginning to carry on from.
     is_finished = items and isinstance(items[-1], shapes.MessageItem) and items[-1].status == "completed"
     turn = turn_of(
@@ -65,7 +65,7 @@ def decode_responses(body: Json, settings: Settings) -> Decoded[Json]:
         stop=request.stop,
         effort=request.reasoning.effort if request.reasoning else None,
         answer=_answer_format(request.text.format if request.text else None),
-        reporting=prompt_reporting(request, notes),
+        reporting=_reporting(request, notes),
         chat_fields=media_options(request, messages, notes),
         continues=False if is_finished else None,
     )
@@ -82,6 +82,16 @@ def _offer(request: shapes.ResponsesRequest, added: list[shapes.AnyTool], settin
     if not tools and any(not isinstance(tool, shapes.Namespace) for tool in request.tools or ()):
         offer.check_beside_hosted("tools")
     return offer
+
+
+def _reporting(request: shapes.ResponsesRequest, notes: Notes) -> Reporting:
+    reporting, has_logprobs = prompt_reporting(request, notes), _LOGPROBS in (request.include or ())
+    if request.top_logprobs and not has_logprobs:
+        notes.ignore("top_logprobs")
+    if not (has_logprobs or request.return_token_ids):
+        return reporting
+    top_logprobs = (request.top_logprobs or 0) if has_logprobs else None
+    return replace(reporting, top_logprobs=top_logprobs, token_ids=bool(request.return_token_ids))
 
 
 def _answer_format(asked: shapes.TextFormat | None) -> Format:

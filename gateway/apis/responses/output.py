@@ -65,6 +65,7 @@ def echo(plan: Plan, echoed: Json) -> Json:
         "model": plan.served.name,
         "max_output_tokens": turn.sampling.max_tokens,
         "parallel_tool_calls": turn.parallel_tool_calls,
+        "top_logprobs": turn.reporting.top_logprobs or 0,
         "reasoning": {"effort": turn.reasoning.effort, "summary": None},
         **{name: sampling[name] for name in _NEUTRAL_SAMPLING},
         "tools": echoed["tools"] if turn.tools else [],

@@ -207,5 +207,7 @@ class ResponsesRequest(TurnFields, MediaFields):
     max_output_tokens: Positive | None = None
     stop: Stop | Many[Stop] | None = None
     include: Many[str] | None = None
+    top_logprobs: Annotated[int, Field(ge=0, le=10_000)] | None = None
+    return_token_ids: bool | None = None
     truncation: Literal["auto", "disabled"] | None = None
     metadata: dict[str, str] | None = None  # the response repeats it

@@ -7,6 +7,7 @@ from gateway.apis.responses.encode import ResponsesEncoder
 from gateway.apis.responses.output import echo, new_response
 from gateway.apis.responses.request import ResponsesRequest
 from gateway.apis.responses.state import State
+from gateway.apis.responses.tokens import TokensEncoder
 from gateway.apis.turn_endpoint import Delivery, Encoder, TurnEndpoint
 from gateway.core.errors import GatewayError
 from gateway.core.events import Usage
@@ -49,7 +50,10 @@ class Responses(_ResponsesEndpoint, TurnEndpoint[Json]):
         return decode_responses(body, self.settings)
 
     def encoder(self, shown: Json, plan: Plan, record: Record) -> Encoder:
-        return ResponsesEncoder(new_response() | echo(plan, shown), plan.tools, record.usage)
+        response, reporting = new_response() | echo(plan, shown), plan.turn.reporting
+        if reporting.token_ids or reporting.top_logprobs is not None:
+            return TokensEncoder(response, plan, record)
+        return ResponsesEncoder(response, plan.tools, record.usage)
 
     def fails_in_stream(self, error: GatewayError, exchange: Exchange) -> bool:
         return exchange.streaming or codex_needs_it_streamed(error, exchange.headers)

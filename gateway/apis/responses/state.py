@@ -147,18 +147,20 @@ def _is_reference(item: object) -> bool:
     return "id" in item and item.keys() <= {"id", "type"}
 
 
-def _no_store(settings: Settings, param: str | None) -> InvalidRequest:
+def why_no_store(settings: Settings) -> str:
     if not settings.response_store.enabled:
-        cause = "`response_store.enabled` is false"
-    elif settings.response_store.several_instances:
-        cause = "it runs as several instances, and `response_store.url` names no Redis or Valkey for them to share"
-    elif settings.workers > 1:
-        cause = "it has several workers, and `response_store.url` names no Redis or Valkey for them to share"
-    else:
-        cause = "only `gateway serve` has a store"
+        return "`response_store.enabled` is false"
+    if settings.response_store.several_instances:
+        return "it runs as several instances, and `response_store.url` names no Redis or Valkey for them to share"
+    if settings.workers > 1:
+        return "it has several workers, and `response_store.url` names no Redis or Valkey for them to share"
+    return "only `gateway serve` has a store"
+
+
+def _no_store(settings: Settings, param: str | None) -> InvalidRequest:
     return InvalidRequest(
-        f"The gateway stores nothing, because {cause}. Send the whole conversation in `input`, with the earlier "
-        "`output` items themselves; `store: false` may make your client do that.",
+        f"The gateway stores nothing, because {why_no_store(settings)}. Send the whole conversation in `input`, with "
+        "the earlier `output` items themselves; `store: false` may make your client do that.",
         param=param,
         code="unsupported_parameter",
     )
