@@ -7,17 +7,21 @@ IN_PARALLEL := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist workste
 # PYTEST_ARGS may choose tests of only one of the two kinds.
 OR_NONE_CHOSEN = $(if $(PYTEST_ARGS),|| test $$? = 5)
 
-.PHONY: run test quick lint format clean
+.PHONY: run test test-vllm quick lint format clean
 
 ## Serve MODEL through real vLLM. VLLM_ARGS go to `vllm serve`. VERBOSE=1 shows all of its output.
 run: $(ENVIRONMENT)
 	@PYTHON=$(PYTHON) scripts/with-vllm --model '$(MODEL)' $(BIN)/gateway serve '$(MODEL)' --port $(PORT) \
 		$(if $(filter-out 0,$(VERBOSE)),--show-vllm-output) -- $(VLLM_ARGS)
 
-## Every check and test, real vLLM included.
+## Every check and test, real vLLM included. VLLM_VERSION=X.Y.Z tries another release under the scripted tests.
 test: lint
 	$(IN_PARALLEL) -m 'not vllm' $(PYTEST_ARGS) $(OR_NONE_CHOSEN)
 	PYTHON=$(PYTHON) scripts/with-vllm --pinned $(BIN)/pytest -m vllm $(PYTEST_ARGS) $(OR_NONE_CHOSEN)
+
+## Only the tests on real vLLM.
+test-vllm: $(ENVIRONMENT)
+	PYTHON=$(PYTHON) scripts/with-vllm --pinned $(BIN)/pytest -m vllm $(PYTEST_ARGS)
 
 ## The tests that need no vLLM and start no slow process.
 quick: $(ENVIRONMENT)

@@ -1,7 +1,7 @@
 # Adds an embedding, a rerank and a speech model, for open-webui's documents and microphone.
 # examples/chat-documents-speech.env uses it. All four share one GPU, so each waits for the one before it to load.
 x-small-model: &small-model
-  image: vllm/vllm-openai:v0.32.0
+  image: vllm/vllm-openai:v0.36.0
   environment:
     HF_TOKEN: ${HF_TOKEN:-}
     HF_ENDPOINT: ${HF_ENDPOINT:-https://huggingface.co}
@@ -38,11 +38,11 @@ services:
 
   speech:
     <<: *small-model
-    image: vllm-openai-audio:v0.32.0
+    image: vllm-openai-audio:v0.36.0
     build:
       # The official image leaves out vLLM's `audio` extra.
       dockerfile_inline: |
-        FROM vllm/vllm-openai:v0.32.0
+        FROM vllm/vllm-openai:v0.36.0
         RUN python3 -m pip install --no-cache-dir av scipy soundfile soxr
     pull_policy: build
     command: [&speech "${SPEECH_MODEL:?set SPEECH_MODEL}", --gpu-memory-utilization=0.15]

@@ -8,7 +8,7 @@ x-hub: &hub
 
 services:
   vllm:
-    image: vllm/vllm-openai:v0.32.0
+    image: vllm/vllm-openai:v0.36.0
     entrypoint: [python3, /opt/entrypoint/serve_vllm.py]
     # --enable-scale-out lets the gateway send token ids together with images, audio and video.
     command: >-

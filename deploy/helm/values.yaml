@@ -94,7 +94,7 @@ gateway:
 vllm:
   image:
     repository: vllm/vllm-openai
-    tag: v0.32.0
+    tag: v0.36.0
     digest: ""
     pullPolicy: IfNotPresent
   replicas: 1

@@ -4,6 +4,7 @@ When a new vLLM fails these, serve what it added, refuse it by name, or list it 
 """
 
 import ast
+import re
 from pathlib import Path
 
 import httpx
@@ -15,7 +16,7 @@ from gateway.apis.messages.request import MessagesRequest
 from gateway.apis.registry import ENDPOINTS
 from gateway.apis.responses.request import ResponsesRequest
 from gateway.app.factory import PAGE_PATHS
-from tests.support.real_vllm import vllm_python
+from tests.support.real_vllm import standin_python
 
 pytestmark = pytest.mark.vllm
 
@@ -25,32 +26,35 @@ OPERATORS_ROUTES = """
     /pause /release_kv_cache_memory /reset_encoder_cache /reset_mm_cache /reset_prefix_cache /resume /scale_elastic_ep
     /server_info /shutdown_weight_transfer_engine /sleep /start_draft_weight_update /start_profile /start_weight_update
     /stop_profile /update_weight_version /update_weights /v1/load_lora_adapter /v1/unload_lora_adapter /wake_up
-    /weight_checker /weight_info /load /ping /readyz
+    /weight_checker /weight_info /load /ping /readyz /health_generate /checkpoint/prepare /checkpoint/restore
+    /checkpoint/status /v1/fault_tolerance/apply /v1/fault_tolerance/status /inference/v1/abort_requests
+    /inference/v1/render_fingerprint
 """
 # They would go round the gateway's prompt and parser, or no common client needs them.
 UNSERVED_ROUTES = """
     /invocations /inference/v1/generate /generative_scoring /cohere/v2/chat /v2/embed /v1/realtime /v1/systemone
     /v1/chat/completions/batch /v1/chat/completions/render /v1/chat/completions/derender /v1/completions/render
-    /cohere/v2/chat/render
+    /cohere/v2/chat/render /v1/decisions
     /v1/completions/derender /v1/messages/render /v1/responses/render /v1/responses/{response_id}/cancel
 """
 CLOSED = {*OPERATORS_ROUTES.split(), *UNSERVED_ROUTES.split()}
 
 # Ignored, and named in the log. They shape only vLLM's render routes, or data that the gateway never returns.
 FOR_RENDERING = {"mm_payload", "return_mm_kwargs"}
-IGNORED_IN_CHAT = {"request_id", "return_token_offsets", "routed_experts_prompt_start", "spaces_between_special_tokens"}
-IGNORED_IN_RESPONSES = {"request_id", "enable_response_messages", "include_reasoning", "top_logprobs"}
+IGNORED_IN_BOTH = {"request_id", "spaces_between_special_tokens"}
+IGNORED_IN_CHAT = {*IGNORED_IN_BOTH, "return_token_offsets", "routed_experts_prompt_start", "return_weight_versions"}
+IGNORED_IN_RESPONSES = {*IGNORED_IN_BOTH, "enable_response_messages", "include_reasoning", "top_logprobs"}
 READ_BEFORE_DECODING = {"previous_response_id", "prompt", "previous_input_messages"}
 
 
 @pytest.fixture(scope="module")
-def description(smollm2):
-    return httpx.get(f"{smollm2}/openapi.json", trust_env=False, timeout=120).json()
+def description(standin):
+    return httpx.get(f"{standin}/openapi.json", trust_env=False, timeout=120).json()
 
 
 def routes_in_the_source():
     """A running server shows only those that its model and its flags turn on."""
-    [package] = vllm_python().parent.parent.glob("lib/*/site-packages/vllm")
+    [package] = standin_python().parent.parent.glob("lib/*/site-packages/vllm")
     for file in package.glob("entrypoints/**/*.py"):
         text = file.read_text()
         if "@router." not in text and "@app." not in text:
@@ -94,3 +98,11 @@ def test_every_field_is_read_refused_or_known_to_be_harmless(description, name, 
 def test_the_manual_names_the_ignored_fields():
     manual = (Path(__file__).parents[2] / "docs" / "api.md").read_text()
     assert [name for name in FOR_RENDERING | IGNORED_IN_CHAT | IGNORED_IN_RESPONSES if f"`{name}`" not in manual] == []
+
+
+def test_deployments_are_pinned_to_the_release_that_the_tests_run():
+    root = Path(__file__).parents[2]
+    tested = re.search(r"VLLM_VERSION:-([\d.]+)", (root / "scripts" / "with-vllm").read_text())[1]
+    files = [*root.glob("docker/compose*.yaml"), root / "deploy" / "helm" / "values.yaml"]
+    pins = [pin for file in files for pin in re.findall(r"(?:vllm-openai[\w-]*:|tag: )v([\d.]+)", file.read_text())]
+    assert set(pins) == {tested}

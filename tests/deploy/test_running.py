@@ -27,7 +27,7 @@ from tests.deploy.tools import (
     vllm_arguments,
 )
 from tests.support.processes import answers, free_port, running, wait_until
-from tests.support.real_vllm import ON_A_SMALL_CPU, vllm_python
+from tests.support.real_vllm import ON_A_SMALL_CPU, standin_environment, standin_python
 from tests.support.vocabulary import SMOLLM2
 
 SMALL_MODELS = {"embedding", "rerank", "speech"}
@@ -39,7 +39,7 @@ VALUES = {
 }
 PARSE_WITH_VLLM = """
 import json, sys
-from vllm.entrypoints.launchers.cli_args import make_arg_parser
+from vllm.entrypoints.cli.serve import make_arg_parser
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 parser = make_arg_parser(FlexibleArgumentParser())
 print(json.dumps([parser.parse_args(arguments).tensor_parallel_size for arguments in json.load(sys.stdin)]))
@@ -217,5 +217,6 @@ def test_vllm_accepts_the_arguments_of_every_example(tmp_path):
     commands += [
         container["args"] for values in [*examples, EVERYTHING] for container in vllm_containers(render(values))
     ]
-    sizes = json.loads(run(vllm_python(), "-c", PARSE_WITH_VLLM, input=json.dumps(commands)).splitlines()[-1])
+    output = run(standin_python(), "-c", PARSE_WITH_VLLM, input=json.dumps(commands), env=standin_environment())
+    sizes = json.loads(output.splitlines()[-1])
     assert sizes == [2 if "gemma" in command[0] else 1 for command in commands]

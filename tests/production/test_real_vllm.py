@@ -41,7 +41,7 @@ def test_a_reply_outlives_a_killed_vllm_and_no_orphan_outlives_a_killed_gateway(
     arguments = [real_vllm.standin_folder(), "--profile-dir", tmp_path, "--profile", "with-parsers"]
     arguments += ["--max-model-len", 32768, "--", *real_vllm.STANDIN_ARGUMENTS]
     with (
-        gateway_process(*arguments, env=real_vllm.STANDIN_ENVIRONMENT, seconds=500) as gateway,
+        gateway_process(*arguments, env=real_vllm.standin_environment(), seconds=500) as gateway,
         httpx.Client(base_url=gateway.url, timeout=500, trust_env=False) as http,
     ):
         wait_until(lambda: "vLLM has loaded" in gateway.log, "the supervisor's first check")

@@ -11,7 +11,7 @@ from gateway.launcher.flags import Flags
 from gateway.launcher.installation import find_vllm, has_server_flag, installed_parsers
 from gateway.settings import Settings
 from tests.support.fake_executable import FakeExecutable
-from tests.support.real_vllm import vllm_python
+from tests.support.real_vllm import standin_python
 
 PROFILE = "version: 1\nvllm: {reasoning_parser: thinker, tool_call_parser: caller}\n"
 
@@ -83,11 +83,11 @@ def test_a_profiles_parsers_are_named_where_vllm_has_them(printed, tmp_path, mon
 
 @pytest.mark.vllm
 def test_the_parsers_of_real_vllm_are_found():
-    parsers = installed_parsers(str(vllm_python().with_name("vllm")))
+    parsers = installed_parsers(str(standin_python().with_name("vllm")))
     assert {"qwen3", "deepseek_r1"} <= parsers.reasoning
     assert {"hermes", "llama3_json"} <= parsers.tool_call
     assert "hcx" not in parsers.reasoning | parsers.tool_call
-    assert has_server_flag(str(vllm_python().with_name("vllm")), "--enable-scale-out")
+    assert has_server_flag(str(standin_python().with_name("vllm")), "--enable-scale-out")
 
 
 def test_vllm_is_found_beside_the_interpreter(tmp_path, monkeypatch):

@@ -1,11 +1,13 @@
-"""Real vLLM for the tests. `scripts/with-vllm --pinned` puts it on PATH."""
+"""Real vLLM for the tests, which `scripts/with-vllm --pinned` provides.
+
+The stand-in is the newest release with a script for a model. Real weights run on the CPU build, which is on PATH.
+"""
 
 import contextlib
 import hashlib
 import json
 import os
 import shutil
-import subprocess
 import uuid
 from pathlib import Path
 
@@ -17,29 +19,46 @@ from tests.support.processes import free_port, running
 SUPPORT = Path(__file__).parent
 STANDIN = "standin"
 ON_A_SMALL_CPU = ["--dtype", "float32", "--enforce-eager"]
-STANDIN_ARGUMENTS = [
-    *["--served-model-name", STANDIN, "--logits-processors", "scripted_model:Scripted"],
-    *["--enable-prompt-tokens-details", *ON_A_SMALL_CPU],
-]
-STANDIN_ENVIRONMENT = {"PYTHONPATH": str(SUPPORT), "VLLM_CPU_KVCACHE_SPACE": "1"}
+STANDIN_ARGUMENTS = ["--served-model-name", STANDIN, "--enable-prompt-tokens-details", *ON_A_SMALL_CPU]
 # Servers start in the background, while some test may have changed the environment.
 _ENVIRONMENT = dict(os.environ)
+_HOW_TO_RUN = "run these tests with `make test`, or under `scripts/with-vllm --pinned`"
 
 
 def vllm_python():
+    """The interpreter of the vLLM that runs real weights."""
     command = shutil.which("vllm", path=_ENVIRONMENT["PATH"])
-    assert command, "no vllm on PATH: run these tests with `make test`, or under `scripts/with-vllm --pinned`"
+    assert command, f"no vllm on PATH: {_HOW_TO_RUN}"
     return Path(command).with_name("python")
 
 
+def standin_python():
+    assert "SCRIPTED_VLLM" in _ENVIRONMENT, f"no scripted vLLM: {_HOW_TO_RUN}"
+    return Path(_ENVIRONMENT["SCRIPTED_VLLM"]).with_name("python")
+
+
+def standin_environment():
+    """In this environment, `vllm` is the scripted one."""
+    path = f"{standin_python().parent}{os.pathsep}{_ENVIRONMENT['PATH']}"
+    return {"PATH": path, "PYTHONPATH": f"{SUPPORT}{os.pathsep}{vocabulary.ROOT}", "OMP_NUM_THREADS": "1"}
+
+
+def write_model_config(folder, **changes):
+    """With a tokenizer, this is all that the scripted vLLM needs of a checkpoint."""
+    size = max(token["id"] for token in json.loads((folder / "tokenizer.json").read_text())["added_tokens"]) + 1
+    config = {"architectures": ["LlamaForCausalLM"], "model_type": "llama", "vocab_size": size}
+    config |= {"max_position_embeddings": 32768, "bos_token_id": 0, "eos_token_id": 0}
+    (folder / "config.json").write_text(json.dumps(config | changes))
+    return folder
+
+
 def standin_folder(template=None):
-    """Tiny weights with the shared vocabulary, and by default with HyperCLOVA X's template."""
+    """A checkpoint with the shared vocabulary, and by default with HyperCLOVA X's template."""
     template = template or vocabulary.shipped_template("hyperclovax")
     digest = hashlib.sha256((vocabulary.definition() + template).encode()).hexdigest()[:12]
-    folder = Path(_ENVIRONMENT.get("STANDIN_CACHE") or vocabulary.ROOT / ".cache", f"standin-{digest}")
-    if not (folder / "model.safetensors").exists():
-        vocabulary.write_checkpoint(folder, template)
-        subprocess.run([vllm_python(), SUPPORT / "scripted_model.py", folder], check=True, capture_output=True)
+    folder = Path(_ENVIRONMENT.get("STANDIN_CACHE") or vocabulary.ROOT / ".cache", f"scripted-{digest}")
+    if not (folder / "config.json").exists():
+        write_model_config(vocabulary.write_checkpoint(folder, template))
     return folder
 
 
@@ -76,8 +95,11 @@ def vllm_server(model, *arguments, env=None, reuse=""):
         yield server.url
 
 
-def standin_server(*arguments, reuse="TEST_STANDIN_URL", template=None):
-    return vllm_server(standin_folder(template), *STANDIN_ARGUMENTS, *arguments, env=STANDIN_ENVIRONMENT, reuse=reuse)
+def standin_server(*arguments, reuse=None, template=None, folder=None, env=None):
+    """The URL of a scripted vLLM. With no arguments, TEST_STANDIN_URL may name one that is running already."""
+    reuse = reuse or ("" if arguments or template or folder or env else "TEST_STANDIN_URL")
+    environment = standin_environment() | (env or {})
+    return vllm_server(folder or standin_folder(template), *STANDIN_ARGUMENTS, *arguments, env=environment, reuse=reuse)
 
 
 def smollm2_server():
