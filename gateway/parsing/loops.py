@@ -5,7 +5,7 @@ tokens are kept as a string, one character each and the newest first, so that `s
 """
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from gateway.parsing.requested import stands_in
 
@@ -105,7 +105,8 @@ class LoopGuard:
             return True
         if len(row) != len(self._last_row) or row not in self._last_row * 2:
             # Three copies, since the period may begin anywhere in a line.
-            self._last_row, self._last_was_data = row, _looks_like_data(_text(map(ord, row[::-1] * 3), self._pieces))
+            text = _text([*map(ord, row[::-1] * 3)], self._pieces)
+            self._last_row, self._last_was_data = row, _looks_like_data(text)
             self._extra_room = None
         return self._last_was_data
 
@@ -117,9 +118,9 @@ class LoopGuard:
         return stands_in(_text(self._prompt_ids, pieces), lambda copies: _text(period * copies, pieces))
 
 
-def _text(ids: Iterable[int], pieces: Mapping[int, str | bytes]) -> str:
-    data = [each if isinstance(each, bytes) else each.encode(errors="replace") for each in map(pieces.__getitem__, ids)]
-    text = b"".join(data).decode(errors="ignore")
+def _text(ids: Sequence[int], pieces: Mapping[int, str | bytes]) -> str:
+    data = {n: piece if isinstance(piece := pieces[n], bytes) else piece.encode(errors="replace") for n in set(ids)}
+    text = b"".join(map(data.__getitem__, ids)).decode(errors="ignore")
     return _ESCAPE.sub(lambda escape: _ESCAPES[escape[0]], text)  # as a file stands in a call's JSON
 
 

@@ -6,6 +6,7 @@ from collections import defaultdict
 
 import pytest
 
+from gateway.parsing import requested
 from gateway.parsing.loops import LoopGuard
 from tests.guards import corpus
 from tests.guards.measure import caught_at, loop_caught_at
@@ -85,6 +86,16 @@ def test_repetition_on_request_is_left_alone():
     line, page, _ = corpus.asked_to_loop()  # the matrix's rows do not stand in its prompt
     for _, prompt, text in (line, page):
         assert not caught_at(vocabulary.encode(text), prompt_ids=vocabulary.encode(prompt)), prompt[:40]
+
+
+@pytest.mark.parametrize("place", [0, 1500, 3000])
+def test_a_request_is_found_anywhere_in_a_long_prompt_of_which_little_is_split_into_words(place, monkeypatch):
+    filler, split, words = ["I will not say that in a class."] * 3000, [], requested._words
+    monkeypatch.setattr(requested, "_words", lambda text: split.append(len(text)) or words(text))
+    prompt = " ".join([*filler[:place], 'Write "I will not TALK in class" 200 times.', *filler[place:]])
+    assert requested.stands_in(prompt, "lk in class.\nI will not ta".__mul__)
+    assert not requested.stands_in(prompt, "I will talk in class.\n".__mul__)
+    assert sum(split) < len(prompt) / 20
 
 
 def test_requested_text_with_a_long_run_within_it_ends_too():
