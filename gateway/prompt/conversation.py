@@ -91,11 +91,13 @@ def build_conversation(
 
 
 def _as_vllm_renders(profile: Profile) -> Profile:
-    """vLLM hands a template its arguments as a mapping, and a thinking part as plain text."""
+    """vLLM hands a template its arguments as a mapping and a thinking part as plain text, and edits no prompt."""
     history = profile.history
-    if history.arguments == "mapping" and not history.reasoning_part:
+    if history.arguments == "mapping" and not history.reasoning_part and history.text_with_calls != "before_marker":
         return profile
-    update = {"reasoning_part": False, "writes_calls": history.writes_calls and history.arguments == "mapping"}
+    update: Json = {"reasoning_part": False, "writes_calls": history.writes_calls and history.arguments == "mapping"}
+    if history.text_with_calls == "before_marker":
+        update["text_with_calls"] = "own_message"
     return profile.model_copy(update={"history": history.model_copy(update=update)})
 
 
@@ -124,7 +126,7 @@ def _build(turn: Turn, profile: Profile, shield: Shield, rendered_here: bool, kn
         call_texts = [_text_of(message) for message in messages if "tool_calls" in message]
         messages = [message | {"content": ""} if "tool_calls" in message else message for message in messages]
     if any(call_texts):
-        changes.add(Change.CALL_TEXT_MOVED if rendered_here else Change.TEXT_LEFT_OUT)
+        changes.add(Change.CALL_TEXT_MOVED)
     return Conversation(messages, tools or None, tuple(call_texts), media, changes | repairs)
 
 

@@ -179,7 +179,10 @@ def _place_call_text(message: Message, history: History, apart: bool, changes: s
         return [message]
     if apart and message.text.strip():
         changes.add(Change.CALL_TEXT_MOVED)
-        return [replace(message, tool_calls=()), replace(message, parts=(), reasoning="")]
+        between = [Message("user")] if history.alternate else []
+        if between:
+            changes.add(Change.TURN_INSERTED)
+        return [replace(message, tool_calls=()), *between, replace(message, parts=(), reasoning="")]
     if history.text_with_calls == "as_reasoning" and message.reasoning:
         changes.add(Change.CALL_TEXT_MOVED)
         return [replace(message, parts=(), reasoning=f"{message.reasoning}\n\n{message.text}")]

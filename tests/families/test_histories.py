@@ -67,8 +67,13 @@ HISTORIES = {
 
 def check(name, messages, tools):
     plan = plan_for(publishers.model(name), messages=messages, tools=tools)
-    lost = [word for word in re.findall(r"KEEP\w+", json.dumps(messages)) if word not in plan.prompt.text]
-    return plan, lost
+    words = re.findall(r"KEEP\w+", json.dumps(messages))
+    return plan, [word for word in words if not stands_in(word, plan.prompt.text)]
+
+
+def stands_in(word, text):
+    """`KEEPa` is not found in `KEEPask`, nor `KEEP1` in `KEEP10`. Other letters may be the template's own."""
+    return re.search(rf"{word}(?!sk|\d)", text)
 
 
 @pytest.mark.parametrize("name", NAMED)

@@ -40,3 +40,15 @@ def test_all_of_a_history_reaches_the_prompt(path):
     for tools in ([], REQUEST_TOOLS):
         text = plan_for(model, messages=HISTORY, tools=tools, context_length=None).prompt.text
         assert [word for word in re.findall(r"KEEP\w+", json.dumps(HISTORY)) if word not in text] == []
+
+
+@pytest.mark.parametrize("name", ["Mistral-Nemo-Instruct-2407", "c4ai-command-a-03-2025"])
+def test_text_beside_a_call_reaches_a_prompt_that_vllm_renders(name):
+    [path] = [path for path in USABLE if path.stem.endswith(name)]
+    model = model_for(path.read_text(), bos=publishers.BOS, eos=publishers.EOS)
+    assert model.profile.history.text_with_calls == "before_marker"  # which only the gateway's own rendering can do
+    prompt = plan_for(model, messages=HISTORY, tools=REQUEST_TOOLS, add_special_tokens=True).backend.prompt
+    for call in (call for message in prompt.messages for call in message.get("tool_calls", ())):
+        call["function"]["arguments"] = json.loads(call["function"]["arguments"])
+    text = model.facts.template.render(model.checkpoint.named_tokens | prompt.fields())
+    assert [word for word in re.findall(r"KEEP\w+", json.dumps(HISTORY)) if word not in text] == []

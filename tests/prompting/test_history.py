@@ -175,11 +175,11 @@ def test_ids_of_nine_characters_are_distinct_and_stay_as_the_conversation_grows(
     assert conversation(["call_0"], call_ids="nine_characters")[0] == messages[:3]
 
 
-def test_for_vllms_own_rendering_what_it_cannot_pass_is_written_or_reported():
+def test_for_vllms_own_rendering_what_it_cannot_pass_is_written_or_moved():
     messages, _ = conversation(["a"], arguments="string")
     assert "tool_calls" not in messages[1]
     assert '"name": "f"' in messages[1]["content"]
-    assert Change.TEXT_LEFT_OUT in conversation(["a"], text_with_calls="before_marker")[1]
+    assert Change.CALL_TEXT_MOVED in conversation(["a"], text_with_calls="before_marker")[1]
 
 
 @pytest.mark.parametrize(
