@@ -1,7 +1,7 @@
 """Stored responses, through the OpenAI SDK."""
 
 import asyncio
-import hashlib
+from pathlib import Path
 
 import openai
 import orjson
@@ -118,23 +118,25 @@ async def test_a_response_outlasts_its_keys_rotation_but_never_goes_by_a_keys_pl
     assert readers == {"named": [b"new"], "nameless": [b"k1"]}
 
 
-async def test_a_response_that_was_stored_by_its_keys_digest_opens_whole(fake, monkeypatch):
-    memory, fake.script = MemoryStore(10**6, 60), turn(said("Noted."))
+@pytest.mark.parametrize(("maker", "reader"), [("old", "old"), ("old", "new"), ("nameless",) * 2, ("none",) * 2])
+async def test_what_the_first_release_stored_opens_whole(fake, monkeypatch, maker, reader):
+    """That release wrote the sample, with the keys `ann: old` and `nameless`, and with no keys."""
+    sample = orjson.loads(Path(__file__).with_name("version_1.json").read_bytes())
+    memory, fake.script, made = MemoryStore(10**6, 60), turn(said("Noted.")), sample["responses"][maker]
+    for key, fields in sample["entries"].items():
+        await memory.write({key: {name: value.encode() for name, value in fields.items()}})
     monkeypatch.setattr("gateway.app.server.open_store", lambda _: memory)
-    async with serving(fake.url, api_keys=["ann: old", "ann: new"]) as gateway, gateway.openai("new") as client:
-        made = await client.responses.create(input="One.")
-        by_name = StoredResponses(memory, [hashlib.sha256(b"name ann").digest()])
-        response, items = await by_name.response(made.id), await by_name.input_items(made.id)
-        await by_name.delete(made.id)
-        by_digest = StoredResponses(memory, [hashlib.sha256(b"old").digest()])
-        await by_digest.save(response, History([]), orjson.Fragment(orjson.dumps(items)), optional=False)
-
-        assert await client.responses.retrieve(made.id) == made
-        await client.responses.create(input=[{"id": made.output[0].id}, {"role": "user", "content": "So?"}])
-        later = await client.responses.create(input="Two.", previous_response_id=made.id)
-        await client.responses.delete(made.id)
-        assert await by_digest.response(made.id) is None
-        assert await texts_of(client.responses, later.id, order="asc") == ["One.", "Noted.", "Two."]
+    keys = [] if maker == "none" else ["nameless", "bob: other", "ann: new", "ann: old"]
+    async with serving(fake.url, api_keys=keys) as gateway, gateway.openai(reader) as client:
+        path = f"/v1/responses/{made['id']}"
+        assert made.items() <= (await gateway.http.get(path, headers={"x-api-key": reader})).json().items()
+        assert (await gateway.http.get(path, headers={"x-api-key": "other"})).status_code == (404 if keys else 200)
+        await client.responses.create(input=[{"id": made["output"][0]["id"]}, {"role": "user", "content": "So?"}])
+        later = await client.responses.create(input="Three.", previous_response_id=made["id"])
+        await client.responses.delete(made["id"])
+        assert (await gateway.http.get(path, headers={"x-api-key": reader})).status_code == 404
+        texts = await texts_of(client.responses, later.id, order="asc")
+    assert texts == ["One.", "Noted.", "Two.", "Noted.", "Three."]
 
 
 async def test_only_its_own_key_reaches_a_response(gateway, responses):
