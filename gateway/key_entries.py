@@ -1,7 +1,8 @@
 """Clients' API keys as the operator writes them. No message repeats one."""
 
+import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +14,10 @@ _MARKUP = re.compile(r"[\W_]*|\[.*\]|<.*>|\{.*\}|(```|~~~).*")
 _BEARER_TOKEN = re.compile(r"[\w.~+/-]+=*")
 _SHORT_KEY = re.compile(r"[A-Za-z][A-Za-z_]*[0-9-][\w-]*(?<!-)")  # as against a title, a date or a file's name
 _LONG_KEY = 16
+# What follows the colon in a heading or a remark, such as `name: key`, `version: 1` or `Docs: https://example.com`.
+_REMARK = re.compile(r"(api[_-]?)?keys?|[\d.:/-]{1,10}|\w+://.*|[\w.]+@[\w.]+\.[a-z]+", re.I)
+_LABELS = ("name", "note", "todo", "fixme", "warning", "comment", "keys")  # before a plain word
+_DIGITS_OF_DIGEST = 12
 
 
 class Entry(NamedTuple):
@@ -22,7 +27,7 @@ class Entry(NamedTuple):
 
 class KeyName(NamedTuple):
     text: str
-    is_given: bool  # else it only tells the key's place in the list, which another key may take
+    is_given: bool  # else it is the start of the key's digest
 
 
 def read_entry(text: str, *, may_be_stray: bool = False) -> Entry:
@@ -36,8 +41,8 @@ def read_entry(text: str, *, may_be_stray: bool = False) -> Entry:
     if not match["quote"]:
         if not name and ":" in secret:
             raise ValueError("write `name: key` with a space after the colon. A key that holds a colon needs a name")
-        if _MARKUP.fullmatch(secret) or (may_be_stray and not name and not _looks_like_key(secret)):
-            raise ValueError("this does not look like a key. Remove it, or write it as `name: key` or in quotes")
+        if _MARKUP.fullmatch(secret) or (may_be_stray and not _looks_like_key(secret, name)):
+            raise ValueError("this does not look like a key. Remove the line, or put the key in quotes")
     return Entry(name, secret)
 
 
@@ -58,8 +63,9 @@ def read_key_file(path: Path, *, is_list: bool) -> list[Entry]:
 def names_by_secret(entries: Iterable[Entry]) -> dict[str, KeyName]:
     """A key that is listed twice keeps its name, since its limits go by that."""
     names: dict[str, KeyName] = {}
-    for place, (name, secret) in enumerate(entries, start=1):
-        earlier = names.setdefault(secret, KeyName(f"key-{place}", is_given=False))
+    for name, secret in entries:
+        digest = hashlib.sha256(secret.encode()).hexdigest()[:_DIGITS_OF_DIGEST]
+        earlier = names.setdefault(secret, KeyName(f"key-{digest}", is_given=False))
         if name and earlier.is_given and earlier.text != name:
             raise SetupError(f"{earlier.text!r} and {name!r} have the same API key. Give each its own.")
         if name:
@@ -67,7 +73,20 @@ def names_by_secret(entries: Iterable[Entry]) -> dict[str, KeyName]:
     return names
 
 
-def _looks_like_key(text: str) -> bool:
+def check_limits_apply(limited: Collection[str], names: Collection[KeyName]) -> None:
+    """Limits under a name that no key has do no harm, unless they were clearly meant for a key that now has none."""
+    unlimited = [name for name in names if name.text not in limited]
+    for unused in sorted(set(limited).difference(name.text for name in names)):
+        if re.fullmatch(r"key-\d{1,4}", unused) and not all(name.is_given for name in unlimited):
+            raise SetupError(f"keys.{unused}: a key is not known by its place. Write the key as `{unused}: KEY`.")
+        for name in unlimited:
+            if name.text.casefold() == unused.casefold():
+                raise SetupError(f"keys.{unused} does not apply to the key named {name.text!r}. Spell both alike.")
+
+
+def _looks_like_key(text: str, name: str | None) -> bool:
+    if name:
+        return not (_REMARK.fullmatch(text) or (text.isalpha() and name.casefold() in _LABELS))
     if len(text) < _LONG_KEY:
         return _SHORT_KEY.fullmatch(text) is not None
     return _BEARER_TOKEN.fullmatch(text) is not None and 2 * sum(map(str.isalnum, text)) > len(text)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from gateway.core.errors import SetupError
-from gateway.key_entries import KeyName
+from gateway.key_entries import KeyName, check_limits_apply
 from gateway.models.examples import wrong_operator_examples
 from gateway.profiles.library import ProfileLibrary
 from gateway.profiles.schema import Profile
@@ -29,7 +29,9 @@ class Snapshot:
         library = ProfileLibrary(settings.profile_dirs)
         files = [*profile_files(settings), *template_files(settings, library)]
         contents = {path: content_of(path) for path in files}
-        return cls(settings, settings.client_keys(), settings.key_for_metrics(), library, contents)
+        keys = settings.client_keys()
+        check_limits_apply(settings.keys, keys.values())
+        return cls(settings, keys, settings.key_for_metrics(), library, contents)
 
     def warnings(self) -> list[str]:
         """No error, or taking a key out of the key file would not withdraw it until the config followed."""

@@ -1,3 +1,4 @@
+import hashlib
 import re
 from pathlib import Path
 from typing import get_args
@@ -6,6 +7,7 @@ import click
 import pytest
 from click.testing import CliRunner
 
+from gateway.app.snapshot import Snapshot
 from gateway.cli import serve
 from gateway.cli.main import main
 from gateway.core.errors import SetupError
@@ -96,13 +98,13 @@ def test_an_upstreams_key_from_a_file(load, tmp_path):
 
 
 def names_in(keys):
-    return {secret: name.text for secret, name in keys.items()}
+    return {secret: name.text if name.is_given else None for secret, name in keys.items()}
 
 
 def test_keys_in_all_their_forms(load, tmp_path):
     (tmp_path / "keys").write_bytes(b'\xef\xbb\xbf# staff\r\n\r\n "a:b#c" \r\nweb ui: "k3"  # new\r\n')
     settings = load("api_keys: [k1, ann: k2]\napi_key_file: keys")
-    assert names_in(settings.client_keys()) == {"k1": "key-1", "k2": "ann", "a:b#c": "key-3", "k3": "web ui"}
+    assert names_in(settings.client_keys()) == {"k1": None, "k2": "ann", "a:b#c": None, "k3": "web ui"}
     assert names_in(load("api_keys: {ann: k2}").client_keys()) == {"k2": "ann"}
     assert "k2" not in repr(settings)
 
@@ -110,10 +112,10 @@ def test_keys_in_all_their_forms(load, tmp_path):
 def test_a_key_list_file_reads_as_the_variable_does(load, tmp_path):
     (tmp_path / "keys").write_text("k1,#k2, ann: k3,\r\nk4\n")
     assert names_in(load("api_key_list_file: keys").client_keys()) == {
-        "k1": "key-1",
-        "#k2": "key-2",
+        "k1": None,
+        "#k2": None,
         "k3": "ann",
-        "k4": "key-4",
+        "k4": None,
     }
     (tmp_path / "keys").write_text(" ,\n")
     with pytest.raises(SetupError, match="holds no key"):
@@ -135,6 +137,7 @@ def test_a_bad_key_file_does_not_leave_the_gateway_open(tmp_path, text, message)
     [
         *["---", "```", "```yaml", "[keys]", "Keys", "api_keys", "keys.txt", "2026-01-31", "-" * 30, "<your-key>"],
         *["intern:sk-a", "intern=sk-a", "intern,sk-a", "name;key", "- intern: sk-a", "intern: ---", "intern: <key>"],
+        *["name: key", "Name: API_KEY", "TODO: rotate", "version: 1", "Updated: 2026-01-31", "Owner: ann@example.com"],
     ],
 )
 def test_a_line_that_is_not_clearly_a_key_is_refused_and_not_repeated(tmp_path, line):
@@ -148,6 +151,21 @@ def test_a_line_that_is_not_clearly_a_key_is_refused_and_not_repeated(tmp_path, 
 def test_a_key_needs_no_name(tmp_path, line):
     (tmp_path / "keys").write_text(line)
     assert list(Settings(api_key_file=tmp_path / "keys").client_keys()) == [line.strip("'")]
+
+
+def test_a_key_with_no_name_keeps_its_label_wherever_it_stands():
+    first, second = (Settings(api_keys=keys).client_keys() for keys in (["k1", "k2"], ["ann: k0", "k2", "k1"]))
+    assert first["k1"].text == second["k1"].text == "key-" + hashlib.sha256(b"k1").hexdigest()[:12]
+
+
+@pytest.mark.parametrize(("name", "is_refused"), [("key-2", True), ("Intern", True), ("gone", False)])
+def test_limits_that_were_meant_for_a_key_do_not_lapse(name, is_refused):
+    settings = Settings(api_keys=["intern: k1", "k2"], keys={name: {"models": []}})
+    if is_refused:
+        with pytest.raises(SetupError, match=f"keys.{name}"):
+            Snapshot.of(settings)
+    else:
+        assert "has no effect" in Snapshot.of(settings).warnings()[0]
 
 
 def test_a_key_that_is_listed_twice_keeps_its_one_name():
@@ -174,5 +192,5 @@ def test_keys_from_the_command_line_and_the_environment(monkeypatch):
     monkeypatch.setattr(serve, "serve", lambda reloader, _: seen.append(names_in(reloader.files.first.keys)))
     run(GATEWAY_API_KEY="ann: k1, k2,\n")
     run("--api-key", "k3", "--api-key", "bob: k4", GATEWAY_API_KEY="k1")
-    assert seen == [{"k1": "ann", "k2": "key-2"}, {"k3": "key-1", "k4": "bob"}]
+    assert seen == [{"k1": "ann", "k2": None}, {"k3": None, "k4": "bob"}]
     assert run("--api-key", "").exit_code == 2
