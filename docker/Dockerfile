@@ -6,6 +6,7 @@ RUN python -m venv --without-pip /opt/gateway \
     && pip --python /opt/gateway/bin/python install --no-cache-dir --require-hashes --no-deps -r requirements.txt
 COPY pyproject.toml README.md ./
 COPY chat_templates chat_templates
+COPY docs/changes.md docs/repairs.md docs/
 COPY gateway gateway
 RUN pip --python /opt/gateway/bin/python install --no-cache-dir --no-deps . \
     && pip --python /opt/gateway/bin/python check

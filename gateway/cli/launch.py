@@ -7,10 +7,8 @@ import signal
 import click
 
 from gateway.cli.agents.setups import KEY_VARIABLE, SETUPS, Setup, find_target
-from gateway.cli.options import option
+from gateway.cli.options import client_key, gateway_url, option
 from gateway.core.errors import SetupError
-from gateway.documents import validate
-from gateway.settings import UpstreamSettings, load_settings
 
 _PACKAGES = {"claude": "@anthropic-ai/claude-code", "codex": "@openai/codex", "opencode": "opencode-ai"}
 _NO_KEY = "none"  # the agents insist on one
@@ -29,9 +27,8 @@ def command(agent: str, args: tuple[str, ...], url: str, model: str | None, api_
     The agent's own settings files are not changed.
     """
     logging.getLogger("httpx").setLevel(logging.WARNING)
-    key = _first_key(api_key)
-    url = validate(UpstreamSettings, {"url": url if "://" in url else f"http://{url}"}, "--url").url
-    setup = SETUPS[agent](find_target(url, key, model))
+    key = client_key(api_key) or _NO_KEY
+    setup = SETUPS[agent](find_target(gateway_url(url), key, model))
     words = [agent, *setup.arguments, *args]
     if prints:
         click.echo(_as_shell_command(setup, words, has_key=key != _NO_KEY))
@@ -43,12 +40,6 @@ def command(agent: str, args: tuple[str, ...], url: str, model: str | None, api_
         os.execve(program, words, os.environ | setup.environment | {KEY_VARIABLE: key})
     except OSError as error:
         raise SetupError(f"cannot run {program}: {error.strerror}") from None
-
-
-def _first_key(given: str | None) -> str:
-    """GATEWAY_API_KEY may be set as `gateway serve` reads it: several keys, each with a name."""
-    entries = [entry for entry in (given or "").split(",") if entry.strip()]
-    return next(iter(load_settings(None, {"api_keys": entries}).client_keys()), _NO_KEY)
 
 
 def _as_shell_command(setup: Setup, words: list[str], *, has_key: bool) -> str:

@@ -9,7 +9,7 @@ import click
 from gateway.cli.logs import set_up_logging
 from gateway.core.errors import SetupError
 
-_COMMANDS = ("serve", "launch", "check", "verify", "render", "parse", "trace", "profiles", "batch")
+_COMMANDS = ("serve", "launch", "check", "verify", "render", "parse", "trace", "inspect", "replay", "profiles", "batch")
 
 
 class _CannotRun(click.ClickException):

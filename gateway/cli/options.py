@@ -8,9 +8,10 @@ import click
 
 from gateway.checkpoint.files import is_local
 from gateway.core.errors import SetupError
+from gateway.documents import validate
 from gateway.launcher.launch import following_upstream
 from gateway.profiles.library import ProfileLibrary
-from gateway.settings import Settings, load_settings
+from gateway.settings import Settings, UpstreamSettings, load_settings
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -69,6 +70,17 @@ def upstream_options(function: F) -> F:
         ),
         option("--show-vllm-output", is_flag=True, default=None, help="Show all of vLLM's output on a terminal too."),
     )(function)
+
+
+def gateway_url(given: str) -> str:
+    """The value of --url, for a command that is a gateway's client."""
+    return validate(UpstreamSettings, {"url": given if "://" in given else f"http://{given}"}, "--url").url
+
+
+def client_key(given: str | None) -> str | None:
+    """GATEWAY_API_KEY may be set as `gateway serve` reads it: several keys, each with a name. This is the first."""
+    entries = [entry for entry in (given or "").split(",") if entry.strip()]
+    return next(iter(load_settings(None, {"api_keys": entries}).client_keys()), None)
 
 
 def settings_from(config: Path | None = None, upstream_args: str | None = None, **overrides: Any) -> Settings:

@@ -47,6 +47,8 @@ def build_image(root):
     for word, rest in build:
         if word == "COPY":
             *names, target = rest.split()
+            if target.endswith("/"):
+                (source / target).mkdir(exist_ok=True)
             for name in names:
                 assert name in allowed, f".dockerignore keeps {name} from the builder"
                 copy = shutil.copytree if (ROOT / name).is_dir() else shutil.copy

@@ -1,0 +1,89 @@
+"""All that the page shows of one request."""
+
+import json
+import shlex
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from gateway.core.turn import Json, Message
+from gateway.inspector.conversation import messages_of, tool_names
+from gateway.inspector.entry import Choice, Entry, pieces
+from gateway.inspector.index import Indexed
+from gateway.inspector.previous_turn import PreviousTurn, previous_turn
+from gateway.inspector.row import Row, row_of
+from gateway.inspector.sampling import settings_of
+from gateway.inspector.wording import change_in_words, fault_in_words, rescue_in_words
+
+_SHOWN_ANOTHER_WAY = {"request", "prompt", "prompt_markers", "choices", "sampling", "default_sampling"}
+
+
+def detail_of(entry: Entry, earlier: Sequence[Indexed]) -> Json:
+    """Texts with control tokens go as pieces, since JavaScript counts characters in another way."""
+    row, messages = row_of(entry), messages_of(entry)
+    previous = previous_turn(entry, messages, earlier)
+    return entry.model_dump(mode="json", exclude=_SHOWN_ANOTHER_WAY) | {
+        "outcome": row.outcome,
+        "asked": row.asked,
+        "events": _events(entry, row),
+        "messages": [*map(_message, messages)],
+        "continues": (entry.request or {}).get("previous_response_id") is not None,
+        "tools": tool_names(entry),
+        "prompt": None if entry.prompt is None else pieces(entry.prompt, entry.prompt_markers),
+        "choices": [*map(_choice, entry.choices)],
+        "sampling": [setting._asdict() for setting in settings_of(entry)],
+        "previous": previous and _previous(previous),
+        "request": None if entry.request is None else json.dumps(entry.request, ensure_ascii=False, indent=2),
+        "curl": as_curl(entry),
+    }
+
+
+def as_curl(entry: Entry) -> str | None:
+    """The body comes on standard input, since a long one does not fit into an argument."""
+    if entry.request is None or not entry.path:
+        return None
+    key = ' -H "Authorization: Bearer $GATEWAY_API_KEY"' if entry.key_name else ""
+    address = '"${GATEWAY_URL:-http://127.0.0.1:9000}"' + shlex.quote(entry.path)
+    # One line of JSON cannot end the document, and in it nothing steers a terminal.
+    body = json.dumps(entry.request, ensure_ascii=False)
+    body = "".join(each if each.isprintable() else json.dumps(each)[1:-1] for each in body)
+    return f"curl {address}{key} -H 'Content-Type: application/json' --data-binary @- <<'JSON'\n{body}\nJSON\n"
+
+
+def _events(entry: Entry, row: Row) -> list[Json]:
+    def event(kind: str, name: str, words: str, *details: str) -> Json:
+        return {"kind": kind, "name": name, "words": words, "details": details}
+
+    details = {"fields_ignored": entry.ignored_fields}
+    if entry.error and row.faults:
+        details[row.faults[0]] = [": ".join(filter(None, [entry.error.code, entry.error.message]))]
+    events = [event("fault", name, fault_in_words(name), *details.get(name, ())) for name in row.faults]
+    events += [event("rescue", name, rescue_in_words(name)) for name in row.rescues]
+    if entry.thinking_budgets_spent:
+        events.append(event("change", "thinking_budget", "The thinking budget was spent, and ended the reasoning."))
+    return events + [event("change", name, change_in_words(name), *details.get(name, ())) for name in entry.changes]
+
+
+def _message(message: Message) -> Json:
+    """In the parts that a reply has, so that the page shows both alike."""
+    parts = [{"kind": "reasoning", "text": message.reasoning}] if message.reasoning else []
+    for part in message.parts:
+        parts.append(
+            {"kind": "content", "text": part} if isinstance(part, str) else {"kind": "media", "text": part.kind}
+        )
+    parts += [{"kind": "call", "text": call.arguments, "name": call.name, "id": call.id} for call in message.tool_calls]
+    return {"role": message.role, "parts": parts, "call_id": message.tool_call_id}
+
+
+def _choice(choice: Choice) -> Json:
+    return choice.model_dump(exclude={"markers"}) | {"output": pieces(choice.output, choice.markers)}
+
+
+def _previous(previous: PreviousTurn) -> Json:
+    row = previous.request.row
+    return asdict(previous.departure) | {
+        "place": previous.request.place,
+        "id": row.id,
+        "key_name": row.key_name,
+        "is_same_conversation": previous.is_same_conversation,
+        "departs_in": previous.departs_in,
+    }

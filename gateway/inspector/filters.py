@@ -1,0 +1,89 @@
+"""Choosing requests. The command line and the page give the same words to `Filter.of`."""
+
+import re
+from dataclasses import dataclass
+from datetime import date, datetime, time
+from functools import cached_property
+from typing import Self, get_args
+
+import orjson
+
+from gateway.core.errors import SetupError
+from gateway.core.names import Repair
+from gateway.inspector.entry import Entry
+from gateway.inspector.row import Row
+from gateway.inspector.verdict import FAULTS, RESCUES, Outcome
+
+ANY_FAULT = "any"
+_FAULT_NAMES = list(dict.fromkeys([ANY_FAULT, *get_args(Outcome), *FAULTS, *RESCUES, *Repair]))
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+@dataclass(frozen=True)
+class Search:
+    """For a text, in any case."""
+
+    text: str
+
+    @cached_property
+    def _as_in_json(self) -> str:
+        return orjson.dumps(self.text.lower()).decode()[1:-1]
+
+    def may_be_in(self, line: bytes) -> bool:
+        """Much quicker than reading the line's JSON."""
+        if self.text.isascii():
+            return self._as_in_json.encode() in line.lower()
+        return b"\\u" in line or self._as_in_json in line.decode(errors="replace").lower()
+
+    def is_in(self, entry: Entry) -> bool:
+        wanted = self.text.lower()
+        return any(wanted in text.lower() for text in entry.texts())
+
+
+@dataclass(frozen=True, slots=True)
+class Filter:
+    since: float | None = None
+    until: float | None = None
+    key: str | None = None
+    user: str | None = None
+    model: str | None = None
+    fault: str | None = None
+    search: Search | None = None  # the one part that `keeps` does not test, since a row has no text
+
+    @classmethod
+    def of(cls, **words: str | None) -> Self:
+        fault, text = words.get("fault"), words.get("text")
+        if fault and fault not in _FAULT_NAMES:
+            raise SetupError(f"there is no fault {fault[:100]!r}; the names are {', '.join(_FAULT_NAMES)}")
+        since, until = (_moment(when) if (when := words.get(name)) else None for name in ("since", "until"))
+        search = Search(text.encode(errors="replace").decode()) if text else None
+        return cls(since, until, words.get("key"), words.get("user"), words.get("model"), fault, search)
+
+    def keeps(self, row: Row) -> bool:
+        return not (
+            (self.since is not None and row.time < self.since)
+            or (self.until is not None and row.time > self.until)
+            or (self.key and row.key_name != self.key)
+            or (self.user and row.user != self.user)
+            or (self.model and row.model != self.model)
+            or (self.fault and not self._has_fault(row))
+        )
+
+    def _has_fault(self, row: Row) -> bool:
+        if self.fault == ANY_FAULT:
+            return bool(row.faults)
+        return self.fault == row.outcome or self.fault in row.faults or self.fault in row.rescues
+
+
+def _moment(words: str) -> float:
+    """A time with no zone is local."""
+    words = words.strip()
+    if ago := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhd])", words):
+        return datetime.now().timestamp() - float(ago[1]) * _SECONDS[ago[2]]
+    try:
+        if re.match(r"\d\d?:", words):
+            hour, rest = words.split(":", 1)
+            return datetime.combine(date.today(), time.fromisoformat(f"{hour:0>2}:{rest}")).timestamp()
+        return datetime.fromisoformat(words).timestamp()
+    except (ValueError, OverflowError):
+        raise SetupError(f"{words[:100]!r} is not a time; write 15m, 2h, 1d, 14:30 or 2026-12-25T14:30") from None

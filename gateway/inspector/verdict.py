@@ -1,0 +1,64 @@
+"""How a request turned out: the faults that reached the client, and those from which the gateway saved it."""
+
+from typing import Literal
+
+from gateway.core.record import CLIENT_LEFT
+from gateway.inspector.entry import Entry
+
+Outcome = Literal["fine", "saved", "spoilt", "failed", "abandoned"]
+
+FAULTS = {
+    "refused": "The request was refused.",
+    "server_error": "The gateway or vLLM failed.",
+    "disconnected": "The client left before the reply ended.",
+    "length": "The reply was cut off by the token limit.",
+    "loop": "The model repeated itself, and the loop guard ended the reply.",
+    "empty_answer": "The reply has neither an answer nor a call.",
+    "cut": "The model ran into the token limit within a call, so the call cannot be run.",
+    "unclosed": "The model ended its turn within a call, so the call cannot be run.",
+    "invalid_json": "The arguments of a call are not a JSON object, so it cannot be run.",
+    "unknown_tool": "The model called a tool that was not offered.",
+    "no_structure": "The model began a call and wrote none. The text stays in the answer.",
+}
+# Repairs are rescues too, under their own names.
+RESCUES = {
+    "reasoning_loop": "The reasoning repeated itself. The gateway ended it, and had the model answer.",
+    "resumed": "The replica broke off, and the reply went on from the same token.",
+    "retried": "vLLM failed before the first token, and the request was sent again.",
+}
+
+
+def faults_of(entry: Entry) -> tuple[str, ...]:
+    if entry.status == CLIENT_LEFT:
+        return ("disconnected",)
+    if entry.status >= 400:
+        return ("refused" if entry.status < 500 else "server_error",)
+    faults = [*entry.malformed_calls]
+    for choice in entry.choices:
+        if "repetition" in (choice.finish_reason, choice.stop_reason):
+            faults.append("loop")
+        elif choice.finish_reason == "length":
+            faults.append("length")
+    if entry.empty_answers:
+        faults.append("empty_answer")
+    return tuple(dict.fromkeys(faults))
+
+
+def rescues_of(entry: Entry) -> tuple[str, ...]:
+    rescues = [*entry.repairs]
+    if "reasoning" in entry.loops:
+        rescues.append("reasoning_loop")
+    if entry.resumes:
+        rescues.append("resumed")
+    if entry.retries and entry.status == 200:
+        rescues.append("retried")
+    return tuple(dict.fromkeys(rescues))
+
+
+def outcome_of(status: int, faults: tuple[str, ...], rescues: tuple[str, ...]) -> Outcome:
+    """A reply counts as saved only if no fault is left in it."""
+    if status >= 400:
+        return "abandoned" if status == CLIENT_LEFT else "failed"
+    if faults:
+        return "spoilt"
+    return "saved" if rescues else "fine"

@@ -1,0 +1,33 @@
+"""Plain words for each name in a trace. Those of changes and repairs are the manual's, which ships in the wheel."""
+
+import re
+from functools import cache
+from pathlib import Path
+
+from gateway.inspector.verdict import FAULTS, RESCUES
+
+_PACKAGE = Path(__file__).parents[1]
+_ROW = re.compile(r"^\| `(\w+)` \| (.+) \|$", re.MULTILINE)
+_LINK = re.compile(r"\[([^\]]+)\]\([^)]+\)")
+
+
+@cache
+def _table(page: str) -> dict[str, str]:
+    # The wheel carries the pages inside the package; a checkout has them beside it.
+    path = next(filter(Path.is_file, [_PACKAGE / "docs" / page, _PACKAGE.parent / "docs" / page]))
+    return {name: _LINK.sub(r"\1", text).replace("\\|", "|") for name, text in _ROW.findall(path.read_text("utf-8"))}
+
+
+def change_in_words(name: str) -> str:
+    """With `code` in backticks. Empty for a name that this release does not know."""
+    return _table("changes.md").get(name, "")
+
+
+def fault_in_words(name: str) -> str:
+    return FAULTS.get(name, "")
+
+
+def rescue_in_words(name: str) -> str:
+    if slip := _table("repairs.md").get(name):
+        return f"Repaired. The model wrote: {slip}"
+    return RESCUES.get(name, "")
