@@ -6,6 +6,7 @@ from typing import Generic, Literal, NamedTuple, TypeVar
 
 from gateway.apis.body import check_count
 from gateway.apis.fields import MediaFields, SamplingFields, TurnFields, refuse_operator_fields
+from gateway.apis.thinking_fields import take_thinking_fields
 from gateway.core.errors import InvalidRequest
 from gateway.core.names import Change
 from gateway.core.turn import (
@@ -140,6 +141,13 @@ def turn_of(
     """The fields that every API has come from `request`. The keywords are what its own API says in its own words."""
     if request.thinking_token_budget is not None:
         budget = request.thinking_token_budget % 2**31
+    extra = request.model_extra
+    if extra:
+        extra = {name: value for name, value in extra.items() if value is not None}
+        foreign = take_thinking_fields(extra)
+        if effort is None and thinks is None:
+            effort, thinks = foreign.effort, foreign.enabled
+        budget = foreign.budget if budget is None else budget
     if request.continue_final_message is not None:
         continues = request.continue_final_message
     if answer.schema is not None:
@@ -161,7 +169,7 @@ def turn_of(
             include_stop=bool(request.include_stop_str_in_output),
             skip_special_tokens=bool(request.skip_special_tokens),
             loop_guard=request.loop_guard,
-            fields={**_fields_for_vllm(request, settings, notes), **sampling},
+            fields={**_fields_for_vllm(request, extra, settings, notes), **sampling},
         ),
         prompting=Prompting(
             template_arguments={**(request.chat_template_kwargs or {}), **template_arguments},
@@ -177,12 +185,13 @@ def turn_of(
     )
 
 
-def _fields_for_vllm(request: TurnFields, settings: Settings, notes: Notes) -> Json:
+def _fields_for_vllm(request: TurnFields, extra: Json | None, settings: Settings, notes: Notes) -> Json:
+    """`extra` are the fields that the gateway does not know."""
     given = request.__dict__
     fields = {name: given[name] for name in request.model_fields_set & _SAMPLING if given[name] is not None}
-    if not (request.model_extra or request.vllm_xargs or request.chat_template_kwargs):
+    if not (extra or request.vllm_xargs or request.chat_template_kwargs):
         return fields
-    extra = {name: value for name, value in (request.model_extra or {}).items() if value is not None}
+    extra = extra or {}
     nested = {"vllm_xargs": request.vllm_xargs, "chat_template_kwargs": request.chat_template_kwargs}
     refuse_operator_fields(extra | nested, settings)
     for name, value in extra.items():

@@ -34,6 +34,7 @@ class Spoilt:
     choice: int
     bridge: str  # what would lead from them to one more member of that object
     keys: Sequence[str]  # that it has
+    seal: str  # the end of its last delta, which is the gateway's own and keeps a client from completing the JSON
 
 
 @dataclass(slots=True)

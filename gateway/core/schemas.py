@@ -126,11 +126,5 @@ def allowed_types(schemas: list[Any], root: Json) -> set[str]:
     return {json_type for name in names if (json_type := _json_type(name))}
 
 
-def property_types(parameters: Json | None, key: str) -> set[str]:
-    """The same for a tool's parameter."""
-    root = parameters or {}
-    return allowed_types(member_schemas([root], key, root), root)
-
-
 def type_of(value: object) -> str:
     return _json_type(type(value).__name__) or "string"

@@ -6,7 +6,7 @@ from gateway.core.names import Repair
 from gateway.parsing.arguments.base import ArgumentReader
 from gateway.parsing.call_output import CallOutput
 from gateway.parsing.cursor import Cursor, Reader, first_characters
-from gateway.parsing.loose import stump
+from gateway.parsing.loose import stray_closers, stump
 from gateway.parsing.syntax import CallSyntax, Words
 from gateway.profiles.forms import is_punctuation
 
@@ -19,6 +19,7 @@ class CallEnding:
         self._syntax = syntax
         self._output = output
         self._spell = output.writer.spell
+        self.drops_stray_closers = True
 
     def is_sound(self, reader: ArgumentReader, closer: Words, *, allows_braces: bool = True) -> Reader[bool]:
         """An unescaped quote can close the arguments early, and then more of them follow. Use it within `attempt`."""
@@ -29,6 +30,8 @@ class CallEnding:
                 return False
             self._output.slips.add(Repair.ARGUMENT_SYNTAX)
         if (yield from self._fits(closer)) or (yield from reader.closer_follows(closer)):
+            return True
+        if (yield from cursor.ahead(self._fits_after_stray_closers(closer))):
             return True
         return not (yield from cursor.ahead(self._more_arguments_follow(closer, reader.brackets)))
 
@@ -55,6 +58,7 @@ class CallEnding:
         """Read what is there of the words that close a call or a section."""
         cursor = self._cursor
         for n, word in enumerate(words):
+            yield from self.drop_stray_closers(words[n:])
             cursor.ended_in_literal = False
             if (yield from cursor.attempt(cursor.words([word]))):
                 may_repeat = is_punctuation("".join(words[n:])) or word in words[n + 1 : n + 2]
@@ -67,6 +71,16 @@ class CallEnding:
                 self._output.writer.repairs.add(Repair.CALL_MARKUP)
         if len(words) > 1 and self._syntax.sure_words(words) and (yield from cursor.attempt(cursor.words(words))):
             self._output.writer.repairs.add(Repair.CALL_MARKUP)
+
+    def drop_stray_closers(self, due: Words = ()) -> Reader[None]:
+        """Closing tags that nothing has opened. `due` are the words that the call still lacks."""
+        known = [*((word,) for word in due), *self._syntax.followers]
+        if self.drops_stray_closers and (yield from stray_closers(self._cursor, known)):
+            self._output.writer.repairs.add(Repair.CALL_MARKUP)
+
+    def _fits_after_stray_closers(self, closer: Words) -> Reader[bool]:
+        known = [*self._syntax.sure_words(closer), *self._syntax.followers]
+        return (yield from stray_closers(self._cursor, known)) and (yield from self._fits(closer))
 
     def _stump(self, word: str, following: Words) -> Reader[bool]:
         cursor = self._cursor

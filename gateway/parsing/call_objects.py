@@ -19,6 +19,8 @@ _ARGUMENT_KEYS = ("arguments", "parameters", "input")
 _STRAY_ARGUMENT_KEYS = ("args", "params")
 _KINDRED_NAME_KEYS = ("tool", "tool_name", "function")
 _ENVELOPE_KEYS = ("id", "type")
+_QUOTE = re.compile("[\"']?")
+_WORD = re.compile(r"[\w.-]*")
 
 
 class ObjectReader:
@@ -74,7 +76,8 @@ class ObjectReader:
                 return True
             if not (self._is_opened or is_arguments or key in self._name_keys or key in self._envelope_keys):
                 return False
-            if (value := (yield from self._json())) is None:
+            value = (yield from cursor.attempt(self._unquoted_name())) if key in self._name_keys else None
+            if (value := value or (yield from self._json())) is None:
                 if cursor.rest:
                     return False
                 break
@@ -223,12 +226,51 @@ class ObjectReader:
     def _key(self) -> Reader[str | None]:
         """A member's key, and the colon after it."""
         yield from self._cursor.blanks()
+        if self._is_opened and (damaged := (yield from self._cursor.attempt(self._damaged_key()))):
+            return damaged
         if (yield from self._cursor.peek()) not in ('"', "'"):
             return None
         key = loads((yield from self._json()) or "")
         if not (isinstance(key, str) and _PRINTABLE_NAME.fullmatch(key)):
             return None
         return key if (yield from self._cursor.words([":"])) else None
+
+    def _damaged_key(self) -> Reader[str]:
+        """That of the name or of the arguments, with a quote missing, or with `=` for the colon."""
+        cursor = self._cursor
+        opening, key, closing = yield from self._word_in_any_quotes()
+        if key not in self._name_keys and key not in self._argument_keys:
+            return ""
+        yield from cursor.blanks()
+        sign = yield from cursor.one_of(":=")
+        is_right = opening and opening == closing and sign == ":"
+        if is_right or not sign or (opening and not closing and (yield from cursor.ahead(self._key_goes_on()))):
+            return ""
+        self._output.slips.add(Repair.ARGUMENT_SYNTAX)
+        return key
+
+    def _key_goes_on(self) -> Reader[bool]:
+        """As `"name:en": 1` does."""
+        yield from self._word_in_any_quotes()
+        return (yield from self._cursor.words([":"]))
+
+    def _unquoted_name(self) -> Reader[str]:
+        """A declared tool's name that lacks a quote or both, as JSON."""
+        yield from self._cursor.blanks()
+        opening, name, closing = yield from self._word_in_any_quotes()
+        if (opening and closing) or not (self._is_opened and name in self._output.tools):
+            return ""
+        if not (yield from self._cursor.ahead(self._next_key())):
+            return ""
+        self._output.slips.add(Repair.ARGUMENT_SYNTAX)
+        return quoted(name)
+
+    def _next_key(self) -> Reader[bool]:
+        return (yield from self._cursor.words([","])) and (yield from self._key()) in self._argument_keys
+
+    def _word_in_any_quotes(self) -> Reader[tuple[str, str, str]]:
+        cursor = self._cursor
+        return (yield from cursor.run(_QUOTE)), (yield from cursor.run(_WORD)), (yield from cursor.run(_QUOTE))
 
     def _json(self) -> Reader[str | None]:
         """The next value, as the one item of an array."""

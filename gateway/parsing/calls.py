@@ -66,11 +66,17 @@ class CallReader:
             self._output.writer.repairs.add(Repair.CALL_MARKUP)
         if not begin.slips or not is_punctuation("".join(syntax.end)):
             yield from self._ending.read_closer(syntax.end)
+        if "content" not in self._output.writer.written:  # where a tag could have been opened
+            yield from self._ending.drop_stray_closers()
         return True
 
-    def kindred_section(self, *, is_opened: bool) -> Reader[bool]:
+    def kindred_section(self, *, is_opened: bool, takes_python: bool = True) -> Reader[bool]:
         """Calls of declared tools in another family's format."""
         for reader in self._kindred:
+            if reader._syntax.spec.arguments == "python" and not takes_python:
+                continue
+            # A call with no opener may stand within any tag.
+            reader._ending.drops_stray_closers = is_opened and self._ending.drops_stray_closers
             if (yield from self._cursor.attempt(reader.section(is_opened=is_opened))):
                 return True
         return False
@@ -342,6 +348,7 @@ class CallReader:
         if not self._rest_is_explained:
             scouted = CallOutput(cursor, output.writer, self._tools, retypes=False)
             scout = CallReader(cursor, self._syntax, self._markers, scouted)
+            scout._ending.drops_stray_closers = False  # they are what it looks for
             with scouted.rehearsal():
                 if not (shows_calls or has_flaws) and (yield from cursor.ahead(scout._next_call_begins(ending))):
                     return False

@@ -1,5 +1,6 @@
 """Reading a literal of a call in which the model has left out, doubled or cut short a word."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -9,6 +10,8 @@ from gateway.profiles.forms import is_punctuation
 Spell = Callable[[str], str]
 
 _SHORTEST_STUMP = 2  # a lone `<` could be anything
+_LAST_TAG = re.compile(r"<(?P<closes>/?)(?P<name>[^\s<>/]*)[^<>\n]*>?")
+_TAG_NAME = re.compile("[\\w:.\ud800-\udfff-]*")
 
 
 @dataclass(slots=True)
@@ -50,6 +53,31 @@ def stump(cursor: Cursor, spelled: str) -> Reader[bool]:
     while length < len(spelled) and (yield from cursor.literal(spelled[length])):
         length += 1
     return _SHORTEST_STUMP <= length < len(spelled)
+
+
+def stray_closers(cursor: Cursor, known: Sequence[Sequence[str]]) -> Reader[bool]:
+    """Read any closing tags, up to one of the `known` rows of words."""
+
+    def closing_tag() -> Reader[bool]:
+        if not (yield from cursor.ahead(cursor.words(["</"]))) or (yield from cursor.any_ahead(*known)):
+            return False
+        yield from cursor.words(["</"])
+        return bool((yield from cursor.run(_TAG_NAME))) and (yield from cursor.literal(">"))
+
+    found = False
+    while (yield from cursor.attempt(closing_tag())):
+        found = True
+    return found
+
+
+def ends_in_stray_tag(text: str) -> bool:
+    """Whether a value that lacks its closer may have another tag in that place: any but one that it has opened."""
+    before, bracket, rest = text.rstrip().rpartition("<")
+    if not ((tag := _LAST_TAG.fullmatch(bracket + rest)) and tag["name"]) or rest.endswith("/>"):
+        return False
+    if not rest.endswith(">"):
+        return rest.isalpha() or rest.endswith("=")
+    return not (tag["closes"] and f"<{tag['name']}" in before)
 
 
 def ends_in_piece_of(text: str, spelled_words: Iterable[str]) -> bool:

@@ -95,12 +95,14 @@ class Machine:
         write = self._writer.reasoning if state.part == "reasoning" else self._writer.text
         if not self._mid_text and (target := (yield from self._begin_block(write))):
             return target
-        quoting = Quoting(cursor) if self._calls and state.may_hold_calls else None
+        is_thought = state.part == "reasoning"
+        quoting = Quoting(cursor) if is_thought or (self._calls and state.may_hold_calls) else None
+        is_quoted_marker = self._is_quoted_closer if is_thought else self._is_quoted_header
         stops = state.stops_with_tools if self._calls else state.stops
         while (yield from cursor.scan(state.stops_in_span if quoting and quoting.in_span else stops, write)):
-            if quoting and quoting.opener and (yield from self._quoted_call(quoting, write)):
+            if quoting and quoting.opener and not is_thought and (yield from self._quoted_call(quoting, write)):
                 continue
-            if quoting and quoting.opener and (yield from self._is_quoted_header(quoting)):
+            if quoting and quoting.opener and (yield from is_quoted_marker(quoting)):
                 write(cursor.take())
                 continue
             if target := (yield from self._calls_in_text()) or (yield from self._marker()) or (yield from self._slip()):
@@ -212,6 +214,8 @@ class Machine:
         calls = self._calls
         name = declared_name(header.recipient, calls.tools, calls.syntax) if calls else ""
         if calls and (name or header.is_to_tool):
+            if name not in ("", header.recipient):
+                self._writer.repairs.add(Repair.CALL_NAME)
             yield from calls.reader.arguments_of(name or header.recipient)
             return calls.syntax.spec.then
         self._writer.faults.append("unknown_tool")
@@ -231,6 +235,15 @@ class Machine:
         if not (headers and cursor.next_character in headers.first_characters) or cursor.overworked:
             return False
         return (yield from cursor.ahead(quoting.find_closer([marker for marker, _ in self.state.markers])))
+
+    def _is_quoted_closer(self, quoting: Quoting) -> Reader[bool]:
+        """Not where a grammar waits for the thought's end, since it must begin at the very next token."""
+        cursor, thoughts = self._cursor, self._syntax.thoughts
+        if cursor.overworked or not self._reads_calls_in_thought:
+            return False
+        if (yield from cursor.ahead(cursor.one_of(thoughts.openers))):
+            quoting.shows_a_thought = True
+        return (yield from cursor.ahead(quoting.encloses_marker(thoughts.closers)))
 
     def _calls_in_text(self) -> Reader[str | None]:
         cursor, calls, state = self._cursor, self._calls, self.state

@@ -94,9 +94,11 @@ class PlacedCalls:
         cursor = self._cursor
         fence = yield from cursor.attempt(self._fence())
         is_own = bool(fence) and (yield from cursor.attempt(self.reader.section()))
-        if not (is_own or (yield from self.reader.kindred_section(is_opened=False))):
+        # A fenced line of Python is how any model shows an example.
+        takes_python = not fence or self.syntax.spec.arguments == "python"
+        if not (is_own or (yield from self.reader.kindred_section(is_opened=False, takes_python=takes_python))):
             tag = yield from self._tag()
-            if not (tag and (yield from self.reader.kindred_section(is_opened=False))):
+            if not (tag and (yield from self.reader.kindred_section(is_opened=False, takes_python=takes_python))):
                 return False
             yield from cursor.attempt(cursor.words([f"</{tag}>"]))
         if fence:

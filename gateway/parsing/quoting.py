@@ -1,4 +1,4 @@
-"""Code fences and spans in an answer. A call that one of them closes around is only shown, and must not be run."""
+"""Code fences and spans. A call or a marker that one of them closes around is only shown, and has no effect."""
 
 import re
 
@@ -7,11 +7,13 @@ from gateway.parsing.cursor import Cursor, Reader, Sink, first_characters
 QUOTE_SIGNS = ("`", "~")
 _RUNS = {sign: re.compile(f"{sign}*") for sign in QUOTE_SIGNS}
 _SHORTEST_FENCE = 3
+_ON_THE_LINE = re.compile("[^`\n]*")
 
 
 class Quoting:
     def __init__(self, cursor: Cursor) -> None:
         self.opener = ""  # of the fence or span that is open
+        self.shows_a_thought = False  # it holds a thought's opener
         self._cursor = cursor
 
     @property
@@ -35,7 +37,21 @@ class Quoting:
         elif (len(run) >= _SHORTEST_FENCE and (self.in_span or not self.opener)) or (
             character == "`" and not self.opener
         ):
-            self.opener = run
+            self.opener, self.shows_a_thought = run, False
+
+    def encloses_marker(self, markers: list[str]) -> Reader[bool]:
+        """Whether the marker ahead is within the quote. A thought may well end in one that it left open."""
+        cursor = self._cursor
+        if not (yield from cursor.one_of(markers)):
+            return False
+        if not self.in_span:
+            is_in_string = (yield from cursor.peek()) in ("'", '"')
+            return (self.shows_a_thought or is_in_string) and (yield from self.find_closer([]))
+        text = yield from cursor.run(_ON_THE_LINE)
+        # After a blank or before a word, a backtick opens a span of the answer.
+        if text.endswith((" ", "(")) or (yield from cursor.run(_RUNS["`"])) != self.opener:
+            return False
+        return not (yield from cursor.peek()).isalnum()
 
     def find_closer(self, limits: list[str]) -> Reader[bool]:
         """Read up to the closer, if it comes before any of the markers that end the text."""

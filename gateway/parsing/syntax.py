@@ -37,6 +37,8 @@ _KINDRED = [
     Calls(forms=[_NAME_FIRST], arguments="tags", parameter="<arg_key>{key}</arg_key><arg_value>{value}</arg_value>"),
 ]
 _INDEX = re.compile(r"[:_.-]\d+$")
+_NAMESPACE = re.compile(r"(?P<namespace>(?P<words>[\w./:-]+?)(?:[.:/]+|__))(?P<name>(?:(?!__)[\w-])+)")
+_LONGEST_NAME = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,6 +106,8 @@ class CallSyntax:
         self.entries = [(word,) for word in dict.fromkeys(entries)]
         tags = [word for (word,) in self.entries if not word[0].isalnum()]
         self.first_characters = {word[0] for word in (*firsts, *tags)}
+        opening = [*self.begin, *tags, *self.before_key, *(word for _, words in self.head_slots for word in words)]
+        self.opening_tags = [word for word in opening if not (is_punctuation(word) or word[0].isalnum())]
         marked = [words for words in (self.begin, self.end, *self.form_openers) if not is_punctuation("".join(words))]
         self.followers = list(dict.fromkeys([*marked, *followers]))
         self.has_bare_objects = not self.begin and any(form[0] in (Slot.OBJECT, Slot.OBJECTS) for form in self.forms)
@@ -165,6 +169,8 @@ class Syntax:
                 table = {marker.lstrip() or marker: target for marker, target in table.items()}
             ordered = sorted(table.items(), key=lambda item: -len(item[0]))
             stops = [*table, *(self.headers.first_characters if self.headers else ())]
+            if state.part == "reasoning":
+                stops += [*QUOTE_SIGNS, *self.thoughts.openers]
             with_tools = [*stops, *self._stops_for_calls(state)]
             own_blanks = "".join(marker[0] for marker in table)
             blanks = "".join(blank for blank in " \t\r\n" if blank not in own_blanks)
@@ -214,9 +220,9 @@ class Syntax:
 
 
 def declared_name(written: str, tools: Mapping[str, Tool], syntax: CallSyntax) -> str:
-    """The declared tool in a name that has bits of its call's markup stuck to it. Empty unless exactly one fits.
+    """The declared tool in a name that has bits of its call's markup stuck to it, another case or a made-up namespace.
 
-    `functions_stock_1` is an id that a client has rewritten.
+    Empty unless exactly one fits. `functions_stock_1` is an id that a client has rewritten.
     """
     if written in tools:
         return written
@@ -226,5 +232,19 @@ def declared_name(written: str, tools: Mapping[str, Tool], syntax: CallSyntax) -
     separators = ".:/_-" if syntax.has_index else ".:/"
     names |= {name.removeprefix(word + sign) for name in names for word in syntax.name_prefixes for sign in separators}
     names |= {name.removesuffix(word) for name in names for word in syntax.name_suffixes}
-    declared = names & tools.keys()
+    declared = names & tools.keys() or _in_any_case(names, tools)
+    declared = declared or _in_any_case({_without_namespace(name, tools) for name in names}, tools)
     return declared.pop() if len(declared) == 1 else ""
+
+
+def _in_any_case(names: set[str], tools: Mapping[str, Tool]) -> set[str]:
+    folded = {name.casefold() for name in names}
+    return names & tools.keys() or {tool for tool in tools if tool.casefold() in folded}
+
+
+def _without_namespace(name: str, tools: Mapping[str, Tool]) -> str:
+    """One that a declared tool has, or is, is not made up: the model then means a tool that is missing from it."""
+    if len(name) > _LONGEST_NAME or not (match := _NAMESPACE.fullmatch(name)):
+        return ""
+    is_declared = match["words"] in tools or any(tool.startswith(match["namespace"]) for tool in tools)
+    return "" if is_declared else match["name"]

@@ -7,6 +7,7 @@ from gateway.core.events import Event, PartDelta, PartEnd, PartKind, PartStart, 
 from gateway.core.names import Repair
 from gateway.core.record import new_id
 from gateway.parsing.loops import CallHistory
+from gateway.parsing.sealing import seal_for
 
 _BLOCK_GAP = "\n\n"
 _MOST_MARKERS = 1024  # in characters, that are remembered between two blocks
@@ -155,11 +156,12 @@ class PartWriter:
 
     def spoil_call(self, fault: str, rest: str, bridge: str, keys: Sequence[str]) -> None:
         """End a call that has no single reading, with the `rest` of its text. The others are as in the event."""
+        seal = seal_for("".join([*self._arguments, rest]), keys)
         if self.open_kind == "call":
-            self.events.append(Spoilt(self._choice, bridge, keys))
+            self.events.append(Spoilt(self._choice, bridge, keys, seal))
         if fault == "cut":
             self._suspected = ()  # half a call does not show that the model has left the loop
-        self.arguments(rest)
+        self.arguments(rest + seal)
         self.end_call(fault)
 
     def finish(self, *, cut: bool = False) -> None:

@@ -79,6 +79,7 @@ async def test_a_broken_call_is_an_object_that_holds_all_of_it(gateway):
     arguments = '{"city": "Lima, "City of Kings", Peru"}'
     reply = await message(gateway, turn(called(arguments), called(LIMA)), tools=[MESSAGES_TOOL])
     assert summary(reply) == [{"city": None, "invalid_arguments": arguments}, {"city": "Lima"}]
+    assert (reply["stop_reason"], reply["stop_sequence"]) == ("max_tokens", "invalid_arguments")
 
 
 async def test_an_empty_answer_is_an_empty_text(gateway):

@@ -4,7 +4,10 @@ import json
 
 import pytest
 
+from gateway.apis.chat.decode import decode_chat
+from gateway.core.turn import Reasoning
 from gateway.prompt.inlining import inlined
+from gateway.settings import Settings
 from tests.apis.wire import (
     FUNCTION,
     called,
@@ -69,16 +72,41 @@ async def test_a_past_call_with_no_name_does_not_end_the_conversation(gateway, f
 
 @pytest.mark.parametrize("schema", [{"type": "object"}, {"type": "object", "properties": {"city": {}}}])
 @pytest.mark.parametrize("is_cut", [False, True])
-async def test_the_sdk_gets_no_shortened_value_even_if_the_schema_takes_anything(gateway, schema, is_cut):
+async def test_over_messages_a_spoilt_call_is_text_if_any_input_would_run(gateway, schema, is_cut):
     output = turn(called('{"city": "Lima, the "City of Kings""}'))
     limit = tokens_before(output, " the") if is_cut else 500
     tools = [{"name": "forecast", "input_schema": schema}]
     request = {"model": "m", "messages": HELLO, "tools": tools, "max_tokens": limit, "extra_body": script(output)}
     async with claude(gateway) as client, client.messages.stream(**request) as events:
         for reply in (await events.get_final_message(), await client.messages.create(**request)):
-            [use] = reply.content
-            assert use.input.pop("invalid_arguments").startswith('{"city": "Lima,')
-            assert use.input == {"city": None}
+            [notice] = reply.content
+            assert (reply.stop_reason, notice.type) == ("max_tokens", "text")
+            assert '{"city": "Lima,' in notice.text
+
+
+@pytest.mark.parametrize("use_responses_api", [False, True])
+@pytest.mark.parametrize(
+    "city", ["Lima, in the west", "Lima, " * 2000, 'Lima, the "City"'], ids=["limit", "loop", "quote"]
+)
+@pytest.mark.slow
+async def test_langchain_runs_no_half_call(gateway, use_responses_api, city):
+    from langchain_core.messages.ai import add_ai_message_chunks
+    from langchain_openai import ChatOpenAI  # takes seconds
+
+    output = turn(called(f'{{"city": "{city}"}}'))
+    model = ChatOpenAI(
+        model="m",
+        base_url=f"{gateway.url}/v1",
+        api_key="none",
+        use_responses_api=use_responses_api,
+        max_tokens=tokens_before(output, " west") if "west" in city else None,
+        extra_body=script(output),
+    ).bind_tools([FUNCTION])
+    first, *rest = [chunk async for chunk in model.astream("Hello.")]
+    for reply in (add_ai_message_chunks(first, *rest), await model.ainvoke("Hello.")):
+        [call] = reply.invalid_tool_calls
+        assert call["args"].startswith('{"city": "Lima,')
+        assert not reply.tool_calls
 
 
 async def test_repairs_are_counted_and_those_of_valid_output_can_be_switched_off(fake):
@@ -89,6 +117,25 @@ async def test_repairs_are_counted_and_those_of_valid_output_can_be_switched_off
             assert reply["choices"][0]["message"]["tool_calls"][0]["function"]["arguments"] == f'{{"city": {city}}}'
         count = await scrape(gateway)
     assert [count("reply_repairs_total", repair=name) for name in ("argument_syntax", "argument_type")] == [2, 1]
+
+
+@pytest.mark.parametrize(
+    ("fields", "reasoning", "ignored"),
+    [
+        ({"enable_thinking": False}, Reasoning(enabled=False), []),
+        ({"enable_thinking": True, "thinking_budget": 9}, Reasoning(enabled=True, budget=9), []),
+        ({"think": False}, Reasoning(enabled=False), []),
+        ({"think": "low"}, Reasoning(effort="low"), []),
+        ({"thinking": {"type": "disabled"}}, Reasoning(enabled=False), []),
+        ({"reasoning": {"effort": "none", "exclude": True}}, Reasoning(effort="none"), ["reasoning.exclude"]),
+        ({"reasoning": {"enabled": False}}, Reasoning(enabled=False), []),
+        ({"think": False, "reasoning_effort": "high"}, Reasoning(effort="high"), []),
+        ({"think": [], "thinking": {"type": {}}}, Reasoning(), ["think", "thinking.type"]),
+    ],
+)
+async def test_thinking_is_switched_in_other_servers_words(fields, reasoning, ignored):
+    asked = decode_chat({"messages": HELLO} | fields, Settings()).turn
+    assert (asked.reasoning, sorted(asked.ignored_fields)) == (reasoning, ignored)
 
 
 PLAIN_TYPES_ONLY = """

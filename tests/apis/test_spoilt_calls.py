@@ -1,17 +1,18 @@
-"""A call that is cut or has no single reading, as a tool_use block's input, which must be an object all the same."""
+"""A call that is cut or has no single reading, for clients that need an object or make one of anything."""
 
 import json
 
 import jiter
 import jsonschema
 import pytest
+from langchain_core.messages import AIMessageChunk
 
 from gateway.apis.messages.encode import MessagesEncoder
 from gateway.core.record import Record
 from gateway.exact_json import dumps
 from gateway.generation.text_output import TextOutput
 from gateway.vllm.chunks import CallPiece, Parsed
-from tests.support.models import plan_for
+from tests.support.models import answer_of, plan_for
 from tests.support.parsing import model_of
 
 VALID = [
@@ -28,15 +29,25 @@ BROKEN = [
 ]
 
 
-def streamed(pieces, cut=False, parameters=None):
-    """What a client gets of a call from vLLM's parser. The SDK's parser must take it after every piece."""
+TYPED = {"type": "object", "properties": {"a": {"type": "string"}}}
+
+
+def output_of(pieces, cut, parameters):
+    """The plan, and the events of a call from vLLM's parser."""
     tools = [{"type": "function", "function": {"name": "f", "parameters": parameters}}]
     plan = plan_for(model_of("hermes"), tools=tools, stream=True)
-    output, encoder, text = TextOutput(plan, 0, plan.start), MessagesEncoder(True, plan, Record("test")), ""
+    output = TextOutput(plan, 0, plan.start)
     for piece in ["", *pieces]:
         output.add(Parsed("", "", [CallPiece(0, "f", piece)]))
     output.finish("length" if cut else "stop", None)
-    for line in encoder.encode(output.drain()).splitlines():
+    return plan, output.drain()
+
+
+def streamed(pieces, cut=False, parameters=TYPED):
+    """What a client gets over Messages. The SDK's parser must take it after every piece."""
+    plan, events = output_of(pieces, cut, parameters)
+    encoder, text = MessagesEncoder(True, plan, Record("test")), ""
+    for line in encoder.encode(events).splitlines():
         if b"partial_json" in line:
             text += json.loads(line.removeprefix(b"data: "))["delta"]["partial_json"]
             jiter.from_json(text.encode(), partial_mode=True)
@@ -47,7 +58,7 @@ def streamed(pieces, cut=False, parameters=None):
 
 @pytest.mark.parametrize("text", VALID)
 def test_an_object_passes_unchanged(text):
-    assert streamed([text]) == streamed(text) == streamed(text, cut=True) == text
+    assert streamed([text]) == streamed(text) == streamed(text, cut=True) == streamed(text, parameters={}) == text
 
 
 def assert_holds_only_the_text(text, cut=False):
@@ -66,6 +77,14 @@ def test_a_cut_call_keeps_none_of_its_values(text):
 @pytest.mark.parametrize("text", BROKEN)
 def test_a_broken_call_keeps_none_of_its_values(text):
     assert_holds_only_the_text(text)
+
+
+@pytest.mark.parametrize("text", [*VALID, *BROKEN[:-2]])
+def test_langchain_completes_no_spoilt_call_wherever_it_is_cut(text):
+    for end in range(len(text) + 1):
+        [call] = answer_of(output_of([text[:end]], True, {})[1]).calls
+        chunk = AIMessageChunk("", tool_call_chunks=[{"name": "f", "args": call.text, "id": "c", "index": 0}])
+        assert bool(chunk.tool_calls) == call.complete, call.text
 
 
 @pytest.mark.parametrize("text", ["", "{", '{"path": "/tmp/a"b"}', '{"other": 1, '])

@@ -1,4 +1,4 @@
-"""Right outputs with one marker dropped, doubled or cut short: no call that can be run differs from the original."""
+"""Right outputs with one marker dropped, doubled, swapped or cut short: no call that can be run has changed."""
 
 import json
 import random
@@ -50,6 +50,9 @@ def damaged(rng, model, text):
     if rng.random() < 0.2 and (tags := list(_WHOLE_TAG.finditer(text))):
         tag = rng.choice(tags)
         return text[: tag.end()] + text[tag.start() :]
+    if rng.random() < 0.3 and (tags := list(_TAG.finditer(text))):
+        tag = rng.choice(tags)
+        return text[: tag.start()] + rng.choice(tags)[0] + text[tag.end() :]
     markers = [*_TAG.finditer(text), *_SIGN.finditer(text)]
     if not markers:
         return text

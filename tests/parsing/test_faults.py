@@ -179,7 +179,7 @@ def test_an_answer_in_json_is_no_call(name):
         ("hermes", '<tool_call>[{"name": "forecast", "parameters": {"city": "Lima"}}]', [LIMA]),
         ("hermes", '<tool_call>{"name": "forecast", "arguments": {"city": "Lima"}</tool_call>', [LIMA]),
         ("hermes", '<tool_call>{"name": "other", "arguments": {"a": "b\nc"}}</tool_call>', [("other", {"a": "b\nc"})]),
-        ("hermes", '<tool_call>{"name": "clock", "arguments": {a: 1}}</tool_call>', [("clock", "{a: 1}")]),
+        ("hermes", '<tool_call>{"name": "clock", "arguments": {a: 1}}</tool_call>', [("clock", "{a: 1}]")]),
         ("qwen3.5", "<tool_call><function=forecast><parameter=city>Lima</parameter></function></tool_call>", [LIMA]),
         ("qwen3.5", "<tool_call>\n<function=forecast>\n<parameter=city>\nLima\n</function>\n</tool_call>", [LIMA]),
         ("qwen3.5", "<tool_call>\n<function=forecast>\n<parameter=city>\nLima\n</parameter>\n</tool_call>", [LIMA]),

@@ -87,8 +87,25 @@ SLIPS = {
         ("gemma4", f"<|tool_call>:forecast{{city:{Q}Lima{Q}}}<tool_call|>", [LIMA]),
         ("gemma4", "<|tool_call>clock{}<tool_call|>", [CLOCK]),
         ("llama3", OBJECT + ";", [LIMA]),
+        ("qwen3.5", tags('<parameter=city type="string">\nLima\n</parameter>\n'), [LIMA]),
+        ("qwen3.5", tags(CITY + "<parameter=days type=integer>\n2\n</parameter>\n"), [LIMA_2]),
+        ("minimax-m2", '<invoke name="forecast"><parameter name="city" string="true">Lima</parameter>', [LIMA]),
+        ("qwen3.5", tags("<function=city>\nLima\n</parameter>\n"), [LIMA]),
+        ("glm4.7", "<tool_call>forecast<tool_call>city</arg_key><arg_value>Lima</arg_value></tool_call>", [LIMA]),
+        ("glm4.7", "<tool_call>forecast<arg_value>city</arg_key><arg_value>Lima</arg_value></tool_call>", [LIMA]),
+        ("qwen3.5", tags(CITY).replace("</function>", "</function>\n</call>"), [LIMA]),
+        ("qwen3.5", tags(CITY).replace("</function>", "</invoke>"), [LIMA]),
+        ("qwen3.5", tags(CITY) + "\n</function_calls>\n" + tags(CITY + DAYS) + "</x>", [LIMA, LIMA_2]),
+        ("qwen3", f"<tool_call>\n{OBJECT}\n</function>\n</tool_call>", [LIMA]),
     ],
-    "call_name": [("qwen3", in_object('{"city": "Lima"}').replace("forecast", "functions.forecast"), [LIMA])],
+    "call_name": [
+        *(
+            (family, calls_text(family, (name, LIMA[1])), [LIMA])
+            for family in ("qwen3", "qwen3.5", "gemma4", "gpt-oss")
+            for name in ("functions.forecast", "FORECAST", "default_api.Forecast", "mcp__sky__forecast")
+        ),
+        ("gpt-oss", "<|channel|>commentary to=sky.clock <|constrain|>json<|message|>{}", [CLOCK]),
+    ],
     "argument_syntax": [
         ("qwen3", in_object(json.dumps('{"city": "Lima"}')), [LIMA]),
         ("qwen3", in_object("null").replace("forecast", "clock"), [CLOCK]),
@@ -104,6 +121,13 @@ SLIPS = {
         ("qwen3", in_object('{"city": "M\\d+\\n \\u2x"}'), [("forecast", {"city": "M\\d+\n \\u2x"})]),
         ("qwen3", in_object('{"city": "make \\\n all"}'), [("forecast", {"city": "make \\\n all"})]),
         ("qwen3", in_object('{"city": "Lima"}}'), [LIMA]),
+        ("gemma4", braces(f'{{city:"Lima"{Q},days:2}}'), [LIMA_2]),
+        ("gemma4", braces(f"{{city:{Q}'Lima',days:2}}"), [LIMA_2]),
+        *(
+            (family, f"<tool_call>{OBJECT.replace(right, written)}</tool_call>", [LIMA])
+            for family in ("qwen3", "qwen3.5")
+            for right, written in [('name": ', "name="), ('"name": "', '"name='), ('"arguments":', "arguments =")]
+        ),
         ("qwen3", in_object('{"city": "Lima"}, "days": 2}'), [LIMA_2]),
         ("qwen3", in_object('{"city": "Lima" "days": 2,}'), [LIMA_2]),
         ("qwen3", in_object("{'city': 'L'Aia', hourly: True}"), [("forecast", {"city": "L'Aia", "hourly": True})]),
@@ -126,6 +150,11 @@ SLIPS = {
         ("llama3", '<|python_tag|>[forecast(city="Lima"), clock()]', [LIMA, CLOCK]),
         ("gemma4", braces(f"(city={Q}Lima{Q}, days=2)"), [LIMA_2]),
         ("minimax-m2", f"<minimax:tool_call>\n{OBJECT}\n</minimax:tool_call>", [LIMA]),
+        *(
+            (family, calls_text(family, ("forecast", wrapped)), [LIMA_2])
+            for family in ("qwen3", "kimi-k2", "qwen3.5", "gemma4", "lfm2", "minimax-m3")
+            for wrapped in ({"arguments": LIMA_2[1]}, {"input": json.dumps(LIMA_2[1])})
+        ),
     ],
     "message_header": [
         ("gpt-oss", '<|channel|>commentary to=functions.clock<|channel|>commentary json<|message|>{}', [CLOCK]),
@@ -164,6 +193,9 @@ def test_right_output_needs_no_repair(name):
         ("gemma4", braces(f"{{city:{Q}Lima,country:2}}")),
         ("qwen3.5", tags("<parameter=city>\nLima\n<\n" + DAYS)),
         ("qwen3.5", tags(DAYS + "Lima\n</parameter>\n")),
+        ("qwen3.5", tags("<parameter=city>\nLima\n</value>\n" + DAYS)),
+        ("minimax-m2", calls_text("minimax-m2", LIMA).replace('"city"', '"city" lang="es"')),
+        ("gemma4", braces('{city:Lima"}')),
         ("lfm2", '<|tool_call_start|>[forecast(city="5") or so")]<|tool_call_end|>'),
         ("qwen3.5", tags('<parameter=fields>\n["a", "b"\n</parameter>\n')),
     ],
@@ -219,7 +251,8 @@ def test_an_unescaped_quote_does_not_shorten_a_python_string(name, value):
 
 def test_a_broken_call_keeps_its_text_and_spares_the_next():
     broken = '{"city": "the "City", Peru"}'
-    assert read("qwen3", in_object(broken) + "\n" + in_object("{}"))[0][2] == [("forecast", broken), ("forecast", {})]
+    sealed = broken + ', "city": null]'
+    assert read("qwen3", in_object(broken) + "\n" + in_object("{}"))[0][2] == [("forecast", sealed), ("forecast", {})]
     (_, content, calls), _ = read("kimi-k2", section(kimi("call_7f3a"), kimi("functions.clock:1", "{}")))
     assert calls == [CLOCK]
     assert "Lima" in content
@@ -238,6 +271,41 @@ def test_a_broken_call_keeps_its_text_and_spares_the_next():
 def test_a_value_that_only_looks_like_a_slip_is_kept(name, value):
     call = ("forecast", {"city": value})
     assert read(name, calls_text(name, call)) == (("", "", [call]), set())
+
+
+@pytest.mark.parametrize(
+    "arguments", [{"input": {"town": "Lima"}}, {"input": "Lima"}, {"input": {"city": "Lima"}, "days": 2}]
+)
+def test_a_key_that_wraps_more_or_less_than_the_arguments_stays(arguments):
+    call = ("forecast", arguments)
+    assert read("qwen3", calls_text("qwen3", call)) == (("", "", [call]), set())
+
+
+@pytest.mark.parametrize("written", ["sky.rain", "rain.clock", "Wind"])
+def test_a_name_that_may_mean_another_tool_stays(written):
+    tools = {name: Tool(name, "", {}) for name in ("rain", "clock", "sky.snow", "wind", "WIND")}
+    assert read("qwen3", calls_text("qwen3", (written, {})), tools=tools)[0][2] == [(written, {})]
+
+
+@pytest.mark.parametrize("tools", [TOOLS, {}])
+@pytest.mark.parametrize(
+    ("thought", "answer"),
+    [
+        ("It ends at `</think>`, they say.", "Yes."),
+        ("So ``text.split('</think>')[-1]`` is the tail.", "Yes."),
+        ("Like so:\n```\n<think>a</think>b\n```\nRight.", "Yes."),
+        ("A stray ` here.", "Use `-l` or `ls`."),
+        ("Begin with\n```sh\nls", "So:\n```\nls\n```"),
+    ],
+)
+def test_a_thought_may_quote_its_closer_or_leave_a_quote_open(thought, answer, tools):
+    assert read("glm4.7", f"<think>{thought}</think>{answer}", tools=tools)[0] == (thought, answer, [])
+
+
+def test_a_fenced_line_of_python_is_a_call_only_for_a_family_that_calls_in_python():
+    answer = '```python\nforecast(city="Lima")\n```'
+    assert read("qwen3", answer) == (("", answer, []), set())
+    assert read("lfm2", answer)[0] == ("", "", [LIMA])
 
 
 @pytest.mark.parametrize(

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import orjson
 
 from gateway.apis import thoughts
+from gateway.apis.messages.spoilt_calls import can_refuse, notice_of, refused_input
 from gateway.apis.turn_endpoint import Encoder
 from gateway.apis.typed import lacks_answer, named_event
 from gateway.core.errors import GatewayError
-from gateway.core.events import Event, Finished, FinishReason, Part, PartDelta, PartStart, Spoilt
+from gateway.core.events import Event, Finished, FinishReason, Part, PartDelta, PartEnd, PartStart, Spoilt
 from gateway.core.record import Record, new_id
-from gateway.core.schemas import property_types
 from gateway.core.turn import Json
 from gateway.planning.plan import Plan
 
@@ -43,6 +43,8 @@ class MessagesEncoder(Encoder):
         self._shows_thinking = shows_thinking
         self._parts: list[Part] = []
         self._spoilt: dict[int, Spoilt] = {}  # by the number of the call's block
+        self._is_holding = False  # the last part is a call whose block has not begun
+        self._has_spoilt_call = False
         self._finished: Finished | None = None
 
     def start(self) -> bytes:
@@ -53,7 +55,7 @@ class MessagesEncoder(Encoder):
 
     def heartbeat(self) -> bytes:
         """The SDKs do not pass a ping on, so an open block, such as a hidden thought, gets an empty delta too."""
-        if self._parts and not self._finished:
+        if self._parts and not (self._finished or self._is_holding):
             return PING + _DELTA % (len(self._parts) - 1, _DELTA_KEYS[self._parts[-1].kind], b'""')
         return PING
 
@@ -75,7 +77,7 @@ class MessagesEncoder(Encoder):
 
     def _text(self, event: PartDelta) -> bytes:
         self._parts[-1].pieces.append(event.text)
-        if event.kind == "call" and len(self._parts) - 1 in self._spoilt:
+        if event.kind == "call" and (self._is_holding or len(self._parts) - 1 in self._spoilt):
             return b""  # the SDKs parse the input after every piece, and raise on a fault
         return self._delta(event.kind, event.text) if event.kind != "reasoning" or self._shows_thinking else b""
 
@@ -84,9 +86,15 @@ class MessagesEncoder(Encoder):
 
     def _other(self, event: Event) -> bytes:
         if isinstance(event, PartStart):
-            return self._close() + self._open(Part(event.kind, event.call_id, event.name))
+            data, part = self._close(), Part(event.kind, event.call_id, event.name)
+            self._is_holding = event.kind == "call" and not can_refuse(self._plan.tools.get(event.name))
+            opening = self._open(part)
+            return data if self._is_holding else data + opening
+        if isinstance(event, PartEnd) and self._is_holding:
+            return self._release()
         if isinstance(event, Spoilt):
             self._spoilt[len(self._parts) - 1] = event
+            self._has_spoilt_call = True
         elif isinstance(event, Finished):
             self._finished, cut = event, event.reason == "length"
             data = self._close()
@@ -97,17 +105,15 @@ class MessagesEncoder(Encoder):
         self._parts.append(part)
         return named_event("content_block_start", {"index": len(self._parts) - 1, "content_block": _empty_block(part)})
 
-    def _refused_input(self, call: Part, spoilt: Spoilt) -> Json:
-        """An input must be an object, so each value gives way to one that the tool's schema refuses.
+    def _release(self) -> bytes:
+        """A call that was held back. If it is spoilt, any input would run, so it becomes text."""
+        part, self._is_holding = self._parts.pop(), False
+        if spoilt := self._spoilt.pop(len(self._parts), None):
+            part = Part("content", pieces=[notice_of(part, spoilt)])
+        return self._open(part) + self._delta(part.kind, part.text)
 
-        What has been streamed cannot be taken back, but a key that comes again replaces its value.
-        """
-        tool, keys = self._plan.tools.get(call.name), list(spoilt.keys)
-        parameters = (tool.parameters if tool else None) or {}
-        declared = parameters.get("properties")
-        if isinstance(declared, dict) and not (parameters.get("required") or declared.keys() & keys):
-            keys += list(declared)[:1]  # else the tool would run with its defaults
-        return {key: _refused_value(property_types(parameters, key)) for key in keys} | {"invalid_arguments": call.text}
+    def _refused_input(self, call: Part, spoilt: Spoilt) -> Json:
+        return refused_input(self._plan.tools.get(call.name), call, spoilt)
 
     def _close(self) -> bytes:
         if not self._parts:
@@ -148,6 +154,9 @@ class MessagesEncoder(Encoder):
         if reason == "length" and stop == "repetition":
             # Clients know only the API's own reasons, and this is the one field beside it that the SDKs keep.
             return {"stop_reason": "max_tokens", "stop_sequence": stop}
+        if reason == "tool_calls" and self._has_spoilt_call:
+            # It is the API's one way to say that a call is not whole.
+            return {"stop_reason": "max_tokens", "stop_sequence": "invalid_arguments"}
         name = {"stop": "end_turn", "tool_calls": "tool_use", "length": "max_tokens", None: None}[reason]
         if reason == "length" and self._filled_context():
             name = "model_context_window_exceeded"
@@ -166,12 +175,6 @@ class MessagesEncoder(Encoder):
             "output_tokens": usage.completion_tokens,
             "output_tokens_details": {"thinking_tokens": usage.reasoning_tokens},
         }
-
-
-def _refused_value(types: set[str]) -> object:
-    if "null" not in types:
-        return None
-    return {} if "array" in types else []
 
 
 def _empty_block(part: Part) -> Json:

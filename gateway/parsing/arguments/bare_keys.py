@@ -16,6 +16,7 @@ _VALUE = {"}": re.compile("[^{}\\[\\],\ud800-\udfff]*"), ")": re.compile("[^{}\\
 _SCALAR_THEN_KEY = re.compile(rf"(true|false|null|{NUMBER.pattern})\s*(?P<key>[\w.$@-]+):")
 _MEMBER = re.compile(r",\s*[\w.$@-]+:")
 _BEFORE_STRING = (",", ":", "[")
+_QUOTE_OR_MARKER = re.compile("[\"'\\\\\ud800-\udfff]")
 
 
 class BareKeyReader(NotationReader):
@@ -45,6 +46,11 @@ class BareKeyReader(NotationReader):
                 self.out.slip(Repair.CALL_FORMAT)
             return (yield from self._object(expected, parent, depth, self._closing))
         begin = self.out.begin_plain if self.syntax.spec.quotes_all_values and depth == 1 else self.out.begin_string
+        if not self._quotes_in_doubt and (found := (yield from cursor.attempt(self._beside_lone_marker(depth)))):
+            self._note()
+            begin()
+            self.out.text(found[1:-1])
+            return self.out.end_text()
         if (yield from cursor.attempt(cursor.words([self.syntax.quote]))):
             begin()
             return (yield from self._marked_string(self.out.text, parent, depth)) and self.out.end_text()
@@ -55,6 +61,23 @@ class BareKeyReader(NotationReader):
             return self.out.end_text()
         yield from cursor.all_blanks()
         return (yield from super()._value(expected, parent, depth))
+
+    def _beside_lone_marker(self, depth: int) -> Reader[str]:
+        """A string in plain quotes, with them, that has a quote marker on just one side."""
+        cursor, marker = self.cursor, self.syntax.quote
+        is_opened = yield from cursor.attempt(cursor.words([marker]))
+        if not (quote := (yield from cursor.one_of("'\""))):
+            return ""
+        text = yield from cursor.text_before(_QUOTE_OR_MARKER)
+        if not (yield from cursor.literal(quote)):
+            return ""
+        if not is_opened:
+            is_lone = yield from self._closing_quote()
+        elif (yield from cursor.ahead(self._next_member())):
+            is_lone = depth == 1 and (yield from cursor.ahead(self._is_unclosed()))
+        else:
+            is_lone = yield from cursor.ahead(self._last_brace())
+        return quote + text + quote if is_lone else ""
 
     def _marked_string(self, sink: Sink, parent: Expected, depth: int) -> Reader[bool]:
         cursor, quote = self.cursor, self.syntax.quote
@@ -123,9 +146,8 @@ class BareKeyReader(NotationReader):
     def _end_unclosed(self, text: str) -> bool:
         """A string with no closing quote has one reading, unless it holds a member or a bit of the quote."""
         self._note()
-        has_other_quote = text.endswith(('"', "'")) and text.count(text[-1]) % 2
         is_marked = ends_in_piece_of(text, [self.markers.spell(self.syntax.quote)])
-        return not (self._quotes_in_doubt or has_other_quote or is_marked or _MEMBER.search(text))
+        return not (self._quotes_in_doubt or _has_own_quotes(text) or is_marked or _MEMBER.search(text))
 
     def _unopened_string(self, expected: Expected, parent: Expected, depth: int) -> Reader[str]:
         """The text before a closing quote that has no opening one."""
@@ -138,9 +160,8 @@ class BareKeyReader(NotationReader):
         text = yield from cursor.text_before(first_characters([quote, *self._closer[:1]]))
         if not (yield from self._closing_quote()) or text.rstrip().endswith(_BEFORE_STRING):
             return ""
-        has_other_quote = text.startswith(('"', "'")) and text.count(text[0]) % 2
         has_member = any(member.strip(",: ") in parent.keys for member in _MEMBER.findall(text))
-        if has_other_quote or has_member or text.startswith(self.markers.spell(quote)[0]):
+        if _has_own_quotes(text) or has_member or text.startswith(self.markers.spell(quote)[0]):
             return ""
         return text
 
@@ -160,6 +181,8 @@ class BareKeyReader(NotationReader):
             return self.out.scalar(word)
         key, colon, _ = word.partition(":")
         if not word or (colon and key in self._keys_to_come):  # a member, in an array that lost its bracket
+            return False
+        if _has_own_quotes(word) or self.markers.spell(self.syntax.quote)[-2:] in word:
             return False
         self._note()
         self.out.value(word)
@@ -212,3 +235,9 @@ class BareKeyReader(NotationReader):
     def _before_value(self) -> Reader[str]:
         yield from self.cursor.peek()
         return " "  # the model's own blanks stay, since they may begin a string that lost its quote
+
+
+def _has_own_quotes(text: str) -> bool:
+    """Whether a quote at its edge may be meant as the string's, in place of the marker."""
+    edges = {text[:1], text[-1:]}
+    return any(quote in edges and (text.count(quote) % 2 or len(edges) == 1) for quote in "'\"")

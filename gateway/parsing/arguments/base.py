@@ -6,7 +6,7 @@ from gateway.core.markers import Markers
 from gateway.parsing.arguments.expected import Expected
 from gateway.parsing.arguments.writer import ArgumentWriter
 from gateway.parsing.cursor import Cursor, Reader
-from gateway.parsing.loose import loose_words
+from gateway.parsing.loose import loose_words, stray_closers
 from gateway.parsing.syntax import CallSyntax, Words
 
 
@@ -59,6 +59,8 @@ class ArgumentReader(ABC):
         )
 
     def _damaged_call_closer(self, closer: Words) -> Reader[bool]:
+        known = [self.syntax.after_value, *self.syntax.tags_in(closer), *self.syntax.followers]
+        yield from stray_closers(self.cursor, known)
         fit = yield from loose_words(self.cursor, closer, self.markers.spell)
         if fit.whole:
             return (yield from self.nothing_but_calls_follow())

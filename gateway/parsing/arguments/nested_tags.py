@@ -8,7 +8,7 @@ from gateway.core.names import Repair
 from gateway.parsing.arguments.base import ArgumentReader
 from gateway.parsing.arguments.expected import Expected
 from gateway.parsing.cursor import Reader, Sink, first_characters, words_of
-from gateway.parsing.loose import ends_in_piece_of
+from gateway.parsing.loose import ends_in_piece_of, ends_in_stray_tag
 from gateway.parsing.syntax import Words
 from gateway.profiles.forms import is_punctuation
 
@@ -146,6 +146,7 @@ class NestedTagReader(ArgumentReader):
                     self.out.slip(Repair.CALL_MARKUP)
                     text = spell("".join(pieces))
                     is_clean = not (ends_in_piece_of(text, [closer]) or has_own_tag(text) or has_some_prefix(text))
+                    is_clean = is_clean and not ends_in_stray_tag(text)
                     return bool(text) and is_clean and (yield from self._damaged_closer(place))
             elif may_be_unclosed and (yield from cursor.ahead(self._text_ends(place, copies=0))):
                 may_be_unclosed = not (yield from cursor.ahead(self._closes_later(place)))
@@ -153,6 +154,7 @@ class NestedTagReader(ArgumentReader):
                     self.out.slip(Repair.CALL_MARKUP)
                     text = spell("".join(pieces))
                     is_clean = not (ends_in_piece_of(text, [closer]) or closer[:2] in text or has_own_tag(text))
+                    is_clean = is_clean and not ends_in_stray_tag(text)
                     return bool(text) and is_clean and (yield from self._text_ends(place, copies=0))
             write(cursor.take())
         return False

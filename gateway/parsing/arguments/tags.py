@@ -13,7 +13,7 @@ from gateway.parsing.arguments.literals import json_type, meant_by
 from gateway.parsing.arguments.notation import PLAIN_KEY
 from gateway.parsing.arguments.tag_pairs import TagPairs, tag_pairs
 from gateway.parsing.cursor import NO_STOPS, Reader, Sink, first_characters
-from gateway.parsing.loose import ends_in_piece_of, loose_words, stump
+from gateway.parsing.loose import ends_in_piece_of, ends_in_stray_tag, loose_words, stump
 from gateway.parsing.syntax import Words
 from gateway.profiles.forms import is_punctuation
 
@@ -23,10 +23,13 @@ _BEFORE_KEY = re.compile("[ =\"']*")
 _LINE_BREAKS = re.compile("\n{0,3}")
 _TAG_SIGNS = re.compile("[</]{0,2}")
 _TAG_ENDING = re.compile("[ /]{0,2}>?")
+_SPACES = re.compile(" *")
+_QUOTE = re.compile("[\"']?")
+_REST_OF_A_TAG = re.compile("[^<>\n]*>")
 
 _ANY_BUT_A_STRING = Expected([{"type": sorted(NOT_STRING)}], {})
 
-Head = dict[str, str]  # the key, and perhaps the type
+Head = dict[str, str]  # the key, perhaps the type, and any word of its markup that it `lacks`
 
 
 class _Ending(Enum):
@@ -78,7 +81,7 @@ class TagReader(ArgumentReader):
             self._keys_to_come.discard(self._key)
             self.out.key(self._key)
             self._begin_value(head.get("type"))
-            if not ((yield from self._text()) and self.out.end_text(self._value_closer)):
+            if not ((yield from self._text(head.get("lacks", ""))) and self.out.end_text(self._value_closer)):
                 return False
         if self._maybe_lost & self._keys_to_come or not (yield from self.arguments_end(closer)):
             return False
@@ -117,7 +120,8 @@ class TagReader(ArgumentReader):
             head[slot] = (yield from self.cursor.run(_KEY if slot == "key" else _TYPE)).strip()
             if not (yield from self.cursor.words(words)):
                 return {}
-        return head if head["key"] else {}
+        has_attribute = "=" in head["key"] and head["key"].partition(" ")[0] in self._keys_to_come
+        return head if head["key"] and not has_attribute else {}
 
     def _head_again(self, head: Head) -> Reader[bool]:
         """The whole head once more, or its last word where no value would begin like that."""
@@ -145,24 +149,45 @@ class TagReader(ArgumentReader):
             yield from cursor.attempt(cursor.words([self.markers.spell(syntax.before_key[0])[0]]))
         before = yield from loose_words(cursor, syntax.before_key, spell)
         yield from cursor.blanks()
+        is_marked = bool(before.whole or before.stumps)
+        is_replaced = not is_marked and (yield from cursor.one_of(syntax.opening_tags))
         yield from cursor.attempt(cursor.words(["name", "="]))
         yield from cursor.run(_BEFORE_KEY)
         head = {"key": (yield from cursor.run(PLAIN_KEY))}
         if head["key"] not in self._keys_to_come:
             return {}
-        is_marked = bool(before.whole or before.stumps)
+        if is_replaced:
+            head["lacks"] = syntax.before_key[0]
         for slot, words in syntax.head_slots:
             if slot != "key":
                 head[slot] = yield from cursor.run(_TYPE)
             elif not (words and words[0].startswith('"')):
                 yield from cursor.attempt(cursor.literal('"'))
+            if len(syntax.head_slots) == 1 and (typed := (yield from cursor.attempt(self._type_attribute(words)))):
+                return head | typed if is_marked else {}
             after = yield from loose_words(cursor, words[:-1], spell)
             if (yield from cursor.attempt(cursor.words(words[-1:]))):
                 is_marked = True
             elif not (yield from self._does_without(words[-1])):
                 return {}
+            elif (yield from cursor.peek()) != "\n":
+                head["lacks"] = words[-1]
             is_marked = is_marked or bool(after.whole)
         return head if is_marked else {}
+
+    def _type_attribute(self, words: Words) -> Reader[Head]:
+        """As other families write one after the key, and then the rest of the head. Any other may hold the value."""
+        cursor = self.cursor
+        yield from cursor.run(_QUOTE)
+        yield from cursor.run(_SPACES)
+        if not (attribute := (yield from cursor.one_of(["string=", "type="]))):
+            return {}
+        yield from cursor.run(_QUOTE)
+        is_string = attribute + (yield from cursor.run(_TYPE)) in ("string=true", "type=string")
+        yield from cursor.run(_QUOTE)
+        if not (words and (yield from cursor.words([words[0].lstrip('"'), *words[1:]]))):
+            return {}
+        return {"type": self.syntax.spec.type_name("string") if is_string else ""}
 
     def _does_without(self, word: str) -> Reader[bool]:
         """Whether the value's beginning is clear, though the word before it is missing or lacks its last letter."""
@@ -184,7 +209,7 @@ class TagReader(ArgumentReader):
         else:
             self.out.begin_plain(_ANY_BUT_A_STRING)
 
-    def _text(self) -> Reader[bool]:
+    def _text(self, head_lacks: str) -> Reader[bool]:
         cursor, syntax, value = self.cursor, self.syntax, _Value(self._pairs)
 
         def write(text: str) -> None:
@@ -212,6 +237,8 @@ class TagReader(ArgumentReader):
                 return False  # what follows that closer may be the value of any key
             self._maybe_lost |= self._keys_run_into(text, value)
             spelled = self.markers.spell(text)
+            if head_lacks and self._may_hold_its_head(text, head_lacks):
+                return False
             return not self._lacks_wrapper(spelled) and (ending is _Ending.RIGHT or self._is_clean(spelled, ending))
         return False
 
@@ -270,6 +297,12 @@ class TagReader(ArgumentReader):
             return False
         return (text.startswith(opening[0]) and text.endswith(closing)) or self._value_closer in text
 
+    def _may_hold_its_head(self, text: str, lacking: str) -> bool:
+        """Whether the rest of a damaged head may stand in the value."""
+        if is_punctuation(lacking) and _REST_OF_A_TAG.match(text):
+            return True
+        return any(tag in text for tag in self.syntax.opening_tags)
+
     def _is_clean(self, text: str, ending: _Ending | None) -> bool:
         """Whether a value that did not end rightly is free of what may be remains of its tags."""
         self._note()
@@ -278,6 +311,8 @@ class TagReader(ArgumentReader):
         if ending is _Ending.NAMED_FOR_KEY:
             return f"<{self._key}" not in text
         closer = [self.markers.spell(word) for word in self.syntax.after_value]
+        if ends_in_stray_tag(text) or self.syntax.is_shown_in(text):
+            return False
         return not (ends_in_piece_of(text.rstrip(), closer) or (closer and closer[0] in text))
 
     def _wrapped_text(self, sink: Sink) -> Reader[bool]:

@@ -14,13 +14,14 @@ from gateway.core.json_text import escaped, is_json, quoted
 from gateway.core.names import Repair
 from gateway.core.schemas import NOT_STRING
 from gateway.parsing.arguments.expected import Expected
-from gateway.parsing.arguments.literals import Number, json_type, meant_by, scalar_of, written_as
+from gateway.parsing.arguments.literals import Number, expression_of, json_type, meant_by, scalar_of, written_as
 from gateway.parsing.cursor import Sink
 
 ANYTHING = Expected([], {})
 _LONGEST_SCALAR = 64
 _WHOLE_NUMBER = re.compile(r"-?[0-9]+\.0+")  # an integer to JSON Schema
-_BRACKET = re.compile(r"\A[\[{]|[\]}]\Z")
+_MARKUP = re.compile(r"\A[\[{]|[\]}]\Z|</?[A-Za-z]")
+_WRAPPERS = ("arguments", "parameters", "input", "args", "params", "kwargs", "properties")
 
 
 @dataclass(slots=True)
@@ -69,6 +70,7 @@ class ArgumentWriter:
         self._written_key = ""
         self._held: _HeldText | None = None
         self._in_string = False
+        self._wrapped_from: int | None = None  # from this piece on, none has reached the sink
 
     @property
     def sent(self) -> str:
@@ -96,6 +98,12 @@ class ArgumentWriter:
     def key(self, key: str, written: str = "") -> None:
         """`written` is its JSON up to the value."""
         self._key, self._written_key = key, written or f"{quoted(key)}: "
+        if len(self._open) > 1:
+            return
+        self._release()
+        may_wrap = key in _WRAPPERS and self._retypes and self._root.is_empty
+        if may_wrap and not (key in self._root.expected.keys or self._root.expected.takes_other_keys):
+            self._wrapped_from = len(self._sent)
 
     def scalar(self, word: str) -> bool:
         """False if the word is neither a number nor a keyword."""
@@ -149,7 +157,7 @@ class ArgumentWriter:
             self._send("".join(held.pieces))
 
     def end_text(self, closer: str = "") -> bool:
-        """False for a value that must not be a string, and has a bracket amiss or its own `closer` in it."""
+        """False for a value that must not be a string, and has a bracket amiss, a tag or its own `closer` in it."""
         if not (held := self._held):
             self._in_string = False
             self._send('"')
@@ -158,7 +166,7 @@ class ArgumentWriter:
         text = json.loads(written)
         value = _reading_of(text, held.reading) if held.reading else text
         is_mistyped = value is text and held.reading and not held.reading.allows("string")
-        if is_mistyped and (_BRACKET.search(text.strip()) or (closer and closer in text)):
+        if is_mistyped and (_MARKUP.search(text.strip()) or (closer and closer in text)):
             return False
         self._held = None
         if value is text:
@@ -182,10 +190,14 @@ class ArgumentWriter:
         return any(last[key] != value for key, value in members)
 
     def finish(self) -> None:
+        if self._wrapped_from is not None:
+            self._unwrap()
+        self._release()
         self._send(self._unsent)
 
     def abandon(self, rest: str) -> Remains:
         """`rest` is what the model wrote of the call after that."""
+        self._release()
         held = '"' + "".join(self._held.pieces) if self._held else ""
         text = (self._head() if held or self._key is not None else self._gap or "") + held + self._unsent + rest
         whole = self.sent + text
@@ -196,6 +208,30 @@ class ArgumentWriter:
         closers = "".join(container.closer for container in reversed(self._open[1:]))
         bridge = "" if self._root.is_empty else ('"' if self._in_string else "") + closers + ","
         return Remains(text, bridge if self._sent else "{", self._root.keys)
+
+    # Arguments within one more object.
+
+    def _unwrap(self) -> None:
+        """If their one key is none of the tool's, and holds only keys that are, those are the arguments."""
+        try:
+            [inner] = expression_of(self.sent + self._unsent).values()
+        except ValueError:
+            return
+        inner = meant_by(inner) if isinstance(inner, str) else inner
+        if not (isinstance(inner, dict) and inner.keys() <= self._root.expected.keys):
+            return
+        self.slip(Repair.CALL_FORMAT)
+        del self._sent[self._wrapped_from :]
+        self._wrapped_from, self._root.is_empty, self._root.keys = None, True, []
+        for key, value in inner.items():
+            self.key(key)
+            self.value(value)
+        self.close()
+
+    def _release(self) -> None:
+        if self._wrapped_from is not None:
+            self._sink("".join(self._sent[self._wrapped_from :]))
+            self._wrapped_from = None
 
     # Types.
 
@@ -259,7 +295,8 @@ class ArgumentWriter:
 
     def _send(self, text: str) -> None:
         self._sent.append(text)
-        self._sink(text)
+        if self._wrapped_from is None:
+            self._sink(text)
 
 
 def _digits(number: str) -> tuple[str]:
