@@ -10,9 +10,12 @@ OR_NONE_CHOSEN = $(if $(PYTEST_ARGS),|| test $$? = 5)
 .PHONY: run test test-vllm quick lint format clean
 
 ## Serve MODEL through real vLLM. VLLM_ARGS go to `vllm serve`. VERBOSE=1 shows all of its output.
+## TRACE=FILE records every prompt and output.
 run: $(ENVIRONMENT)
+	@$(if $(TRACE),echo 'Tracing to $(TRACE). To see the requests: $(BIN)/gateway inspect $(TRACE)', \
+		echo 'Tracing is off. To record each prompt and output: make run TRACE=trace.jsonl') >&2
 	@PYTHON=$(PYTHON) scripts/with-vllm --model '$(MODEL)' $(BIN)/gateway serve '$(MODEL)' --port $(PORT) \
-		$(if $(filter-out 0,$(VERBOSE)),--show-vllm-output) -- $(VLLM_ARGS)
+		$(if $(filter-out 0,$(VERBOSE)),--show-vllm-output) $(if $(TRACE),--trace '$(TRACE)') -- $(VLLM_ARGS)
 
 ## Every check and test, real vLLM included. VLLM_VERSION=X.Y.Z tries another release under the scripted tests.
 test: lint

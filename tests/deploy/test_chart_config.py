@@ -123,8 +123,7 @@ def test_the_gateways_own_settings_beat_vllms_arguments():
     [
         ({"aliases": {"a": "m"}, "keys": {"ann": {"in_flight": 1}}, "limits": {"n": 2}}, False),
         ({"workers": 2}, True),
-        ({"trace": "/tmp/trace"}, True),
-        ({"limits": {"trace_bytes": 100000}}, True),
+        ({"trace": "/tmp/trace", "limits": {"trace_bytes": 100000}}, False),
         ({"response_store": {"max_age": 60}}, True),
     ],
 )

@@ -16,7 +16,10 @@ async def test_the_wheel_serves_outside_the_checkout(start_fake, tmp_path):
     subprocess.run(
         [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=vocabulary.ROOT, check=True
     )
-    zipfile.ZipFile(next(tmp_path.glob("vllm_gateway-*.whl"))).extractall(tmp_path / "site")
+    wheel = zipfile.ZipFile(next(tmp_path.glob("vllm_gateway-*.whl")))
+    wheel.extractall(tmp_path / "site")
+    page = {f"gateway/inspector/page/{file.name}" for file in (vocabulary.ROOT / "gateway/inspector/page").iterdir()}
+    assert page | {"gateway/docs/changes.md", "gateway/docs/repairs.md"} <= set(wheel.namelist())
     # A checkpoint with no template needs both a shipped profile and a shipped template.
     fake = await start_fake(vocabulary.write_checkpoint(tmp_path / "gemma-2-9b-tuned", None, bos="<bos>"))
     program = "import gateway.cli.main as cli; print(cli.__file__, flush=True); cli.main()"

@@ -41,7 +41,7 @@
 {{/* The part of the config that a reload cannot apply. Takes the config's text. */}}
 {{- define "gateway.restartConfig" -}}
 {{- $config := fromYaml . -}}
-{{- list (pick $config "workers" "vllm_args" "response_store" "trace") ($config.limits).trace_bytes | toYaml -}}
+{{- pick $config "workers" "vllm_args" "response_store" | toYaml -}}
 {{- end }}
 
 {{/* By the Secret and not by position, since a running pod reads a new config with its old files. Takes an apiKey. */}}

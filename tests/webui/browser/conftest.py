@@ -1,14 +1,14 @@
 import contextlib
 import json
 import os
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.support import real_vllm
+from tests.support.chromium import chromium
 from tests.support.processes import Process, free_port, gateway_process, running
 from tests.support.vocabulary import ROOT
 from tests.webui.browser.chat_page import ChatPage
@@ -25,7 +25,6 @@ SETTINGS = {
         "gemma": {"chat_template": "gemma2"},
     }
 }
-QUIET_CHROMIUM = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
 
 
 @dataclass
@@ -93,15 +92,11 @@ def stack(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def browser(stack):
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert chromium, "no chromium on PATH"
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET_CHROMIUM)
+    with chromium() as browser:
         context = browser.new_context(viewport={"width": 1000, "height": 640}, locale="en-US")
         context.set_default_timeout(PATIENCE_MS)
         expect.set_options(timeout=PATIENCE_MS)
         yield context
-        browser.close()
 
 
 @pytest.fixture
