@@ -148,7 +148,7 @@ class Pipeline:
     def failover(self, served: ServedModel, record: Record, turn: Turn | None = None) -> Failover:
         """The way to the model's replicas. With a turn, it leads to the one that has the conversation in its cache."""
         assignment = Assignment(served.upstream_name, checkpoint=served.server.checkpoint)
-        if turn and len(self.pool.replicas) > 1:
+        if turn and self.pool.has_several_caches:
             assignment.conversation = conversation_key(turn)
         return Failover(self.pool, assignment, record)
 

@@ -7,23 +7,27 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 from gateway.core.errors import SetupError
 from gateway.models.adapters import Templates, own_templates
 from gateway.models.fitting import Fit, find_fit
+from gateway.models.grammar_start import find_grammar_start
 from gateway.models.loading import Loaded, Loader
 from gateway.profiles.library import ProfileLibrary
 from gateway.settings import ModelSettings, Settings
 from gateway.upstream.replica import Replica
+from gateway.vllm.probes import Probes
 from gateway.vllm.questions import Questions
-from gateway.vllm.server import ListedModel
+from gateway.vllm.server import GrammarStart, ListedModel
 
 log = logging.getLogger(__name__)
 
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 10, 1800
 # Behind a load balancer a restart does not show as down, so a replica is sampled again after this many health checks.
 _CHECKS_BETWEEN_SAMPLES = 15
+_SECONDS_FOR_PROBES = 3  # then requests go ahead without their results, since vLLM's queue may be long
 _FOR_LOADING = ("profile", "tokenizer", "tokenizer_revision", "chat_template", "route")
 _LoaderKey = tuple[str, str, Templates | None]
 
@@ -39,11 +43,13 @@ class Check:
     confirmed: str | None = None  # the digest that this check has put among the replica's checkpoints
     run: int | None = None  # the replica's, in which the check began
     task: asyncio.Task[None] | None = None
+    probing: asyncio.Task[GrammarStart | None] | None = None
     try_again: asyncio.Event = field(default_factory=asyncio.Event)
 
     @property
     def is_live(self) -> bool:
-        return bool(self.fit and self.fit.server.checkpoint and self.replica.health.runs(self.fit.server.checkpoint))
+        health, checkpoint = self.replica.health, self.fit.server.checkpoint if self.fit else None
+        return bool(checkpoint and health.is_up and health.runs(checkpoint))
 
     @property
     def is_pending(self) -> bool:
@@ -175,7 +181,8 @@ class ReplicaChecks:
         arguments = self._settings.defaults.chat_template_kwargs | settings.defaults.chat_template_kwargs
         earlier = check.fit
         try:
-            check.fit, check.problem = await find_fit(check.listed, loader, arguments, questions), None
+            fit = await find_fit(check.listed, loader, arguments, questions)
+            check.fit, check.problem = await self._probed(check, fit), None
         except Exception as error:
             check.fit, check.problem = None, str(error)
             if self._unsaid(check, [check.problem]):
@@ -188,6 +195,32 @@ class ReplicaChecks:
         if check.fit:
             self._take_fit(check, check.fit, earlier)
         self._on_result()
+
+    async def _probed(self, check: Check, fit: Fit) -> Fit:
+        """With what the engine shows soon. What it shows later is added then."""
+        _stop_probing(check)
+        if fit.server.kind != "chat" or not (fit.server.version or fit.server.context_length):
+            return fit  # it has given no sign of being vLLM
+        probes = Probes(partial(check.replica.ask, patience=self._settings.timeouts.first_token), check.listed.name)
+
+        async def probe() -> GrammarStart | None:
+            check.replica.health.note_ranks(await probes.ranks())
+            return await find_grammar_start(fit.model, probes)
+
+        def with_result(task: asyncio.Task[GrammarStart | None]) -> Fit:
+            return replace(fit, server=replace(fit.server, grammar_start=task.result()))
+
+        def add_later(task: asyncio.Task[GrammarStart | None]) -> None:
+            if check.probing is task and not task.cancelled():
+                check.fit = with_result(task)
+                self._on_result()
+
+        check.probing = probing = asyncio.create_task(probe())
+        await asyncio.wait([probing], timeout=_SECONDS_FOR_PROBES)
+        if probing.done():
+            return with_result(probing)
+        probing.add_done_callback(add_later)
+        return fit
 
     def _take_fit(self, check: Check, fit: Fit, earlier: Fit | None) -> None:
         name, url = check.listed.name, check.replica.url
@@ -221,3 +254,10 @@ def _stop(check: Check) -> None:
     if check.task:
         check.task.cancel()
     check.task = check.run = None
+    _stop_probing(check)
+
+
+def _stop_probing(check: Check) -> None:
+    if check.probing:
+        check.probing.cancel()
+    check.probing = None

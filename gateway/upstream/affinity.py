@@ -1,4 +1,7 @@
-"""Which replica gets a request. No state is shared, so all workers and pods come to the same choice."""
+"""Which replica gets a request, and which of its data-parallel ranks.
+
+No state is shared, so all workers and pods come to the same choice.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -8,7 +11,7 @@ from time import monotonic
 from gateway.core.turn import Turn
 from gateway.upstream.replica import Replica
 
-# A replica is overloaded once it has this many times the others' mean of requests in flight, plus a few.
+# A replica or a rank is overloaded once it has this many times the others' mean of requests in flight, plus a few.
 # The margin is wide, because a turn that goes elsewhere has its whole prompt computed again.
 _OVERLOAD_FACTOR = 1.4
 _OVERLOAD_SLACK = 6
@@ -40,6 +43,7 @@ class Assignment:
     model: str
     conversation: bytes | None = None  # with none, the least busy replica is taken
     replica: Replica | None = None  # that got the last request, and so has the reply's tokens in its cache
+    rank: tuple[Replica, int] | None = None  # likewise
     failed_at: dict[Replica, float] = field(default_factory=dict)
     checkpoint: tuple[str, str] | None = None  # that the request was planned for
 
@@ -63,11 +67,7 @@ class Assignment:
         healthy = [replica for replica in replicas if replica.health.is_up]
         in_flight = sum(replica.in_flight for replica in healthy)
 
-        def is_overloaded(replica: Replica) -> bool:
-            others_mean = (in_flight - replica.in_flight) / max(len(healthy) - 1, 1)
-            return replica.in_flight >= _OVERLOAD_FACTOR * others_mean + _OVERLOAD_SLACK
-
-        def rank(replica: Replica) -> tuple[object, ...]:
+        def order(replica: Replica) -> tuple[object, ...]:
             fitness = (
                 not replica.health.is_up,
                 replica in self.failed_at,
@@ -76,8 +76,33 @@ class Assignment:
             )
             if self.conversation is None:
                 return *fitness, replica.in_flight, replica.last_used
-            # Rendezvous hashing: losing a replica leaves the order of the others as it was.
-            lot = blake2b(self.conversation + replica.url.encode(), digest_size=8).digest()
-            return *fitness, is_overloaded(replica), lot
+            is_overloaded = _is_overloaded(replica.in_flight, in_flight, len(healthy))
+            return *fitness, is_overloaded, _lot(self.conversation, replica.url)
 
-        return sorted(replicas, key=rank)
+        return sorted(replicas, key=order)
+
+    def take_rank(self, replica: Replica) -> int | None:
+        """For the request that is sent now. None leaves it to vLLM, which goes by load alone."""
+        ranks, conversation = replica.health.ranks, self.conversation
+        if ranks < 2 or conversation is None:
+            return None
+        if not (self.rank and self.rank[0] is replica and self.rank[1] < ranks):
+            counts = replica.in_flight_by_rank
+            loads = [counts[str(rank)] for rank in range(ranks)]
+            in_flight = sum(loads)
+
+            def order(rank: int) -> tuple[bool, bytes]:
+                return _is_overloaded(loads[rank], in_flight, ranks), _lot(conversation, f"{replica.url} {rank}")
+
+            self.rank = replica, min(range(ranks), key=order)
+        return self.rank[1]
+
+
+def _is_overloaded(own: int, total: int, among: int) -> bool:
+    others_mean = (total - own) / max(among - 1, 1)
+    return own >= _OVERLOAD_FACTOR * others_mean + _OVERLOAD_SLACK
+
+
+def _lot(conversation: bytes, name: str) -> bytes:
+    """Rendezvous hashing: losing one of those that draw leaves the order of the others as it was."""
+    return blake2b(conversation + name.encode(), digest_size=8).digest()

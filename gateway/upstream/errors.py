@@ -15,6 +15,13 @@ class Dropped(Broken):
         super().__init__(502, "vLLM closed the connection without an answer.", code="upstream_broken")
 
 
+class Asleep(UpstreamError):
+    """The gateway took the request from a replica that sleeps or is paused, since another is awake."""
+
+    def __init__(self) -> None:
+        super().__init__(503, "vLLM is asleep or paused.", code="upstream_error")
+
+
 class Unreachable(UpstreamError):
     """No connection came about, so vLLM never saw the request."""
 
@@ -52,6 +59,11 @@ def lack_of_files(cause: BaseException) -> OutOfFiles | None:
 def is_crash(error: UpstreamError) -> bool:
     """Whether vLLM failed while it had the request, as against refusing it or never seeing it."""
     return isinstance(error, Broken | TimedOut) or error.status == 500
+
+
+def is_not_now(error: UpstreamError) -> bool:
+    """Whether vLLM, or a router, would take the same request later: its queue is full, or it is paused."""
+    return error.status == 429 or (error.status == 503 and error.code == "upstream_error")
 
 
 def frozen() -> UpstreamError:

@@ -1,7 +1,9 @@
 """Sending one request to whichever replica will take it. This ends with the first token; resuming is generation's."""
 
-from collections.abc import Awaitable, Callable
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from time import monotonic
 from typing import TypeVar
 
 from gateway.core.errors import Broken, TimedOut, UpstreamError
@@ -14,12 +16,16 @@ from gateway.upstream.replica import Replica
 from gateway.upstream.stream import EventStream
 from gateway.upstream.transport import Body, Whole
 from gateway.vllm.keyed import for_key
+from gateway.vllm.refusals import ranks_in
+from gateway.vllm.scheduling import RANK_HEADER, as_follow_up
 
 T = TypeVar("T")
 Send = Callable[[Replica, bool], Awaitable[T]]  # on a new connection or not
 
 _ANOTHER_MAY_ANSWER = (404, 429, 500, 502, 503)
 _MOST_WAITS = 3
+# Between tries at a full queue. They stay short, since new requests compete for each place that frees up.
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.25
 
 
 @dataclass(slots=True)
@@ -37,15 +43,32 @@ class Failover:
         self._pool = pool
         self._record = record
         self._headers = {"x-request-id": record.request_id, **record.upstream_headers}
+        self._has_begun = False  # vLLM has taken one of the reply's requests
+        self._being_sent = 0
 
     async def stream(self, path: str, body: Body, tries: Tries | None = None) -> tuple[EventStream, Replica]:
-        """A stream whose first chunk has arrived, and who sends it."""
+        """A stream whose first chunk has arrived, and who sends it.
+
+        Only a reply's first request can be turned away. The others, also those of further choices, wait for room.
+        """
         body = self._for_key(path, body)
+        headers: Mapping[str, str] = self._headers
+        if self._has_begun and isinstance(body, dict):
+            body, headers = as_follow_up(body, headers)
 
         async def send(replica: Replica, fresh: bool) -> tuple[EventStream, Replica]:
-            return await replica.stream(path, body, self._headers, fresh=fresh), replica
+            if replica.health.ranks > 1 and RANK_HEADER not in headers:
+                return await self._stream_on_rank(replica, path, body, headers, fresh), replica
+            return await replica.stream(path, body, headers, fresh=fresh), replica
 
-        return await self._send(send, tries or Tries(), moves_on_timeout=True)
+        waits_for_room = self._has_begun or self._being_sent > 0
+        self._being_sent += 1
+        try:
+            sent = await self._send(send, tries or Tries(), moves_on_timeout=True, waits_for_room=waits_for_room)
+        finally:
+            self._being_sent -= 1
+        self._has_begun = True
+        return sent
 
     async def post(self, path: str, body: Json, patience: float | None = None) -> bytes:
         return (await self.relay(path, body, patience)).data
@@ -76,7 +99,8 @@ class Failover:
         def is_decided() -> bool:
             replicas = self._pool.replicas_of(self.assignment.model)
             sound = list(filter(self._is_sound, replicas))
-            return any(map(self.assignment.fits, sound)) or 0 < len(sound) == len(replicas)
+            asleep = [replica for replica in replicas if replica.health.is_asleep]
+            return any(map(self.assignment.fits, sound + asleep)) or 0 < len(sound) == len(replicas)
 
         await self._wait_for_checks()
         return bool(await self._pool.wait_for(is_decided, self._pool.timeouts.model_wait))
@@ -85,22 +109,49 @@ class Failover:
         key = self._record.key
         return for_key(key, path, body) if key and isinstance(body, dict) else body
 
-    async def _send(self, send: Send[T], tries: Tries, moves_on_timeout: bool) -> T:
-        waits = 0
+    async def _stream_on_rank(
+        self, replica: Replica, path: str, body: Body, headers: Mapping[str, str], fresh: bool
+    ) -> EventStream:
+        if (rank := self.assignment.take_rank(replica)) is not None:
+            try:
+                return await replica.stream(path, body, {**headers, RANK_HEADER: str(rank)}, fresh=fresh)
+            except UpstreamError as error:
+                if (ranks := ranks_in(error)) is None:
+                    raise
+                replica.health.note_ranks(ranks)  # it has been scaled down
+        return await replica.stream(path, body, headers, fresh=fresh)
+
+    async def _send(self, send: Send[T], tries: Tries, moves_on_timeout: bool, waits_for_room: bool = False) -> T:
+        waits, pause, deadline = 0, _FIRST_PAUSE, monotonic() + self._pool.timeouts.first_token
         while True:
             try:
                 return await self._send_to_each(send, tries, moves_on_timeout)
             except UpstreamError as error:
+                is_put_off = errors.is_not_now(error) and (waits_for_room or isinstance(error, errors.Asleep))
                 may_be_outage = isinstance(error, errors.Unreachable | Broken) or error.status == 500
-                if not (may_be_outage and tries.left > 0 and waits < _MOST_WAITS):
+                may_wait = may_be_outage and tries.left > 0 and waits < _MOST_WAITS
+                if not (may_wait or (is_put_off and monotonic() < deadline)):
                     raise
                 failure = error.with_traceback(None)  # that is large, and thousands may be waiting
+            if is_put_off:
+                await self._wait_for_room(pause, deadline)
+                pause = min(2 * pause, _LONGEST_PAUSE)
+                continue
             if not isinstance(failure, errors.Unreachable) and not await self._is_outage():
                 raise failure
             if not await self.wait_for_replica():
                 raise failure
             waits += 1
             self._record.retries += 1
+
+    async def _wait_for_room(self, pause: float, deadline: float) -> None:
+        def is_not_asleep() -> bool:
+            replica = self.next_replica()
+            return not (replica and replica.health.is_asleep)
+
+        await asyncio.sleep(pause)
+        await self._pool.wait_for(is_not_asleep, deadline - monotonic())
+        self._record.retries += 1
 
     async def _send_to_each(self, send: Send[T], tries: Tries, moves_on_timeout: bool) -> T:
         candidates = self._candidates()
@@ -148,8 +199,12 @@ class Failover:
             replica.wants_check.set()
 
     def _candidates(self) -> list[Replica]:
+        """One that sleeps is the last resort. It holds or refuses the request, as it would with no gateway."""
         replicas = self._pool.replicas_of(self.assignment.model)
-        return self.assignment.ranked([replica for replica in replicas if self.assignment.fits(replica)])
+        ranked = self.assignment.ranked([replica for replica in replicas if self.assignment.fits(replica)])
+        if len(ranked) > 1 and ranked[0].health.is_up:
+            return [replica for replica in ranked if not replica.health.is_asleep]
+        return ranked
 
     def _no_candidate(self) -> UpstreamError:
         model = self.assignment.model

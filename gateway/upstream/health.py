@@ -11,12 +11,13 @@ class Health:
     """Only its own methods change it. Moments are on time.monotonic's clock.
 
     A run lasts from when the replica is seen up until it is seen down. What it has shown holds for that run alone,
-    since it may come back with other flags or another checkpoint.
+    since it may come back with other flags or another checkpoint. One that sleeps is not up, but its run goes on.
     """
 
     def __init__(self) -> None:
         self._is_up: bool | None = None
         self._is_frozen = False
+        self._is_asleep = False
         self._unreachable: Unreachable | None = None
         self._checked_at = 0.0
         self._last_up = 0.0
@@ -36,6 +37,11 @@ class Health:
     def is_frozen(self) -> bool:
         """It does not even refuse connections, so a request would hang."""
         return self._is_frozen
+
+    @property
+    def is_asleep(self) -> bool:
+        """Or paused. It holds or refuses new requests until it wakes."""
+        return self._is_asleep
 
     @property
     def unreachable(self) -> Unreachable | None:
@@ -65,6 +71,15 @@ class Health:
         return self._lacks_tool_parser_until > monotonic()
 
     @property
+    def ranks(self) -> int:
+        """How many data-parallel engines stand behind its address, each with a prefix cache of its own."""
+        return self._ranks
+
+    @property
+    def missing_routes(self) -> frozenset[str]:
+        return self._missing_routes
+
+    @property
     def compared_models(self) -> frozenset[str]:
         return frozenset(self._checkpoints)
 
@@ -78,14 +93,15 @@ class Health:
     def note_check(self, began: float) -> None:
         self._checked_at = began
 
-    def note_up(self) -> None:
-        if not self._is_up:
+    def note_up(self, *, is_asleep: bool = False) -> None:
+        if not (self._is_up or self._is_asleep):
             self._run += 1
             self._forget_run()
-        self._is_up, self._is_frozen, self._unreachable, self._last_up = True, False, None, monotonic()
+        self._is_up, self._is_asleep = not is_asleep, is_asleep
+        self._is_frozen, self._unreachable, self._last_up = False, None, monotonic()
 
     def note_down(self, cause: Exception | None = None) -> None:
-        self._is_up = False
+        self._is_up = self._is_asleep = False
         self._forget_run()
         if isinstance(cause, Unreachable):
             self._unreachable = cause
@@ -95,6 +111,12 @@ class Health:
 
     def note_cached_tokens(self) -> None:
         self._reports_cached_tokens = True
+
+    def note_ranks(self, ranks: int) -> None:
+        self._ranks = ranks
+
+    def note_missing_route(self, path: str) -> None:
+        self._missing_routes |= {path}
 
     def note_no_tool_parser(self) -> None:
         self._lacks_tool_parser_until = monotonic() + _REMEMBER_SECONDS
@@ -115,5 +137,7 @@ class Health:
     def _forget_run(self) -> None:
         self._reports_cached_tokens = False
         self._lacks_tool_parser_until = 0.0
+        self._ranks = 1
+        self._missing_routes = frozenset[str]()
         # By model, the digests of the gateway's models that fit it. A model is missing until it has been compared.
         self._checkpoints: dict[str, frozenset[str]] = {}

@@ -1,10 +1,11 @@
 """The requests that one replica has: when it last answered any, and ending those that wait too long."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from time import monotonic
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from gateway.core.errors import TimedOut, UpstreamError
 from gateway.settings import Timeouts
@@ -13,17 +14,24 @@ from gateway.upstream.stream import EventStream
 T = TypeVar("T")
 
 
+class Target(NamedTuple):
+    """What a request is for, as far as that is known."""
+
+    model: str | None
+    rank: str | None  # data-parallel
+
+
 @dataclass(eq=False, slots=True)
 class _Pending:
     """A request that waits for its whole answer, or for a stream's headers."""
 
     deadline: asyncio.Timeout
     since: float
-    model: str | None
+    target: Target
     patience: float
     imposed: UpstreamError | None = None
 
-    def fail_if_overdue(self, now: float) -> None:
+    def fail_if_overdue(self, now: float, worked_at: float) -> None:
         if now - self.since >= self.patience:
             self.fail(TimedOut(self.patience))
 
@@ -38,9 +46,10 @@ class InFlight:
 
     def __init__(self, timeouts: Timeouts) -> None:
         self._timeouts = timeouts
-        self._streams: dict[EventStream, str | None] = {}  # each with its model
+        self._streams: dict[EventStream, Target] = {}
         self._pending: set[_Pending] = set()
         self._answered_at = 0.0
+        self._worked_at = 0.0
         self._timer: asyncio.TimerHandle | None = None
 
     def __len__(self) -> int:
@@ -50,11 +59,21 @@ class InFlight:
     def heard_at(self) -> float:
         return max([self._answered_at, *(stream.since for stream in self._streams)])
 
+    def by_rank(self) -> Counter[str | None]:
+        return Counter(target.rank for target in [*self._streams.values(), *(each.target for each in self._pending)])
+
+    def has_waited_since(self, moment: float) -> bool:
+        return any(request.since < moment for request in self._waiting())
+
     def note_answer(self) -> None:
         self._answered_at = monotonic()
 
-    async def within(self, seconds: float, work: Awaitable[T], model: str | None) -> T:
-        pending = _Pending(asyncio.timeout(None), monotonic(), model, seconds)
+    def note_engine_answer(self) -> None:
+        """From the engine itself. vLLM's front end answers even when that hangs."""
+        self._worked_at = monotonic()
+
+    async def within(self, seconds: float, work: Awaitable[T], target: Target) -> T:
+        pending = _Pending(asyncio.timeout(None), monotonic(), target, seconds)
         self._pending.add(pending)
         self._keep_time()
         try:
@@ -65,12 +84,14 @@ class InFlight:
         finally:
             self._pending.remove(pending)
 
-    def add(self, stream: EventStream, model: str | None) -> None:
-        self._streams[stream] = model
+    def add(self, stream: EventStream, target: Target) -> None:
+        self._streams[stream] = target
 
     def remove(self, stream: EventStream) -> None:
         del self._streams[stream]
         self._answered_at = max(self._answered_at, stream.since)
+        if stream.has_begun and stream.since > self._worked_at:
+            self._worked_at = stream.since
 
     def fail_all(self, error: Callable[[], UpstreamError]) -> None:
         requests: list[EventStream | _Pending] = [*self._streams, *self._pending]
@@ -85,7 +106,16 @@ class InFlight:
     def fail_waiting_for(self, is_meant: Callable[[str | None], bool], error: Callable[[], UpstreamError]) -> None:
         """`is_meant` is asked about each request's model."""
         for request in self._waiting():
-            if is_meant(request.model if isinstance(request, _Pending) else self._streams[request]):
+            if is_meant(self._model_of(request)):
+                request.fail(error())
+
+    def fail_movable(
+        self, is_meant: Callable[[str | None], bool], moment: float, error: Callable[[], UpstreamError]
+    ) -> None:
+        """The same, of those that have waited since that moment, and lose nothing by moving."""
+        for request in self._waiting():
+            can_move = isinstance(request, _Pending) or not request.has_begun or request.can_move()
+            if can_move and request.since < moment and is_meant(self._model_of(request)):
                 request.fail(error())
 
     def fail_unbegun(self, error: Callable[[], UpstreamError]) -> None:
@@ -93,6 +123,9 @@ class InFlight:
         for pending in self._pending:
             if pending.since > self.heard_at:
                 pending.fail(error())
+
+    def _model_of(self, request: EventStream | _Pending) -> str | None:
+        return (request.target if isinstance(request, _Pending) else self._streams[request]).model
 
     def _waiting(self) -> list[EventStream | _Pending]:
         return [*(stream for stream in self._streams if stream.waiting), *self._pending]
@@ -105,7 +138,8 @@ class InFlight:
 
     def _fail_overdue(self) -> None:
         now, self._timer = monotonic(), None
+        worked_at = max([self._worked_at, *(stream.since for stream in self._streams if stream.has_begun)])
         for request in self._waiting():
-            request.fail_if_overdue(now)
+            request.fail_if_overdue(now, worked_at)
         if len(self):
             self._keep_time()

@@ -44,6 +44,10 @@ class Pool:
     def has_asked_all(self) -> bool:
         return all(replica.health.is_known for replica in self.replicas)
 
+    @property
+    def has_several_caches(self) -> bool:
+        return len(self.replicas) != 1 or self.replicas[0].health.ranks > 1
+
     async def close(self) -> None:
         upstreams, self._upstreams = self._upstreams, []
         self.after_check.clear()
@@ -82,7 +86,8 @@ class Pool:
 
     def is_worth_waiting_for(self, model: str) -> bool:
         since = monotonic() - self.timeouts.model_wait
-        return any(replica.health.is_up or replica.health.last_up > since for replica in self.replicas_of(model))
+        states = [replica.health for replica in self.replicas_of(model)]
+        return any(health.is_up or health.is_asleep or health.last_up > since for health in states)
 
     def notify(self) -> None:
         """Have all who wait look again."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import ssl
+from collections import Counter
 from collections.abc import Container, Mapping
 from time import monotonic
 
@@ -11,12 +12,16 @@ from gateway.settings import Timeouts, UpstreamSettings
 from gateway.upstream import errors
 from gateway.upstream.health import Health
 from gateway.upstream.httpx_client import HttpxClient
-from gateway.upstream.in_flight import InFlight
+from gateway.upstream.in_flight import InFlight, Target
 from gateway.upstream.stream import EventStream
 from gateway.upstream.stream_client import StreamClient
 from gateway.upstream.transport import KEEP_ALIVE_SECONDS, Address, Body, Client, Encoded, Response, Whole, read_all
 from gateway.vllm import refusals, wire
+from gateway.vllm.scheduling import HEALTH_GENERATE, IS_SLEEPING, RANK_HEADER, says_sleeping
 from gateway.vllm.server import ListedModel, read_listing
+
+# A paused replica may be finishing its requests, so only one that has been silent for so long is moved.
+_SECONDS_BEFORE_MOVING = 1
 
 
 class Replica:
@@ -51,6 +56,10 @@ class Replica:
     def in_flight(self) -> int:
         return len(self._requests)
 
+    @property
+    def in_flight_by_rank(self) -> Counter[str | None]:
+        return self._requests.by_rank()
+
     def take_over(self, twin: "Replica") -> None:
         """One that is down when its settings change is still one that requests should wait for."""
         self.models = twin.models
@@ -63,13 +72,16 @@ class Replica:
         bases = (model for model in self.models.values() if not model.parent)
         return self.models.get(listed.parent) or next(bases, listed)
 
-    async def ask(self, path: str, body: Json | None) -> bytes:
+    async def ask(
+        self, path: str, body: Json | None, headers: Mapping[str, str] | None = None, patience: float | None = None
+    ) -> bytes:
         """A question of the gateway's own, which counts neither as load nor as a sign that the engine lives."""
+        seconds = patience or self.check_seconds
         try:
-            async with asyncio.timeout(self.check_seconds):
-                return await _read(await self._send(self._check_client, path, body, {}, fresh=False))
+            async with asyncio.timeout(seconds):
+                return await _read(await self._send(self._check_client, path, body, headers or {}, fresh=False))
         except TimeoutError:
-            raise TimedOut(self.check_seconds) from None
+            raise TimedOut(seconds) from None
 
     async def close(self) -> None:
         self._stream_client.close_idle()
@@ -81,7 +93,7 @@ class Replica:
     ) -> Whole:
         self.last_used = monotonic()
         return await self._requests.within(
-            patience, self._fetch(self._client, path, body, headers, fresh), _model(body)
+            patience, self._fetch(self._client, path, body, headers, fresh), _target(body, headers)
         )
 
     async def stream(self, path: str, body: Body, headers: Mapping[str, str], *, fresh: bool = False) -> EventStream:
@@ -90,10 +102,10 @@ class Replica:
         client, choices = (
             (self._client, 1) if isinstance(body, Encoded) else (self._stream_client, wire.choices_for(body))
         )
-        sending = self._send(client, path, body, headers, fresh)
-        response = await self._requests.within(self._timeouts.first_token, sending, _model(body))
+        sending, target = self._send(client, path, body, headers, fresh), _target(body, headers)
+        response = await self._requests.within(self._timeouts.first_token, sending, target)
         stream = EventStream(response, self._timeouts, choices, self._requests.remove)
-        self._requests.add(stream, _model(body))
+        self._requests.add(stream, target)
         try:
             await stream.begin()
         except BaseException:
@@ -105,8 +117,10 @@ class Replica:
         """Find out its health and `models` anew. Raises UpstreamError when it cannot answer requests."""
         began = monotonic()
         self.wants_check.clear()
+        is_asleep = False
         try:
             self.models = await self._list_models()
+            is_asleep = await self._is_asleep()
         except errors.OutOfFiles:
             raise
         except UpstreamError as error:
@@ -120,15 +134,17 @@ class Replica:
             self._check_client.close_idle()
             self._client.close_idle(KEEP_ALIVE_SECONDS)
             self._stream_client.close_idle(KEEP_ALIVE_SECONDS)
-        self.health.note_up()
+        self.health.note_up(is_asleep=is_asleep)
 
     def give_up_requests(self, served_elsewhere: Container[str]) -> None:
-        """If it is down and silent, fail the waiting requests for these models, so that they move to other replicas."""
+        """If it sleeps, or is down and silent, fail the waiting requests for these models, so that they move."""
 
         def can_move(model: str | None) -> bool:
             return all(name in served_elsewhere for name in ([model] if model else self.models))
 
-        if self.health.is_known and not self.health.is_up and self._is_silent():
+        if self.health.is_asleep:
+            self._requests.fail_movable(can_move, monotonic() - _SECONDS_BEFORE_MOVING, errors.Asleep)
+        elif self.health.is_known and not self.health.is_up and self._is_silent():
             self._requests.fail_waiting_for(can_move, lambda: broken("stopped answering"))
 
     def abandon(self) -> None:
@@ -166,6 +182,28 @@ class Replica:
                 return read_listing(listing.data)
         except TimeoutError:
             raise TimedOut(self.check_seconds) from None
+
+    async def _is_asleep(self) -> bool:
+        """An engine answers between its steps, and not while it falls asleep or wakes. Until then nothing changes."""
+        health, patience = self.health, self._timeouts.health_check
+        path = HEALTH_GENERATE if IS_SLEEPING in health.missing_routes else IS_SLEEPING
+        is_in_doubt = health.is_asleep or self._requests.has_waited_since(monotonic() - patience)
+        if path in health.missing_routes or (path == HEALTH_GENERATE and not is_in_doubt):
+            return False
+        try:
+            answer = await self.ask(path, None, patience=patience)
+            is_asleep = says_sleeping(answer) if path == IS_SLEEPING else False
+        except (errors.Unreachable, errors.OutOfFiles):
+            raise
+        except UpstreamError as error:
+            is_asleep = refusals.Cause.SLEEPING.explains(error) or None
+            if not is_asleep and error.status >= 500:
+                return health.is_asleep
+        if is_asleep is None:
+            health.note_missing_route(path)
+        else:
+            self._requests.note_engine_answer()
+        return bool(is_asleep)
 
     async def _fetch(
         self, client: Client, path: str, body: Body | None, headers: Mapping[str, str], fresh: bool
@@ -225,3 +263,7 @@ async def _read(response: Response) -> bytes:
 def _model(body: Body | None) -> str | None:
     """Not known of a GET or a form."""
     return body.get("model") if isinstance(body, dict) else None
+
+
+def _target(body: Body | None, headers: Mapping[str, str]) -> Target:
+    return Target(_model(body), headers.get(RANK_HEADER))

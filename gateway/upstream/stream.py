@@ -15,6 +15,10 @@ from gateway.vllm import refusals, wire
 Take = Callable[[list[Json]], bool]
 
 
+def _never() -> bool:
+    return False
+
+
 class EventSplitter:
     """Server-sent events are split as bytes: text-line splitters also break at U+2028 and U+0085."""
 
@@ -55,6 +59,9 @@ class EventStream:
     ) -> None:
         self.since = monotonic()  # when vLLM last sent a chunk, or when a slow reader came back
         self.waiting = False  # time that a slow reader takes is not vLLM's silence
+        self.has_begun = False
+        # Whether its reader could go on elsewhere, if it were ended now that it has begun.
+        self.can_move: Callable[[], bool] = _never
         self._response = response
         self._timeouts = timeouts
         self._choices = choices
@@ -64,20 +71,24 @@ class EventStream:
         self._failure: UpstreamError | None = None  # that vLLM sent, raised after the chunks before it
         self._imposed: UpstreamError | None = None  # by `fail`
         self._finished: dict[int, bool] = {}
-        self._patience = timeouts.first_token
 
     def fail(self, error: UpstreamError) -> None:
         self._response.abort()
         self._imposed = self._imposed or error
 
-    def fail_if_overdue(self, now: float) -> None:
-        if self.waiting and now - self.since >= self._patience:
-            self.fail(TimedOut(self._patience))
+    def fail_if_overdue(self, now: float, worked_at: float) -> None:
+        """`worked_at` is the engine's last sign of life. One that lives has put a silent stream back in its queue."""
+        idle, first_token = self._timeouts.idle, self._timeouts.first_token
+        patience = first_token
+        if self.has_begun:
+            patience = idle if now - worked_at >= idle else max(idle, first_token)
+        if self.waiting and now - self.since >= patience:
+            self.fail(TimedOut(patience))
 
     async def begin(self) -> None:
         """Wait for the first chunk: vLLM sends its 200 before it has looked at the request."""
         self._unread = await self.read()
-        self._patience = self._timeouts.idle
+        self.has_begun = True
 
     async def read(self) -> list[Json]:
         """All the chunks that one read brought; none at the end."""
@@ -117,7 +128,7 @@ class EventStream:
         if self._on_close:
             self._response.release()
             self._on_close(self)
-            self._on_close = None
+            self._on_close, self.can_move = None, _never
             self._failure = self._imposed = None  # their tracebacks refer back to this object
 
     def _hand_over(self, take: Take, data: bytes) -> bool:

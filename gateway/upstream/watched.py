@@ -107,6 +107,7 @@ class WatchedUpstream:
             return  # whether the name resolves is all that there is to know
         # That a vLLM of the gateway's own is down at first is no news.
         logged_as_healthy = False if isinstance(self.connecting.upstream, StartedUpstream) else None
+        logged_as_asleep = False
         while True:
             try:
                 await self.check(replica)
@@ -116,13 +117,16 @@ class WatchedUpstream:
                     log.error("%s", error)
             except Exception as error:
                 replica.health.note_down()
-                if logged_as_healthy is not False and not (self.draining or replica.leaving):
+                is_news = logged_as_healthy is not False or logged_as_asleep
+                if is_news and not (self.draining or replica.leaving):
                     is_expected = isinstance(error, UpstreamError)
                     log.warning("waiting for vLLM at %s: %s", replica.url, error, exc_info=not is_expected)
             else:
-                if replica.health.is_up and not (logged_as_healthy or replica.leaving):
+                if replica.health.is_asleep and not logged_as_asleep:
+                    log.info("vLLM at %s is asleep or paused", replica.url)
+                elif replica.health.is_up and not (logged_as_healthy or replica.leaving):
                     log.info("vLLM at %s serves %s", replica.url, ", ".join(replica.models) or "no model")
-            logged_as_healthy = replica.health.is_up
+            logged_as_healthy, logged_as_asleep = replica.health.is_up, replica.health.is_asleep
             await self._pause(replica)
 
     async def _pause(self, replica: Replica) -> None:

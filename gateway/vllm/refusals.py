@@ -15,6 +15,7 @@ _NO_ROOM = "max_tokens must be at least 1, got 0"
 _CONTEXT_LENGTH = re.compile(r"(?:maximum context length is |max_model_len\D{1,20})(\d+)")
 _TOKEN_LIMIT = re.compile(r"min_tokens must be less than or equal to max_tokens=(\d+)")
 _MEDIA_LIMIT = re.compile(r"At most (\d+) (\w+)\(s\)")
+_RANKS = re.compile(r"data_parallel_rank \d+ is out of range \[0, (\d{1,4})\)")
 
 
 class Cause(Enum):
@@ -28,6 +29,7 @@ class Cause(Enum):
     GRAMMAR = "(?i)structural.tag"
     NOT_MULTIMODAL = "is not a multimodal model"
     MEDIA_PARTS = "content_parts"
+    SLEEPING = "sleeping or paused"
     ROUTE_NOT_SUPPORTED = "not support"
 
     def explains(self, error: GatewayError) -> bool:
@@ -41,6 +43,12 @@ def context_length_in(error: UpstreamError) -> int | None:
 
 def token_limit_in(error: UpstreamError) -> int | None:
     match = _TOKEN_LIMIT.search(error.message)
+    return int(match[1]) if match else None
+
+
+def ranks_in(error: UpstreamError) -> int | None:
+    """How many data-parallel ranks the server has."""
+    match = _RANKS.search(error.message)
     return int(match[1]) if match else None
 
 

@@ -47,6 +47,13 @@ class TokenLimits:
 
 
 @dataclass(frozen=True, slots=True)
+class GrammarStart:
+    """Where vLLM starts a request's grammar when the model thinks."""
+
+    after: frozenset[str] = frozenset()  # the markers that end a thought for its reasoning parser; with none, at once
+
+
+@dataclass(frozen=True, slots=True)
 class ServerFacts:
     """Of the replicas of one model. The defaults are for planning with no server."""
 
@@ -60,6 +67,7 @@ class ServerFacts:
     takes_media: bool = True  # together with token ids
     sampling: Json | None = None  # vLLM's defaults, where it tells them
     token_limits: TokenLimits | None = None  # likewise
+    grammar_start: GrammarStart | None = None  # once it is known
     # The most items that a prompt may hold, by kind. One whose limit is unknown is left out, and so left to vLLM.
     media_limits: Mapping[str, int] = field(default_factory=dict)
     # Only refusals show these two.
@@ -77,8 +85,10 @@ class ServerFacts:
 def common_to(servers: list[ServerFacts]) -> ServerFacts:
     """What holds whichever of these replicas gets a request."""
     limits = [limit for server in servers for limit in server.media_limits.items()]
+    grammar_starts = {server.grammar_start for server in servers}
     return replace(
         servers[0],
+        grammar_start=grammar_starts.pop() if len(grammar_starts) == 1 else None,
         media_limits=dict(sorted(limits, key=lambda limit: -limit[1])),  # the lowest of each kind stays
         version=min(filter(None, (server.version for server in servers)), default=None),
         context_length=min(filter(None, (server.context_length for server in servers)), default=None),

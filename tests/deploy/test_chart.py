@@ -112,6 +112,9 @@ def test_a_models_own_image_has_no_other_digest_and_only_flags_that_it_knows(tag
     container = container_of(render(values)["Deployment", "llm-model-m"])
     assert container["image"] == f"vllm/vllm-openai:{tag}"
     assert ("--enable-scale-out" in container["args"]) == has_flag
+    knows_of_sleep = tag in ("v0.35.1-cu129", "latest")
+    assert container["readinessProbe"]["httpGet"]["path"] == ("/health_generate" if knows_of_sleep else "/health")
+    assert container["livenessProbe"]["httpGet"]["path"] == "/health"
 
 
 @pytest.mark.parametrize(

@@ -69,6 +69,8 @@ class Running:
         return web.json_response({"prompt": self.tokenizer.decode(body["tokens"])})
 
     async def _complete(self, request, body):
+        if not body.get("stream"):
+            return refusal("It has no engine to probe.")
         self.prompts.append(self.tokenizer.decode(body["prompt"]))
         response = await open_stream(request)
         choice = {"index": 0, "token_ids": [*self.tokenizer.encode(ANSWER), 0], "finish_reason": "stop"}

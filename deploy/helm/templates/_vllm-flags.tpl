@@ -5,8 +5,7 @@
 {{- $words = append $words (printf "--shutdown-timeout=%d" (int .drainSeconds)) -}}
 {{- $words = append $words "--enable-prompt-tokens-details" -}}
 {{- /* For token ids together with images, audio and video. An older vLLM would not start with this flag. */}}
-{{- $version := regexFind `^v\d+\.\d+\.\d+` .image.tag -}}
-{{- if or (regexMatch "^(latest|nightly)" .image.tag) (semverCompare ">=0.32.0" ($version | default "0.0.0")) }}
+{{- if include "gateway.vllmIsAtLeast" (list . "0.32.0") }}
   {{- $words = append $words "--enable-scale-out" }}
 {{- end }}
 {{- with .revision }}
@@ -17,6 +16,13 @@
   {{- $words = append $words (kindIs "string" . | ternary . (toJson .)) }}
 {{- end }}
 {{- dict "list" $words | toJson -}}
+{{- end }}
+
+{{/* Not empty if the image's tag shows that. Takes (list model version). */}}
+{{- define "gateway.vllmIsAtLeast" -}}
+{{- $tag := (first .).image.tag -}}
+{{- $version := regexFind `^v\d+\.\d+\.\d+` $tag | default "0.0.0" -}}
+{{- if or (regexMatch "^(latest|nightly)" $tag) (semverCompare (print ">=" (last .)) $version) }}true{{ end -}}
 {{- end }}
 
 {{/* Each flag's last value, by its name with dashes. A dotted field stays part of the name. Takes the arguments. */}}

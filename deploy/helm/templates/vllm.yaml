@@ -63,7 +63,12 @@ spec:
             timeoutSeconds: 10
             failureThreshold: 6
           readinessProbe:
+            {{- if include "gateway.vllmIsAtLeast" (list . "0.35.0") }}
+            # This fails while the engine sleeps or is paused, which is no reason to restart it.
+            httpGet: {path: /health_generate, port: http}
+            {{- else }}
             httpGet: {path: /health, port: http}
+            {{- end }}
             timeoutSeconds: 10
           lifecycle:
             preStop:

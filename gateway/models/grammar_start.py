@@ -1,0 +1,51 @@
+"""Finding where a replica starts a grammar in a reply that begins with a thought.
+
+With --reasoning-parser, vLLM holds a grammar back until that parser sees the thought end. No route tells of the flag,
+and the parser need not agree with the profile, so the gateway tries it.
+"""
+
+import asyncio
+
+from gateway.core.errors import GatewayError
+from gateway.core.turn import Message, Turn
+from gateway.models.model import LoadedModel
+from gateway.vllm.probes import Probes
+from gateway.vllm.server import GrammarStart
+
+_QUESTION = Turn(messages=(Message("user", ("Which city?",)),))
+_THOUGHT = "Let me see."
+
+
+async def find_grammar_start(model: LoadedModel, probes: Probes) -> GrammarStart | None:
+    """None where that cannot be relied on, or the model does not think."""
+    vocabulary, thinking = model.vocabulary, model.profile.thinking
+    if model.takes_chat_route or not (vocabulary and thinking and model.thinks):
+        return None
+    try:
+        text = model.renderer.render(_QUESTION, model.profile.chat_template_kwargs | thinking.enable).text
+    except GatewayError:
+        return None
+    states, encode = model.profile.output.states, vocabulary.tokenizer.encode
+    state, opener = states[model.start_after(text).state], ""
+    if state.part != "reasoning":
+        if not (openers := model.profile.output.thought_openers()):
+            return None
+        state, opener = states[states["start"].markers[openers[0]]], openers[0]
+    prompt = [*await asyncio.to_thread(vocabulary.encoder.encode, text), *encode(opener + _THOUGHT)]
+
+    # Some parsers take the end of any earlier thought for the end of this one.
+    after_a_thought = [*encode(_THOUGHT + thinking.close), *prompt]
+    within = await asyncio.gather(*map(probes.enforces_grammar_after, [prompt, after_a_thought]))
+    if all(within):
+        return GrammarStart()
+    if any(each is not False for each in within):
+        return None
+
+    async def starts_right_after(closer: str) -> bool:
+        ids = encode(closer)
+        if not await probes.enforces_grammar_after([*prompt, *ids]):
+            return False
+        return len(ids) == 1 or await probes.enforces_grammar_after([*prompt, *ids[:-1]]) is False
+
+    closers = [closer for closer in state.exact_markers() if await starts_right_after(closer)]
+    return GrammarStart(after=frozenset(closers)) if closers else None
