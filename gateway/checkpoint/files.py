@@ -18,6 +18,7 @@ _FILES = [
     "tokenizer_config.json",
     "special_tokens_map.json",
     "generation_config.json",
+    "config.json",
     "chat_template.jinja",
     "chat_template.json",
     "additional_chat_templates/tool_use.jinja",
@@ -47,15 +48,28 @@ def load_checkpoint(source: str, revision: str | None = None) -> Checkpoint:
     return _read(source, _locate(source, revision))
 
 
-def other_revisions(source: str, revision: str | None = None) -> Iterator[Checkpoint]:
-    """What vLLM may run in place of the cached copy: the hub's newest, and then older ones in the cache."""
+def newest_checkpoint(source: str, revision: str | None = None) -> Checkpoint:
+    """The hub's, where the cached copy may be from before a fix. With no network, the cached one."""
+    return _from_hub(source, revision) or load_checkpoint(source, revision)
+
+
+def _from_hub(source: str, revision: str | None) -> Checkpoint | None:
     if is_local(source):
-        return
+        return None
     from huggingface_hub import HfApi
 
     with suppress(Exception):  # no network, which the hub client reports with its HTTP library's errors too
         HfApi().model_info(source, revision=revision, timeout=_HUB_SECONDS)  # a download would wait for ever
-        yield _read(source, _fetch(source, revision))
+        return _read(source, _fetch(source, revision))
+    return None
+
+
+def other_revisions(source: str, revision: str | None = None) -> Iterator[Checkpoint]:
+    """What vLLM may run in place of the cached copy: the hub's newest, and then older ones in the cache."""
+    if is_local(source):
+        return
+    if newest := _from_hub(source, revision):
+        yield newest
     if not revision:
         for folder in sorted(_repository(source).glob("snapshots/*"), key=lambda path: -path.stat().st_mtime):
             with suppress(SetupError):
@@ -67,7 +81,7 @@ def sampling_at_hand(source: str) -> Json | None:
     folder = Path(source).expanduser() if is_local(source) else _snapshot(source, None)
     file = folder / "generation_config.json"
     try:
-        return sampling_in(_read_json(file)) if file.is_file() else None
+        return sampling_in(read_json(file)) if file.is_file() else None
     except (OSError, SetupError):
         return None
 
@@ -80,9 +94,9 @@ def sampling_in(generation_config: Json) -> Json:
 
 
 def _read(source: str, folder: Path) -> Checkpoint:
-    config = _read_json(folder / "special_tokens_map.json") | _read_json(folder / "tokenizer_config.json")
+    config = read_json(folder / "special_tokens_map.json") | read_json(folder / "tokenizer_config.json")
     templates = _templates(folder, config)
-    generation_config = _read_json(folder / "generation_config.json")
+    generation_config = read_json(folder / "generation_config.json")
     end_ids = generation_config.get("eos_token_id")
     named = {key: value.get("content") if isinstance(value, dict) else value for key, value in config.items()}
     tokenizer_file = _tokenizer_file(folder)
@@ -168,12 +182,12 @@ def _cached(name: str, revision: str | None) -> Path | None:
     folder = _snapshot(name, revision)
     # Anything less could be a download that is still going on.
     has_files = _tokenizer_file(folder) and (folder / "generation_config.json").is_file()
-    config = _read_json(folder / "tokenizer_config.json")
+    config = read_json(folder / "tokenizer_config.json")
     return folder if has_files and config and _templates(folder, config) else None
 
 
 def _templates(folder: Path, config: Json) -> dict[str, str]:
-    processors = _read_json(folder / "chat_template.json").get("chat_template")
+    processors = read_json(folder / "chat_template.json").get("chat_template")
     listed: Any = config.get("chat_template") or processors or []
     try:
         named = {"default": listed} if isinstance(listed, str) else listed
@@ -191,7 +205,7 @@ def _templates(folder: Path, config: Json) -> dict[str, str]:
     return templates
 
 
-def _read_json(path: Path) -> Json:
+def read_json(path: Path) -> Json:
     if not path.is_file():
         return {}
     try:

@@ -62,6 +62,18 @@ class Tokenizer:
             ids = self._backend.encode_batch_fast([text], add_special_tokens=False)[0].ids
         return ids
 
+    def leading_ids(self) -> list[int]:
+        """What the tokenizer puts before a text when it is asked to add special tokens: mostly a BOS, or nothing."""
+        ids: list[int] = self._backend.encode("a", add_special_tokens=True).ids
+        return ids[: ids.index(self._anchor[0])] if self._anchor and self._anchor[0] in ids else []
+
+    def id_of(self, token: str) -> int | None:
+        """Of the one token that has this name, or spells this text."""
+        if token in self.added:
+            return self.added[token].id
+        named: int | None = self._backend.token_to_id(token)
+        return ids[0] if named is None and len(ids := self.encode(token)) == 1 else named
+
     def letter_ids(self, letter: str) -> list[int]:
         """The ids of one letter, without the space that some tokenizers put before a text."""
         own = self._backend.token_to_id(letter)
@@ -74,6 +86,8 @@ class Tokenizer:
 
     def token_name(self, token_id: int) -> str:
         """As the vocabulary spells it."""
+        if not 0 <= token_id < self.id_limit:
+            return ""
         return self._added_texts.get(token_id) or self._backend.id_to_token(token_id) or ""
 
     def token_bytes(self, token_id: int) -> bytes:

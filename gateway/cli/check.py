@@ -1,9 +1,11 @@
+import sys
 from pathlib import Path
 from typing import Any
 
 import click
 
 from gateway.app.snapshot import Snapshot
+from gateway.cli.check_checkpoint import check_checkpoint
 from gateway.cli.options import model_options, settings_from
 from gateway.cli.serve import key_options
 from gateway.core.errors import SetupError
@@ -12,19 +14,45 @@ from gateway.models.examples import wrong_operator_examples
 from gateway.template.chat_template import ChatTemplate
 from gateway.upstream.transport import Address
 
+_CONFIG_SUFFIXES = (".yaml", ".yml", ".json")
+
 
 @click.command("check")
-@click.argument("file", required=False, type=click.Path(path_type=Path))
+@click.argument("target", required=False, metavar="[MODEL | CONFIG]")
+@click.option("--base", metavar="MODEL", help="Also show what differs from this base model.")
+@click.option(
+    "--example",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Also compare a training example, as text or messages, with the served prompt.",
+)
+@click.option("--json", "wants_json", is_flag=True, help="Print the findings about MODEL as JSON.")
 @model_options
 @key_options
-def command(file: Path | None, **options: Any) -> None:
-    """Validate a config FILE with its key files, templates and profiles, and run the profiles' examples.
+def command(target: str | None, base: str | None, example: Path | None, wants_json: bool, **options: Any) -> None:
+    """Examine a checkpoint, or validate a config. Needs no server and no weights.
 
-    Needs no server and no network. Exits with 1 for a wrong example, and with 2 for a file that is not valid.
+    MODEL is a folder or a hub name. Exits with 1 for a fault in its template, tokens or stops, and with 2 if it cannot
+    be read.
+
+    CONFIG is a file, which is validated with its key files, templates and profiles. Exits with 1 for a profile's wrong
+    example, and with 2 for a file that is not valid.
     """
-    options["config"] = file or options["config"]
+    if target and not _is_config(Path(target)):
+        sys.exit(check_checkpoint(target, base, example, wants_json, options))
+    if base or example or wants_json:
+        raise click.UsageError("--base, --example and --json are for a MODEL: a folder or a hub name")
+    options["config"] = Path(target) if target else options["config"]
     if not (options["config"] or options["profile_dirs"]):
-        raise click.UsageError("name a config FILE, or a folder of profiles with --profile-dir")
+        raise click.UsageError("name a MODEL, a CONFIG file, or a folder of profiles with --profile-dir")
+    _check_config(options)
+
+
+def _is_config(path: Path) -> bool:
+    return not path.is_dir() and (path.exists() or path.suffix in _CONFIG_SUFFIXES)
+
+
+def _check_config(options: dict[str, Any]) -> None:
     snapshot = Snapshot.of(settings_from(**options))
     for upstream in snapshot.settings.upstreams:
         Address(upstream, "")  # loads its certificate

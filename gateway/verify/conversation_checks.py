@@ -13,7 +13,7 @@ from gateway.verify import departures
 from gateway.verify.clients import Direct, Gateway, Observed, is_refusal
 from gateway.verify.conversations import BUILT_IN, SampleConversation
 from gateway.verify.departures import reshaping_behind
-from gateway.verify.findings import Check, ConversationReport
+from gateway.verify.findings import Check, ConversationReport, ModelAnswer
 from gateway.verify.media import chat_logprobs
 from gateway.verify.outputs import NextLogprobs, check_output, check_stream
 from gateway.verify.prompts import check_prompt
@@ -55,10 +55,13 @@ async def _check(
     report: ConversationReport, request: Json, served: ServedModel, gateway: Gateway, direct: Direct
 ) -> None:
     settings, model = gateway.pipeline.settings, served.model
-    plan = make_plan(decode_chat(request, settings).turn, served, settings)
+    turn = decode_chat(request, settings).turn
+    plan = make_plan(turn, served, settings)
     ours, record = await gateway.chat(request, stream=False)
     plan = replace(plan, turn=plan.turn.changed(*record.changes))
     report.changes = sorted(plan.changes)
+    calls = [f"{name}({arguments})" for name, arguments in ours.calls]
+    report.answer = ModelAnswer(turn.messages[-1].text, ours.reasoning, ours.content, calls, ours.finish_reason)
 
     plain_request = {key: value for key, value in request.items() if key not in _GATEWAY_FIELDS}
     as_sent, refusal = await _own_chat(direct, plain_request)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from gateway.models.checkup.findings import Finding
 from gateway.models.model import LoadedModel
 
 Verdict = Literal["ok", "explained", "near_tie", "skipped", "fault"]
@@ -28,6 +29,13 @@ class Difference:
 
 
 @dataclass(frozen=True, slots=True)
+class FindingAt(Finding):
+    """One about a checkpoint that shows at a certain token."""
+
+    difference: Difference | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Check:
     verdict: Verdict
     cause: str | None = None
@@ -46,11 +54,23 @@ class Departure:
     remedy: str
 
 
+@dataclass(frozen=True, slots=True)
+class ModelAnswer:
+    """For a person to judge, since no check can tell a good answer from a bad one."""
+
+    question: str
+    reasoning: str
+    content: str
+    calls: list[str]
+    finish_reason: str | None
+
+
 @dataclass(slots=True)
 class ConversationReport:
     name: str
     error: str | None = None  # why it could not be run
     changes: list[str] = field(default_factory=list)
+    answer: ModelAnswer | None = None
     checks: dict[str, Check] = field(default_factory=dict)  # prompt, output, stream
     departures: list[Departure] = field(default_factory=list)
 
@@ -64,6 +84,7 @@ class ModelReport:
     profile: str | None = None
     profile_reason: str | None = None
     route: Literal["token", "chat"] | None = None
+    findings: list[Finding] = field(default_factory=list)  # about its checkpoint
     checks: dict[str, Check] = field(default_factory=dict)  # tokenizer, stops, syntax
     departures: list[Departure] = field(default_factory=list)
     conversations: list[ConversationReport] = field(default_factory=list)
@@ -76,6 +97,8 @@ class ModelReport:
 
 def exit_code(reports: Sequence[ModelReport]) -> int:
     if any(check.verdict == "fault" for report in reports for check in report.all_checks()):
+        return 1
+    if any(finding.harms_clients for report in reports for finding in report.findings):
         return 1
     conversations = [conversation for report in reports for conversation in report.conversations]
     has_error = any(report.error for report in reports) or any(conversation.error for conversation in conversations)

@@ -10,8 +10,18 @@ from rich.table import Table
 from rich.text import Text
 
 from gateway.core.turn import Json
+from gateway.models.checkup.findings import Finding
 from gateway.terminal import print_trimmed, visible
-from gateway.verify.findings import Check, ConversationReport, Departure, Difference, ModelReport, exit_code
+from gateway.verify.findings import (
+    Check,
+    ConversationReport,
+    Departure,
+    Difference,
+    FindingAt,
+    ModelAnswer,
+    ModelReport,
+    exit_code,
+)
 
 _MARKS = {
     "ok": ("✓", "green"),
@@ -23,6 +33,7 @@ _MARKS = {
 _COLUMNS = {"prompt": "Prompt\n= vLLM's chat", "output": "Output\n= completions", "stream": "Streamed\n= unstreamed"}
 _RESULTS = ("pass", "fail", "incomplete")
 _CONTEXT_CHARACTERS = 26
+_QUESTION_CHARACTERS, _ANSWER_CHARACTERS = 70, 400
 
 
 def as_json(reports: Sequence[ModelReport]) -> Json:
@@ -31,7 +42,26 @@ def as_json(reports: Sequence[ModelReport]) -> Json:
 
 def print_model(console: Console, report: ModelReport) -> None:
     console.print(Text.assemble((visible(report.model or "vLLM"), "bold"), f" at {report.upstream}"), soft_wrap=True)
-    sections = [_overview(report), *([_table(report)] if report.conversations else []), *_details(report)]
+    tables = [_table(report)] if report.conversations else []
+    findings = [_checkpoint_finding(finding, is_served=True) for finding in report.findings]
+    _print_sections(console, [_overview(report), *tables, *_answers(report), *findings, *_details(report)])
+
+
+def print_examination(console: Console, source: str, overview: dict[str, str], findings: Sequence[Finding]) -> None:
+    """The report of `gateway check`."""
+    console.print(Text(visible(source), "bold"), soft_wrap=True)
+    rows = [(Text(name, "dim"), Text(visible(value))) for name, value in overview.items()]
+    _print_sections(console, [_grid(rows), *(_checkpoint_finding(each, is_served=False) for each in findings)])
+    faults = [finding.cause for finding in findings if finding.severity == "fault"]
+    warnings = f" Warnings: {len(findings) - len(faults)}." if len(findings) > len(faults) else ""
+    if faults:
+        causes = ", ".join(dict.fromkeys(map(_words, faults)))
+        console.print(Text.assemble(("FAIL", "bold red"), f"  Faults: {causes}.{warnings}"))
+    else:
+        console.print(Text.assemble(("OK", "bold green"), f"  No fault in these files.{warnings}"))
+
+
+def _print_sections(console: Console, sections: Sequence[RenderableType]) -> None:
     for section in sections:
         print_trimmed(console, Padding(section, (0, 0, 1, 2)))
 
@@ -40,14 +70,21 @@ def print_result(console: Console, reports: Sequence[ModelReport]) -> None:
     checks = [check for report in reports for check in report.all_checks()]
     faults = [check for check in checks if check.verdict == "fault"]
     made = sum(check.verdict != "skipped" for check in checks)
+    harmful = ", ".join(dict.fromkeys(_words(f.cause) for each in reports for f in each.findings if f.harms_clients))
+    in_files = f" The checkpoint has faults that the gateway cannot make up for: {harmful}." if harmful else ""
     if faults:
         causes = ", ".join(dict.fromkeys(_words(fault.cause) for fault in faults))
-        result = Text.assemble(("FAIL", "bold red"), f"  {len(faults)} of {made} checks found a fault: {causes}.")
+        result = Text.assemble(
+            ("FAIL", "bold red"), f"  {len(faults)} of {made} checks found a fault: {causes}.{in_files}"
+        )
+    elif harmful:
+        result = Text.assemble(("FAIL", "bold red"), f" {in_files}")
     elif exit_code(reports):
         result = Text.assemble(("INCOMPLETE", "bold yellow"), "  No fault was found, but not all could be checked.")
     else:
         skipped = f"; {len(checks) - made} skipped" if made < len(checks) else ""
         message = f"  Chat through the gateway equals /v1/completions ({made} checks{skipped})."
+        message += " Whether the answers are good is for you to judge."
         result = Text.assemble(("PASS", "bold green"), message)
     console.print(result)
 
@@ -80,6 +117,45 @@ def _table(report: ModelReport) -> Table:
         cells = [_cell(check, f"{check.tokens} tokens") if check else Text("not run", "yellow") for check in checks]
         table.add_row(Text(visible(conversation.name)), *cells)
     return table
+
+
+def _answers(report: ModelReport) -> Iterator[Table]:
+    rows = [
+        (Text(visible(conversation.name), "dim"), _answer(conversation.answer))
+        for conversation in report.conversations
+        if conversation.answer
+    ]
+    if rows:
+        yield _grid([(Text("Answers", "bold"), ""), *rows])
+
+
+def _answer(answer: ModelAnswer) -> Text:
+    def cut(text: str, most: int) -> str:
+        return visible(text[:most]) + "…" * (len(text) > most)
+
+    lines = [Text(f"> {cut(answer.question, _QUESTION_CHARACTERS)}", "dim")]
+    if answer.reasoning:
+        lines.append(Text(f"(thinks) {cut(answer.reasoning, _ANSWER_CHARACTERS)}", "italic"))
+    lines += [Text(cut(text, _ANSWER_CHARACTERS)) for text in (answer.content, *answer.calls) if text]
+    if answer.finish_reason == "length":
+        lines.append(Text("(had not stopped at the token limit)", "yellow"))
+    elif not (answer.content or answer.calls):
+        lines.append(Text("(empty)", "yellow"))
+    return Text("\n").join(lines)
+
+
+def _checkpoint_finding(finding: Finding, *, is_served: bool) -> Table:
+    is_fault = finding.harms_clients if is_served else finding.severity == "fault"
+    mark, style = _MARKS["fault"] if is_fault else ("!", "yellow")
+    remark = " (the gateway makes up for it)" if finding.made_up_for else ""
+    difference = finding.difference if isinstance(finding, FindingAt) else None
+    rows = [
+        (Text("Symptom", "dim"), Text(visible(finding.symptom))),
+        (Text("Cause", "dim"), Text(visible(finding.message))),
+        *([(Text(), _difference(difference))] if difference else []),
+        (Text("Fix", "green"), Text(visible(finding.remedy))),
+    ]
+    return _finding(Text(mark, style), Text.assemble((_words(finding.cause), style), (remark, "dim")), _grid(rows))
 
 
 def _cell(check: Check, if_ok: str) -> Text:
@@ -153,4 +229,4 @@ def _grid(rows: Sequence[Sequence[RenderableType]], gap: int = 2) -> Table:
 
 
 def _words(cause: str | None) -> str:
-    return (cause or "").replace("_", " ").replace("bos", "BOS")
+    return (cause or "").replace("_", " ").replace("bos", "BOS").replace("eos", "EOS")

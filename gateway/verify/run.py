@@ -5,7 +5,10 @@ from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 
+from gateway.checkpoint.files import load_checkpoint
 from gateway.core.errors import GatewayError, SetupError
+from gateway.models.checkup.examine import examine, examine_checkpoint
+from gateway.models.checkup.findings import Finding
 from gateway.models.loading import load_model
 from gateway.models.served import ServedModel
 from gateway.pipeline import open_pipeline
@@ -83,10 +86,12 @@ async def _verify_model(
     try:
         served = await gateway.pipeline.catalog.resolve(listed.name, _LOADING_SECONDS)
     except GatewayError:
+        report.findings = await asyncio.to_thread(_examine_unserved, settings, base)
         check = await _check_unused_tokenizer(settings, base, direct)
-        if check.verdict != "fault":
+        if check.verdict == "fault":
+            report.checks["tokenizer"] = check
+        elif not any(finding.harms_clients for finding in report.findings):
             raise
-        report.checks["tokenizer"] = check
         return
     model = served.model
     report.profile, report.profile_reason = model.profile.name, model.profile_reason
@@ -95,6 +100,16 @@ async def _verify_model(
         report.checks["tokenizer"] = await check_tokenizer(model, model.vocabulary, direct)
     else:
         report.checks["tokenizer"] = await _check_unused_tokenizer(settings, base, direct)
+    own = settings.for_model(listed.name, listed.root, base.name, base.root)
+    vllm_renders = model.takes_chat_route and await _chats(direct)
+    try:
+        if model.vocabulary:
+            report.findings = await asyncio.to_thread(examine, model, own, vllm_renders=vllm_renders)
+        else:
+            found = await asyncio.to_thread(_examine_unserved, settings, base)
+            report.findings = [each for each in found if not (vllm_renders and each.cause == "no_template")]
+    except SetupError as error:
+        report.error = f"The checkpoint could not be examined: {error}"
     if report.checks["tokenizer"].verdict == "fault":
         return  # nothing else would mean anything
     if model.vocabulary and not model.lacks_template:
@@ -123,6 +138,26 @@ async def _generates(direct: Direct) -> bool:
             return False
         raise
     return True
+
+
+async def _chats(direct: Direct) -> bool:
+    try:
+        await direct.chat({"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 1})
+    except GatewayError as error:
+        if is_refusal(error):
+            return False
+        raise
+    return True
+
+
+def _examine_unserved(settings: Settings, listed: ListedModel) -> list[Finding]:
+    own = settings.for_model(listed.name, listed.root)
+    try:
+        checkpoint = load_checkpoint(own.tokenizer or listed.root, own.tokenizer_revision)
+        names = [listed.root, listed.name]
+        return examine_checkpoint(names, checkpoint, own, ProfileLibrary(settings.profile_dirs)).findings
+    except SetupError:
+        return []
 
 
 async def _check_unused_tokenizer(settings: Settings, listed: ListedModel, direct: Direct) -> Check:

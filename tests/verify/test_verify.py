@@ -60,6 +60,16 @@ async def test_the_built_in_conversations_pass(run, fake):
     assert "tool_history_as_text" in outcome.checks("prompt")[7]["cause"]
 
 
+async def test_a_fault_that_both_sides_read_fails_unless_the_gateway_makes_up_for_it(verify, fake, tmp_path):
+    [finding] = (await verify()).model["findings"]
+    assert (finding["cause"], finding["made_up_for"]) == ("eos_not_turn_end", True)
+    fake.chat.template = GEMMA.replace("model\\n", "bot\\n")
+    (tmp_path / "broken.jinja").write_text(fake.chat.template)
+    outcome = await verify(options=["--chat-template", tmp_path / "broken.jinja"])
+    assert (outcome.code, "✗ other generation prompt" in outcome.text) == (1, True)
+    assert "It is warm today." in outcome.text
+
+
 async def test_a_named_change_does_not_excuse_another_template(verify, fake):
     fake.chat.template = GEMMA.replace('"model"}', '"bot"}').replace("model\\n", "bot\\n")
     outcome = await verify({"messages": [{"role": "system", "content": "Be brief."}, *HELLO]})
