@@ -149,7 +149,7 @@ def _checkpoint_finding(finding: Finding, *, is_served: bool) -> Table:
     mark, style = _MARKS["fault"] if is_fault else ("!", "yellow")
     remark = " (the gateway makes up for it)" if finding.made_up_for else ""
     difference = finding.difference if isinstance(finding, FindingAt) else None
-    rows = [
+    rows: list[tuple[Text, RenderableType]] = [
         (Text("Symptom", "dim"), Text(visible(finding.symptom))),
         (Text("Cause", "dim"), Text(visible(finding.message))),
         *([(Text(), _difference(difference))] if difference else []),
