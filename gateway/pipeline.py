@@ -127,9 +127,12 @@ class Pipeline:
         if plan.turn.reporting.prompt_logprobs is not None:
             answer = await failover.post(plan.backend.path, plan.backend.prompt_logprobs_body())
             record.prompt_logprobs = read_prompt_logprobs(answer)
-        reply = (TracedReply if record.is_traced else Reply)(plan, failover, record, self.settings.limits.resumes)
+        reply = self.new_reply(plan, failover, record)
         await reply.open()
         return reply
+
+    def new_reply(self, plan: Plan, failover: Failover, record: Record) -> Reply:
+        return (TracedReply if record.is_traced else Reply)(plan, failover, record, self.settings.limits.resumes)
 
     async def count_prompt_tokens(self, turn: Turn, record: Record) -> int:
         return len(await self.prompt_ids(turn, await self.route(turn.model, record), record))

@@ -5,7 +5,8 @@ from gateway.core.turn import Json
 
 
 def logprob_entry(entry: Logprob, *, with_bytes: bool = True) -> Json:
-    return _token(entry, with_bytes) | {"top_logprobs": [_token(top, with_bytes) for top in entry.top]}
+    written = _token(entry, with_bytes) | {"top_logprobs": [_token(top, with_bytes) for top in entry.top]}
+    return written | {"inserted": True} if entry.is_inserted else written
 
 
 def _token(entry: Logprob, with_bytes: bool) -> Json:

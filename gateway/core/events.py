@@ -50,6 +50,12 @@ class Logprob:
     logprob: float
     top: tuple["Logprob", ...] = ()
     label: str = ""  # shown in place of the token's text
+    is_inserted: bool = False  # by the gateway, so the model gave it no probability
+
+    @classmethod
+    def of_inserted(cls, token: bytes) -> "Logprob":
+        """Clients need a number. This is the one by which OpenAI's API and vLLM say that there is none."""
+        return cls(token, -9999.0, is_inserted=True)
 
 
 @dataclass(slots=True)
