@@ -14,8 +14,12 @@ _MARKUP = re.compile(r"[\W_]*|\[.*\]|<.*>|\{.*\}|(```|~~~).*")
 _BEARER_TOKEN = re.compile(r"[\w.~+/-]+=*")
 _SHORT_KEY = re.compile(r"[A-Za-z][A-Za-z_]*[0-9-][\w-]*(?<!-)")  # as against a title, a date or a file's name
 _LONG_KEY = 16
-# What follows the colon in a heading or a remark, such as `name: key`, `version: 1` or `Docs: https://example.com`.
-_REMARK = re.compile(r"(api[_-]?)?keys?|[\d.:/-]{1,10}|\w+://.*|[\w.]+@[\w.]+\.[a-z]+", re.I)
+# What follows the colon in a heading, a remark or a line that was never filled in.
+_REMARK = re.compile(
+    r"""(api[_-]?)?keys? | [\d.:/-]{1,10} | \w+://.* | [\w.]+@[\w.]+\.[a-z]+
+    | null | none | \$(?-i:[A-Z_]+) | .*\.\.\. | `.*` | \*\*.*\*\*""",
+    re.I | re.X,
+)
 _LABELS = ("name", "note", "todo", "fixme", "warning", "comment", "keys")  # before a plain word
 _DIGITS_OF_DIGEST = 12
 
@@ -80,8 +84,13 @@ def check_limits_apply(limited: Collection[str], names: Collection[KeyName]) -> 
         if re.fullmatch(r"key-\d{1,4}", unused) and not all(name.is_given for name in unlimited):
             raise SetupError(f"keys.{unused}: a key is not known by its place. Write the key as `{unused}: KEY`.")
         for name in unlimited:
-            if name.text.casefold() == unused.casefold():
+            if _plain(name.text) == _plain(unused):
                 raise SetupError(f"keys.{unused} does not apply to the key named {name.text!r}. Spell both alike.")
+
+
+def _plain(name: str) -> str:
+    """Without a list's number, letter case, and all that is neither letter nor digit."""
+    return re.sub(r"^\d+[.)] |[\W_]", "", name.casefold())
 
 
 def _looks_like_key(text: str, name: str | None) -> bool:
