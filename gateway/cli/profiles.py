@@ -1,6 +1,7 @@
 import asyncio
 import logging
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import click
 import yaml
@@ -10,6 +11,7 @@ from gateway.checkpoint.tokenizer import load_tokenizer
 from gateway.cli.options import model_options, option, settings_from
 from gateway.core.errors import SetupError, UpstreamError
 from gateway.core.record import Observer
+from gateway.models.adapters import own_templates
 from gateway.models.examples import as_read, wrong_operator_examples
 from gateway.models.model import LoadedModel
 from gateway.profiles.library import FALLBACK, ProfileLibrary
@@ -19,6 +21,13 @@ from gateway.terminal import visible
 from gateway.upstream.pool import Pool
 
 log = logging.getLogger(__name__)
+
+
+class _Source(NamedTuple):
+    name: str
+    root: str  # of the checkpoint; a LoRA adapter has its parent's
+    parent: str | None = None
+    adapter: str | None = None  # where the adapter's own files are
 
 
 @click.command("profiles")
@@ -37,16 +46,15 @@ def command(model: str | None, wants_yaml: bool, **options: Any) -> None:
     for line in wrong_operator_examples(library):
         log.warning("%s", line)
     if source := model or (None if options["upstreams"] else options["tokenizer"]):
-        models = {source: source}
+        models = [_Source(source, source)]
     else:
-        models = asyncio.run(_served(settings)) if options["upstreams"] else {}
+        models = asyncio.run(_served(settings)) if options["upstreams"] else []
     if wants_yaml:
         if len(models) != 1:
             raise click.UsageError("--yaml prints the profile of one model. Name it as MODEL.")
-        [(name, root)] = models.items()
-        click.echo(_as_yaml(_load(name, root, settings, library)[0]), nl=False)
+        click.echo(_as_yaml(_load(models[0], settings, library)[0]), nl=False)
         return
-    explanations = [_explain(name, root, settings, library) for name, root in models.items()]
+    explanations = [_explain(each, settings, library) for each in models]
     click.echo("\n\n".join(explanations) or _listing(library))
 
 
@@ -58,8 +66,7 @@ def _listing(library: ProfileLibrary) -> str:
     )
 
 
-async def _served(settings: Settings) -> dict[str, str]:
-    """Each served name with its checkpoint; a LoRA adapter has its parent's."""
+async def _served(settings: Settings) -> list[_Source]:
     pool = Pool(settings, Observer())
     try:
         for replica in pool.replicas:
@@ -67,15 +74,22 @@ async def _served(settings: Settings) -> dict[str, str]:
                 await pool.check(replica)
             except UpstreamError as error:
                 raise SetupError(f"could not list the models of {replica.url}: {error.message}") from None
-        models = pool.listed_models()
-        return {name: models.get(listed.parent or "", listed).root for name, listed in models.items()}
+        sources = []
+        for name, listed in pool.listed_models().items():
+            parent = pool.replicas_of(name)[0].parent_of(listed)
+            is_adapter = parent is not listed
+            sources.append(
+                _Source(name, parent.root, parent.name, listed.root) if is_adapter else _Source(name, listed.root)
+            )
+        return sources
     finally:
         await pool.close()
 
 
-def _load(name: str, root: str, settings: Settings, library: ProfileLibrary) -> tuple[LoadedModel, str | None]:
+def _load(source: _Source, settings: Settings, library: ProfileLibrary) -> tuple[LoadedModel, str | None]:
     """The model, and what keeps it off the token route."""
-    own, tokenizer, problem = settings.for_model(name, root), None, None
+    name, root, parent, adapter = source
+    own, tokenizer, problem = settings.for_model(*filter(None, [name, adapter, parent, root])), None, None
     try:
         checkpoint = load_checkpoint(own.tokenizer or root, own.tokenizer_revision)
     except SetupError as error:
@@ -86,6 +100,8 @@ def _load(name: str, root: str, settings: Settings, library: ProfileLibrary) -> 
         tokenizer = None if problem else load_tokenizer(checkpoint)
     except SetupError as error:
         problem = str(error)
+    if adapter and not own.chat_template and (templates := own_templates(adapter, own.tokenizer or root)):
+        checkpoint = replace(checkpoint, template=templates[0], tool_template=templates[1], source=adapter)
     model = LoadedModel([root, name, checkpoint.source], checkpoint, tokenizer, own, library)
     profile = model.profile
     if model.lacks_template:
@@ -116,20 +132,21 @@ class _Dumper(yaml.SafeDumper):
         return super().represent_scalar(tag, value, '"' if "\n" in value else style)
 
 
-def _explain(name: str, root: str, settings: Settings, library: ProfileLibrary) -> str:
-    model, problem = _load(name, root, settings, library)
+def _explain(source: _Source, settings: Settings, library: ProfileLibrary) -> str:
+    model, problem = _load(source, settings, library)
+    files = "the adapter's" if model.checkpoint.source == source.adapter else "the checkpoint's"
     profile, origin, usual = model.profile, model.origin, History()
     unusual = [f"{key}={value}" for key, value in profile.history if value != getattr(usual, key)]
     thinking = "can be switched" if model.has_thinking_switch else "yes, with no switch" if model.thinks else "no"
     facts = {
         "file": "none; --yaml prints one" if origin.is_derived else library.file(profile.name),
         "route": f"chat: {problem}" if problem else "token",
-        "template": model.template_name or ("vLLM's" if model.lacks_template else "the checkpoint's"),
+        "template": model.template_name or ("vLLM's" if model.lacks_template else files),
         "thinking": thinking,
         "tools": "yes" if profile.calls else "by vLLM's parser, or else in the common syntax",
         "history": ", ".join(unusual) or "as it comes",
     }
-    heading = f"{name} gets the profile {profile.name}, because {model.profile_reason}."
+    heading = f"{source.name} gets the profile {profile.name}, because {model.profile_reason}."
     lines = [f"  {key + ':':10}{value}" for key, value in facts.items()]
     lines += [f"  too costly: {origin.costliness}"] if origin.costliness else []
     lines += [f"  not derived: {visible(gap)}" for gap in origin.gaps]

@@ -5,7 +5,9 @@ import shutil
 
 import huggingface_hub
 import pytest
+from click.testing import CliRunner
 
+from gateway.cli.main import main
 from gateway.pipeline import open_pipeline
 from gateway.settings import Settings
 from gateway.vllm.server import read_version
@@ -273,6 +275,8 @@ async def test_an_adapter_is_rendered_with_the_template_in_its_folder(start, tmp
         models = gateway.pipeline.catalog.models
         assert models["copy"].model is models["m"].model
     assert running.prompts == [PROMPT, PROMPT, "<|user|>Hello.<|assistant|>"]
+    explained = await asyncio.to_thread(CliRunner().invoke, main, ["profiles", "--upstream", fake.url])
+    assert [text.split()[0] for text in explained.stdout.split("\n\n") if "the adapter's" in text] == ["own"]
 
 
 async def test_an_adapters_own_template_and_profile_are_obeyed(start, tmp_path):
