@@ -12,7 +12,8 @@ RUN pip --python /opt/gateway/bin/python install --no-cache-dir --no-deps . \
     && pip --python /opt/gateway/bin/python check
 
 FROM python:3.11-slim
-RUN useradd --uid 10001 --user-group --no-log-init --home-dir /var/cache/gateway --create-home gateway
+RUN useradd --uid 10001 --user-group --no-log-init --home-dir /var/cache/gateway --create-home gateway \
+    && install -d -o gateway -g gateway /var/cache/gateway/metrics
 COPY --from=build /opt/gateway /opt/gateway
 ENV PATH=/opt/gateway/bin:$PATH \
     PYTHONUNBUFFERED=1 \

@@ -47,12 +47,14 @@ services:
     environment:
       <<: *hub
       GATEWAY_API_KEY: &key ${API_KEY:?set API_KEY in docker/.env to a long random text}
-      GATEWAY_METRICS_KEY: &metrics-key ${METRICS_KEY:-${API_KEY:-}}
+      # Made at the first start. Only Prometheus shares it, since clients must not see the metrics.
+      GATEWAY_METRICS_KEY_FILE: /var/cache/gateway/metrics/key
       GATEWAY_UPSTREAM_ARGS: '"${MODEL:-}" ${VLLM_ARGS:-}'
       GATEWAY_RESPONSE_STORE_URL: ${RESPONSE_STORE_URL:-}
     volumes:
       - ./gateway.yaml:/etc/gateway/config.yaml:ro
       - tokenizer-cache:/var/cache/gateway
+      - metrics-key:/var/cache/gateway/metrics
       - *local-models
     ports:
       - ${LISTEN_ADDRESS:-127.0.0.1}:${API_PORT:-9000}:9000
@@ -105,9 +107,10 @@ services:
       - ./monitoring/prometheus.yaml:/etc/prometheus/prometheus.yml:ro
       - ../deploy/helm/monitoring/alerts.yaml:/etc/prometheus/alerts.yaml:ro
       - prometheus:/prometheus
-    configs:
-      - {source: metrics-key, target: /etc/prometheus/metrics-key}
-    networks: [default, backend]
+      - metrics-key:/etc/prometheus/metrics:ro
+    group_add: ["10001"]  # the gateway's, which may read that key
+    # It asks for no password, so open-webui shares no network with it.
+    networks: [backend, monitoring]
     restart: unless-stopped
 
   grafana:
@@ -126,20 +129,19 @@ services:
     ports:
       - 127.0.0.1:${GRAFANA_PORT:-3001}:3000
     depends_on: [prometheus]
+    networks: [monitoring]
     restart: unless-stopped
-
-configs:
-  metrics-key:
-    content: *metrics-key
 
 networks:
   backend:
+  monitoring:
   store:
     internal: true
 
 volumes:
   model-cache:
   tokenizer-cache:
+  metrics-key:
   no-local-models:
   open-webui:
   valkey:

@@ -5,7 +5,7 @@ rule_files: [alerts.yaml]
 scrape_configs:
   # The alerts select this job by its name.
   - job_name: vllm-gateway
-    authorization: {credentials_file: metrics-key}
+    authorization: {credentials_file: metrics/key}
     static_configs:
       - targets: ["gateway:9000"]
   - job_name: vllm

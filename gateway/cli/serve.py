@@ -1,3 +1,5 @@
+import os
+import secrets
 import shlex
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,7 @@ from gateway.app.workers import serve_with_workers
 from gateway.cli.logs import set_up_logging
 from gateway.cli.options import combined, model_options, option, settings_from, upstream_options
 from gateway.cli.vllm import launch_for, running_launch
+from gateway.core.errors import SetupError
 from gateway.store.opening import open_store
 from gateway.telemetry.output import queued_output
 from gateway.telemetry.trace_file import prepare_trace
@@ -31,6 +34,16 @@ class _Unsplit(click.types.StringParamType):
 def _own_port(_: click.Context, __: click.Parameter, value: str | None) -> str | None:
     # Kubernetes sets GATEWAY_PORT to a URL in every pod that is near a Service named gateway.
     return None if value and value.startswith("tcp://") else value
+
+
+def _write_random_key(path: Path) -> None:
+    """Its group may read it, so that a Prometheus can."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with open(path, "x", opener=lambda name, flags: os.open(name, flags, 0o640)) as file:
+            file.write(secrets.token_hex(32))
+    except OSError as error:
+        raise SetupError(f"{path}: {error.strerror}") from None
 
 
 key_options = combined(
@@ -56,6 +69,7 @@ key_options = combined(
 @option("--workers", type=int, help="Processes that serve requests.  [default: 1]")
 @key_options
 @option("--metrics-key", help="The key for /metrics, once there are API keys.")
+@option("--metrics-key-file", type=click.Path(path_type=Path), help="File with that key; made at random if missing.")
 @option(
     "--cors-origin",
     "cors_origins",
@@ -74,6 +88,8 @@ def command(model: str | None, vllm_args: tuple[str, ...], print_command: bool, 
     if print_command:
         click.echo(shlex.join(["vllm", *launch_for(settings_from(**options), model, vllm_args).arguments]))
         return
+    if (path := options["metrics_key_file"]) and not (path.exists() or options["metrics_key"]):
+        _write_random_key(path)
     # A bad key file, like a port that is taken, is found before vLLM starts.
     reloader = Reloader(lambda: settings_from(**options))
     settings = reloader.files.first.settings

@@ -28,6 +28,16 @@ def test_monitoring_stays_on_loopback_and_few_reach_vllm_and_valkey():
     assert published(services) == {"gateway": ["0.0.0.0"], "open-webui": ["0.0.0.0"], "grafana": ["127.0.0.1"]}
     assert neighbours(services, "vllm") == {"gateway", "prometheus"}
     assert neighbours(services, "valkey") == {"gateway"}
+    assert neighbours(services, "open-webui") == {"gateway"}
+
+
+def test_prometheus_reads_the_key_that_the_gateway_makes():
+    services = compose(".env.example", "--profile", "monitoring")
+    mounts = {name: v["target"] for name, s in services.items() for v in s["volumes"] if v["source"] == "metrics-key"}
+    assert mounts.keys() == {"gateway", "prometheus"}
+    written = Path(services["gateway"]["environment"]["GATEWAY_METRICS_KEY_FILE"]).relative_to(mounts["gateway"])
+    job = yaml.safe_load((DOCKER / "monitoring" / "prometheus.yaml").read_text())["scrape_configs"][0]
+    assert Path("/etc/prometheus", job["authorization"]["credentials_file"]) == mounts["prometheus"] / written
 
 
 def test_mounted_files_exist_and_monitoring_is_the_charts():

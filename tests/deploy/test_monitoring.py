@@ -34,7 +34,9 @@ def prometheus_command(folder, port, gateway_url):
     del config["scrape_configs"][1:]
     config["scrape_configs"][0]["static_configs"][0]["targets"] = targets
     chart_targets = {"targets": targets, "labels": {"namespace": "serving"}}
-    (folder / config["scrape_configs"][0]["authorization"]["credentials_file"]).write_text(METRICS_KEY)
+    key_file = folder / config["scrape_configs"][0]["authorization"]["credentials_file"]
+    key_file.parent.mkdir(exist_ok=True)
+    key_file.write_text(METRICS_KEY)
     config["scrape_configs"].append(
         config["scrape_configs"][0] | {"job_name": CHART_JOB, "static_configs": [chart_targets]}
     )

@@ -117,7 +117,9 @@ def test_the_gateway_as_compose_starts_it(image, vllm, tmp_path):
     container = image.container(tmp_path, service["environment"], files, {"http://vllm:8000": vllm})
     with container.serving(service["command"]) as gateway:
         container.check_health()
-        assert metrics_statuses(gateway, service["environment"]["GATEWAY_METRICS_KEY"]) == [200, 401]
+        metrics_key = Path(container.environment["GATEWAY_METRICS_KEY_FILE"]).read_text()
+        assert metrics_statuses(gateway, metrics_key) == [200, 401]
+        assert metrics_statuses(gateway, ui["OPENAI_API_KEY"]) == [401, 401]
         assert "Paris" in ask(gateway.url, ui["OPENAI_API_KEY"])
         assert ask(gateway.url, ui["OPENAI_API_KEY"], max_tokens=None) == "The capital of"
         with pytest.raises(openai.AuthenticationError):

@@ -138,6 +138,7 @@ def test_a_bad_key_file_does_not_leave_the_gateway_open(tmp_path, text, message)
         *["---", "```", "```yaml", "[keys]", "Keys", "api_keys", "keys.txt", "2026-01-31", "-" * 30, "<your-key>"],
         *["intern:sk-a", "intern=sk-a", "intern,sk-a", "name;key", "- intern: sk-a", "intern: ---", "intern: <key>"],
         *["name: key", "Name: API_KEY", "TODO: rotate", "version: 1", "Updated: 2026-01-31", "Owner: ann@example.com"],
+        *["intern: sk-...", "intern: $KEY", "intern: null", "intern: `sk-a`"],
     ],
 )
 def test_a_line_that_is_not_clearly_a_key_is_refused_and_not_repeated(tmp_path, line):
@@ -158,7 +159,9 @@ def test_a_key_with_no_name_keeps_its_label_wherever_it_stands():
     assert first["k1"].text == second["k1"].text == "key-" + hashlib.sha256(b"k1").hexdigest()[:12]
 
 
-@pytest.mark.parametrize(("name", "is_refused"), [("key-2", True), ("Intern", True), ("gone", False)])
+@pytest.mark.parametrize(
+    ("name", "is_refused"), [("key-2", True), ("Intern", True), ("in-tern\u200b", True), ("gone", False)]
+)
 def test_limits_that_were_meant_for_a_key_do_not_lapse(name, is_refused):
     settings = Settings(api_keys=["intern: k1", "k2"], keys={name: {"models": []}})
     if is_refused:
@@ -172,6 +175,16 @@ def test_a_key_that_is_listed_twice_keeps_its_one_name():
     assert names_in(Settings(api_keys=["ann: k1", "k1"]).client_keys()) == {"k1": "ann"}
     with pytest.raises(SetupError, match="'ann' and 'bob' have the same API key"):
         Settings(api_keys=["ann: k1", "bob: k1"]).client_keys()
+
+
+def test_serve_makes_a_missing_metrics_key_file_and_keeps_it(tmp_path, monkeypatch):
+    keys, path = [], tmp_path / "shared" / "key"
+    monkeypatch.setattr(serve, "serve", lambda reloader, _: keys.append(reloader.files.first.metrics_key))
+    for file in (path, path, tmp_path / "other"):
+        arguments = ["serve", "--upstream", "http://127.0.0.1:1", "--port", "0", "--metrics-key-file", str(file)]
+        CliRunner().invoke(main, arguments)
+    assert keys[0] == keys[1] == path.read_text() != keys[2]
+    assert (len(keys[0]), path.stat().st_mode & 0o007) == (64, 0)
 
 
 def test_the_port_variable_that_kubernetes_injects_is_passed_over(tmp_path, monkeypatch):
