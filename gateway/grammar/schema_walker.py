@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from gateway.core.schemas import resolve
 from gateway.core.turn import Json
 from gateway.grammar.elements import Literals, either, regex, sequence
+from gateway.grammar.patterns import without_assertions
 from gateway.profiles.schema import Calls
 
 ANY_KEY = regex(r'[^\u0000- <>"{}\[\],:]{1,64}')
@@ -79,6 +80,9 @@ class SchemaWalker:
         if branches and isinstance(branches, list):
             options = (option for branch in branches for option in self.options(branch, depth + 1))
             return list(islice(options, _MOST_ALTERNATIVES))
+        if isinstance(pattern := schema.get("pattern"), str):
+            others = {keyword: value for keyword, value in schema.items() if keyword != "pattern"}
+            schema = others | {"pattern": plain} if (plain := without_assertions(pattern)) else others
         types = schema.get("type", "object" if "properties" in schema else None)
         names = types if isinstance(types, list) else [types]
         return [schema | {"type": name} for name in names if name] or [{}]

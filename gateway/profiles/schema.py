@@ -165,7 +165,8 @@ class History(Section):
     reasoning_part: bool = False  # reasoning goes into the content, as a part of type "thinking"
     lists_tools: bool = True
     tools_prompt: str | None = None  # Jinja for the system text, where the template lists no tools
-    inline_keywords: list[Literal["$ref", "anyOf", "oneOf", "allOf"]] = []  # whose content the template does not show
+    # Those whose content the template does not show.
+    inline_keywords: list[Literal["$ref", "anyOf", "oneOf", "allOf", "enum", "items"]] = []
     writes_calls: bool = True
     writes_results: bool = True
     parallel_calls: bool = True

@@ -58,6 +58,10 @@ def _plain_messages(turn: Turn, profile: Profile, changes: set[Change]) -> list[
             messages.append(replace(message, role="system"))
         else:
             messages.append(message)
+    # Some clients hold a place for the answer. The model would take it for a turn of its own, and begin a second.
+    while len(messages) > 1 and _is_placeholder(messages[-1]) and turn.prompting.opens_a_turn:
+        changes.add(Change.EMPTY_TURN_REMOVED)
+        messages.pop()
     if profile.history.empty_turns and not profile.history.alternate:
         return messages
     continued = len(messages) - 1 if turn.prompting.continue_final_message else None
@@ -67,6 +71,10 @@ def _plain_messages(turn: Turn, profile: Profile, changes: set[Change]) -> list[
     if len(kept) < len(messages):
         changes.add(Change.EMPTY_TURN_REMOVED)
     return kept
+
+
+def _is_placeholder(message: Message) -> bool:
+    return message.role == "assistant" and not (any(message.parts) or message.tool_calls or message.reasoning)
 
 
 def _with_system_text(messages: list[Message], text: str) -> list[Message]:

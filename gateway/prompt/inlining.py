@@ -1,7 +1,7 @@
-"""Tool schemas for a template that shows only plain types, and would hide what a reference or a union holds."""
+"""Tool schemas for a template that shows only plain types, and would hide what a reference, union or enum holds."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from gateway import exact_json
@@ -9,6 +9,7 @@ from gateway.core.schemas import map_subschemas, resolve, type_of
 from gateway.core.turn import Json
 from gateway.grammar.combining import both
 
+_ENUM_PLACES = ("enum", "items")
 _DEFINITIONS = ("$defs", "definitions")
 # Definitions can use each other so often that their copies would fill any context.
 _MOST_GROWTH = 8
@@ -18,10 +19,39 @@ _SMALL = 8000  # bytes
 def inlined(parameters: Json, keywords: Collection[str]) -> Json:
     """The schema with these keywords written out; the very same object if it has none of them."""
     written = exact_json.dumps(parameters)
-    if not any(f'"{keyword}"'.encode() in written for keyword in keywords):
-        return parameters
-    plain: Json = _Inliner(parameters, _SMALL + _MOST_GROWTH * len(written)).plain(parameters, keywords, ())
+    plain, combining = parameters, [keyword for keyword in keywords if keyword not in _ENUM_PLACES]
+    if any(f'"{keyword}"'.encode() in written for keyword in combining):
+        plain = _Inliner(parameters, _SMALL + _MOST_GROWTH * len(written)).plain(parameters, combining, ())
+    has_enums = b'"enum"' in written or b'"const"' in written
+    if has_enums and len(combining) < len(keywords) and isinstance(properties := plain.get("properties"), dict):
+        plain = plain | {"properties": {key: _with_enums_told(each, keywords) for key, each in properties.items()}}
     return parameters if plain == parameters else plain
+
+
+def _with_enums_told(parameter: Any, keywords: Collection[str]) -> Any:
+    """In the parameter's own description, since not every template shows those within it."""
+    told = [
+        f"{place} is one of: {json.dumps(values, ensure_ascii=False)}."
+        for place, values in _hidden_enums(parameter, keywords, "")
+    ]
+    if not told:
+        return parameter
+    return parameter | {"description": " ".join([str(parameter.get("description") or ""), *told]).lstrip()}
+
+
+def _hidden_enums(schema: Any, keywords: Collection[str], place: str) -> Iterator[tuple[str, list[Any]]]:
+    """`enum` stands for those that are no plain enum of strings, and `items` for those of an array's items."""
+    if not isinstance(schema, dict):
+        return
+    values = [schema["const"]] if "const" in schema else schema.get("enum")
+    is_plain = schema.get("type") == "string" and "enum" in schema
+    is_hidden = ("enum" in keywords and not is_plain) or ("items" in keywords and "[]" in place)
+    if values and isinstance(values, list) and is_hidden:
+        yield {"": "The value", "[]": "Each item"}.get(place, place), values
+    yield from _hidden_enums(schema.get("items"), keywords, f"{place}[]")
+    if isinstance(properties := schema.get("properties"), dict):
+        for key, each in properties.items():
+            yield from _hidden_enums(each, keywords, f"{place}.{key}")
 
 
 class _Inliner:

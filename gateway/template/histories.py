@@ -161,10 +161,13 @@ class HistoryProbe:
             tools = [
                 {"type": "function", "function": {"name": "probed_tool", "description": "A.", "parameters": parameters}}
             ]
-            return "probedchoice" in self._render([_USER], tools)
+            prompt = self._render([_USER], tools)
+            return any(value in prompt for value in ("probedchoice", "0.8125"))
 
         choice = {"type": "string", "enum": ["probedchoice"]}
         if not shows(choice):
             return []  # writing them out would not help
         unread = [] if shows({"$ref": "#/$defs/choice"}, **{"$defs": {"choice": choice}}) else ["$ref"]
-        return unread + [keyword for keyword in ("anyOf", "oneOf", "allOf") if not shows({keyword: [choice]})]
+        unread += [keyword for keyword in ("anyOf", "oneOf", "allOf") if not shows({keyword: [choice]})]
+        enums = {"enum": {"type": "number", "enum": [0.8125]}, "items": {"type": "array", "items": choice}}
+        return unread + [keyword for keyword, parameter in enums.items() if not shows(parameter)]

@@ -163,6 +163,27 @@ async def test_schemas_are_written_out_only_for_a_template_that_would_hide_them(
     assert json.dumps(NESTED) in plan.prompt.text
 
 
+async def test_an_enum_that_the_template_would_hide_is_told_in_the_description():
+    properties = {
+        "gear": {"type": "integer", "enum": [17, 19], "description": "Teeth."},
+        "stops": {"type": "array", "items": {"type": "object", "properties": {"by": {"enum": ["ferry"]}}}},
+        "speed": {"type": "string", "enum": ["overnight"]},
+    }
+    tools = [{"type": "function", "function": {"name": "ship", "parameters": {"properties": properties}}}]
+    strings_only = PLAIN_TYPES_ONLY.replace("schema.enum", "schema.enum if schema.type == 'string'")
+    prompt = plan_for(model_for(strings_only, profile="hermes"), tools=tools).prompt.text
+    assert "Teeth. The value is one of: [17, 19]." in prompt
+    assert (prompt.count("ferry"), prompt.count("overnight")) == (1, 1)
+
+
+@pytest.mark.parametrize("content", ["", None, []])
+async def test_an_empty_assistant_message_at_the_end_is_no_turn(gateway, fake, content):
+    await gateway.chat(OK)
+    without = prompt_of(fake)
+    response = await gateway.chat(OK, messages=[*HELLO, {"role": "assistant", "content": content}])
+    assert ("empty_turn_removed" in changes_of(response), prompt_of(fake)) == (True, without)
+
+
 async def test_definitions_that_use_each_other_are_not_written_out_without_end():
     everything = {"properties": {f"p{n}": {"$ref": f"#/$defs/d{n}"} for n in range(30)}}
     schema = everything | {"$defs": {f"d{n}": everything for n in range(30)}}

@@ -188,6 +188,12 @@ async def test_a_string_of_bounded_length_may_hold_tags(pipeline, name):
     assert len(long["page"]) <= 16
 
 
+@pytest.mark.parametrize("name", ["qwen3-coder", "gemma4"])
+async def test_a_pattern_may_look_ahead(pipeline, name):
+    schema = {"properties": {"tag": {"type": "string", "pattern": "^(?!-)[a-z-]{1,9}$"}}, "required": ["tag"]}
+    assert await strict_call(Family(name, pipeline), schema, {"tag": "hex-nut"}) == {"tag": "hex-nut"}
+
+
 @pytest.mark.parametrize("name", ["qwen2.5", "qwen3-coder", "gemma4"])
 async def test_combined_and_loosely_written_schemas(pipeline, name):
     family = Family(name, pipeline)

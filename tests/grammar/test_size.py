@@ -10,6 +10,7 @@ import pytest
 
 from gateway.core.errors import InvalidRequest
 from gateway.core.turn import Tool, Turn
+from gateway.grammar.patterns import without_assertions
 from gateway.grammar.turn import TurnGrammar
 from gateway.grammar.value_grammar import _number_pattern
 from tests.grammar.test_enforcement import Family, forecast, pipeline, strict_call  # noqa: F401
@@ -66,6 +67,21 @@ def test_schemas_past_the_limit_are_refused():
     with pytest.raises(InvalidRequest, match="the limit is 1048576") as refusal:
         plan_for(model_of("gemma4"), tools=[forecast(free_form(40_000))], tool_choice="required")
     assert refusal.value.code == "limit_exceeded"
+
+
+@pytest.mark.parametrize(
+    ("pattern", "plain"),
+    [
+        (r"^(?:a|\(?!)[(?=]+", r"^(?:a|\(?!)[(?=]+"),
+        (r"^(?!\.)(?=.*(a|[)]))\b[a-z.]+(?<!x)$", "^[a-z.]+$"),
+        (r"^(?=.*\d)", None),
+        (r"^(a|b)\1$", None),
+        (r"^[\p{L} ]+$", None),
+        ("(?i)^ab$", None),
+    ],
+)
+def test_a_pattern_loses_what_xgrammar_cannot_compile(pattern, plain):
+    assert without_assertions(pattern) == plain
 
 
 def test_a_number_is_held_to_its_bounds():
