@@ -11,6 +11,7 @@ from bench.agent_turn import agent_turn
 from bench.chart import chart
 from bench.real import real_vllm
 from bench.relay import relay
+from bench.saturation import saturation
 
 SECTIONS = {
     "relay": relay,
@@ -20,6 +21,7 @@ SECTIONS = {
     "many-streams": sections.many_streams,
     "workers": sections.workers,
     "affinity": affinity,
+    "saturation": saturation,
     "real-vllm": real_vllm,
 }
 

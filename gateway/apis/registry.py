@@ -6,7 +6,7 @@ from gateway.apis.chat.routes import ChatCompletions
 from gateway.apis.completions import Completions
 from gateway.apis.endpoint import Endpoint
 from gateway.apis.messages.routes import CountTokens, Messages
-from gateway.apis.relayed import audio, pooling, tokenizer
+from gateway.apis.relayed import audio, generating, pooling, tokenizer
 from gateway.apis.responses.routes import InputTokens, Responses
 from gateway.apis.responses.stored_routes import InputItems, StoredResponse
 
@@ -17,6 +17,10 @@ ENDPOINTS: list[type[Endpoint]] = [
     Messages,
     CountTokens,
     Completions,
+    generating.ChatBatch,
+    generating.Decisions,
+    generating.SystemOne,
+    generating.GenerativeScoring,
     pooling.Embeddings,
     pooling.Rerank,
     pooling.UnversionedRerank,

@@ -22,7 +22,7 @@ class KeysCatalog:
     async def resolve(self, name: str | None, patience: float | None = None) -> ServedModel:
         name = name or self._only_model()
         try:
-            served = await self._catalog.resolve(name, patience)
+            served = await self._catalog.resolve(name, patience, may_load=self._key.lists(name or ""))
         except ModelUnavailable as error:
             if self._key.lists(error.model) or self._is_own_alias(name):
                 raise

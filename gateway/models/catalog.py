@@ -8,6 +8,7 @@ from gateway.core.turn import Turn
 from gateway.models.fitting import Fit
 from gateway.models.replica_checks import Check, ReplicaChecks
 from gateway.models.served import ServedModel, is_pattern, matching_pattern, with_aliases
+from gateway.models.unlisted import look_for
 from gateway.profiles.library import ProfileLibrary
 from gateway.settings import Defaults, Settings, StartedUpstream
 from gateway.upstream.affinity import Assignment, conversation_key
@@ -80,8 +81,10 @@ class Catalog:
             self._pool.after_check.remove(self._refresh)
             self._checks.stop()
 
-    async def resolve(self, name: str | None, patience: float | None = None) -> ServedModel:
-        """Waits a bounded time for a model that may yet appear."""
+    async def resolve(self, name: str | None, patience: float | None = None, *, may_load: bool = True) -> ServedModel:
+        """Waits a bounded time for a model that may yet appear. With `may_load`, vLLM may load it as an adapter."""
+        if name and name not in self.models and may_load and patience is None and self._is_unheard_of(name):
+            await look_for(name, self._pool)
         served = self._find(name)
         if not served or served.upstream_name in self._being_checked:
             seconds = self._settings.timeouts.model_wait if patience is None else patience
@@ -166,6 +169,10 @@ class Catalog:
         """Whether the config names it, or an upstream lists it and its tokenizer is still loading."""
         expected = {*self._listed, *self._settings.models, *self._settings.aliases} - self.models.keys()
         return name in expected or name.rpartition(":")[0] in expected
+
+    def _is_unheard_of(self, name: str) -> bool:
+        is_known = name in self._listed or name in self._settings.aliases or name.rpartition(":")[0] in self._listed
+        return not (is_known or matching_pattern(name, self._settings))
 
     def _not_found(self, name: str, note: str = "") -> GatewayError:
         message = f"There is no model {name[:200]!r}. The models are: {', '.join(self.models) or 'none'}.{note}"

@@ -6,6 +6,7 @@ from gateway.core.keys import Key
 from gateway.core.turn import Json
 
 _PATHS_WITH_NO_SALT = ("/tokenize", "/detokenize")
+_PATHS_WITH_NO_PRIORITY = ("/v1/decisions",)  # it refuses a field that it does not know
 _SCORED = ("query", "queries", "documents", "items", "text_1", "text_2", "data_1", "data_2")
 _MAY_HOLD_MEDIA = frozenset(["messages", "content_parts", "input", *_SCORED])
 
@@ -14,7 +15,7 @@ def for_key(key: Key, path: str, body: Json) -> Json:
     body = body | {name: _with_own_media_ids(body[name], key) for name in body.keys() & _MAY_HOLD_MEDIA}
     if path not in _PATHS_WITH_NO_SALT:
         body["cache_salt"] = key.name_in_cache(body.get("cache_salt"))
-    if key.priority is not None:
+    if key.priority is not None and path not in _PATHS_WITH_NO_PRIORITY:
         body["priority"] = key.priority
     return body
 

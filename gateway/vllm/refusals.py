@@ -58,6 +58,10 @@ def media_limit_in(error: UpstreamError) -> dict[str, int]:
     return {match[2]: int(match[1])} if match else {}
 
 
+def is_missing_model(error: UpstreamError, model: str) -> bool:
+    return error.status == 404 and f"`{model}`" in error.message
+
+
 def is_missing_route(error: UpstreamError, model: str) -> bool:
     """A missing model is a 404 too, which names it."""
     return error.status == 404 and model not in error.message

@@ -10,6 +10,7 @@ from aiohttp import web
 
 from gateway.apis.registry import ENDPOINTS
 from gateway.app.server import _first_request
+from tests.production.helpers import answering
 from tests.support import vocabulary
 from tests.support.fake_vllm import event, open_stream
 from tests.support.serving import HELLO, events_of, serving, until
@@ -177,3 +178,46 @@ async def test_the_description_has_the_real_shapes(gateway):
         assert not is_valid(path, dict.fromkeys(body, 0.5)), path
     assert "continuous_usage_stats" in json.dumps(document)
     assert "openapi.json" in (await gateway.http.get("/docs")).text
+
+
+async def test_the_routes_on_which_vllm_prompts_the_model_itself(standin):
+    question = {"type": "predicate", "instructions": "Is it a greeting?"}
+    keys = {"api_keys": ["team: secret-0123456789"], "keys": {"team": {"priority": 3}}}
+    async with serving(standin, **keys) as gateway:
+
+        async def post(path, **body):
+            return await gateway.http.post(path, json=body, headers={"x-api-key": "secret-0123456789"})
+
+        batch = await post("/v1/chat/completions/batch", messages=[HELLO, HELLO], max_tokens=2)
+        assert [choice["index"] for choice in batch.json()["choices"]] == [0, 1]
+        # vLLM takes the request with what a key adds to it, and only then finds that this model cannot decide.
+        decision = await post("/v1/decisions", input="Hello.", questions=[question])
+        assert "does not support the Decisions API" in decision.text
+
+
+@pytest.mark.parametrize("path", ["/v1/decisions", "/v1/systemone", "/generative_scoring"])
+async def test_a_decisions_tokens_count(gateway, fake, path):
+    answer = {"answers": [], "usage": {"input_tokens": 7, "output_tokens": 1}}
+    fake.handlers[path] = answering(200, answer)
+    assert (await gateway.http.post(path, json={"input": "Hello."})).json() == answer
+    assert (await scrape(gateway))("tokens_total") == 8
+
+
+async def test_an_adapter_that_vllm_loads_on_first_use_is_served_at_once(fake):
+    async def tokenize(request, body):
+        if body["model"] == "pirate":
+            fake.cards[1:] = [{"id": "pirate", "root": "/adapters/pirate", "parent": "m"}]
+        elif body["model"] != "m":
+            return web.json_response({"error": {"message": f"The model `{body['model']}` does not exist."}}, status=404)
+        return web.Response(status=404)
+
+    fake.handlers["/tokenize"] = tokenize
+    keys = {"api_keys": ["all: secret-0123456789", "one: other-0123456789"], "keys": {"one": {"models": ["m"]}}}
+    async with serving(fake.url, timeouts={"health_check": 600}, **keys) as gateway:
+
+        async def status(model, key):
+            return (await gateway.chat(model=model, headers={"x-api-key": f"{key}-0123456789"})).status_code
+
+        assert (await status("pirate", "other"), len(fake.cards)) == (404, 1)
+        assert [await status(model, "secret") for model in ("typo", "pirate")] == [404, 200]
+    assert fake.received[-1].body["model"] == "pirate"

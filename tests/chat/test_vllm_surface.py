@@ -32,9 +32,9 @@ OPERATORS_ROUTES = """
 """
 # They would go round the gateway's prompt and parser, or no common client needs them.
 UNSERVED_ROUTES = """
-    /invocations /inference/v1/generate /generative_scoring /cohere/v2/chat /v2/embed /v1/realtime /v1/systemone
-    /v1/chat/completions/batch /v1/chat/completions/render /v1/chat/completions/derender /v1/completions/render
-    /cohere/v2/chat/render /v1/decisions
+    /invocations /inference/v1/generate /cohere/v2/chat /v2/embed /v1/realtime
+    /v1/chat/completions/render /v1/chat/completions/derender /v1/completions/render
+    /cohere/v2/chat/render
     /v1/completions/derender /v1/messages/render /v1/responses/render /v1/responses/{response_id}/cancel
 """
 CLOSED = {*OPERATORS_ROUTES.split(), *UNSERVED_ROUTES.split()}

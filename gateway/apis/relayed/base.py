@@ -76,9 +76,10 @@ def read_answer(data: bytes) -> Json:
 
 def note_usage(answer: Json, record: Record) -> None:
     if usage := answer.get("usage"):
-        record.usage.prompt_tokens = usage.get("prompt_tokens") or 0
-        record.usage.completion_tokens = usage.get("completion_tokens") or 0
-        record.usage.cached_tokens = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
+        record.usage.prompt_tokens = usage.get("prompt_tokens") or usage.get("input_tokens") or 0
+        record.usage.completion_tokens = usage.get("completion_tokens") or usage.get("output_tokens") or 0
+        details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details") or {}
+        record.usage.cached_tokens = details.get("cached_tokens")
 
 
 def _binary_headers(whole: Whole, record: Record) -> list[tuple[bytes, bytes]]:

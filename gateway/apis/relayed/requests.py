@@ -59,6 +59,28 @@ class ScoreRequest(_Pooled):
     data_2: Texts | None = None
 
 
+class DecisionRequest(Named):
+    input: str | list[Json]
+    questions: list[Json]
+
+
+class SystemOneRequest(Named):
+    state: Any
+    questions: Json
+
+
+class GenerativeScoringRequest(Named):
+    query: str | list[int]
+    items: list[str] | list[list[int]]
+    label_token_ids: list[int]
+
+
+class ChatBatchRequest(Named):
+    """Takes most fields of a chat request, but no tools, and does not stream."""
+
+    messages: list[list[Json]]
+
+
 class TokenizeTextRequest(Named):
     prompt: str
     add_special_tokens: bool = True
