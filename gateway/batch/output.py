@@ -3,10 +3,13 @@
 import hashlib
 import logging
 import os
+import sys
+import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from threading import Event, Thread
 from typing import IO
 
 from gateway.batch.journal import Journal, Status
@@ -21,6 +24,8 @@ _OTHER_FORMATS = (".tsv", ".gz")
 
 
 class OutputFile(ABC):
+    is_file = True  # so that the job can be resumed
+
     def __init__(self, path: Path, journal: Journal, overwrite: bool) -> None:
         self.path = path
         self.journal = journal
@@ -188,6 +193,68 @@ class _TableFile(OutputFile):
         return None if is_own or not self.path.stat().st_size else str(self.path)
 
 
+class _StandardOutput(OutputFile):
+    """JSON Lines. A thread copies them from the journal, so a slow reader holds up no request."""
+
+    is_file = False
+
+    def __init__(self, journal: Journal) -> None:
+        super().__init__(journal.path.with_name("output"), journal, overwrite=True)
+        self._stream = sys.stdout.buffer
+        self._copier = Thread(target=self._copy, name="output")
+        self._news = Event()
+        self._has_ended = self._is_closed = False
+        self._error: OSError | None = None
+
+    def begin(self, spool: Spool, settings: Json, models: Json) -> None:
+        super().begin(spool, settings, models)
+        self._copier.start()
+
+    def add(self, row: SpooledRow, status: Status, result: bytes) -> None:
+        if self._error:
+            raise self._error
+        super().add(row, status, result)
+        self._news.set()
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._finish()
+
+    def _write_the_rest(self) -> None:
+        self._finish()
+        if self._error:
+            raise self._error
+
+    def _finish(self) -> None:
+        self._has_ended = True
+        self._news.set()
+        if self._copier.is_alive():
+            self._copier.join()
+
+    def _copy(self) -> None:
+        assert self.journal.header
+        try:
+            for number in range(self.journal.header["rows"]):
+                while not (self._has_ended or self.journal.is_settled(number)):
+                    self._stream.flush()
+                    self._news.wait()
+                    self._news.clear()
+                if self._is_closed:
+                    break
+                if self.journal.is_settled(number):
+                    self._stream.write(self.journal.result(number))
+            self._stream.flush()
+        except OSError as error:
+            self._error = error
+
+    def _foreign_part(self) -> str | None:
+        return None
+
+
+def is_standard_output(path: Path) -> bool:
+    return str(path) in ("-", "/dev/stdout", "/dev/fd/1")
+
+
 def _sync(file: IO[bytes]) -> None:
     file.flush()
     os.fsync(file.fileno())
@@ -195,8 +262,16 @@ def _sync(file: IO[bytes]) -> None:
 
 @contextmanager
 def open_output(path: Path, source: str, overwrite: bool) -> Iterator[OutputFile]:
-    if str(path) == "-" or path.is_relative_to("/dev/fd") or (path.exists() and not path.is_file()):
-        raise SetupError(f"--output must be a file, so that the job can be resumed; {path} is none.")
+    if is_standard_output(path):
+        with (
+            tempfile.TemporaryDirectory(prefix="gateway-batch-") as folder,
+            closing(Journal(Path(folder, "results"))) as journal,
+            closing(_StandardOutput(journal)) as stream,
+        ):
+            yield stream
+        return
+    if path.is_relative_to("/dev/fd") or (path.exists() and not path.is_file()):
+        raise SetupError(f"--output must be a file, or - for standard output; {path} is neither.")
     if path.suffix.lower() in _OTHER_FORMATS:
         raise SetupError(f"{path.suffix} cannot be written. End --output in .jsonl, {', '.join(WRITERS)}.")
     if path.exists() and _is_input(path, source):

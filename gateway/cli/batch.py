@@ -13,7 +13,7 @@ from gateway.batch import preview
 from gateway.batch.forms import RowOptions
 from gateway.batch.job import Job, JobOptions, open_job
 from gateway.batch.journal import Status
-from gateway.batch.output import OutputFile, open_output
+from gateway.batch.output import OutputFile, is_standard_output, open_output
 from gateway.batch.progress import Tally
 from gateway.batch.runner import Runner
 from gateway.batch.sources import Source
@@ -27,6 +27,7 @@ from gateway.settings import Settings, StartedUpstream
 log = logging.getLogger(__name__)
 
 _RESUMES = "The same command resumes the job."
+_CANNOT_RESUME = "Rows are missing. Only a job that writes a file can be resumed."
 
 
 @click.command("batch")
@@ -36,7 +37,7 @@ _RESUMES = "The same command resumes the job."
     "--output",
     "-o",
     type=click.Path(path_type=Path, readable=False),
-    help="File to write: JSON Lines, or .csv, .xlsx or .parquet.",
+    help="File to write: JSON Lines, or .csv, .xlsx or .parquet. - for standard output.",
 )
 @click.option("--overwrite", is_flag=True, help="Replace a finished output, or another job's unfinished one.")
 @click.option("--model", help="Model to start vLLM for. With --upstream, which of its models to use.")
@@ -67,7 +68,7 @@ def command(
     """Run each row of INPUT through a model.
 
     INPUT is a file of JSON, JSON Lines, CSV, TSV, text, .xlsx, Parquet or Arrow; - for standard input; or hf://NAME
-    for a dataset. After any interruption, the same command resumes the job.
+    for a dataset. After any interruption, the same command resumes a job that writes a file.
     """
     order = _take_order(options)
     settings = settings_from(**options).model_copy(update={"background_tasks": False})
@@ -81,9 +82,10 @@ def command(
         except OSError as error:
             raise click.ClickException(f"cannot write: {error.strerror}") from None
     if not output:
-        raise click.UsageError("name the file to write with --output.")
+        raise click.UsageError("name the file to write with --output, or - for standard output.")
     if not (settings.upstreams or order.model):
         raise click.UsageError("name a running vLLM with --upstream URL, or a model to start one for with --model.")
+    name, advice = ("standard output", _CANNOT_RESUME) if is_standard_output(output) else (output, _RESUMES)
     try:
         with open_output(output, order.source.location, overwrite) as out:
             plain = out.journal.has_plain_rules
@@ -91,10 +93,12 @@ def command(
                 order = replace(order, source=replace(order.source, plain=True))
             with open_job(order, settings, out.path.parent, plain) as job:
                 raise SystemExit(_run(job, out, settings, vllm_args, concurrency))
+    except BrokenPipeError:
+        raise  # the reader has had enough, as `head` does, and click ends quietly
     except OSError as error:
-        raise click.ClickException(f"cannot write {output}: {error.strerror}. {_RESUMES}") from None
+        raise click.ClickException(f"cannot write {name}: {error.strerror}. {advice}") from None
     except KeyboardInterrupt:
-        click.echo(f"Interrupted. {_RESUMES}", err=True)
+        click.echo(f"Interrupted. {advice}", err=True)
         raise SystemExit(128 + signal.SIGINT) from None
 
 
@@ -154,8 +158,11 @@ def _conclude(tally: Tally, output: OutputFile) -> int:
     if output.problem:
         click.echo(output.problem, err=True)
     if tally.left:
-        click.echo(f"The job stopped early, because {tally.stopped_by}. {_RESUMES}", err=True)
+        advice = _RESUMES if output.is_file else _CANNOT_RESUME
+        click.echo(f"The job stopped early, because {tally.stopped_by}. {advice}", err=True)
         return 128 + tally.signal if tally.signal else 1
+    if not output.is_file:
+        return 1 if tally.counts[Status.FAILED] else 0
     if tally.counts[Status.FAILED]:
         click.echo(f"Wrote {output.path}. The same command tries the failed rows again.", err=True)
         return 1

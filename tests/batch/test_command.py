@@ -1,7 +1,9 @@
 import asyncio
+import json
 import os
 import pty
 import re
+import subprocess
 
 import pytest
 from openai.types import Completion
@@ -246,3 +248,21 @@ def test_a_terminal_gets_a_bar_with_the_rate_and_the_time_left(batch, echo):
     assert process.wait() == 143
     os.close(ours)
     assert b"'input' is empty" in b" ".join(screen.split())  # where it wraps depends on the folder's name
+
+
+def test_standard_output_gets_the_rows_in_order_and_nothing_else(batch, echo):
+    batch.write([{"input": "row 0"}, "{oops", {"input": "row 2"}])
+    echo.held.add(0)
+    echo.faults[2] = lambda: echo.held.clear()
+    ended = batch.run("--upstream", echo.url, "--output", "-")
+    assert [json.loads(line)["output"] for line in ended.stdout.splitlines()] == ["answer 0", None, "answer 2"]
+    assert (ended.status, [*batch.input.parent.iterdir()]) == (1, [batch.input])
+
+
+@pytest.mark.slow
+def test_a_reader_that_leaves_ends_the_job_quietly(batch, echo):
+    batch.write(2000)
+    process = batch.start("--upstream", echo.url, "--output", "-", "--concurrency", 1, stdout=subprocess.PIPE)
+    assert json.loads(process.stdout.readline())["output"] == "answer 0"
+    process.stdout.close()
+    assert (process.wait(60), "Error" in process.stderr.read(), len(echo.asked) < 2000) == (1, False, True)
