@@ -24,6 +24,7 @@ from gateway.app.shared_ledger import SharedLedger
 from gateway.app.snapshot import Snapshot
 from gateway.app.worker_reloads import InWorkers, obeying
 from gateway.core.errors import SetupError
+from gateway.models.checkup.logged import findings_log
 from gateway.telemetry.output import queued_output
 from gateway.telemetry.workers import forget_worker, shared_metrics
 
@@ -141,5 +142,6 @@ def _work(job: _Job) -> None:
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # a terminal sends it to all; the parent decides
     job.set_up()
+    findings_log.disabled = job.number > 0  # all would find the same
     with queued_output():
         uvloop.run(until_told())

@@ -12,6 +12,7 @@ from rich.console import Console
 from gateway.cli.options import model_options, settings_from, upstream_options
 from gateway.cli.vllm import running_vllm
 from gateway.core.errors import SetupError
+from gateway.models.checkup.logged import findings_log
 from gateway.verify.conversations import BUILT_IN, read_conversations
 from gateway.verify.findings import ModelReport, exit_code
 from gateway.verify.report import as_json, print_model, print_result
@@ -43,8 +44,8 @@ def command(
 ) -> None:
     """Prove that chat through the gateway equals vLLM's /v1/completions.
 
-    Checks a running vLLM (--upstream URL), or starts one for MODEL. Exits with 0 when they agree, with 1 for a
-    fault, and with 2 when it could not check.
+    Checks a running vLLM (--upstream URL), or starts one for MODEL. Also examines the checkpoint as `gateway check`
+    does, and prints the model's answers. Exits with 1 for a fault, and with 2 if it could not check.
     """
     conversations = read_conversations(requests) if requests else BUILT_IN
     console = Console(highlight=False)
@@ -56,6 +57,7 @@ def command(
     # The report says all that these would.
     for name in ("catalog", "replica_checks"):
         logging.getLogger(f"gateway.models.{name}").setLevel(logging.CRITICAL)
+    findings_log.setLevel(logging.CRITICAL)
     logging.getLogger("gateway.upstream.watched").setLevel(logging.CRITICAL)
     with (
         running_vllm(settings_from(**options), model, vllm_args) as settings,

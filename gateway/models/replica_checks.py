@@ -12,6 +12,7 @@ from functools import partial
 
 from gateway.core.errors import SetupError
 from gateway.models.adapters import Templates, own_templates
+from gateway.models.checkup.logged import LoggedFindings
 from gateway.models.fitting import Fit, find_fit
 from gateway.models.grammar_start import find_grammar_start
 from gateway.models.loading import Loaded, Loader
@@ -67,13 +68,14 @@ class ReplicaChecks:
         self._adapter_templates: dict[tuple[Replica, int, ListedModel], Templates | None] = {}
         self._loaded = Loaded()
         self._said: dict[tuple[str, str], set[str]] = {}  # by replica and model
+        self._findings = LoggedFindings()
 
     def of(self, replica: Replica, name: str) -> Check | None:
         return self._checks.get((replica, self._subject(replica, name).name))
 
     def take_over(self, earlier: "ReplicaChecks") -> None:
         """Keep the models that a reload leaves as they are, since loading a tokenizer holds up the streams."""
-        self._said, self._loaded = earlier._said, earlier._loaded
+        self._said, self._findings, self._loaded = earlier._said, earlier._findings, earlier._loaded
         if self._library is not earlier._library:
             return
         self._loaders = dict(earlier._loaders)
@@ -153,6 +155,8 @@ class ReplicaChecks:
             chats = await questions.kind() == "chat"
             sample = await questions.sample(chats)
             await self._check(check, run, questions)
+            if check.fit:  # by now it serves requests, so this delays none
+                await self._findings.add(check.listed.name, check.fit.model, self._settings_for(check))
             is_incomplete = not check.fit or check.fit.lacks_tokenizer or check.fit.lacks_answers
             with suppress(TimeoutError):
                 async with asyncio.timeout(pause if is_incomplete else None):

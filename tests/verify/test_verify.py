@@ -12,7 +12,7 @@ from gateway.verify.conversations import BUILT_IN
 from tests.support import vocabulary
 from tests.support.fake_executable import FakeExecutable
 from tests.support.processes import GATEWAY
-from tests.support.serving import HELLO, script
+from tests.support.serving import HELLO, script, serving, until
 from tests.verify.chatting_vllm import Chat
 
 GEMMA = vocabulary.shipped_template("gemma2")
@@ -268,3 +268,16 @@ def test_a_named_model_gets_a_vllm_for_as_long_as_it_takes(gemma2_folder, tmp_pa
     result = subprocess.run(command, env=os.environ | vllm.environment, capture_output=True, timeout=120)
     assert (result.returncode, json.loads(result.stdout)["models"][0]["model"]) == (0, "named")
     assert not psutil.pid_exists(vllm.starts[0]["pid"])
+
+
+async def test_serve_logs_a_finding_once_for_all_replicas(start_fake, gemma2_folder, caplog):
+    def logged():
+        return [record.getMessage() for record in caplog.records if record.name == "gateway.checkpoints"]
+
+    caplog.set_level("INFO", "gateway.checkpoints")
+    replicas = [await start_fake(gemma2_folder), await start_fake(gemma2_folder)]
+    async with serving(*(replica.url for replica in replicas)):
+        await until(logged)
+    [line] = logged()
+    assert "m has a fault in its checkpoint (eos_not_turn_end)" in line
+    assert f"Add {END_OF_TURN} to eos_token_id" in line
