@@ -152,6 +152,7 @@ def test_a_second_run_on_one_output_is_refused(batch, echo):
         assert batch.state.exists()
 
 
+@pytest.mark.slow
 def test_a_job_cut_at_any_byte_keeps_each_whole_entry_once(batch, monkeypatch):
     monkeypatch.setattr("os.fsync", lambda _: None)
     batch.write(3)

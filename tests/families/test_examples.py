@@ -21,10 +21,17 @@ def test_every_profile_shows_what_it_declares():
 @pytest.mark.parametrize(("name", "example"), EXAMPLES)
 def test_example(name, example):
     model, prompt = model_of(name), example.prompt_ends or ""
+    whole = parse_pieces(model, pieces_of(model, example.output), prompt=prompt)
+    assert turn_of(whole) == (example.reasoning, example.content, example.calls)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "example"), EXAMPLES)
+def test_example_in_any_chunks_and_cut_anywhere(name, example):
+    model, prompt = model_of(name), example.prompt_ends or ""
     pieces = pieces_of(model, example.output)
     text = "".join(pieces)
     whole = parse_pieces(model, [text], prompt=prompt)
-    assert turn_of(whole) == (example.reasoning, example.content, example.calls)
 
     for chunks in [pieces, list(text), *([text[:n], text[n:]] for n in range(1, len(text)))]:
         assert parts_of(parse_pieces(model, chunks, prompt=prompt)) == parts_of(whole), chunks

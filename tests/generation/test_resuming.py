@@ -65,6 +65,7 @@ async def message(gateway):
 
 
 @pytest.mark.parametrize("client", [chat, respond, message])
+@pytest.mark.slow
 async def test_no_token_is_lost_or_doubled(pair, client):
     model = Mortal(*pair)
     async with serving(*(replica.url for replica in pair)) as gateway:
@@ -100,6 +101,7 @@ async def test_a_replica_that_stays_away_ends_the_reply_with_what_broke_it(fake)
 
 
 @pytest.mark.parametrize("resumes", [0, 1, 3])
+@pytest.mark.slow
 async def test_a_request_that_kills_every_server_is_given_up(pair, resumes):
     for replica in pair:
         replica.handlers[COMPLETIONS] = sending(SOME_TEXT)
@@ -130,6 +132,7 @@ async def never(request, body):
 
 
 @pytest.mark.parametrize("before_freezing", [never, sending(then="stall"), sending(SOME_TEXT, then="stall")])
+@pytest.mark.slow
 async def test_a_frozen_replica_keeps_no_request(pair, before_freezing):
     frozen = []
 
@@ -154,6 +157,7 @@ async def test_a_frozen_replica_keeps_no_request(pair, before_freezing):
     assert [len(replica.received) for replica in pair] == [1, 1]
 
 
+@pytest.mark.slow
 async def test_a_busy_replica_keeps_its_requests(pair):
     """One kind is slow to answer checks and sends tokens; the other answers checks and is slow to send a token."""
 

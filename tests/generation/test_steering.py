@@ -73,6 +73,7 @@ def random_reply(rng):
 
 @pytest.mark.parametrize("stream", [True, False])
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.slow
 def test_a_cut_at_any_token_gives_the_same_events(seed, stream):
     output = random_reply(random.Random(seed))
     whole = Run(output, tools=TOOLS, stream=stream)

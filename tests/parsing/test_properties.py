@@ -42,6 +42,7 @@ def chunked(rng, text):
 
 @pytest.mark.parametrize("rounds", [40, pytest.param(200, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", PROFILES)
+@pytest.mark.slow
 def test_chunking_never_matters_and_no_cut_raises(name, rounds):
     rng, model = random.Random(f"{name} {rounds}"), model_of(name)
     samples, bits = fragments(name)
@@ -60,6 +61,7 @@ def test_chunking_never_matters_and_no_cut_raises(name, rounds):
 
 
 @pytest.mark.parametrize("name", PROFILES)
+@pytest.mark.slow
 def test_no_word_of_the_model_is_lost(name):
     rng, model = random.Random(name), model_of(name)
     samples, bits = fragments(name)

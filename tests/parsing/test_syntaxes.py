@@ -45,6 +45,7 @@ def test_it_reads_what_it_writes(name):
 
 
 @pytest.mark.parametrize("name", CALLS)
+@pytest.mark.slow
 def test_a_cut_call_never_passes_for_whole(name):
     model, call = model_of(name), ("draw", {"text": "a b", "count": 123, "points": [{"x": 10}]})
     text = "".join(pieces_of(model, written(name, call)))
@@ -54,6 +55,7 @@ def test_a_cut_call_never_passes_for_whole(name):
 
 
 @pytest.mark.parametrize("name", CALLS)
+@pytest.mark.slow
 def test_damaged_output_does_not_depend_on_chunking(name):
     rng, model = random.Random(name), model_of(name)
     text = "".join(pieces_of(model, written(name, ("draw", {"text": "a\n<", "points": [{"x": 1}]}), ("clock", {}))))

@@ -71,6 +71,7 @@ async def test_a_reply_outlives_every_kind_of_break(start_fake, subtests):
                 assert text_of(await gateway.chat(stream=True)) == "Some more."
 
 
+@pytest.mark.slow
 async def test_a_stalled_stream_ends_in_an_error(fake):
     fake.handlers[COMPLETIONS] = sending(SOME_TEXT, b": keep-alive\n\n", then="stall")
     async with serving(fake.url, limits={"resumes": 0}) as gateway:
@@ -214,6 +215,7 @@ async def test_a_client_that_leaves_frees_vllm(gateway, fake, pieces):
     assert 'api="chat",model="m",status="499"} 4' in (await scrape(gateway)).text
 
 
+@pytest.mark.slow
 async def test_a_slow_reader_holds_vllm_back_and_is_not_taken_for_a_stall(fake):
     sent, piece = 0, event(chunk([5], text="x" * 60_000))
 

@@ -3,6 +3,7 @@
 import asyncio
 
 import httpx
+import pytest
 
 from gateway.app.server import Stop, drain, running_server
 from gateway.core.record import Observer
@@ -137,6 +138,7 @@ async def test_a_request_that_kills_engines_spares_some(start_fake):
         assert sorted(len(replica.received) for replica in replicas) == [0, 1, 1, 1]
 
 
+@pytest.mark.slow
 async def test_requests_wait_for_an_upstream_to_come_up_or_back(fake):
     await fake.stop()
     async with serving(fake.url, wait=False, timeouts=QUICK) as impatient:
