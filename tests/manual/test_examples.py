@@ -111,7 +111,7 @@ async def test_a_curl_line_gets_an_answer(gateway, arguments):
     assert response.status_code == 200, response.text
 
 
-# The agents page needs LangChain and Pydantic AI, which the tests do not install.
+# The agents page needs Pydantic AI, which the tests do not install.
 @pytest.mark.slow
 @pytest.mark.parametrize("code", examples([block for block in blocks("python") if block[0] != "agents.md"]))
 async def test_an_sdk_example_runs(fake, code):
