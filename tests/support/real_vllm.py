@@ -18,6 +18,7 @@ from tests.support.processes import free_port, running
 
 SUPPORT = Path(__file__).parent
 STANDIN = "standin"
+GRANITE = "ibm-granite/granite-4.0-350m"
 ON_A_SMALL_CPU = ["--dtype", "float32", "--enforce-eager"]
 STANDIN_ARGUMENTS = ["--served-model-name", STANDIN, "--enable-prompt-tokens-details", *ON_A_SMALL_CPU]
 # Servers start in the background, while some test may have changed the environment.
@@ -104,3 +105,11 @@ def standin_server(*arguments, reuse=None, template=None, folder=None, env=None)
 
 def smollm2_server():
     return vllm_server(vocabulary.SMOLLM2, *ON_A_SMALL_CPU, "--max-model-len", 2048, reuse="TEST_SMOLLM2_URL")
+
+
+def granite_server():
+    """A small model that calls tools, with vLLM's own parser for it."""
+    parser = ["--enable-auto-tool-choice", "--tool-call-parser", "granite4"]
+    # The CPU build crashes when a request with a seed has its prefill chunked.
+    batches = ["--no-enable-chunked-prefill", "--max-model-len", 2048, "--max-num-batched-tokens", 2048]
+    return vllm_server(GRANITE, *ON_A_SMALL_CPU, *parser, *batches, "--block-size", 32, reuse="TEST_GRANITE_URL")
