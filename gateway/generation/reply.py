@@ -13,6 +13,7 @@ from gateway.core.turn import Json
 from gateway.generation.choice import Choice, Deliver
 from gateway.generation.output import Output
 from gateway.generation.text_output import TextOutput
+from gateway.generation.traced import reported_prompt
 from gateway.models.model import Vocabulary
 from gateway.planning.plan import ChatPlan, Plan
 from gateway.upstream.failover import Failover
@@ -83,10 +84,6 @@ async def _run_into(queue: _Queue, choice: Choice) -> None:
         await queue.put(error)
 
 
-def traced_prompt(plan: Plan) -> Json:
-    return {"prompt": plan.prompt.text, "prompt_is_estimate": isinstance(plan, ChatPlan)}
-
-
 class TracedReply(Reply):
     """Notes, for the trace, what the model saw and wrote."""
 
@@ -106,7 +103,7 @@ class TracedReply(Reply):
         plan, record = self.plan, self._record
         vocabulary = plan.served.model.vocabulary
         if isinstance(plan, ChatPlan) and vocabulary and record.prompt_ids:
-            record.traced |= {"prompt": vocabulary.tokenizer.decode(record.prompt_ids), "prompt_is_estimate": False}
+            record.traced |= reported_prompt(record.prompt_ids, vocabulary)
         record.traced["choices"] = [
             _raw(choice.output, vocabulary) | _parsed(answer)
             for choice, answer in zip(self._choices, self._parsed, strict=True)

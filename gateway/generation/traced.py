@@ -39,6 +39,12 @@ def traced_prompt(plan: Plan) -> Json:
     return {"prompt": text, "prompt_markers": markers, "prompt_is_estimate": isinstance(plan, ChatPlan)}
 
 
+def reported_prompt(ids: Sequence[int], vocabulary: Vocabulary) -> Json:
+    """The one that vLLM rendered, which replaces the estimate."""
+    text = vocabulary.tokenizer.decode(ids)
+    return {"prompt": text, "prompt_markers": _real_markers(text, ids, vocabulary), "prompt_is_estimate": False}
+
+
 def spelt_markers(text: str, model: LoadedModel) -> list[tuple[int, int]]:
     """The start and end of each control token, in a text where all that is spelt like one is one."""
     return [match.span() for match in model.shield.pattern.finditer(text)]

@@ -153,6 +153,8 @@ async def test_on_real_vllm_both_routes_trace_the_same(standin, path, route):
     (entry,) = entries(path)
     assert entry["prompt"].endswith("user\nHello.<|im_end|>\n<|im_start|>assistant")
     assert (entry["prompt_is_estimate"], entry["choices"][0]["output"]) == (False, output)
+    marked = [entry["prompt"][start:end] for start, end in entry["prompt_markers"]]
+    assert marked == re.findall(r"<\|\w+\|>", entry["prompt"])
 
 
 async def test_no_text_steers_the_terminal_or_passes_for_a_heading(fake, path):
