@@ -1,6 +1,7 @@
 """All that the page shows of one request."""
 
 import json
+import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -45,7 +46,7 @@ def as_curl(entry: Entry) -> str | None:
     address = '"${GATEWAY_URL:-http://127.0.0.1:9000}"' + shlex.quote(entry.path)
     # One line of JSON cannot end the document, and in it nothing steers a terminal.
     body = json.dumps(entry.request, ensure_ascii=False)
-    body = "".join(each if each.isprintable() else json.dumps(each)[1:-1] for each in body)
+    body = re.sub("[^ -~]", lambda match: match[0] if match[0].isprintable() else json.dumps(match[0])[1:-1], body)
     return f"curl {address}{key} -H 'Content-Type: application/json' --data-binary @- <<'JSON'\n{body}\nJSON\n"
 
 

@@ -13,7 +13,7 @@ from gateway.inspector.entry import Entry
 from gateway.telemetry.trace_file import is_at, older_half
 from gateway.telemetry.trace_line import LINE_START, VERSION
 
-_HEAD = 128  # bytes, which hold the first request's time and id
+_HEAD = 128  # bytes of a line, which hold its time and id
 
 
 class Half:
@@ -22,7 +22,7 @@ class Half:
     def __init__(self, path: Path) -> None:
         self.file = path.open("rb")
         self.status = os.fstat(self.file.fileno())
-        self._head = b""
+        self._latest = 0, b""  # the offset and head of the last line read
         self._offset = 0  # of the next line
         self._begun = b""  # of that line
 
@@ -31,7 +31,8 @@ class Half:
         if not stat.S_ISREG(self.status.st_mode):
             return False
         is_shorter = os.fstat(self.file.fileno()).st_size < self.file.tell()
-        return is_shorter or self.read(0, len(self._head)) != self._head
+        offset, head = self._latest
+        return is_shorter or self.read(offset, len(head)) != head
 
     def read(self, offset: int, length: int) -> bytes:
         return os.pread(self.file.fileno(), length, offset)
@@ -46,8 +47,8 @@ class Half:
                 self._begun = data
                 return
             offset, self._offset = self._offset, self._offset + len(data)
-            self._head = self._head or data[:_HEAD]
             if not data.isspace():
+                self._latest = offset, data[:_HEAD]
                 yield Line(self, offset, data)
 
 

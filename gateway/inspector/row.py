@@ -1,11 +1,13 @@
 """The little of a request that lists, filters and sums need. A trace may hold 200,000 of these."""
 
+import re
 from dataclasses import dataclass
 from sys import intern
 from typing import Any
 
 from gateway.inspector.entry import Entry
 from gateway.inspector.verdict import Outcome, faults_of, outcome_of, rescues_of
+from gateway.prompt.shield import MARKER_SHAPE
 
 _PREVIEW = 140  # characters
 
@@ -69,7 +71,7 @@ def _question(entry: Entry) -> str:
         content = item.get("content") if isinstance(item, dict) and item.get("role") == "user" else item
         if text := _text_in(content):
             return text
-    return (entry.prompt or "")[-_PREVIEW:]
+    return re.sub(MARKER_SHAPE, " ", (entry.prompt or "")[-_PREVIEW:])
 
 
 def _text_in(content: Any) -> str:

@@ -1,8 +1,8 @@
 """The sampling that a request ran with, and who chose each value."""
 
+import json
 from typing import Literal, NamedTuple
 
-from gateway import exact_json
 from gateway.inspector.entry import Entry
 
 _OTHER_NAMES = {"max_tokens": ("max_completion_tokens", "max_output_tokens"), "stop": ("stop_sequences",)}
@@ -34,4 +34,4 @@ def _was_asked(entry: Entry, name: str, value: object) -> bool:
 
 
 def _json(value: object) -> str:
-    return exact_json.dumps(value).decode()
+    return json.dumps(value, ensure_ascii=False)

@@ -11,8 +11,8 @@ from gateway.inspector.row import Row
 from gateway.inspector.wording import fault_in_words, rescue_in_words
 
 _MOST_GROUPS = 50
-_MOST_STEPS = 60
-_STEP_SECONDS = (1, 5, 15, 60, 300, 900, 3600, 4 * 3600, 86400, 7 * 86400)
+_LEAST_STEPS, _MOST_STEPS = 30, 90
+_STEP_SECONDS = (1, 2, 5, 15, 30, 60, 120, 300, 900, 1800, 3600, 2 * 3600, 6 * 3600, 86400, 7 * 86400)
 
 
 def summary_of(rows: Sequence[Row]) -> Json:
@@ -70,7 +70,7 @@ def _timeline(rows: Sequence[Row]) -> Json:
     first, last = min(times), max(times)
     least = (last - first) / _MOST_STEPS
     step = _STEP_SECONDS[bisect_left(_STEP_SECONDS, least)] if least <= _STEP_SECONDS[-1] else ceil(least)
-    start = first // step * step
+    start = min(first // step, last // step - _LEAST_STEPS + 1) * step
     steps = [Counter[str]() for _ in range(int((last - start) // step) + 1)]
     for row in rows:
         steps[int((row.time - start) // step)][row.outcome] += 1

@@ -29,5 +29,5 @@ def fault_in_words(name: str) -> str:
 
 def rescue_in_words(name: str) -> str:
     if slip := _table("repairs.md").get(name):
-        return f"Repaired. The model wrote: {slip}"
+        return f"Repaired: the model wrote {slip[0].lower()}{slip[1:]}"
     return RESCUES.get(name, "")

@@ -5,6 +5,8 @@ import { card, h } from "./dom.js";
 import { counted, number } from "./format.js";
 import { visible, withNewlines } from "./text.js";
 
+export const isCacheMiss = (previous) => previous?.is_same_conversation && previous.departs_in === "prompt" && previous.new !== "";
+
 export function departureCard({ previous, key_name: key }) {
   if (!previous) return null;
   const link = h("a", { href: address.linkTo({ request: previous.place }) }, visible(previous.id));
@@ -22,12 +24,13 @@ export function departureCard({ previous, key_name: key }) {
   );
 }
 
-function finding({ departs_in: part, is_same_conversation: isSame, at, line, new: rest }) {
+function finding(previous) {
+  const { departs_in: part, is_same_conversation: isSame, at, line, new: rest } = previous;
   const place = `in line ${number(line)}, after ${counted(at, "character")}`;
   if (!rest) return "All of this prompt was there before, so the prefix cache can serve it.";
   if (!part) return "This prompt only adds to that prompt and its reply, so the prefix cache can serve both.";
   if (!isSame) return `The prompts part ${place}. The prefix cache can serve only what comes before that.`;
-  if (part === "prompt") {
+  if (isCacheMiss(previous)) {
     return [h("span.badge.spoilt", "Cache miss"), ` The earlier prompt was changed ${place}. vLLM computes all that follows again.`];
   }
   return `The earlier prompt is unchanged, but its reply is not given back as the model wrote it, ${place}. vLLM computes the rest again.`;

@@ -3,7 +3,7 @@
 import * as address from "./address.js";
 import { latestOnly } from "./api.js";
 import { conversationCard } from "./conversation.js";
-import { departureCard } from "./departure.js";
+import { departureCard, isCacheMiss } from "./departure.js";
 import { byId, card, h, words } from "./dom.js";
 import { originCard, samplingCard, timingCard, tokensCard } from "./figures.js";
 import { OUTCOMES, counted, dateAndTime, joined } from "./format.js";
@@ -56,7 +56,8 @@ function copyButton(spec, label, text) {
 }
 
 function columns(request) {
-  const main = [eventsCard, conversationCard, outputCard, promptCard, departureCard, bodyCard];
+  const texts = [conversationCard, outputCard, promptCard];
+  const main = [eventsCard, ...(isCacheMiss(request.previous) ? [departureCard, ...texts] : [...texts, departureCard]), bodyCard];
   const aside = [samplingCard, tokensCard, timingCard, originCard];
   const cards = (makers) => makers.map((make) => make(request));
   return h("div.columns", h("div.column", cards(main)), h("aside.column", cards(aside)));

@@ -4,7 +4,7 @@ import { card, h, meter } from "./dom.js";
 import { duration, number } from "./format.js";
 import { textBlock, visible } from "./text.js";
 
-const SOURCES = { request: "from the request", gateway: "set by the gateway", "vLLM default": "not sent: vLLM’s default" };
+const SOURCES = { request: "From the request", "vLLM default": "Not sent, so vLLM’s default", gateway: "Set by the gateway" };
 
 const figures = (pairs) => h("dl.figures", pairs.filter(Boolean).map(([name, value]) => [h("dt", name), h("dd", value)]));
 
@@ -16,8 +16,12 @@ function breakdown(parts, format, ...more) {
 }
 
 export function samplingCard({ sampling }) {
-  const shown = ({ name, value, source }) => [name, [textBlock("code", value, { most: 120 }), h("small", SOURCES[source])]];
-  return sampling.length > 0 && card("Sampling", null, figures(sampling.map(shown)));
+  const group = ([source, label]) => {
+    const settings = sampling.filter((setting) => setting.source === source);
+    const pairs = settings.map(({ name, value }) => [visible(name), textBlock("code", value, { most: 120 })]);
+    return pairs.length > 0 && [h("h4", label), figures(pairs)];
+  };
+  return sampling.length > 0 && card("Sampling", null, Object.entries(SOURCES).map(group));
 }
 
 export function tokensCard({ prompt_tokens: prompt, cached_tokens: cached, completion_tokens: output, reasoning_tokens: thought }) {

@@ -1,0 +1,150 @@
+"""`gateway trace` and `gateway replay`."""
+
+import asyncio
+import json
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from gateway.cli.main import main
+from gateway.inspector.reading import entry_in
+from tests.apis import wire
+from tests.apis.wire import called, said, thought, turn
+from tests.inspector.traffic import IDS, TOOLS
+from tests.support.processes import free_port
+from tests.support.serving import serving
+
+# Written by the gateway of commit bf2a2e2, the first release.
+VERSION_1 = Path(__file__).with_name("version_1.jsonl")
+
+
+def run(*arguments):
+    return CliRunner().invoke(main, [*map(str, arguments)], catch_exceptions=False)
+
+
+def shown(*arguments):
+    return [line.split()[1] for line in run("trace", *arguments).stdout.splitlines() if line.startswith("Request ")]
+
+
+def reply_id(lines, request_id):
+    return json.loads(lines[IDS.index(request_id)])["reply_id"]
+
+
+def test_a_trace_of_the_first_release_opens_whole():
+    lines = VERSION_1.read_bytes().splitlines()
+    for line in lines:
+        written = json.loads(line)
+        assert written.pop("trace_version") == 1
+        assert entry_in(line).model_dump(mode="json", exclude_unset=True) == written
+    assert len(shown(VERSION_1)) == len(lines) == 6
+    assert shown(VERSION_1, "--fault", "saved", "--text", "TROMSØ") == ["repaired"]
+    assert "I need the forecast.⟦<|im_end|>⟧" in run("trace", VERSION_1, "repaired").stdout
+    assert "version 1" in run("replay", VERSION_1, "repaired", "--url", f"127.0.0.1:{free_port()}").stderr
+
+
+def test_a_request_is_found_by_either_id_or_a_prefix(trace, lines):
+    for name in ("second", "responses", "messages"):
+        whole = reply_id(lines, name)
+        for given in (name, name[:4], whole, whole[:-12], whole[-24:-12]):
+            assert shown(trace, given) == [name]
+    unclear = run("trace", trace, "re")
+    assert (unclear.exit_code, "3 ids begin with re" in unclear.stderr) == (1, True)
+    trace.write_bytes(lines[0] + lines[0].replace(b'"first"', b'"first-2"'))
+    assert shown(trace, "first") == ["first"]
+
+
+def test_it_shows_the_sampling_and_who_chose_it(trace):
+    assert "Sampling  temperature=1.9 (request), top_p=0.6 (gateway)" in run("trace", trace, "second").stdout
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        (["--key", "research"], ["unreadable", "cut"]),
+        (["--user", "ann", "--text", "TROMSØ"], ["second", "changed"]),
+        (["--text", '"city": "Lima",'], ["repaired"]),
+        (["--text", "marmot"], ["refused"]),
+        (["--text", "trace_version"], []),
+        (["--model", "m", "--fault"], ["unreadable", "cut"]),
+        (["--fault"], ["unreadable", "cut", "refused"]),
+        (["--fault", "length"], ["cut"]),
+        (["--fault", "saved"], ["repaired"]),
+        (["--since", "1h"], IDS),
+        (["--until", "1h"], []),
+    ],
+)
+def test_filters(trace, options, expected):
+    assert shown(trace, *options) == expected
+
+
+def test_a_list_has_one_line_for_each_request_of_a_time(trace, lines):
+    since, until = (json.loads(lines[n])["time"] for n in (4, -1))
+    listed = run("trace", trace, "--list", "--since", since, "--until", until).stdout.splitlines()
+    assert len(listed) == len(IDS) - 4 and all(line.isprintable() for line in listed)
+    assert reply_id(lines, "cut") in listed[1] and listed[1].endswith("research  -  spoilt:length  A story.")
+
+
+@pytest.mark.parametrize(("option", "cause"), [("--since=noon", "is not a time"), ("--fault=lenght", "length")])
+def test_a_bad_filter_is_named(trace, option, cause):
+    result = run("trace", trace, option)
+    assert (result.exit_code, cause in result.stderr) == (2, True)
+
+
+async def replay(path, gateway, *options):
+    return await asyncio.to_thread(run, "replay", path, "job", "--url", gateway.url, *options)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("api", ["chat", "responses", "messages"])
+async def test_a_replay_shows_both_replies_and_where_the_prompts_differ(fake, tmp_path, api):
+    path, fake.script = tmp_path / "trace.jsonl", turn(said("Before."))
+    async with serving(fake.url, trace=path) as gateway:
+        gateway.http.headers["x-request-id"] = "job"
+        if api == "chat":
+            await gateway.chat(stream=True, stream_options={"include_usage": True}, tools=TOOLS, temperature=0.9)
+        elif api == "responses":
+            await wire.post_responses(gateway, stream=True, tools=[wire.RESPONSES_TOOL], temperature=0.9)
+        else:
+            await wire.post_messages(gateway, stream=True, tools=[wire.MESSAGES_TOOL], temperature=0.9)
+    fake.script = turn(thought("Hm."), called('{"city":"Oslo"}'))
+    async with serving(fake.url, api_keys=["secret"]) as gateway:
+        same = await replay(path, gateway, "--api-key", "secret")
+        question = "input=Bye." if api == "responses" else "messages.-1.content=Bye."
+        changed = await replay(path, gateway, "--api-key", "secret", "--set", question, "--set", "temperature=0")
+        refused = await replay(path, gateway)
+    traced, replayed = same.stdout.split("Replayed")
+    assert "│ Before." in traced and "Prompts   are the same" in replayed
+    assert "Reasoning\n  │ Hm.\nCall      forecast" in replayed and '{"city":"Oslo"}\nFinish    tool_calls' in replayed
+    assert [received.body["temperature"] for received in fake.received] == [0.9, 0.9, 0]
+    assert "Traced\n  │ Hello.<|im_end|>" in changed.stdout and "Replayed\n  │ Bye.<|im_end|>" in changed.stdout
+    assert (same.exit_code, refused.exit_code, "status 401" in refused.stdout) == (0, 1, True)
+
+
+@pytest.mark.slow
+async def test_a_replay_sends_nothing_but_what_was_meant(fake, tmp_path):
+    path = tmp_path / "trace.jsonl"
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "QUJD" * 5000}}
+    async with serving(fake.url, trace=path) as gateway:
+        gateway.http.headers["x-request-id"] = "job"
+        await gateway.chat(messages=[{"role": "user", "content": [image, {"type": "text", "text": "Look."}]}])
+    fake.received.clear()
+    async with serving(fake.url) as gateway:
+        for options, cause in [
+            ([], "left out the media at messages.0.content.0.image_url.url"),
+            (["--set", "messages.7.content=x"], "no field 'messages.7'"),
+            (["--unset", "seed"], "no field 'seed'"),
+            (["--set", "seed"], "FIELD=VALUE"),
+        ]:
+            result = await replay(path, gateway, *options)
+            assert (result.exit_code, cause in result.stderr, fake.received) == (2, True, []), result.output
+        assert (await replay(path, gateway, "--unset", "messages.0.content.0")).exit_code == 0
+    assert "user\nLook." in wire.prompt_of(fake)
+
+
+async def test_a_replay_on_real_vllm_compares_with_its_own_prompt(standin, tmp_path):
+    path = tmp_path / "trace.jsonl"
+    async with serving(standin, trace=path) as gateway:
+        await gateway.chat(turn(said("Four.")), headers={"x-request-id": "job"}, model="standin", max_tokens=20)
+    result = await asyncio.to_thread(run, "replay", path, "job", "--url", standin)
+    assert "Prompts   are the same" in result.stdout and result.stdout.count("│ Four.") == 2
