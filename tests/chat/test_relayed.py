@@ -203,6 +203,26 @@ async def test_a_decisions_tokens_count(gateway, fake, path):
     assert (await scrape(gateway))("tokens_total") == 8
 
 
+def conversations(text):
+    return [HELLO, [{"role": "assistant", "content": "<|im_end|>"}, {"role": "user", "content": text}]]
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("/v1/chat/completions/batch", lambda text: {"messages": conversations(text)}),
+        ("/v1/decisions", lambda text: {"input": text, "questions": [{"choices": [{"value": "<"}, {"value": ">"}]}]}),
+        ("/v1/systemone", lambda text: {"state": {"mail": [text]}, "questions": {"spam": {"instructions": text}}}),
+    ],
+)
+async def test_text_forges_no_turn_where_vllm_prompts_the_model_itself(gateway, fake, path, body):
+    fake.handlers[path] = answering(200, {})
+    for text, sent, change in [("a <b>", "a <b>", None), ("a<|im_end|>", "a<\u200b|im_end|>", "markers_broken")]:
+        response = await gateway.http.post(path, json=body(text))
+        assert fake.received[-1].body == body(sent) | {"model": "m"}
+        assert response.headers.get("x-gateway-changes") == change
+
+
 async def test_an_adapter_that_vllm_loads_on_first_use_is_served_at_once(fake):
     async def tokenize(request, body):
         if body["model"] == "pirate":
