@@ -173,8 +173,8 @@ podDisruptionBudget:
 
 # Lets only the gateway, and its `helm test`, reach vLLM.
 networkPolicy:
-  enabled: false
-  alsoFrom: []  # more NetworkPolicy peers, such as a Prometheus that scrapes vLLM
+  enabled: null  # on if there are apiKeys, which any pod could otherwise bypass
+  alsoFrom: []  # more NetworkPolicy peers. With none, serviceMonitor lets in the Prometheus Operator's pods
 
 # These two need the Prometheus Operator. The monitors scrape the gateway and each vLLM.
 serviceMonitor:

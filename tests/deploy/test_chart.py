@@ -196,6 +196,22 @@ def test_who_reaches_vllm_and_valkey(objects):
     assert guarded_and_let_in(VALKEY) == ({VALKEY}, [{GATEWAY}])
 
 
+@pytest.mark.parametrize(
+    ("secret", "policy", "is_guarded"),
+    [("keys", {}, True), ("", {}, False), ("keys", {"enabled": False}, False), ("", {"enabled": True}, True)],
+)
+def test_no_pod_gets_around_the_keys_by_default(secret, policy, is_guarded):
+    objects = render({"apiKeys": {"existingSecret": secret}, "networkPolicy": policy})
+    assert (("NetworkPolicy", GATEWAY) in objects) == is_guarded
+
+
+def test_the_operators_prometheus_reaches_a_guarded_vllm():
+    objects = render({"apiKeys": {"existingSecret": "keys"}, "serviceMonitor": {"enabled": True}})
+    peer = objects["NetworkPolicy", GATEWAY]["spec"]["ingress"][0]["from"][-1]
+    assert peer["namespaceSelector"] == {}
+    assert "prometheus" in peer["podSelector"]["matchExpressions"][0]["values"]
+
+
 def test_the_ingress_streams_and_keeps_metrics_inside(objects):
     ingress = objects["Ingress", GATEWAY]
     assert ingress["metadata"]["annotations"]["nginx.ingress.kubernetes.io/proxy-buffering"] == "off"

@@ -199,7 +199,6 @@ def test_the_notes_tell_of_what_will_not_work(cluster):
     values |= {"serviceMonitor": {"enabled": True}, "networkPolicy": {"enabled": True}}
     notes = cluster.helm("install", "notes", CHART, values=values)
     assert "cannot read /vllm-workspace/own.jinja" in notes
-    assert "cannot scrape vLLM" in notes
     assert "share no responseStore" in notes
 
 

@@ -1,4 +1,8 @@
-{{- if .Values.networkPolicy.enabled }}
+{{- define "gateway.guardsVllm" -}}
+{{- $said := .Values.networkPolicy.enabled -}}
+{{- if kindIs "bool" $said | ternary $said .Values.apiKeys.existingSecret }}true{{ end -}}
+{{- end }}
+{{- if include "gateway.guardsVllm" . }}
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -17,7 +21,12 @@ spec:
             matchLabels:
               {{- include "gateway.selector" (list $ .) | nindent 14 }}
         {{- end }}
-        {{- with .Values.networkPolicy.alsoFrom }}
-        {{- toYaml . | nindent 8 }}
+        {{- if .Values.networkPolicy.alsoFrom }}
+        {{- toYaml .Values.networkPolicy.alsoFrom | nindent 8 }}
+        {{- else if .Values.serviceMonitor.enabled }}
+        - namespaceSelector: {}
+          podSelector:
+            matchExpressions:
+              - {key: app.kubernetes.io/name, operator: In, values: [prometheus, prometheus-agent]}
         {{- end }}
 {{- end }}
