@@ -279,6 +279,17 @@ async def test_an_adapter_is_rendered_with_the_template_in_its_folder(start, tmp
     assert [text.split()[0] for text in explained.stdout.split("\n\n") if "the adapter's" in text] == ["own"]
 
 
+async def test_on_the_chat_route_an_adapters_history_fits_the_template_that_vllm_uses(start, tmp_path, caplog):
+    fake, running = await start(vocabulary.shipped_template("gemma2"))
+    (tmp_path / "chat_template.jinja").write_text(OTHER)
+    fake.cards.append({"id": "own", "root": str(tmp_path), "parent": "m"})
+    async with serving(fake.url, models={"m": {"route": "chat"}}) as gateway:
+        for name in ("m", "own"):
+            await gateway.chat(model=name, messages=[*HELLO, *HELLO])
+    assert [chat["messages"] for chat in running.chats] == [[{"role": "user", "content": "Hello.\n\nHello."}]] * 2
+    assert "own has its own chat template, but" in caplog.text
+
+
 async def test_an_adapters_own_template_and_profile_are_obeyed(start, tmp_path):
     fake, running = await start()
     for name, parent in [("own", "m"), ("plain", "acme/named-by-the-operator")]:
