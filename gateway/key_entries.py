@@ -17,10 +17,17 @@ _LONG_KEY = 16
 # What follows the colon in a heading, a remark or a line that was never filled in.
 _REMARK = re.compile(
     r"""(api[_-]?)?keys? | [\d.:/-]{1,10} | \w+://.* | [\w.]+@[\w.]+\.[a-z]+
-    | null | none | \$(?-i:[A-Z_]+) | .*\.\.\. | `.*` | \*\*.*\*\*""",
+    | null | none | true | false | n/a | todo | tbd | pending | revoked | disabled | expired | removed
+    | \$(?-i:[A-Z_]+) | (?-i:[A-Z][a-z]+) | .*\.\.\. | `.*` | \*\*.*\*\*""",
     re.I | re.X,
 )
-_LABELS = ("name", "note", "todo", "fixme", "warning", "comment", "keys")  # before a plain word
+# With a name or without: a placeholder, a title, a path, a key that is struck out, or one with a list's punctuation.
+_STRAY = re.compile(
+    r"""(sk-)?(x{3,} | (your|change|replace)[_-]?(me|api|key|secret)[a-z_-]*) | ([a-z]+[_-])*keys([_-][a-z]+)*
+    | /.*\.[a-z]+ | (//|~~).* | .*[,;]""",
+    re.I | re.X,
+)
+_LABELS = ("name", "note", "todo", "fixme", "warning", "comment", "keys", "owner", "expires")  # before a plain word
 _DIGITS_OF_DIGEST = 12
 
 
@@ -94,6 +101,8 @@ def _plain(name: str) -> str:
 
 
 def _looks_like_key(text: str, name: str | None) -> bool:
+    if _STRAY.fullmatch(text):
+        return False
     if name:
         return not (_REMARK.fullmatch(text) or (text.isalpha() and name.casefold() in _LABELS))
     if len(text) < _LONG_KEY:

@@ -139,6 +139,9 @@ def test_a_bad_key_file_does_not_leave_the_gateway_open(tmp_path, text, message)
         *["intern:sk-a", "intern=sk-a", "intern,sk-a", "name;key", "- intern: sk-a", "intern: ---", "intern: <key>"],
         *["name: key", "Name: API_KEY", "TODO: rotate", "version: 1", "Updated: 2026-01-31", "Owner: ann@example.com"],
         *["intern: sk-...", "intern: $KEY", "intern: null", "intern: `sk-a`"],
+        *["Team: Research", "expires: never", "intern: revoked", "intern: TODO", "intern: changeme", "intern: sk-xxxx"],
+        *["production-keys", "API_KEYS_PRODUCTION", "your-api-key-here", "/etc/gateway/keys.txt", "intern: sk-a,"],
+        *["//sk-0123456789abcdef", "~~sk-0123456789abcdef~~"],
     ],
 )
 def test_a_line_that_is_not_clearly_a_key_is_refused_and_not_repeated(tmp_path, line):
