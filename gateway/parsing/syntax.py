@@ -30,7 +30,7 @@ _KINDRED = [
     Calls(forms=[_NAME_FIRST], arguments="python", begin="[", begin_optional=True, separator=",", end="]"),
     Calls(forms=[_FUNCTION], arguments="tags", parameter="<parameter={key}>\n{value}\n</parameter>\n"),
     Calls(
-        forms=['<invoke name="{name}">{arguments}</invoke>'],
+        forms=['<invoke name="{name}">{arguments}</invoke>', '<function name="{name}">{arguments}</function>'],
         arguments="tags",
         parameter='<parameter name="{key}">{value}</parameter>',
     ),

@@ -155,6 +155,8 @@ SLIPS = {
             for family in ("qwen3", "kimi-k2", "qwen3.5", "gemma4", "lfm2", "minimax-m3")
             for wrapped in ({"arguments": LIMA_2[1]}, {"input": json.dumps(LIMA_2[1])})
         ),
+        *((family, calls_text(family, ("clock", {"arguments": {}})), [CLOCK]) for family in ("qwen3", "glm4.7")),
+        ("qwen3.5", '<tool_call><function name="forecast"><parameter name="city">Lima</parameter></function>', [LIMA]),
     ],
     "message_header": [
         ("gpt-oss", '<|channel|>commentary to=functions.clock<|channel|>commentary json<|message|>{}', [CLOCK]),
@@ -196,6 +198,7 @@ def test_right_output_needs_no_repair(name):
         ("qwen3.5", tags("<parameter=city>\nLima\n</value>\n" + DAYS)),
         ("minimax-m2", calls_text("minimax-m2", LIMA).replace('"city"', '"city" lang="es"')),
         ("gemma4", braces('{city:Lima"}')),
+        ("gemma4", braces("{city:`Lima`}")),
         ("lfm2", '<|tool_call_start|>[forecast(city="5") or so")]<|tool_call_end|>'),
         ("qwen3.5", tags('<parameter=fields>\n["a", "b"\n</parameter>\n')),
     ],

@@ -182,7 +182,7 @@ class BareKeyReader(NotationReader):
         key, colon, _ = word.partition(":")
         if not word or (colon and key in self._keys_to_come):  # a member, in an array that lost its bracket
             return False
-        if _has_own_quotes(word) or self.markers.spell(self.syntax.quote)[-2:] in word:
+        if _has_own_quotes(word) or word[0] == "`" or self.markers.spell(self.syntax.quote)[-2:] in word:
             return False
         self._note()
         self.out.value(word)

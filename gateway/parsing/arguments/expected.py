@@ -50,6 +50,13 @@ class Expected:
             each.get("additionalProperties") or each.get("patternProperties") for each in self._alternatives
         )
 
+    @cached_property
+    def takes_no_keys(self) -> bool:
+        return any(
+            each.get("properties") == {} and not (each.get("additionalProperties") or each.get("patternProperties"))
+            for each in self._alternatives
+        )
+
     def allows(self, kind: str) -> bool:
         if kind in self.types or self._allows_anything:
             return True

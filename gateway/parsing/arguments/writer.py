@@ -101,8 +101,9 @@ class ArgumentWriter:
         if len(self._open) > 1:
             return
         self._release()
-        may_wrap = key in _WRAPPERS and self._retypes and self._root.is_empty
-        if may_wrap and not (key in self._root.expected.keys or self._root.expected.takes_other_keys):
+        expected = self._root.expected
+        may_wrap = key in _WRAPPERS and self._retypes and self._root.is_empty and key not in expected.keys
+        if may_wrap and (expected.takes_no_keys or not expected.takes_other_keys):
             self._wrapped_from = len(self._sent)
 
     def scalar(self, word: str) -> bool:
