@@ -109,4 +109,6 @@ def from_payload(payload: object, status: int | None = None) -> UpstreamError:
     if status == 400 and any(words in message for words in _OVER_THE_CONTEXT):
         # Clients that cannot see the code know by these words that they must shorten the history.
         return UpstreamError(400, f"prompt is too long: {message}", code="context_length_exceeded", param=param)
+    if status == 400 and re.search(Cause.NO_TEMPLATE.value, message):
+        return UpstreamError(400, f"{message} Start vLLM with --chat-template.", code="no_chat_template", param="model")
     return UpstreamError(status, message, code="upstream_error" if status >= 500 else None, param=param)

@@ -11,7 +11,7 @@ from gateway.cli.main import main
 from gateway.pipeline import open_pipeline
 from gateway.settings import Settings
 from gateway.vllm.server import read_version
-from tests.production.helpers import COMPLETIONS, SOME_TEXT, error_of, sending, text_of
+from tests.production.helpers import COMPLETIONS, SOME_TEXT, answering, error_of, sending, text_of
 from tests.support import vocabulary
 from tests.support.rendering_vllm import ANSWER, Running, swap_words
 from tests.support.serving import HELLO, has_compared_all, serving, until
@@ -250,6 +250,15 @@ async def test_chatml_is_not_guessed_for_a_vocabulary_without_its_markers(start_
     file.write_text(definition)
     fake = await start_fake(folder)
     async with serving(fake.url) as gateway:
+        error = error_of(await gateway.chat())
+    assert error["code"] == "no_chat_template"
+    assert "--chat-template" in error["message"]
+
+
+async def test_on_the_chat_route_a_missing_template_is_named_too(fake):
+    message = "Default chat template is no longer allowed, so you must provide a chat template."
+    fake.handlers["/v1/chat/completions"] = answering(400, {"error": {"message": message}})
+    async with serving(fake.url, models={"m": {"route": "chat"}}) as gateway:
         error = error_of(await gateway.chat())
     assert error["code"] == "no_chat_template"
     assert "--chat-template" in error["message"]
