@@ -18,7 +18,7 @@ from pydantic import (
 )
 
 from gateway.core.errors import SetupError
-from gateway.core.turn import Effort, Json
+from gateway.core.turn import MOST_REDRAWS, Effort, Json, Strictness
 from gateway.documents import Section, read_mapping, read_text, validate
 from gateway.key_entries import KeyName, names_by_secret, read_entry, read_key_file
 from gateway.profiles.schema import Sampling
@@ -115,6 +115,8 @@ class Defaults(Sampling):
     thinking_token_budget: NonNegativeInt | None = None
     thinking_budgets: dict[Effort, NonNegativeInt] = {}
     loop_guard: bool | None = None
+    redraws: Annotated[int, Field(ge=0, le=MOST_REDRAWS)] | None = None
+    strict_tools: Strictness | None = None
     show_schema: bool | None = None
     repair_valid_output: bool | None = None
     chat_template_kwargs: Json = {}

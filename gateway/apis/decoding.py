@@ -160,6 +160,7 @@ def turn_of(
         tool_choice=offer.choice,
         bars_other_tools=offer.bars_others,
         parallel_tool_calls=offer.is_parallel,
+        strict_tools=request.strict_tools,
         reasoning=Reasoning(effort, thinks, budget),
         format=answer,
         sampling=Sampling(
@@ -169,6 +170,7 @@ def turn_of(
             include_stop=bool(request.include_stop_str_in_output),
             skip_special_tokens=bool(request.skip_special_tokens),
             loop_guard=request.loop_guard,
+            redraws=request.redraws,
             fields={**_fields_for_vllm(request, extra, settings, notes), **sampling},
         ),
         prompting=Prompting(

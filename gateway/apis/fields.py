@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from gateway.core.errors import InvalidRequest
-from gateway.core.turn import Json
+from gateway.core.turn import MOST_REDRAWS, Json, Strictness
 from gateway.settings import Settings
 
 Int64 = Annotated[int, Field(ge=-(2**63), lt=2**63)]
@@ -70,6 +70,8 @@ class TurnFields(SamplingFields):
     chat_template_kwargs: Json | None = None
     thinking_token_budget: Annotated[int, Field(ge=-1, lt=2**31)] | None = None  # -1 is no limit, as in vLLM
     loop_guard: bool | None = None
+    redraws: Annotated[int, Field(ge=0, le=MOST_REDRAWS)] | None = None
+    strict_tools: Strictness | None = None
     show_schema: bool | None = None
     include_stop_str_in_output: bool | None = None
     skip_special_tokens: bool | None = None

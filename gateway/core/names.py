@@ -65,6 +65,7 @@ class Repair(StrEnum):
     MESSAGE_HEADER = auto()
     REASONING_MARKER = auto()
     QUOTED_CALL = auto()
+    EMPTY_TURN = auto()
     # These two change output that was valid as it stood, so an operator can switch them off.
     ARGUMENT_TYPE = auto()
     ANSWER_AS_CALL = auto()

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from gateway.core.draws import Checked, DiscardedDraw, Flaw
 from gateway.core.events import Usage
 from gateway.core.keys import Admission, Key
 from gateway.core.names import Change
@@ -29,6 +30,7 @@ class Outcome(NamedTuple):
     malformed_calls: Sequence[str]  # causes
     repairs: Sequence[str]
     is_empty: bool
+    checked: Checked | None = None
 
 
 @dataclass(slots=True)
@@ -59,6 +61,11 @@ class Record:
     malformed_calls: list[str] = field(default_factory=list)  # causes
     repairs: list[str] = field(default_factory=list)  # names from core.names, each once for a choice
     empty_answers: int = 0
+    schema_failures: Sequence[Flaw] = ()  # of calls and answers that were not drawn again, or to no avail
+    unchecked: int = 0  # calls and answers whose schema could not be applied in full
+    redraws: Sequence[str] = ()  # the outcome of each
+    discarded: Sequence[DiscardedDraw] = ()
+    discarded_tokens: int = 0
     # These two only if the request is traced, or the observer reads sampling.
     sampling: Json | None = None  # as it was sent to vLLM, under vLLM's names
     default_sampling: Json | None = None  # what vLLM is known to use for the rest
@@ -83,6 +90,12 @@ class Record:
         self.malformed_calls += outcome.malformed_calls
         self.repairs += outcome.repairs
         self.empty_answers += outcome.is_empty
+        if checked := outcome.checked:
+            self.schema_failures = [*self.schema_failures, *checked.schema_failures]
+            self.unchecked += checked.unchecked
+            self.redraws = [*self.redraws, *checked.redraws]
+            self.discarded = [*self.discarded, *checked.discarded]
+            self.discarded_tokens += sum(draw.tokens for draw in checked.discarded)
 
     @property
     def key_name(self) -> str | None:
@@ -92,7 +105,7 @@ class Record:
     def spent_tokens(self) -> int:
         """A prompt that was refused cost vLLM nothing."""
         was_read = self.status in (200, CLIENT_LEFT) or self.first_token
-        return self.usage.completion_tokens + (self.usage.prompt_tokens if was_read else 0)
+        return self.usage.completion_tokens + self.discarded_tokens + (self.usage.prompt_tokens if was_read else 0)
 
     @property
     def answer_tokens(self) -> int:

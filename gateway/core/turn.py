@@ -12,8 +12,11 @@ from gateway.core.names import Change
 Json = dict[str, Any]
 Fields = Mapping[str, Any]  # a JSON object that is only read
 Role = Literal["system", "developer", "user", "assistant", "tool"]
+# True holds every tool to its schema, and `function` only a call's name and syntax, as vLLM's level of that name does.
+Strictness = bool | Literal["function"]
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
+MOST_REDRAWS = 8
 NO_FIELDS: Fields = MappingProxyType({})
 _HAS_MEDIA = attrgetter("has_media")
 
@@ -124,6 +127,7 @@ class Sampling:
     include_stop: bool = False
     skip_special_tokens: bool = False
     loop_guard: bool | None = None
+    redraws: int | None = None  # of a spoilt call
     fields: Fields = field(default_factory=lambda: NO_FIELDS)  # that go to vLLM as they are
 
 
@@ -166,6 +170,7 @@ class Turn:
     tool_choice: ToolChoice = "auto"
     bars_other_tools: bool = False  # tool_choice took some out, which the history may still show
     parallel_tool_calls: bool = True
+    strict_tools: Strictness | None = None
 
     reasoning: Reasoning = Reasoning()
     format: Format = Format()
@@ -186,6 +191,9 @@ class Turn:
     def ignoring(self, name: str) -> "Turn":
         """A turn which says that this field of the request has no effect."""
         return self.changed(Change.FIELDS_IGNORED, ignored_fields=self.ignored_fields | {name})
+
+    def is_strict(self, tool: Tool) -> bool:
+        return bool(tool.strict) or self.strict_tools is True
 
     @property
     def has_media(self) -> bool:

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 
 from gateway.core.prompt import Prompt, packed
-from gateway.generation.output import TokenOutput
-from gateway.generation.steering import Steering, Verdict
+from gateway.generation.output import Mark, TokenOutput
+from gateway.generation.steering import Redrawable, Verdict
 from gateway.generation.text_output import TextOutput
+from gateway.grammar.planned import Grammar
 from gateway.parsing.machine import Start
+from gateway.parsing.written import Place
 from gateway.planning.plan import ChatPlan
 from gateway.profiles.library import FALLBACK
 from gateway.vllm.chunks import Ask, Chunk, Parsed, ReportedUsage
@@ -15,7 +17,7 @@ _TAIL_TOKENS = 64
 _NOTHING = Parsed("", "", [])
 
 
-class ChatSteering(Steering):
+class ChatSteering(Redrawable):
     """Parses token ids where it can, and else the text. That is settled at the first token."""
 
     output: TokenOutput | TextOutput
@@ -61,6 +63,12 @@ class ChatSteering(Steering):
             return False
         self.output, self._has_begun = TextOutput(self._plan, self._choice, self._start), False
         return True
+
+    def unsent_from(self, place: Place | None) -> Mark | None:
+        return None if self.output.has_sent_anything else Mark()
+
+    def redrawn(self, place: Place | None, grammar: Grammar | None) -> "ChatSteering":
+        return ChatSteering(self._plan, self._choice)
 
     def take_usage(self, usage: ReportedUsage) -> None:
         if usage.completion_tokens:

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Awaitable, Callable
 from time import perf_counter
 
-from gateway.core.errors import UpstreamError, broken
+from gateway.core.errors import GatewayError, UpstreamError, broken
 from gateway.core.events import Event
 from gateway.core.prompt import Prompt, packed
 from gateway.core.record import Outcome, Record
@@ -12,7 +12,8 @@ from gateway.core.turn import Json
 from gateway.generation.chat_steering import ChatSteering
 from gateway.generation.output import Output
 from gateway.generation.pauses import BUDGET_SLACK, is_pause, with_pauses
-from gateway.generation.steering import Verdict
+from gateway.generation.redrawing import CheckedSteering
+from gateway.generation.steering import Steering, Verdict
 from gateway.generation.token_steering import TokenSteering
 from gateway.planning.plan import Plan, TokenPlan
 from gateway.upstream import errors
@@ -63,7 +64,8 @@ class Choice:
         self._failover = failover
         self._record = record
         self._backend = plan.backend
-        self._steering = TokenSteering(plan, index) if isinstance(plan, TokenPlan) else ChatSteering(plan, index)
+        steering = TokenSteering(plan, index) if isinstance(plan, TokenPlan) else ChatSteering(plan, index)
+        self._steering: Steering = CheckedSteering(plan, plan.checks, index, steering) if plan.checks else steering
         self._request: _Request | None = None
         self._crashes = Tries(most_resumes + 1)
         self._crash: UpstreamError | None = None  # that the next request resumes from
@@ -85,7 +87,8 @@ class Choice:
                 await self._follow(request, deliver)
             except UpstreamError as error:
                 self.close()
-                if request.wanted and not self._get_ready_to_resume(error, request.replica):
+                goes_on = not request.wanted or self._get_ready_to_resume(error, request.replica)
+                if not (goes_on or self._steering.fall_back()):
                     raise
         if (events := self._steering.output.drain()) and (delivery := deliver(events)):
             await delivery
@@ -104,7 +107,13 @@ class Choice:
             return None
         if self._seeks_cached_tokens and not self._replicas_asked:
             ask = with_pauses(ask, self._plan, reports_cached_tokens=self._budget_hides_cached_tokens())
-        self._request = await (self._resume(ask) if self._crash else self._open(ask, None))
+        try:
+            self._request = await (self._resume(ask) if self._crash else self._open(ask, None))
+        except GatewayError:
+            if not self._steering.fall_back():
+                raise
+            self._crash = None
+            return await self._ask()
         self._replicas_asked.append(self._request.replica)
         return self._request
 

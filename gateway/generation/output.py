@@ -1,10 +1,13 @@
 """What one choice has written so far: parsed, counted and watched for loops."""
 
+import copy
 from abc import ABC, abstractmethod
+from bisect import bisect_left
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-from gateway.core.events import Event, Finished, FinishReason, Logprob, PartKind, Tokens
+from gateway.core.events import Event, Finished, FinishReason, Logprob, PartDelta, PartKind, Tokens
+from gateway.core.names import Repair
 from gateway.core.record import Outcome
 from gateway.grammar.planned import Timing
 from gateway.models.model import Vocabulary
@@ -13,7 +16,19 @@ from gateway.parsing.loops import CHECK_EVERY, LoopGuard
 from gateway.parsing.machine import Machine, Start
 from gateway.parsing.syntax import State, Syntax
 from gateway.parsing.writer import PartWriter
+from gateway.parsing.written import Place, WrittenCall
+from gateway.planning.checks import Checks
 from gateway.planning.plan import Plan
+
+
+class Mark(NamedTuple):
+    """A point in an output, to go back to. By default its beginning."""
+
+    ids: int = 0
+    logprobs: int = 0
+    events: int = 0
+    reasoning_tokens: int = 0
+    characters: int = 0  # that the parser has been fed
 
 
 class Output(ABC):
@@ -38,6 +53,10 @@ class Output(ABC):
         self._finish_reason: FinishReason | None = None
         self._finished: Finished | None = None  # until it is drained
         self._sent_events = self._sent_ids = self._sent_logprobs = 0
+        self._own_repairs: frozenset[Repair] = frozenset()  # as against the parser's
+        self._checks = plan.checks
+        self._held_from: Mark | None = None
+        self._sent_answer: list[str] = []  # only where it is checked
         self._begin()
 
     @property
@@ -70,8 +89,49 @@ class Output(ABC):
         return self._finish_reason is not None
 
     @property
+    def finish_reason(self) -> FinishReason | None:
+        return self._finish_reason
+
+    @property
+    def calls(self) -> Sequence[WrittenCall]:
+        """Those that have ended. The same list only ever grows."""
+        return self._writer.ended_calls
+
+    @property
+    def open_call(self) -> WrittenCall | None:
+        return self._writer.open_call
+
+    @property
+    def possible_call(self) -> Place | None:
+        """Where text begins that may yet turn out to be a call."""
+        return None
+
+    @property
+    def faults(self) -> Sequence[str]:
+        return self._writer.faults
+
+    @property
+    def promised_answer(self) -> str | None:
+        """An answer that should fit a schema, once the model has ended it. The client's own stops may cut it short."""
+        if not (self._finished and self._finish_reason == "stop" and self._checks):
+            return None
+        if self._checks.answer_schema is None or self._plan.is_clients_stop(self._finished.stop_reason):
+            return None
+        return "".join([*self._sent_answer, *_answer_in(self._writer.events)])
+
+    @property
     def has_sent_anything(self) -> bool:
         return bool(self._sent_events or self._sent_ids or self._sent_logprobs)
+
+    def has_answer_after(self, mark: Mark) -> bool:
+        return any(map(str.strip, _answer_in(self._writer.events[mark.events - self._sent_events :])))
+
+    @abstractmethod
+    def text_after(self, mark: Mark) -> str: ...
+
+    def hold_from(self, mark: Mark | None) -> None:
+        """Nothing past the mark leaves, since it may be drawn again."""
+        self._held_from = mark
 
     def count_as(self, tokens: int) -> None:
         """vLLM's own count, which may know of tokens whose ids it did not send."""
@@ -81,11 +141,12 @@ class Output(ABC):
         """The events that are ready for the client."""
         if self._keeps_events:
             return []
-        events = self._writer.take_events()
+        held_from = self._held_from
+        events = self._checked_events(self._checks) if self._checks else self._writer.take_events()
         self._sent_events += len(events)
         if self._reports_tokens:
             events += self._unsent_tokens()
-        if self._finished:
+        if self._finished and not held_from:
             events.append(self._finished)
             self._finished = None
         return events
@@ -115,7 +176,7 @@ class Output(ABC):
             loops=[*loops, "call"] if writer.calls_loop else loops,
             budgets_spent=budgets_spent,
             malformed_calls=writer.faults if is_finished else (),
-            repairs=sorted(writer.repairs) if is_finished else (),
+            repairs=sorted(writer.repairs | self._own_repairs) if is_finished else (),
             is_empty=is_finished and writer.written <= {"reasoning"},
         )
 
@@ -173,22 +234,31 @@ class Output(ABC):
     def _end_text(self, *, cut: bool) -> None:
         """Give up waiting for the rest of anything."""
 
+    def _checked_events(self, checks: Checks) -> list[Event]:
+        count = self._writer.ready_events
+        if self._held_from:
+            count = min(count, max(self._held_from.events - self._sent_events, 0))
+        events = self._writer.take_events(count) if count else []
+        if checks.answer_schema is not None:
+            self._sent_answer += _answer_in(events)
+        return events
+
     def _unsent_tokens(self) -> list[Event]:
-        ids, logprobs = self._ids[self._sent_ids :], self._logprobs[self._sent_logprobs :]
-        self._sent_ids, self._sent_logprobs = len(self._ids), len(self._logprobs)
+        last_id, last_logprob = self._held_from[:2] if self._held_from else (None, None)
+        ids, logprobs = self._ids[self._sent_ids : last_id], self._logprobs[self._sent_logprobs : last_logprob]
+        self._sent_ids += len(ids)
+        self._sent_logprobs += len(logprobs)
         return [Tokens(self._choice, ids, logprobs)] if ids or logprobs else []
 
 
-class Mark(NamedTuple):
-    """A point in an output, to go back to. By default its beginning."""
-
-    ids: int = 0
-    logprobs: int = 0
-    events: int = 0
-    reasoning_tokens: int = 0
+def _answer_in(events: Sequence[Event]) -> list[str]:
+    return [event.text for event in events if isinstance(event, PartDelta) and event.kind == "content"]
 
 
 class TokenOutput(Output):
+    _trail: list[Mark]  # before each token in which a call may have begun
+    _draft_dropped_at: int  # in tokens
+
     def __init__(
         self, plan: Plan, choice: int, start: Start, vocabulary: Vocabulary, prompt_ids: Sequence[int] = ()
     ) -> None:
@@ -228,8 +298,23 @@ class TokenOutput(Output):
         is_settled = self._machine.settled and not self._detokenizer.mid_character
         return is_settled and self._machine.state.part == "content" and not self._writer.calls
 
+    @property
+    def possible_call(self) -> Place | None:
+        machine = self._machine
+        is_open = machine.settled_up_to < machine.fed or self._detokenizer.mid_character
+        return Place(machine.settled_up_to) if is_open else None
+
+    @property
+    def is_empty(self) -> bool:
+        """Of an answer and of calls."""
+        return self._writer.written <= {"reasoning"}
+
+    def text_after(self, mark: Mark) -> str:
+        return self._vocabulary.tokenizer.decode(self._ids[mark.ids :])
+
     def add(self, token_id: int, logprob: Logprob | None = None) -> None:
         machine = self._machine
+        before = self.mark() if self._plan.tools else None
         self._ids.append(token_id)
         if logprob:
             self._logprobs.append(logprob)
@@ -240,6 +325,8 @@ class TokenOutput(Output):
             self._reasoning_tokens += 1
         if self._guard and self._guard.feed(token_id):
             self._is_looping = True
+        if before and self._may_begin_call(before):
+            self._trail.append(before)
 
     def add_plain(self, ids: list[int]) -> bool:
         """`add` for all the tokens at once, if they only make the open part longer, as most do. Else do nothing."""
@@ -277,6 +364,7 @@ class TokenOutput(Output):
         """A call within a thought that is held back, and any later one there, is taken for reasoning."""
         if self._machine.is_in_draft and not self._detokenizer.mid_character:
             self._machine.drop_draft()
+            self._draft_dropped_at = len(self._ids)
 
     def hold_events(self, is_provisional: bool) -> None:
         """While it may yet be thrown away, no event leaves."""
@@ -284,24 +372,72 @@ class TokenOutput(Output):
 
     def mark(self) -> Mark:
         events = self._sent_events + len(self._writer.events)
-        return Mark(len(self._ids), len(self._logprobs), events, self._reasoning_tokens)
+        return Mark(len(self._ids), len(self._logprobs), events, self._reasoning_tokens, self._machine.fed)
+
+    def mark_before(self, place: Place) -> Mark | None:
+        """Before the token in which a call begins."""
+        trail = self._trail
+        n = bisect_left(trail, place.offset, key=lambda mark: mark.characters)
+        if n < len(trail) and trail[n].characters == place.offset:
+            return trail[n]
+        return trail[n - 1] if n else None
+
+    def is_unsent(self, mark: Mark) -> bool:
+        """All that follows it."""
+        return self._sent_events <= mark.events and self._sent_ids <= mark.ids
+
+    def copy_up_to(self, mark: Mark) -> Self:
+        """An output that goes on from a mark, after which nothing has been sent."""
+        twin = copy.copy(self)
+        twin._finish_reason = twin._finished = twin._held_from = None
+        twin._sent_answer = [*self._sent_answer]
+        twin.hold_events(is_provisional=False)
+        twin.rewind(mark)
+        return twin
+
+    def copy_before(self, place: Place, *, is_exact: bool) -> Self:
+        """Where a token holds both earlier text and the call's beginning, it stays; or with `is_exact`, that text."""
+        mark = self.mark_before(place)
+        assert mark
+        twin = self.copy_up_to(mark)
+        if earlier := place.offset - mark.characters:
+            token_id = self._ids[mark.ids]
+            piece = self._vocabulary.pieces[token_id]
+            if is_exact and isinstance(piece, str):
+                twin.inject(self._vocabulary.tokenizer.encode(piece[:earlier]))
+            else:
+                twin.add(token_id, self._logprobs[mark.logprobs] if self._logprobs else None)
+        return twin
+
+    def note_repair(self, repair: Repair) -> None:
+        self._own_repairs |= {repair}
 
     def rewind(self, mark: Mark) -> bool:
         """Go back to the mark, unless something later has been sent. A parser cannot be copied, so it reads anew."""
-        if self._sent_events > mark.events or self._sent_ids > mark.ids:
+        if not self.is_unsent(mark):
             return False
-        ids, logprobs = self._ids[: mark.ids], self._logprobs[: mark.logprobs]
+        ids, logprobs, draft_dropped_at = self._ids[: mark.ids], self._logprobs[: mark.logprobs], self._draft_dropped_at
+        trail = [each for each in self._trail if each.ids < mark.ids]
         self._begin()
-        for token_id in ids:
+        for count, token_id in enumerate(ids, 1):
             self.add(token_id)
+            if count == draft_dropped_at:
+                self.drop_draft()
         self._forget_loop()
-        self._logprobs, self._reasoning_tokens = logprobs, mark.reasoning_tokens
+        self._logprobs, self._reasoning_tokens, self._trail = logprobs, mark.reasoning_tokens, trail
         self._writer.take_events(self._sent_events)
         return True
 
     def _begin(self) -> None:
         super()._begin()
         self._detokenizer = Detokenizer(self._vocabulary.pieces)
+        self._trail, self._draft_dropped_at = [], 0
+
+    def _may_begin_call(self, before: Mark) -> bool:
+        """The token that has just been added."""
+        writer = self._writer
+        latest = writer.open_call or (writer.ended_calls[-1] if writer.ended_calls else None)
+        return bool(self.possible_call or (latest and latest.place.offset >= before.characters))
 
     def _end_text(self, *, cut: bool) -> None:
         self._feed(self._detokenizer.flush())

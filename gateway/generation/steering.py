@@ -1,11 +1,14 @@
 """Deciding, token by token, what a choice asks of vLLM next. No I/O."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from enum import Enum, auto
 
 from gateway.core.events import FinishReason
 from gateway.core.record import Outcome
-from gateway.generation.output import Output
+from gateway.generation.output import Mark, Output
+from gateway.grammar.planned import Grammar
+from gateway.parsing.written import Place
 from gateway.vllm.chunks import Ask, Chunk, ReportedUsage
 
 
@@ -16,10 +19,6 @@ class Verdict(Enum):
 
 class Steering(ABC):
     output: Output
-
-    def __init__(self) -> None:
-        self._loops: list[str] = []
-        self._budgets_spent = 0
 
     @abstractmethod
     def next_ask(self) -> Ask | None:
@@ -35,6 +34,29 @@ class Steering(ABC):
     @abstractmethod
     def take_usage(self, usage: ReportedUsage) -> None: ...
 
+    @abstractmethod
+    def outcome(self) -> Outcome: ...
+
+    def fall_back(self) -> bool:
+        """The upstream request has failed for good. Whether the choice has something to deliver all the same."""
+        return False
+
+
+class Redrawable(Steering):
+    """The steering of one route. Where it takes the place of a call, None stands for the answer."""
+
+    def __init__(self) -> None:
+        self._loops: Sequence[str] = ()
+        self._budgets_spent = 0
+
+    @abstractmethod
+    def unsent_from(self, place: Place | None) -> Mark | None:
+        """The point from which that would be drawn again; None if some of it has been sent."""
+
+    @abstractmethod
+    def redrawn(self, place: Place | None, grammar: Grammar | None) -> "Redrawable":
+        """Another steering, which goes on from that point."""
+
     def outcome(self) -> Outcome:
         return self.output.outcome(self._loops, self._budgets_spent)
 
@@ -43,4 +65,4 @@ class Steering(ABC):
         return Verdict.LEAVE
 
     def _note_loop(self) -> None:
-        self._loops.append(self.output.open_part or "content")
+        self._loops = [*self._loops, self.output.open_part or "content"]

@@ -4,14 +4,17 @@ A thinking budget, a grammar that waits for the end of reasoning, a loop and a d
 end this upstream request, and ask again with the tokens so far.
 """
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from gateway.core.names import Repair
 from gateway.core.turn import Json
 from gateway.generation.output import Mark, TokenOutput
-from gateway.generation.steering import Steering, Verdict
-from gateway.grammar.planned import Timing
+from gateway.generation.steering import Redrawable, Verdict
+from gateway.grammar.planned import Grammar, Timing
+from gateway.parsing.written import Place
 from gateway.planning.defaults import skipped_thought
 from gateway.planning.plan import TokenPlan
 from gateway.profiles.schema import Thinking
@@ -40,7 +43,7 @@ class _Rules:
     at_stop: Callable[["TokenSteering"], Verdict] | None  # where the model may not end its turn yet
 
 
-class TokenSteering(Steering):
+class TokenSteering(Redrawable):
     output: TokenOutput
 
     def __init__(self, plan: TokenPlan, choice: int) -> None:
@@ -54,6 +57,7 @@ class TokenSteering(Steering):
         self._thoughts_closed = 0
         self._grammar: Json | None = None  # of the current request
         self._asked_at = self.output.mark()
+        self._answer_due_at: int | None = None  # in tokens, once the model has tried to end an empty turn there
         if not plan.grammar:
             self._enter(Phase.FREE)
         elif plan.grammar.timing is Timing.NOW:
@@ -74,7 +78,8 @@ class TokenSteering(Steering):
         if output.is_finished:
             return None
         self._asked_at = output.mark()
-        return Ask(self._choice, tuple(output.ids), limit and limit - len(output.ids), self._grammar)
+        room, may_end = limit and limit - len(output.ids), self._answer_due_at != len(output.ids)
+        return Ask(self._choice, tuple(output.ids), room, self._grammar, may_end_at_once=may_end)
 
     def take(self, chunk: Chunk) -> Verdict:
         output, ending, logprobs = self.output, chunk.ending, chunk.logprobs
@@ -97,6 +102,10 @@ class TokenSteering(Steering):
         # vLLM starts a grammar at the end of the prompt, so it cannot take one up half way.
         if not (self._grammar or has_clients_grammar) or self.output.rewind(self._asked_at):
             return True
+        if not (grammar or has_clients_grammar):  # it was for a call that has been drawn again, and the rest is checked
+            self._grammar = None
+            self._enter(Phase.FREE)
+            return True
         # In free text, a new grammar allows just what the old one still did.
         if grammar and grammar.leaves_text_free and self.output.mid_answer:
             self._constrain()
@@ -105,6 +114,24 @@ class TokenSteering(Steering):
 
     def take_usage(self, usage: ReportedUsage) -> None:
         """The gateway has every token, so it counts them itself."""
+
+    def unsent_from(self, place: Place | None) -> Mark | None:
+        mark = self.output.mark_before(place) if place else self._asked_at
+        return mark if mark and self.output.is_unsent(mark) else None
+
+    def redrawn(self, place: Place | None, grammar: Grammar | None) -> "TokenSteering":
+        twin = copy.copy(self)
+        if not place:
+            twin.output = self.output.copy_up_to(self._asked_at)
+            return twin
+        output = twin.output = self.output.copy_before(place, is_exact=grammar is not None)
+        twin._enter(Phase.CONSTRAINED if grammar else Phase.FREE)
+        if grammar and not output.ids:
+            # A vLLM with a reasoning parser applies no grammar until it has seen a thought end.
+            output.inject(self._tokenizer.encode(skipped_thought(self._model, output.state.name)))
+            output.count_as(0)
+        twin._grammar = grammar.for_call(output.state.name, follows_call=place.follows_call) if grammar else None
+        return twin
 
     # The rules that the table names.
 
@@ -168,9 +195,36 @@ class TokenSteering(Steering):
     def _end(self, chunk: Chunk, ending: Ending) -> Verdict:
         if ending.reason == "stop" and self._rules.at_stop:
             return self._rules.at_stop(self)
+        output = self.output
+        before_stop = output.mark() if output.is_empty and self._owes_answer(ending) else None
         if ending.by_stop_token:
-            self.output.add_stop_token(chunk.ids[-1], chunk.logprobs[-1:])
-        return self._finish(ending.reason, ending.stop_reason)
+            output.add_stop_token(chunk.ids[-1], chunk.logprobs[-1:])
+        self._finish(ending.reason, ending.stop_reason)
+        # Only the end shows whether text that the parser held back was a call.
+        if before_stop and output.is_empty and not output.is_stopped:
+            self._ask_for_answer(before_stop)
+        return Verdict.LEAVE
+
+    def _owes_answer(self, ending: Ending) -> bool:
+        """Whether the model has ended its turn of its own accord, in or after reasoning, and for the first time."""
+        plan, turn = self._plan, self._plan.turn
+        if ending.reason != "stop" or self._answer_due_at is not None or plan.is_clients_stop(ending.stop_reason):
+            return False
+        has_clients_grammar = not plan.grammar and turn.structured_outputs
+        return plan.may_think and bool(self.output.ids or self._is_reasoning()) and not has_clients_grammar
+
+    def _ask_for_answer(self, before_stop: Mark) -> None:
+        if not (thinking := self._model.profile.thinking):
+            return
+        output = self.output = self.output.copy_up_to(before_stop)
+        output.note_repair(Repair.EMPTY_TURN)
+        self._thoughts_closed += 1
+        closer = self._closer(thinking)
+        if not output.mid_thought:
+            written = self._tokenizer.decode(output.ids[-len(closer) :])
+            closer = _rest_of(closer, written) or (closer if self._is_reasoning() else "")
+        self._write(closer, None)
+        self._answer_due_at = len(output.ids)
 
     def _end_loop(self) -> Verdict:
         self._note_loop()
@@ -221,6 +275,12 @@ class TokenSteering(Steering):
 
     def _is_reasoning(self) -> bool:
         return self.output.state.part == "reasoning"
+
+
+def _rest_of(closer: str, written: str) -> str:
+    """What is left of a closer that the text ends within; empty if it ends within none."""
+    closer = closer.lstrip()
+    return next((closer[n:] for n in range(len(closer), 0, -1) if written.endswith(closer[:n])), "")
 
 
 def awaits_call(plan: TokenPlan) -> bool:

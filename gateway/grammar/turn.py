@@ -2,9 +2,9 @@
 
 import json
 from collections import deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Container, Hashable, Sequence
 from functools import cached_property
-from typing import cast
+from typing import NamedTuple, cast
 
 import orjson
 
@@ -22,12 +22,18 @@ from gateway.profiles.schema import Calls, Profile, StateSpec
 _LARGEST_SCHEMAS = 2**20  # bytes, all together
 _LARGEST_GRAMMAR = 16 * 2**20
 _BLANK_LINES = el.regex(r"\n{0,2}")
+_BLANKS = el.regex(r"[ \n]{0,2}")
 # With no opener to mark a call, the grammar must know each way in which the parser lets one begin.
 _BEFORE_NAME = el.regex(r'\{(\n {0,4})?("type": ?"function",\n? {0,4})?"name": ?')
-_NO_ARGUMENTS: Json = {"type": "object", "properties": {}, "additionalProperties": False}
+NO_ARGUMENTS: Json = {"type": "object", "properties": {}, "additionalProperties": False}
 _ANSWER_KINDS = ("json", "json_object", "regex", "choice", "grammar")
 # Structural tags pass over these, while for a bare schema vLLM picks a backend that knows them.
 _BEYOND_STRUCTURAL_TAGS = ('"multipleOf"', '"uniqueItems"', '"contains"', '"patternProperties"', '"propertyNames"')
+
+
+class _Held(NamedTuple):
+    tool: Tool
+    has_schema: bool  # else any arguments will do
 
 
 def constrains_answer(turn: Turn) -> bool:
@@ -43,14 +49,20 @@ def constrained_field(turn: Turn) -> str | None:
         return "structured_outputs" if turn.format.schema is None else "response_format"
     if turn.tools and (turn.tool_choice == "none" or turn.bars_other_tools):
         return "tool_choice"
-    return "tools" if any(tool.strict for tool in turn.tools) else None
+    return "tools" if any(turn.strict_tools or tool.strict for tool in turn.tools) else None
+
+
+def begun_json(turn: Turn) -> str:
+    """The beginning of a JSON answer, if the request's last message is one."""
+    begun = turn.messages[-1].text if turn.prompting.continue_final_message and not turn.must_call else ""
+    return begun if begun.lstrip().startswith(("{", "[")) else ""
 
 
 def check_schema_size(turn: Turn) -> None:
     """Before any work is spent on them."""
     if not constrained_field(turn):
         return
-    schemas = [tool.parameters for tool in turn.tools if tool.strict or turn.must_call]
+    schemas = [tool.parameters for tool in turn.tools if turn.is_strict(tool) or turn.must_call]
     size = len(json.dumps([*schemas, turn.format.schema, turn.structured_outputs]))
     _check_size(turn, "The schemas to enforce", size, _LARGEST_SCHEMAS)
 
@@ -64,7 +76,8 @@ def _check_size(turn: Turn, what: str, size: int, most: int) -> None:
 class TurnGrammar:
     """The work that grows with the schemas is done once, for the first request, so that further ones come quickly."""
 
-    def __init__(self, turn: Turn, profile: Profile, markers: Markers) -> None:
+    def __init__(self, turn: Turn, profile: Profile, markers: Markers, loose_tools: Container[str] = ()) -> None:
+        self._loose_tools = loose_tools
         self._parts: dict[Hashable, Json] = {}
         self._written_bytes = 0
         self._turn = turn
@@ -76,8 +89,19 @@ class TurnGrammar:
 
     def request_from(self, state: str, *, calling: bool = False) -> Json:
         """vLLM's `structured_outputs` for a model in this state. `calling` says that it chose to call."""
+        return self._within_limits(lambda: self._request_from(state, calling))
+
+    def request_for_call(self, state: str, follows_call: bool) -> Json:
+        """The same from where a call begins, which is held to its schema even if its tool is a loose one."""
+        calls = self._calls
+        assert calls
+        return self._within_limits(
+            lambda: self._structural_tag(self._call_section(calls, state, is_redrawn=True, follows_call=follows_call))
+        )
+
+    def _within_limits(self, build: Callable[[], Json]) -> Json:
         try:
-            return self._request_from(state, calling)
+            return build()
         except RecursionError:
             raise InvalidRequest("A schema is nested too deeply.", param=constrained_field(self._turn)) from None
 
@@ -114,9 +138,8 @@ class TurnGrammar:
         return {"structural_tag": written.decode()}
 
     def _rest_of_prefill(self, answer: Json) -> Json | None:
-        turn, schema = self._turn, answer.get("json_schema")
-        begun = turn.messages[-1].text if turn.prompting.continue_final_message and not turn.must_call else ""
-        if not (isinstance(schema, dict) and begun.lstrip().startswith(("{", "["))):
+        schema, begun = answer.get("json_schema"), begun_json(self._turn)
+        if not (isinstance(schema, dict) and begun):
             return None
         if rest := rest_of_answer(schema, begun, self._literals):
             return rest
@@ -193,56 +216,71 @@ class TurnGrammar:
                 marked.append(calls.begin if calls.begin.strip() and form.startswith(calls.begin) else opener)
         return [*unmarked, *marked] if unmarked or self._states[state].calls else []
 
-    def _call_section(self, calls: Calls, state: str) -> Json:
-        turn, exactly = self._turn, self._literals.exactly
-        named = turn.tool_choice.name if isinstance(turn.tool_choice, NamedTool) else None
-        tools = [tool for tool in turn.tools if named in (None, tool.name)]
-        several = calls.parallel and turn.parallel_tool_calls and not named
-        steps = split_form(calls.forms[0])
+    def _call_section(self, calls: Calls, state: str, *, is_redrawn: bool = False, follows_call: bool = False) -> Json:
+        """With `follows_call`, only what is left of it after a call."""
+        exactly, steps = self._literals.exactly, split_form(calls.forms[0])
+        opening, separator, closing = el.NOTHING, calls.separator, el.NOTHING
         if Slot.OBJECTS in steps:
-            call = el.either(self._object(calls, tool) for tool in tools)
-            array = el.sequence(el.text("["), el.one_or_more(call, el.text(", ")) if several else call, el.text("]"))
-            body = el.sequence(*(exactly(step) if isinstance(step, str) else array for step in steps))
-        else:
-            call = el.either(el.sequence(*(self._step(calls, step, tool) for step in steps)) for tool in tools)
-            body = el.one_or_more(call, exactly(calls.separator)) if several else call
+            before, _, after = calls.forms[0].partition("{objects}")
+            opening, closing = el.sequence(exactly(before), el.text("[")), el.sequence(el.text("]"), exactly(after))
+            separator, steps = ", ", [Slot.OBJECT]
+        row = self._row(calls, steps, exactly(separator), is_redrawn)
+        rest = el.sequence(row, closing, exactly(calls.end))
+        if follows_call:
+            return el.sequence(_BLANKS, *([exactly(separator.strip()), _BLANKS] if separator.strip() else []), rest)
         markers, _ = self._path(state, _allows_calls)
         in_header = markers or not self._states[state].part
         gap = el.NOTHING if in_header else _BLANK_LINES
-        return el.sequence(exactly(markers), gap, exactly(calls.begin), body, exactly(calls.end))
+        return el.sequence(exactly(markers), gap, exactly(calls.begin), opening, rest)
 
-    def _step(self, calls: Calls, step: Slot | str, tool: Tool) -> Json:
+    def _row(self, calls: Calls, steps: Sequence[Slot | str], separator: Json, is_redrawn: bool) -> Json:
+        turn = self._turn
+        named = turn.tool_choice.name if isinstance(turn.tool_choice, NamedTool) else None
+        tools = [tool for tool in turn.tools if named in (None, tool.name)]
+
+        def call(loose_tools: Container[str]) -> Json:
+            held = [_Held(tool, self._has_schema(tool) and tool.name not in loose_tools) for tool in tools]
+            return el.either(el.sequence(*(self._step(calls, step, each) for step in steps)) for each in held)
+
+        later = call(self._loose_tools)
+        first = call(()) if is_redrawn else later
+        several = calls.parallel and turn.parallel_tool_calls and not named
+        return el.sequence(first, el.any_number(el.sequence(separator, later))) if several else first
+
+    def _step(self, calls: Calls, step: Slot | str, held: _Held) -> Json:
         match step:
             case str():
                 return self._literals.exactly(step)
             case Slot.NAME:
-                return el.text(tool.name)
+                return el.text(held.tool.name)
             case Slot.ARGUMENTS:
-                return self._arguments_of(tool, calls, calls.arguments)
+                return self._arguments_of(held, calls, calls.arguments)
             case Slot.ID:
                 return el.regex("[A-Za-z0-9]{9}")
             case Slot.INDEX:
                 return el.regex("[0-9]{1,4}")
             case _:
-                return self._object(calls, tool)
+                return self._object(calls, held)
 
-    def _object(self, calls: Calls, tool: Tool) -> Json:
+    def _object(self, calls: Calls, held: _Held) -> Json:
         if calls.object:
-            return el.sequence(*(self._member_step(calls, step, tool) for step in split_form(calls.object)))
+            return el.sequence(*(self._member_step(calls, step, held) for step in split_form(calls.object)))
         is_unmarked = not calls.begin and calls.forms[0].startswith("{object}")
         before_name = _BEFORE_NAME if is_unmarked else el.text('{"name": ')
-        name = el.text(f'{json.dumps(tool.name, ensure_ascii=False)}, "{calls.arguments_key}": ')
-        arguments = self._arguments_of(tool, calls, "json")
+        name = el.text(f'{json.dumps(held.tool.name, ensure_ascii=False)}, "{calls.arguments_key}": ')
+        arguments = self._arguments_of(held, calls, "json")
         return el.sequence(before_name, name, arguments, el.text("}"))
 
-    def _member_step(self, calls: Calls, step: Slot | str, tool: Tool) -> Json:
+    def _member_step(self, calls: Calls, step: Slot | str, held: _Held) -> Json:
         if step is Slot.NAME:
-            return el.text(json.dumps(tool.name, ensure_ascii=False)[1:-1])
-        return self._step(calls, step, tool)
+            return el.text(json.dumps(held.tool.name, ensure_ascii=False)[1:-1])
+        return self._step(calls, step, held)
 
-    def _arguments_of(self, tool: Tool, calls: Calls, syntax: str) -> Json:
+    def _arguments_of(self, held: _Held, calls: Calls, syntax: str) -> Json:
+        tool, has_schema = held
         return self._part(
-            (tool.name, syntax), lambda: arguments_grammar(syntax, self._schema(tool), calls, self._literals)
+            (tool.name, has_schema, syntax),
+            lambda: arguments_grammar(syntax, _schema_of(tool) if has_schema else None, calls, self._literals),
         )
 
     def _part(self, key: Hashable, build: Callable[[], Json]) -> Json:
@@ -257,14 +295,15 @@ class TurnGrammar:
             self._parts[key] = element
         return self._parts[key]
 
-    def _schema(self, tool: Tool) -> Json | None:
-        """None where any arguments will do."""
-        if not (tool.strict or self._turn.must_call):
-            return None
-        if not tool.parameters:
-            return _NO_ARGUMENTS
-        schema: Json = enforceable(tool.parameters)
-        return {"type": "object"} | schema
+    def _has_schema(self, tool: Tool) -> bool:
+        return self._turn.is_strict(tool) or self._turn.must_call
+
+
+def _schema_of(tool: Tool) -> Json:
+    if not tool.parameters:
+        return NO_ARGUMENTS
+    schema: Json = enforceable(tool.parameters)
+    return {"type": "object"} | schema
 
 
 def _beginnings(calls: Calls, form: str, name: str) -> list[str]:

@@ -9,6 +9,7 @@ from gateway.parsing.arguments.expected import Expected
 from gateway.parsing.arguments.writer import ANYTHING, ArgumentWriter
 from gateway.parsing.cursor import Cursor
 from gateway.parsing.writer import PartWriter
+from gateway.parsing.written import Place
 
 
 class CallOutput:
@@ -18,6 +19,7 @@ class CallOutput:
         self.slips: set[Repair] = set()  # of the call that is being read; they count if it turns out sound
         self.arguments = ArgumentWriter(self._send, writer.spell, self.slips)
         self.has_overrun = False  # a rehearsed call's arguments hold one of its `limits`
+        self.follows_call = False  # within one row of calls
         self._cursor = cursor
         self._retypes = retypes
         self._limits: Sequence[str] | None = None  # set while rehearsing
@@ -48,9 +50,11 @@ class CallOutput:
     def start(self, name: str) -> None:
         self._tail = ""
         self.arguments.begin(self.expected(name), retypes=self._retypes and not self.is_rehearsing)
+        place = Place(self._cursor.settled_up_to, self.follows_call)
         if not self.is_rehearsing:
             self._cursor.commit()
-        self.writer.start_call(name)
+            self.follows_call = True
+        self.writer.start_call(name, place)
         if name not in self.tools:
             self.writer.faults.append("unknown_tool")
 

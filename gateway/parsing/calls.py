@@ -51,6 +51,8 @@ class CallReader:
     def section(self, *, is_opened: bool = False) -> Reader[bool]:
         """Read a row of calls. Use it within `attempt`: when it finds none, the text stays text."""
         cursor, syntax = self._cursor, self._syntax
+        if not is_opened:
+            self._output.follows_call = False
         begin = yield from self._begin()
         self._in_section, self._follows_call = is_opened or begin.whole > 0, False
         has_slipped = bool(begin.slips) and not syntax.spec.begin_optional
@@ -84,6 +86,7 @@ class CallReader:
     def arguments_of(self, name: str) -> Reader[None]:
         """The rest of a call whose name stood in a message's header."""
         self._output.slips.clear()
+        self._output.follows_call = False
         if (yield from self._named(name, (), is_sure=True, is_loose=name in self._tools)):
             return
         self._output.start(name)

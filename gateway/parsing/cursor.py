@@ -38,6 +38,7 @@ class Cursor:
         self.cut = False  # ended by a limit, not by the model
         self.ended_in_literal = False  # the output ended within a literal
         self._attempts = 0
+        self._attempted_from = 0  # by the outermost
         self._commits = 0
         self._dropped = 0
         self._reread = 0
@@ -89,6 +90,16 @@ class Cursor:
         """Whether no text is waiting to be recognised."""
         return not self._attempts and self.position == len(self.text)
 
+    @property
+    def fed(self) -> int:
+        """How many characters it has had."""
+        return self._dropped + len(self.text)
+
+    @property
+    def settled_up_to(self) -> int:
+        """How many of them no reader will go back to."""
+        return self._dropped + (self._attempted_from if self._attempts else self.position)
+
     def take(self, count: int = 1) -> str:
         """The next characters, which the caller knows to be there."""
         self.position += count
@@ -97,6 +108,8 @@ class Cursor:
     def attempt(self, reader: Reader[T], *, consume: bool = True) -> Reader[T]:
         """Run a reader, and go back when it finds nothing."""
         start, commits = self.position, self._commits
+        if not self._attempts:
+            self._attempted_from = start
         self._attempts += 1
         found = yield from reader
         if commits == self._commits:

@@ -14,6 +14,7 @@ from gateway.parsing.placed_calls import PlacedCalls
 from gateway.parsing.quoting import Quoting
 from gateway.parsing.syntax import Syntax, declared_name
 from gateway.parsing.writer import PartWriter
+from gateway.parsing.written import Place
 
 _LONGEST_CACHED_TAIL = 200
 _SLOT_WORD = re.compile(r"[\w./-]*")
@@ -67,6 +68,16 @@ class Machine:
         return self._cursor.settled
 
     @property
+    def fed(self) -> int:
+        """How many characters it has had."""
+        return self._cursor.fed
+
+    @property
+    def settled_up_to(self) -> int:
+        """How many of them are known not to begin a call that is still to come."""
+        return self._cursor.settled_up_to
+
+    @property
     def is_in_draft(self) -> bool:
         """Whether a call within a thought is held back, until it shows whether the turn ends with it."""
         return self._calls is not None and self._calls.is_in_draft
@@ -105,7 +116,9 @@ class Machine:
             if quoting and quoting.opener and (yield from is_quoted_marker(quoting)):
                 write(cursor.take())
                 continue
-            if target := (yield from self._calls_in_text()) or (yield from self._marker()) or (yield from self._slip()):
+            if target := (yield from self._calls_in_text(is_quoted=bool(quoting and quoting.opener))):
+                return target
+            if target := (yield from self._marker()) or (yield from self._slip()):
                 return target
             if quoting:
                 yield from quoting.take(write)
@@ -123,7 +136,7 @@ class Machine:
                 MARKER_CHARACTER.match(rest) and any(m.startswith(rest) for m, _ in self.state.markers)
             ):
                 return None  # nothing, or the start of a header: no text of the model's
-        if headers and (target := (yield from self._irregular_header(headers))):
+        if headers and (target := (yield from cursor.attempt(self._irregular_header(headers)))):
             return target
         for closer in self._syntax.thoughts.closers:
             if (yield from cursor.attempt(cursor.words([closer]))):
@@ -245,7 +258,7 @@ class Machine:
             quoting.shows_a_thought = True
         return (yield from cursor.ahead(quoting.encloses_marker(thoughts.closers)))
 
-    def _calls_in_text(self) -> Reader[str | None]:
+    def _calls_in_text(self, *, is_quoted: bool) -> Reader[str | None]:
         cursor, calls, state = self._cursor, self._calls, self.state
         if not (calls and state.calls) or cursor.overworked:
             return None
@@ -262,7 +275,8 @@ class Machine:
         if target := (yield from self._call_section()):
             return target
         if any(cursor.text.startswith(words[0], cursor.position) for words in calls.syntax.sure_openers):
-            self._writer.faults.append("cut" if cursor.cut else "no_structure")
+            fault = "cut" if cursor.cut else "no_structure"
+            self._writer.note_bare_opener(Place(cursor.settled_up_to), fault, is_quoted=is_quoted)
         return None
 
     def _call_section(self) -> Reader[str | None]:

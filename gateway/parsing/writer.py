@@ -8,6 +8,7 @@ from gateway.core.names import Repair
 from gateway.core.record import new_id
 from gateway.parsing.loops import CallHistory
 from gateway.parsing.sealing import seal_for
+from gateway.parsing.written import Place, WrittenCall
 
 _BLOCK_GAP = "\n\n"
 _MOST_MARKERS = 1024  # in characters, that are remembered between two blocks
@@ -52,6 +53,7 @@ class _Hold:
     events: int
     calls: int
     faults: int
+    ended_calls: int
     has_repeat: bool = False
 
 
@@ -70,6 +72,8 @@ class PartWriter:
         self.open_kind: PartKind | None = None
         self.written: set[PartKind] = set()
         self.calls = 0
+        self.open_call: WrittenCall | None = None  # without its arguments
+        self.ended_calls: list[WrittenCall] = []
         self.faults: list[str] = []
         self.repairs: set[Repair] = set()
         self.calls_loop = False
@@ -95,6 +99,11 @@ class PartWriter:
     def stop_strings(self) -> Sequence[str]:
         return self._stops.stops if self._stops else ()
 
+    @property
+    def ready_events(self) -> int:
+        """How many are not held back."""
+        return self._hold.events if self._hold else len(self.events)
+
     def take_events(self, count: int | None = None) -> list[Event]:
         """All that are not held back, or the first so many."""
         events = self.events
@@ -118,7 +127,7 @@ class PartWriter:
                 self._markers_after_answer = (self._markers_after_answer or "")[-_MOST_MARKERS:] + self.spell(marker)
         self._gap, self._newlines, self._blanks = "", 0, []
 
-    def start_call(self, name: str) -> None:
+    def start_call(self, name: str, place: Place) -> None:
         self.boundary()
         self.stopped = self.stopped or self.calls == self._most_calls
         if self.stopped:
@@ -129,8 +138,9 @@ class PartWriter:
         if not self._suspected:
             self._hold = None
         elif not self._hold:
-            self._hold = _Hold(len(self.events), self.calls, len(self.faults))
+            self._hold = _Hold(len(self.events), self.calls, len(self.faults), len(self.ended_calls))
         self.calls += 1
+        self.open_call = WrittenCall(place, name)
         self._start(PartStart(self._choice, "call", f"call_{new_id()}", name))
 
     def arguments(self, text: str) -> None:
@@ -145,14 +155,22 @@ class PartWriter:
                 self._hold = None
 
     def end_call(self, fault: str | None = None) -> None:
-        if self.open_kind == "call":
+        if self.open_kind == "call" and (call := self.open_call):
             self.events.append(PartEnd(self._choice, "call", complete=fault is None))
-            self.open_kind = None
+            self.open_kind = self.open_call = None
+            self.ended_calls.append(call._replace(arguments="".join(self._arguments), fault=fault))
             if fault:
                 self.faults.append(fault)
             if self._history and fault != "cut":
                 self._note_call(self._history)
         self._arguments = []
+
+    def note_bare_opener(self, place: Place, fault: str, *, is_quoted: bool) -> None:
+        """A call's opener with no call after it, which stays text. Within a line or a quote it is likely prose."""
+        self.faults.append(fault)
+        begins_line = self.open_kind != "content" or self._newlines or self._blanks is not None
+        if begins_line and not (is_quoted or self.stopped):
+            self.ended_calls.append(WrittenCall(place, fault=fault))
 
     def spoil_call(self, fault: str, rest: str, bridge: str, keys: Sequence[str]) -> None:
         """End a call that has no single reading, with the `rest` of its text. The others are as in the event."""
@@ -203,6 +221,7 @@ class PartWriter:
     def _drop_loop(self, hold: _Hold) -> None:
         del self.events[hold.events :], self.faults[hold.faults :]
         self.calls, self.open_kind, self._newlines, self._hold = hold.calls, None, 0, None
+        self.open_call, self.ended_calls = None, self.ended_calls[: hold.ended_calls]
         self.stopped = self.calls_loop = True
 
     def _begin_block(self, kind: PartKind, text: str, blanks: list[str]) -> str:

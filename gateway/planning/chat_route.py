@@ -11,6 +11,7 @@ from gateway.grammar.planned import Grammar, Timing
 from gateway.grammar.turn import constrained_field
 from gateway.models.model import LoadedModel
 from gateway.models.served import ServedModel
+from gateway.planning.checks import plan_checks
 from gateway.planning.defaults import template_arguments, with_sampling_defaults
 from gateway.planning.plan import ChatPlan, Plan
 from gateway.planning.tools import callable_tools
@@ -29,6 +30,8 @@ _THINKING_ARGUMENTS = {"enable_thinking", "reasoning_effort"}
 
 def plan_chat_route(turn: Turn, served: ServedModel) -> ChatPlan:
     model = served.model
+    if turn.strict_tools is True and not model.profile.calls:  # vLLM's parser goes by each tool's own field
+        turn = replace(turn, tools=tuple(replace(tool, strict=True) for tool in turn.tools))
     turn, is_constrained = _with_grammar_settled(turn, model)
 
     arguments = template_arguments(turn, served)
@@ -54,6 +57,7 @@ def plan_chat_route(turn: Turn, served: ServedModel) -> ChatPlan:
         tools=callable_tools(turn),
         max_tokens=max_tokens,
         grammar=grammar,
+        checks=plan_checks(turn, served, grammar),
         backend=backend,
     )
 

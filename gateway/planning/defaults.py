@@ -34,6 +34,9 @@ def with_request_defaults(turn: Turn, served: ServedModel) -> Turn:
         turn = turn.changed(Change.REQUEST_DEFAULTS, sampling=replace(turn.sampling, max_tokens=most))
     if turn.sampling.stop is None and (stop := served.default("stop")) is not None:
         turn = turn.changed(Change.REQUEST_DEFAULTS, sampling=replace(turn.sampling, stop=tuple(stop)))
+    takes_strictness = turn.tools and turn.strict_tools is None and not turn.structured_outputs.get("structural_tag")
+    if takes_strictness and (strictness := served.default("strict_tools")):
+        turn = turn.changed(Change.REQUEST_DEFAULTS, strict_tools=strictness)
     if turn.format.schema is not None and turn.format.is_shown is None:
         turn = replace(turn, format=replace(turn.format, is_shown=served.default("show_schema")))
     return turn

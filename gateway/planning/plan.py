@@ -13,6 +13,7 @@ from gateway.grammar.planned import Grammar, Timing
 from gateway.models.model import Vocabulary
 from gateway.models.served import ServedModel
 from gateway.parsing.machine import Start
+from gateway.planning.checks import Checks
 from gateway.vllm.chat import ChatBackend
 from gateway.vllm.chunks import Ask
 from gateway.vllm.completions import CompletionsBackend
@@ -28,6 +29,7 @@ class _Plan:
     tools: Mapping[str, Tool]  # that the model may call
     max_tokens: int | None  # for each choice
     grammar: Grammar | None
+    checks: Checks | None  # where there can be calls, or the answer has a schema
     backend: CompletionsBackend | ChatBackend
 
     @property
@@ -50,6 +52,13 @@ class _Plan:
     def repairs_valid_output(self) -> bool:
         return self.served.default("repair_valid_output") is not False
 
+    def is_clients_stop(self, stop_reason: str | int | None) -> bool:
+        """Whether a stop string or token of the request has ended the reply, where the model would have gone on."""
+        sampling, vocabulary = self.turn.sampling, self.served.model.vocabulary
+        if vocabulary and stop_reason in vocabulary.stop_ids:
+            return False
+        return stop_reason in (sampling.stop or ()) or stop_reason in sampling.fields.get("stop_token_ids", ())
+
     def without_history(self) -> Self:
         """All that the reply needs, which may take minutes."""
         if 0 < len(self.prompt.token_ids) <= LONG_PROMPT:
@@ -66,9 +75,10 @@ class _Plan:
 
     def in_clients_terms(self, refusal: UpstreamError) -> GatewayError:
         """vLLM refuses some things in terms that the client never used."""
-        if refusal.status == 400 and self.grammar and Cause.GRAMMAR.explains(refusal):
-            message = f"vLLM cannot enforce `{self.grammar.field}`: a schema or pattern is invalid or not supported."
-            return InvalidRequest(message, param=self.grammar.field, code="invalid_schema")
+        grammar = self.checks.grammar if self.checks else self.grammar
+        if refusal.status == 400 and grammar and Cause.GRAMMAR.explains(refusal):
+            message = f"vLLM cannot enforce `{grammar.field}`: a schema or pattern is invalid or not supported."
+            return InvalidRequest(message, param=grammar.field, code="invalid_schema")
         return refusal
 
 

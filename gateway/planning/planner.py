@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
+from gateway.checking.checker import load_validator
 from gateway.core.errors import InvalidRequest
 from gateway.core.names import Change
 from gateway.core.turn import Turn
-from gateway.grammar.turn import check_schema_size, constrained_field
+from gateway.grammar.turn import check_schema_size, constrained_field, constrains_answer
 from gateway.models.served import ServedModel
 from gateway.open_webui import tame_background_task
 from gateway.planning.chat_route import plan_chat_route
@@ -28,12 +29,14 @@ def make_plan(turn: Turn, served: ServedModel, settings: Settings, *, may_block:
         raise InvalidRequest(too_old, code="upstream_too_old")
     _refuse_conflicts(turn)
     check_tool_choice(turn)
-    check_schema_size(turn)
     if turn.tools:
         served = able_to_call(served)
     if settings.background_tasks:
         turn = tame_background_task(turn)
     turn = with_request_defaults(turn, served)
+    check_schema_size(turn)
+    if turn.tools or constrains_answer(turn):
+        load_validator(may_block=may_block)
     turn = with_media_settled(turn, served.server)
     turn = _with_continuation_settled(turn, served.model.profile)
     return plan_token_route(turn, served, may_block) or plan_chat_route(turn, served)

@@ -13,6 +13,7 @@ from gateway.grammar.turn import constrained_field
 from gateway.models.model import LoadedModel, Vocabulary
 from gateway.models.served import ServedModel
 from gateway.parsing.machine import Start
+from gateway.planning.checks import plan_checks
 from gateway.planning.defaults import skipped_thought, template_arguments, with_sampling_defaults, with_token_limits
 from gateway.planning.plan import TokenPlan
 from gateway.planning.tools import callable_tools
@@ -53,6 +54,9 @@ def plan_token_route(turn: Turn, served: ServedModel, may_block: bool) -> TokenP
         changes = changes | {Change.MAX_TOKENS_CLAMPED}
     turn = with_sampling_defaults(turn, served, start.state, changes)
     grammar = _grammar(turn, model, start)
+    checks = plan_checks(turn, served, grammar) if grammar or turn.tools else None
+    if grammar and grammar.field == "tools":
+        grammar = None  # strict calls are checked, and only one that fails is drawn under it
     return TokenPlan(
         turn=turn,
         served=served,
@@ -61,6 +65,7 @@ def plan_token_route(turn: Turn, served: ServedModel, may_block: bool) -> TokenP
         tools=callable_tools(turn),
         max_tokens=max_tokens,
         grammar=grammar,
+        checks=checks,
         backend=_backend(turn, served, vocabulary, prompt.token_ids, media, has_grammar=grammar is not None),
         vocabulary=vocabulary,
     )
@@ -99,7 +104,7 @@ def _grammar(turn: Turn, model: LoadedModel, start: Start) -> Grammar | None:
     if not constrained_field(turn):
         return None
     timing, state = (Timing.AFTER_REASONING, "content") if model.may_think(start.state) else (Timing.NOW, start.state)
-    return Grammar(turn, model.profile, model.syntax.markers, timing, state)
+    return Grammar(turn, model.profile, model.syntax.markers, timing, state, can_redraw=True)
 
 
 def _backend(

@@ -16,7 +16,8 @@ _STATUSES = (200, 400, CLIENT_LEFT, 500, 502, 503, 504)
 _UNROUTED_STATUSES = (400, 401, 404, 413, 429, 500, 503)
 _REASONS = ("stop", "length", "tool_calls")
 _PARTS = ("reasoning", "content", "call")
-_CAUSES = ("cut", "no_structure", "unclosed", "invalid_json", "unknown_tool")
+_CAUSES = ("cut", "no_structure", "unclosed", "invalid_json", "unknown_tool", "schema")
+_REDRAW_OUTCOMES = ("kept", "failed")
 _KINDS = ("prompt", "cached", "reasoning", "answer")
 
 
@@ -37,6 +38,9 @@ class Metrics:
         self.loops = counter("loops", "Loops that the guard ended.", "part")
         self.budgets = counter("thinking_budgets_spent", "Thoughts that were closed at their budget.")
         self.malformed = counter("malformed_calls", "Tool calls that the model got wrong.", "cause")
+        self.unchecked = counter("unchecked_outputs", "Calls and answers whose schema could not be applied in full.")
+        self.redraws = counter("redraws", "Times that the model wrote a call or an answer again.", "outcome")
+        self.discarded = counter("discarded_tokens", "Tokens of draws that were not delivered.")
         self.repairs = counter("reply_repairs", "Choices in which the gateway repaired a slip.", "repair")
         self.empty = counter("empty_answers", "Choices that finished with neither content nor a call.")
         self.disconnects = counter("client_disconnects", "Requests whose client left before the end.")
@@ -139,6 +143,9 @@ class ModelSeries(UnroutedSeries):
         self._changes = _ByLabel(metrics.changes, model, api, Change)
         self._loops = _ByLabel(metrics.loops, model, api, _PARTS)
         self._malformed = _ByLabel(metrics.malformed, model, api, _CAUSES)
+        self._redraws = _ByLabel(metrics.redraws, model, api, _REDRAW_OUTCOMES)
+        self._discarded = metrics.discarded.labels(model, api)
+        self._unchecked = metrics.unchecked.labels(model, api)
         self._repairs = _ByLabel(metrics.repairs, model, api, Repair)
         self._tokens = [metrics.tokens.labels(model, api, kind) for kind in _KINDS]
         self._retries = metrics.retries.labels(model, api)
@@ -172,12 +179,17 @@ class ModelSeries(UnroutedSeries):
         ):
             if amount > 0:
                 counter.inc(amount)
+        if record.redraws or record.unchecked:
+            for outcome in record.redraws:
+                self._redraws[outcome].inc()
+            self._discarded.inc(record.discarded_tokens)
+            self._unchecked.inc(record.unchecked)
         self._duration.observe(duration)
         if record.own_seconds:
             self._overhead.observe(record.own_seconds)
         if record.first_token:
             self._first_token.observe(record.first_token - record.started)
         if record.finish_reasons and record.last_token > record.first_token:
-            gaps = usage.completion_tokens / len(record.finish_reasons) - 1
+            gaps = (usage.completion_tokens + record.discarded_tokens) / len(record.finish_reasons) - 1
             if gaps > 0:
                 self._between_tokens.observe((record.last_token - record.first_token) / gaps)

@@ -7,7 +7,9 @@ from datetime import UTC, datetime
 
 import orjson
 
+from gateway.core.draws import Flaw
 from gateway.core.record import Record
+from gateway.core.turn import Json
 
 # Only its level is used: a line that goes through `logging` costs several times as much.
 _log = logging.getLogger("gateway.requests")
@@ -17,6 +19,20 @@ _FORMAT = orjson.OPT_UTC_Z | orjson.OPT_APPEND_NEWLINE
 def bounded_names(names: frozenset[str]) -> list[str]:
     """A client chooses them, so it could fill the log."""
     return [name[:64] for name in heapq.nsmallest(20, names)]
+
+
+def _flaw(flaw: Flaw) -> Json:
+    return {name: value[:200] for name, value in flaw._asdict().items() if value}
+
+
+def _checks(record: Record) -> Json:
+    return {
+        "schema_failures": [*map(_flaw, record.schema_failures[:20])],
+        "unchecked_outputs": record.unchecked,
+        "redraws": record.redraws,
+        "discarded": [_flaw(draw.flaw) for draw in record.discarded[:20]],
+        "discarded_tokens": record.discarded_tokens,
+    }
 
 
 def log_request(record: Record, duration: float) -> None:
@@ -57,6 +73,8 @@ def log_request(record: Record, duration: float) -> None:
     ):
         if value:
             line[name] = value
+    if record.schema_failures or record.redraws or record.unchecked:
+        line |= {name: value for name, value in _checks(record).items() if value}
     try:
         # One write, so that the lines of several workers do not mix.
         sys.stdout.write(orjson.dumps(line, option=_FORMAT).decode())

@@ -14,6 +14,8 @@ from gateway.vllm.refusals import media_limit_in
 from gateway.vllm.server import ServerFacts
 
 MOST_STOP_STRINGS = 4  # vLLM's limit
+# Between the draws of a choice. Its low half is odd and large too, since some generators read only that.
+_SEED_STEP = 0x9E3779B97F4A7C15
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,8 +87,9 @@ class Backend(ABC):
             body["stop_token_ids"] = list(dict.fromkeys([*tokens.stop_ids, *fields.get("stop_token_ids", ())]))
             if tokens.overrides_eos:
                 body["ignore_eos"] = True
-        if ask.choice and body.get("seed") is not None:
-            body["seed"] = (body["seed"] + ask.choice + 2**63) % 2**64 - 2**63  # as vLLM seeds its own choices
+        if (ask.choice or ask.draw) and body.get("seed") is not None:
+            seed = body["seed"] + ask.choice + ask.draw * _SEED_STEP  # vLLM seeds its own choices one apart
+            body["seed"] = (seed + 2**63) % 2**64 - 2**63
         if ask.grammar:
             body["structured_outputs"] = ask.grammar
         elif self.has_grammar:

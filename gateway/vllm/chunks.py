@@ -16,6 +16,8 @@ class Ask:
     written: Sequence[int] = ()  # the reply so far, which follows the prompt
     max_tokens: int | None = None
     grammar: Json | None = None  # vLLM's `structured_outputs`
+    draw: int = 0  # how many others of this choice were begun before it
+    may_end_at_once: bool = True
     # Where vLLM should end the request though the reply may go on. See generation/pauses.py.
     pause_at: Sequence[str] = ()
     pause_after: int | None = None  # tokens

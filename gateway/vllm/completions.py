@@ -56,6 +56,8 @@ class CompletionsBackend(Backend):
         fields = self._shared_fields(ask)
         if fields.get("min_tokens"):
             fields["min_tokens"] = max(0, fields["min_tokens"] - len(ask.written))
+        if not ask.may_end_at_once:
+            fields["min_tokens"] = fields.get("min_tokens") or 1
         if ask.pause_at:
             fields["stop"] = list(ask.pause_at[:MOST_STOP_STRINGS])
         if self.reporting.top_logprobs is not None:

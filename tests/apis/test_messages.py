@@ -84,7 +84,6 @@ async def test_a_broken_call_is_an_object_that_holds_all_of_it(gateway):
 
 async def test_an_empty_answer_is_an_empty_text(gateway):
     assert summary(await message(gateway, turn(said("")))) == [""]
-    assert summary(await message(gateway, turn(thought("Hm.")))) == ["Hm.", ""]
 
 
 async def test_a_prefill_is_carried_on(gateway, fake):
@@ -141,7 +140,7 @@ async def test_what_claude_code_sends(gateway, fake):
         "max_tokens": 32_000,
     }
     assert summary(await message(gateway, turn("Hm.", said("Sorry.")), **request)) == ["Hm.", "Sorry."]
-    changes = changes_of(await post_messages(gateway, path="/v1/messages?beta=true", **request))
+    changes = changes_of(await post_messages(gateway, turn("Hm.", said("So.")), "/v1/messages?beta=true", **request))
     assert {"attribution_left_out", "content_left_out", "tool_types_left_out", "max_tokens_clamped"} <= changes
     assert "fields_ignored" not in changes
     prompt = wire.prompt_of(fake)

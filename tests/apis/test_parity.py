@@ -200,7 +200,7 @@ async def test_images_take_the_chat_route(gateway, fake):
 async def test_vllm_receives_the_same_prompt_ids_from_each_route(gateway, fake):
     paths = ("/v1/chat/completions", "/v1/responses", "/v1/messages")
     for path, request in zip(paths, conversations(), strict=True):
-        assert (await gateway.http.post(path, json=request | script(turn("Hm.")))).status_code == 200
+        assert (await gateway.http.post(path, json=request | script(turn("Hm.", "\nSo.")))).status_code == 200
     prompts = [request.body["prompt"] for request in fake.received]
     assert len(prompts) == 3 and prompts[0] == prompts[1] == prompts[2]
     assert "Dry in 부산." in wire.prompt_of(fake)

@@ -108,10 +108,6 @@ async def test_a_reply_may_be_cut_anywhere(gateway):
 
 async def test_an_empty_answer_is_an_empty_message(gateway):
     assert summary(await respond(gateway, turn(said("")))) == [("message", "", "completed")]
-    assert summary(await respond(gateway, turn(thought("Hm.")))) == [
-        ("reasoning", "Hm.", "completed"),
-        ("message", "", "completed"),
-    ]
 
 
 async def test_broken_arguments_are_kept_and_marked(gateway):
@@ -177,7 +173,7 @@ async def test_what_codex_sends(gateway, fake):
 
 async def test_a_broken_stream_fails_and_finishes_no_call(gateway, fake):
     wire.break_after(fake, called(LIMA).removesuffix('"}}]'))
-    events = wire.responses_events(await post_responses(gateway, stream=True, tools=[RESPONSES_TOOL]))
+    events = wire.responses_events(await post_responses(gateway, stream=True, tools=[RESPONSES_TOOL], redraws=0))
     assert [event["type"] for event in events[-2:]] == ["error", "response.failed"]
     assert not [event for event in events if event["type"].endswith(".done")]
     failed = events[-1]["response"]

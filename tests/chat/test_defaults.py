@@ -84,9 +84,10 @@ async def test_aliases_are_listed_and_bring_their_defaults(fake):
     async with serving(fake.url, aliases=aliases) as gateway:
         assert [m.id async for m in gateway.openai().models.list()] == ["m", "m:think", "m:no-think", "terse"]
         for name, ending in [("m", CHOOSES), ("m:think", THINKS), ("m:no-think", SKIPS), ("terse", SKIPS)]:
+            fake.received.clear()
             response = await gateway.chat(model=name)
-            assert (response.json()["model"], fake.received[-1].body["model"]) == (name, "m")
-            assert vocabulary.decode(fake.received[-1].body["prompt"]).endswith(ending)
+            assert (response.json()["model"], fake.received[0].body["model"]) == (name, "m")
+            assert vocabulary.decode(fake.received[0].body["prompt"]).endswith(ending)
     assert (fake.received[-1].body["temperature"], fake.received[-1].body["max_tokens"]) == (0.1, 5)
     assert response.headers["x-gateway-changes"] == "request_defaults, sampling_defaults, thinking_switched"
 

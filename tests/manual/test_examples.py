@@ -101,7 +101,8 @@ def is_for_a_chat_model(arguments):
 
 
 @pytest.mark.parametrize("arguments", examples([call for call in commands("curl") if is_for_a_chat_model(call[1])]))
-async def test_a_curl_line_gets_an_answer(gateway, arguments):
+async def test_a_curl_line_gets_an_answer(fake, gateway, arguments, monkeypatch):
+    monkeypatch.setattr(fake, "script", '{"city": "Lima"}<|endoftext|>')  # fits the schema that one asks for
     [path] = [word.removeprefix(GATEWAY_URL) for word in arguments if word.startswith(GATEWAY_URL)]
     if "-d" in arguments:
         response = await gateway.http.post(path, json=json.loads(arguments[arguments.index("-d") + 1]))

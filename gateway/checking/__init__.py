@@ -1,0 +1,1 @@
+"""Checking what a model wrote against a JSON Schema. No I/O."""

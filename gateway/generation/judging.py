@@ -1,0 +1,95 @@
+"""Whether a call or an answer is of use, and what its request allows if it is not."""
+
+from gateway.checking.checker import Finding
+from gateway.core.draws import Flaw
+from gateway.core.errors import GatewayError
+from gateway.grammar.planned import Grammar
+from gateway.grammar.turn import NO_ARGUMENTS
+from gateway.parsing.written import WrittenCall
+from gateway.planning.checks import Checks
+from gateway.planning.plan import Plan, TokenPlan
+
+
+class Judge:
+    def __init__(self, plan: Plan, checks: Checks) -> None:
+        self._plan = plan
+        self._checks = checks
+        self._is_token_route = isinstance(plan, TokenPlan)
+        # The calls before one that is drawn again are read again, and must fare as they did.
+        self._findings: dict[tuple[str, str, bool], Finding] = {}
+        self._has_strict_tool = any(map(plan.turn.is_strict, plan.tools.values()))
+
+    @property
+    def may_redraw_calls(self) -> bool:
+        plan, grammar = self._plan, self._checks.grammar
+        return bool(plan.tools and (self.draws_for(Flaw("no_structure")) or (grammar and grammar.loose_tools)))
+
+    def awaits_grammar(self, name: str) -> bool:
+        """Whether a first draw of this tool is free of a grammar that the request has asked for."""
+        plan, grammar = self._plan, self._checks.grammar
+        if not (grammar and self._is_token_route):
+            return False
+        if plan.grammar:
+            return name in grammar.loose_tools
+        return name not in plan.tools or plan.turn.is_strict(plan.tools[name])
+
+    def call(self, call: WrittenCall, *, had_grammar: bool) -> tuple[Flaw | None, bool]:
+        """And whether it was checked only in part."""
+        tool = self._plan.tools.get(call.name)
+        if call.fault or not tool:
+            return Flaw(call.fault or "unknown_tool", tool.name if tool else ""), False
+        # The check then stands in for the grammar, and must ask as much.
+        is_free = self.awaits_grammar(tool.name) and not had_grammar
+        if not (schema := tool.parameters or (NO_ARGUMENTS if is_free else None)):
+            return None, False
+        key = tool.name, call.arguments, is_free
+        if key not in self._findings:
+            self._findings[key] = self._checks.checker.check(call.arguments, schema, asserts_formats=is_free)
+        finding = self._findings[key]
+        if finding.path:
+            return Flaw("schema", tool.name, finding.path, finding.keyword), False
+        return Flaw("unchecked", tool.name) if finding.is_partial and is_free else None, finding.is_partial
+
+    def answer(self, text: str) -> tuple[Flaw | None, bool]:
+        checks = self._checks
+        assert checks.answer_schema is not None
+        finding = checks.checker.check(checks.answer_prefill + text, checks.answer_schema)
+        if finding.path:
+            return Flaw("schema", "", finding.path, finding.keyword), False
+        return None, finding.is_partial
+
+    def breaks_promise(self, flaw: Flaw) -> bool:
+        """Whether the request rules out a reply with this flaw."""
+        turn = self._plan.turn
+        if flaw.cause in ("cut", "unchecked"):
+            return False
+        if flaw.cause != "schema" and turn.strict_tools:
+            return True
+        if flaw.tool:
+            return turn.must_call or turn.is_strict(self._plan.tools[flaw.tool])
+        return flaw.cause == "schema" or turn.must_call or self._has_strict_tool
+
+    def draws_for(self, flaw: Flaw) -> int:
+        redraws = self._checks.redraws
+        if not self._is_token_route:
+            return redraws if self.breaks_promise(flaw) else 0  # there a draw is the whole reply
+        if flaw.cause == "cut":
+            # A model that is made to call against its will can ramble on in arguments that are left free.
+            return int(bool(self._plan.grammar) and self.awaits_grammar(flaw.tool))
+        gains_grammar = self.awaits_grammar(flaw.tool) if self._plan.grammar else self.grammar_for(flaw)
+        return max(redraws, 1) if gains_grammar else redraws
+
+    def grammar_for(self, flaw: Flaw) -> Grammar | None:
+        """None beyond the request's own."""
+        is_asked_for = self._plan.grammar or flaw.cause != "schema" or self.awaits_grammar(flaw.tool)
+        return self._checks.grammar if is_asked_for else None
+
+
+def broken_promise(flaw: Flaw) -> GatewayError:
+    what = f"call of {flaw.tool[:200]!r}" if flaw.tool else "answer" if flaw.cause == "schema" else "call"
+    if flaw.cause == "schema":
+        problem = f"does not fit its schema: `{flaw.keyword}` fails at {flaw.path}"
+    else:
+        problem = "names no declared tool" if flaw.cause == "unknown_tool" else "cannot be read"
+    message = f"The model's {what} {problem}. vLLM's grammar does not enforce all of JSON Schema."
+    return GatewayError(502, message, code="schema_violation")
