@@ -12,7 +12,10 @@ SERVERS = {
     "standin": real_vllm.standin_server,
     "smollm2": real_vllm.smollm2_server,
     "standin_with_reasoning_parser": lambda: real_vllm.standin_server(
-        "--reasoning-parser", "qwen3", reuse="TEST_REASONING_PARSER_URL"
+        *("--reasoning-parser", "qwen3", "--enable-sleep-mode", "--max-num-queued-reqs", 6),
+        *("--data-parallel-size", 2, "--api-server-count", 1),
+        env={"VLLM_SERVER_DEV_MODE": "1"},
+        reuse="TEST_REASONING_PARSER_URL",
     ),
 }
 

@@ -1,0 +1,103 @@
+"""A full queue, sleep and data-parallel ranks on real vLLM. `standin_with_reasoning_parser` has the flags for them."""
+
+import asyncio
+import re
+import secrets
+
+import httpx
+import pytest
+
+from tests.generation.test_affinity import conversation
+from tests.guards.replies import END, THINK, ask
+from tests.support import vocabulary
+from tests.support.serving import HELLO, serving, until
+from tests.telemetry.scraping import scrape
+
+STORY = "One, two, three, four, five, six, seven, eight, nine, ten, eleven, twelve, thirteen, fourteen."
+
+
+@pytest.fixture
+async def vllm(standin_with_reasoning_parser):
+    async with httpx.AsyncClient(base_url=standin_with_reasoning_parser, trust_env=False, timeout=60) as client:
+        yield client
+        await client.post("/resume")
+
+
+def slowly(output):
+    return {"vllm_xargs": {"script": vocabulary.encode(output), "pace": 0.03}}
+
+
+async def counts(vllm, metric):
+    lines = re.findall(rf"^vllm:{metric}{{.*}} (\S+)$", (await vllm.get("/metrics")).text, re.MULTILINE)
+    return [float(count) for count in lines]
+
+
+async def until_a_reply_runs(gateway):
+    replicas = gateway.pipeline.pool.replicas
+    await until(lambda: any(stream.has_begun for replica in replicas for stream in replica._requests._streams))
+
+
+async def test_each_turn_finds_its_prefix_on_its_rank(vllm):
+    async with serving(str(vllm.base_url)) as gateway:
+        health = gateway.pipeline.pool.replicas[0].health
+        await until(lambda: health.ranks == 2)
+        before = await counts(vllm, "prompt_tokens_total")
+        for number in range(12):
+            messages = [{"role": "user", "content": f"{secrets.token_hex()} {number} {STORY * 5}"}]
+            for turn in range(3):
+                _, usage = await ask(gateway, f"\nHi.{END}", messages=messages)
+                assert bool(usage["prompt_tokens_details"]["cached_tokens"]) == (turn > 0)
+                messages += conversation(0, rounds=1)[2:]
+        assert all(new > old for new, old in zip(await counts(vllm, "prompt_tokens_total"), before, strict=True))
+
+
+@pytest.mark.parametrize("mode", ["abort", "keep"])
+async def test_a_reply_outlasts_a_pause(vllm, mode):
+    async with serving(str(vllm.base_url), timeouts={"health_check": 0.2, "model_wait": 0.1}) as gateway:
+        reply = asyncio.create_task(ask(gateway, stream=True, **slowly(f"\n{STORY}{END}")))
+        await until_a_reply_runs(gateway)
+        await asyncio.sleep(0.2)
+        await vllm.post("/pause", params={"mode": mode})
+        await until(lambda: gateway.pipeline.pool.replicas[0].health.is_asleep)
+        await asyncio.sleep(0.3)
+        assert not reply.done()
+        await vllm.post("/resume")
+        assert (await reply)[0].content == STORY
+
+
+async def test_a_reply_goes_on_past_a_full_queue(vllm):
+    async def crowd():
+        for _ in range(2000):
+            await vllm.post("/v1/completions", json={"prompt": "Go.", "max_tokens": 4, "ignore_eos": True})
+
+    async with serving(str(vllm.base_url)) as gateway:
+        fields = {"thinking_token_budget": 15, "max_tokens": 25, "messages": HELLO} | THINK
+        reply = asyncio.create_task(ask(gateway, stream=True, **fields, **slowly(f"/think\n{STORY}")))
+        await until_a_reply_runs(gateway)
+        others = [asyncio.create_task(crowd()) for _ in range(10)]
+        try:
+            answer, usage = await reply
+        finally:
+            for task in others:
+                task.cancel()
+            await asyncio.wait(others)
+        assert answer.content and usage["completion_tokens"] == 25
+
+
+async def test_conversations_leave_a_sleeping_replica_and_come_back(vllm, standin):
+    async with serving(str(vllm.base_url), standin, timeouts={"health_check": 0.2}) as gateway:
+        sleeper, other = gateway.pipeline.pool.replicas
+        await until(lambda: sleeper.health.compared_models and other.health.compared_models)
+        await vllm.post("/sleep", params={"level": 1})
+        try:
+            async with asyncio.timeout(20):
+                await asyncio.gather(*(ask(gateway, f"\nHi.{END}", messages=conversation(n)) for n in range(10)))
+            await until(lambda: sleeper.health.is_asleep)
+            assert (await scrape(gateway))("upstream_healthy") == 1
+        finally:
+            await vllm.post("/wake_up")
+        await until(lambda: sleeper.health.is_up)
+        woke_at = sleeper.last_used
+        for number in range(16):
+            await ask(gateway, f"\nHi.{END}", messages=conversation(number))
+        assert sleeper.last_used > woke_at
