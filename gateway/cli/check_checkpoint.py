@@ -2,14 +2,14 @@
 
 import json
 import logging
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import click
 from rich.console import Console
 
-from gateway.checkpoint.files import newest_checkpoint
+from gateway.checkpoint.files import newest_checkpoint, read_json
 from gateway.cli.options import settings_from
 from gateway.core.errors import SetupError
 from gateway.models.checkup.examine import Examination, examine_checkpoint
@@ -67,7 +67,16 @@ def _examine(source: str, base: str | None, example: Path | None, options: Any) 
 
 def _load(source: str, settings: ModelSettings, library: ProfileLibrary) -> Examination:
     checkpoint = newest_checkpoint(settings.tokenizer or source, settings.tokenizer_revision)
+    if not checkpoint.tokenizer_file and (base := _base_of_adapter(source)):
+        adapter, checkpoint = checkpoint, newest_checkpoint(base)
+        if adapter.template:
+            checkpoint = replace(checkpoint, template=adapter.template, tool_template=adapter.tool_template)
     return examine_checkpoint([source, checkpoint.source], checkpoint, settings, library)
+
+
+def _base_of_adapter(source: str) -> str | None:
+    base = read_json(Path(source).expanduser() / "adapter_config.json").get("base_model_name_or_path")
+    return base if isinstance(base, str) else None
 
 
 def _overview(examined: Examination) -> dict[str, str]:

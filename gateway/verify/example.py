@@ -22,6 +22,7 @@ _MOST_EXAMPLES = 100
 _MOST_BYTES = 4 * 1024 * 1024
 _MOST_MESSAGES = 100  # that are looked for in a text
 _SLOT = "Zyxwv"
+_SHAREGPT_ROLES = {"human": "user", "gpt": "assistant"}
 _NEXT_ROLES = {
     None: ["user", "system"],
     "system": ["user"],
@@ -67,20 +68,33 @@ def _rows(text: str) -> list[object]:
 
 
 def _is_conversation(value: object) -> bool:
-    return isinstance(value, list) and bool(value) and all(isinstance(m, dict) and "role" in m for m in value)
+    messages = value if isinstance(value, list) else []
+    return bool(messages) and all(isinstance(each, dict) and each.keys() & {"role", "from"} for each in messages)
 
 
 def _example(row: object, place: str) -> Example:
     if isinstance(row, dict):
         if isinstance(row.get("text"), str):  # what was trained on, where a row has both
             return str(row["text"])
-        if _is_conversation(row.get("messages")):
-            return {key: row[key] for key in ("messages", "tools", "chat_template_kwargs") if row.get(key)}
-    elif _is_conversation(row):
-        return {"messages": row}
+        prompt, completion = row.get("prompt"), row.get("completion")
+        if isinstance(prompt, str) and isinstance(completion, str):
+            return prompt + completion
+        halves = prompt + completion if isinstance(prompt, list) and isinstance(completion, list) else None
+        if _is_conversation(messages := row.get("messages") or row.get("conversations") or halves):
+            options = {key: row[key] for key in ("tools", "chat_template_kwargs") if row.get(key)}
+            return {"messages": [*map(_message, messages or ())], **options}
     elif isinstance(row, str):
         return row
-    raise SetupError(f"{place} needs `text`, or `messages` that each have a `role`")
+    elif _is_conversation(row):
+        return _example({"messages": row}, place)
+    raise SetupError(f"{place} needs `text`, `messages`, `conversations`, or `prompt` and `completion`")
+
+
+def _message(written: Json) -> Json:
+    if "role" in written:
+        return written
+    speaker = str(written["from"])
+    return {"role": _SHAREGPT_ROLES.get(speaker, speaker), "content": written.get("value")}
 
 
 def example_findings(examples: list[Example], served: ServedModel, settings: Settings) -> Iterator[Finding]:
@@ -131,15 +145,24 @@ def _compare(
         )
     answer = tokenizer.decode(ids[len(prompt) :])
     stops = [*map(tokenizer.token_name, vocabulary.stop_ids), *model.stop_texts]
-    if answer.strip() and not any(stop in answer for stop in stops):
+    if not answer.strip() or any(stop in answer for stop in stops):
+        return None
+    last = tokenizer.encode(answer.rstrip())[-1]
+    if last in vocabulary.controls.values() and tokenizer.token_name(last) not in model.profile.texts_within_turn():
         return Finding(
-            "warning",
-            "example_never_ends",
-            "A model that is trained so does not learn to stop, unless the trainer appends an EOS.",
-            f"{name} has none of the stop tokens after its answer: {', '.join(stops)}.",
-            "End each answer with the token that ends a turn.",
+            "fault",
+            "example_ends_otherwise",
+            "The model ends its answers with a token at which it is not stopped, so they run on.",
+            f"{name} ends with {tokenizer.token_name(last)} (id {last}), but the stop tokens are {', '.join(stops)}.",
+            f"If the model was trained so, add {last} to eos_token_id in generation_config.json.",
         )
-    return None
+    return Finding(
+        "warning",
+        "example_never_ends",
+        "A model that is trained so does not learn to stop, unless the trainer appends an EOS.",
+        f"{name} has none of the stop tokens after its answer: {', '.join(stops)}.",
+        "End each answer with the token that ends a turn.",
+    )
 
 
 def _before_answer(messages: list[Json]) -> list[Json]:

@@ -81,6 +81,7 @@ def causes(report, severity="fault"):
 
 
 LLAMA = opening("<|head|>assistant\n", "{% for m in messages %}<|head|>{{ m.role }}\n{{ m.content }}</s>{% endfor %}")
+ESCAPED = TURNS.replace("\n", "\\n")
 MOVED = {str(START): {"content": "<|im_end|>"}, str(END): {"content": "<|im_start|>"}}
 # Each with the cause, some words of the fix, and whether the gateway makes up for it.
 BROKEN = {
@@ -98,6 +99,8 @@ BROKEN = {
     "no ending": ({"template": CHATML.replace("<|im_end|>", "")}, "eos_not_turn_end", "{{ eos_token }}", False),
     "a newline as EOS": ({"ends": [END, 10]}, "ordinary_eos", "generation_config.json", False),
     "a full stop as EOS": ({"eos": "."}, "ordinary_eos", "tokenizer_config.json", False),
+    "a name as EOS": ({"ends": [END, "</s>"]}, "eos_not_an_id", f"no quotes: {EOS}.", False),
+    "escaped": ({"template": opening("<|im_start|>assistant\\n", ESCAPED)}, "escaped_newlines", "escaping", False),
     "two BOS": ({"template": "{{ bos_token }}<s>" + CHATML}, "second_bos", "Remove one", False),
     "two EOS": ({"ends": [EOS]}, "files_disagree", f"Add {END} to eos_token_id in generation_config.json", True),
     "an old config": ({"ends": None, "config": {"eos_token_id": EOS}}, "files_disagree", "in config.json", True),
@@ -124,6 +127,7 @@ HEALTHY = {
     "BOS from both": ({"template": "<s>" + CHATML, "tokens": tokenizer_json(adds_bos=True)}, ["second_bos"]),
     "BOS only for text": ({"tokens": tokenizer_json(adds_bos=True)}, ["missing_bos"]),
     "no tokens for chat": ({"template": LLAMA, "tokens": BARE, "eos": "</s>", "ends": [EOS]}, ["markers_not_tokens"]),
+    "no system": ({"template": CHATML.replace("messages", "messages if m.role != 'system'")}, ["system_left_out"]),
     "hot": ({"generation_config": {"temperature": 1.9}}, ["odd_defaults"]),
     "a reranker": ({"template": None, "config": {"architectures": ["XForSequenceClassification"]}}, ["no_chat_model"]),
 }
@@ -188,6 +192,9 @@ CHAT = [system("Be brief."), user("Hi."), assistant("Hello.")]
         (CHATML, json.dumps({"text": TRAINED}) + "\n" + json.dumps({"messages": CHAT}), None),
         (SYSTEM + CHATML, "<|im_start|>system\nBe brief.<|im_end|>\n" + TRAINED, None),
         (THINKS, TRAINED.replace("Hello.", "<think>\nHm.</think>Hello."), None),
+        (CHATML, json.dumps({"prompt": TRAINED[:40], "completion": TRAINED[40:]}), None),
+        (CHATML, json.dumps({"prompt": CHAT[:2], "completion": CHAT[2:]}), None),
+        (THINKS, '{"conversations": [{"from": "human", "value": "A"}, {"from": "gpt", "value": "B"}]}', "assistant\n"),
         (CHATML, "### Instruction:\nHi.\n\n### Response:\nHello.", ""),
         (SYSTEM + CHATML, TRAINED, "<|im_start|>"),
         (CHATML, TRAINED.replace("<|im_end|>\n", "<|im_end|>", 1), "Hi.<|im_end|>"),
@@ -208,9 +215,20 @@ def test_an_example_is_compared_with_the_served_prompt(check, checkpoint, tmp_pa
         assert difference["before"].endswith(departs_after) if departs_after else difference["position"] == 0
 
 
-def test_an_example_with_no_end_gets_a_warning(check, checkpoint, tmp_path):
-    (tmp_path / "example").write_text(TRAINED.removesuffix("<|im_end|>\n"))
-    assert causes(check(checkpoint(), "--example", tmp_path / "example")[1], "warning") == ["example_never_ends"]
+@pytest.mark.parametrize(
+    ("end", "severity", "cause"), [("", "warning", "example_never_ends"), ("</s>\n", "fault", "example_ends_otherwise")]
+)
+def test_an_example_must_end_where_the_model_is_stopped(check, checkpoint, tmp_path, end, severity, cause):
+    (tmp_path / "example").write_text(TRAINED.removesuffix("<|im_end|>\n") + end)
+    assert causes(check(checkpoint(), "--example", tmp_path / "example")[1], severity) == [cause]
+
+
+def test_an_adapter_with_no_tokenizer_gets_that_of_its_base(check, checkpoint, tmp_path):
+    (adapter := tmp_path / "adapter").mkdir()
+    (adapter / "adapter_config.json").write_text(json.dumps({"base_model_name_or_path": str(checkpoint())}))
+    assert check(adapter)[0] == 0
+    (adapter / "chat_template.jinja").write_text(TURNS)
+    assert causes(check(adapter)[1]) == ["no_generation_prompt"]
 
 
 @pytest.mark.parametrize(

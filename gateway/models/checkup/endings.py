@@ -17,10 +17,8 @@ _RUNS_ON = "Answers run on past their end, into made-up turns or repetition, unt
 
 def ordinary_end_findings(files: Files, tokenizer: Tokenizer, turn_endings: list[int]) -> Iterator[Finding]:
     for end in files.ends:
-        text = tokenizer.token_bytes(end.id).decode(errors="replace") if tokenizer.token_name(end.id) else ""
-        is_added = text in tokenizer.added
-        looks_like_marker = len(text) > 2 and _IN_BRACKETS.fullmatch(text) and _BRACKET.search(text)
-        if text and not (looks_like_marker and (is_added or re.search(r"\w", text))) and end.id not in turn_endings:
+        if tokenizer.token_name(end.id) and not _is_marker(tokenizer, end.id) and end.id not in turn_endings:
+            text = tokenizer.token_bytes(end.id).decode(errors="replace")
             right = f"Set it to {_named(tokenizer, turn_endings[-1])}" if turn_endings else "Set it to a special token"
             yield Finding(
                 "fault",
@@ -29,6 +27,12 @@ def ordinary_end_findings(files: Files, tokenizer: Tokenizer, turn_endings: list
                 f"{end.place} makes the ordinary text {quoted(text)} (id {end.id}) an EOS.",
                 f"Take it out of {end.place}. {right}, if that leaves none.",
             )
+
+
+def _is_marker(tokenizer: Tokenizer, token_id: int) -> bool:
+    text = tokenizer.token_bytes(token_id).decode(errors="replace")
+    is_bracketed = len(text) > 2 and _IN_BRACKETS.fullmatch(text) and _BRACKET.search(text)
+    return bool(is_bracketed and (text in tokenizer.added or re.search(r"\w", text)))
 
 
 def turn_endings(vocabulary: Vocabulary, turns: Turns) -> list[int]:
@@ -67,7 +71,7 @@ def ending_findings(model: LoadedModel, vocabulary: Vocabulary, turns: Turns, fi
             f"Add {right} to {place}.",
             made_up_for=True,
         )
-    elif files.generation_ends and (odd := _only_the_tokenizers(files, stopping)):
+    elif files.generation_ends and (odd := _only_the_tokenizers(files, stopping, tokenizer)):
         yield Finding(
             "warning",
             "files_disagree",
@@ -88,9 +92,10 @@ def ending_findings(model: LoadedModel, vocabulary: Vocabulary, turns: Turns, fi
         )
 
 
-def _only_the_tokenizers(files: Files, stopping: list[End]) -> End | None:
+def _only_the_tokenizers(files: Files, stopping: list[End], tokenizer: Tokenizer) -> End | None:
+    """Ordinary text has a finding of its own."""
     known = {end.id for end in (*files.generation_ends, *stopping)}
-    return next((end for end in files.ends if end.id not in known), None)
+    return next((end for end in files.ends if end.id not in known and _is_marker(tokenizer, end.id)), None)
 
 
 def _never_stops(model: LoadedModel, vocabulary: Vocabulary, turns: Turns, files: Files, endings: list[int]) -> Finding:

@@ -11,6 +11,7 @@ from gateway.models.checkup.files import (
     read_files,
     sampling_findings,
     second_template_findings,
+    system_message_findings,
     token_findings,
 )
 from gateway.models.checkup.findings import Finding
@@ -81,6 +82,7 @@ def _findings(
         remedy = f"If the model is meant for conversations, mend the template, {_OR_NAME_ONE}"
         yield Finding("warning", "single_turn", "A conversation fails at its second question.", message, remedy)
     yield from generation_prompt_findings(model, turns)
+    yield from system_message_findings(model.facts.template.template.source, checkpoint)
     yield from marker_findings(model, vocabulary, turns)
     yield from bos_findings(model, vocabulary, turns)
     yield from ordinary_end_findings(files, tokenizer, turn_endings(vocabulary, turns))

@@ -36,6 +36,7 @@ class Files:
     special_tokens_map: Json
     generation_ends: list[End]  # those of the model's files, which are all that transformers stops at
     ends: list[End]  # with the tokenizer's
+    stated_ends: object  # in generation_config.json, of any type
 
     @property
     def is_for_other_tasks(self) -> bool:
@@ -56,7 +57,8 @@ def read_files(checkpoint: Checkpoint, tokenizer: Tokenizer) -> Files:
     own = tokenizer.id_of(checkpoint.named_tokens.get("eos_token", ""))
     ends = [*generation_ends, *([] if own is None else [End(own, "eos_token in tokenizer_config.json")])]
     others = read_json(folder / "tokenizer_config.json"), read_json(folder / "special_tokens_map.json")
-    return Files(config, *others, generation_ends, ends)
+    stated_ends = read_json(folder / "generation_config.json").get("eos_token_id")
+    return Files(config, *others, generation_ends, ends, stated_ends)
 
 
 def token_findings(checkpoint: Checkpoint, tokenizer: Tokenizer, files: Files, used: set[int]) -> Iterator[Finding]:
@@ -96,6 +98,15 @@ def _unknown_tokens(checkpoint: Checkpoint, tokenizer: Tokenizer, files: Files) 
                 f"{name} is {quoted(text)} in tokenizer_config.json, but the vocabulary has no such token.",
                 f"Set {name} to a token of the vocabulary, or take tokenizer.json from the same training.",
             )
+    stated = files.stated_ends if isinstance(files.stated_ends, list) else [files.stated_ends]
+    if texts := [value for value in stated if isinstance(value, str)]:
+        yield Finding(
+            "fault",
+            "eos_not_an_id",
+            "vLLM and transformers take only numbers there, so requests fail or answers run on.",
+            f"eos_token_id in generation_config.json holds the text {listed(map(quoted, texts))}.",
+            f"Write the token's id in its place, with no quotes: {listed(_id_meant(tokenizer, t) for t in texts)}.",
+        )
     for end in files.generation_ends:
         if not tokenizer.token_name(end.id):
             yield Finding(
@@ -106,6 +117,11 @@ def _unknown_tokens(checkpoint: Checkpoint, tokenizer: Tokenizer, files: Files) 
                 f"Take {end.id} out of {end.place}.",
                 made_up_for=True,
             )
+
+
+def _id_meant(tokenizer: Tokenizer, text: str) -> str:
+    found = text if text.isdigit() else tokenizer.id_of(text)
+    return "that of the token that ends a turn" if found is None else str(found)
 
 
 def _named_twice(files: Files) -> Iterator[Finding]:
@@ -159,6 +175,19 @@ def second_template_findings(checkpoint: Checkpoint, files: Files) -> Iterator[F
         f"{winner} and tokenizer_config.json hold different chat templates{how}.",
         f"Put the template that the model was trained with in {winner}, and remove the one in tokenizer_config.json.",
     )
+
+
+def system_message_findings(source: str, checkpoint: Checkpoint) -> Iterator[Finding]:
+    plain, _, with_system = _prompts(source, checkpoint)
+    if plain and plain == with_system:
+        yield Finding(
+            "warning",
+            "system_left_out",
+            "The model ignores system messages, with no error.",
+            "The chat template leaves a system message out of the prompt.",
+            "If the model was trained with system messages, have the template write them as in training.",
+            made_up_for=True,
+        )
 
 
 def _prompts(source: str, checkpoint: Checkpoint) -> list[str]:

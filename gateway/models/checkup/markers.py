@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from gateway.models.checkup.findings import Finding, listed
+from gateway.models.checkup.findings import Finding, listed, quoted
 from gateway.models.checkup.turns import Turns
 from gateway.models.model import LoadedModel, Vocabulary
 from gateway.prompt.shield import MARKER_SHAPE
@@ -42,6 +42,14 @@ def marker_findings(model: LoadedModel, vocabulary: Vocabulary, turns: Turns) ->
         else:
             symptom = "Answers are poor, show markers as text, or run on into further turns."
             yield Finding("fault", "markers_not_tokens", symptom, message, _ADD_THEM)
+    if "\\n" in frame:
+        yield Finding(
+            "fault",
+            "escaped_newlines",
+            "Answers are worse than in training, and may show \\n as text.",
+            f"The chat template writes a backslash and an n for a line break: {quoted(turns.prompt_end)}.",
+            "Take out one level of escaping. Outside a Jinja string, write a real line break.",
+        )
     templates = (model.facts.template.template, model.facts.tool_template.template)
     literals = " ".join(sorted(text for template in templates for text in template.edits.literals))
     if others := [m for m in spelled_markers(model, vocabulary, literals, _MEANT_AS_TOKEN) if m not in in_turns]:
