@@ -67,6 +67,8 @@ def _header(name: str) -> str:
 def _secret(key: str) -> str:
     if not re.fullmatch(r"[!-~]*", key := key.strip()):
         raise ValueError("a key is printable ASCII with no spaces")
+    if "${" in key:
+        raise ValueError("variables are not expanded here; set the flag's GATEWAY_ variable")
     return key
 
 
@@ -322,6 +324,7 @@ def _with_files(upstream: UpstreamSettings, folder: Path) -> UpstreamSettings:
 def load_settings(path: Path | None, overrides: Json) -> Settings:
     """The config file's settings, with those of the command line laid over them."""
     values = read_mapping(path) if path else {}
+    unfilled = [key for key in ("api_keys", "api_key_file", "api_key_list_file") if values.get(key, "") is None]
     if path:
         # Alone first, so that an error names the right source.
         alone = validate(Settings, values, path)
@@ -338,4 +341,7 @@ def load_settings(path: Path | None, overrides: Json) -> Settings:
     given = {key: value for key, value in overrides.items() if value not in (None, (), [])}
     if url := given.pop("response_store_url", None):
         given["response_store"] = (values.get("response_store") or {}) | {"url": url}
-    return validate(Settings, values | given, "the command line")
+    settings = validate(Settings, values | given, "the command line")
+    if unfilled and not settings.asks_for_key:
+        raise SetupError(f"{path}: {unfilled[0]} is empty. Give a key, or remove that line to let everyone in.")
+    return settings

@@ -69,6 +69,8 @@ def test_the_manuals_example_is_valid(load):
         ("api_keys: ['']", "api_keys.0: "),
         ("api_keys: ['${KEY}']", "GATEWAY_API_KEY"),
         ('vllm_args: "--a \'b"', "vllm_args: No closing quotation"),
+        ("api_keys:\n  # - ann: k1", "api_keys is empty"),
+        ("metrics_key: ${KEY}", "metrics_key: variables are not expanded"),
     ],
 )
 def test_errors_name_the_file_and_the_key(load, text, message):
