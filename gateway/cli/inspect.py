@@ -9,6 +9,7 @@ import click
 import uvicorn
 
 from gateway.app.listening import listening, url_of
+from gateway.core.errors import SetupError
 from gateway.inspector.index import Index
 from gateway.inspector.reading import Trace
 from gateway.inspector.server import inspector
@@ -21,12 +22,11 @@ from gateway.settings import Settings
 def command(file: Path, port: int) -> None:
     """Serve a web page that shows the trace in FILE, and follows it. Only this machine can open it."""
     with closing(Trace(file)) as trace, listening(Settings(host="127.0.0.1", port=port)) as (listener,):
+        gc.set_threshold(100_000)  # or the collector would walk all the rows again and again
         index, token = Index(trace), secrets.token_hex(16)
-        gc.disable()  # reading makes no cycles, and the collector would walk all the rows again and again
-        index.refresh()
-        gc.freeze()
-        gc.enable()
+        if index.refusal and not index.requests:
+            raise SetupError(index.refusal)
         click.echo(f"{url_of(listener)}/{token}/")
-        click.echo(f"{len(index.requests):,} requests. Keep the address to yourself; Ctrl-C ends it.", err=True)
+        click.echo("Whoever has this address can read the trace. Ctrl-C ends it.", err=True)
         config = uvicorn.Config(inspector(index, token), lifespan="off", log_config=None, access_log=False, ws="none")
         uvicorn.Server(config).run([listener])

@@ -80,7 +80,7 @@ def entries_with_id(trace: Trace, prefix: str) -> list[Entry]:
 def _all(trace: Trace, chosen: Filter, follow: bool) -> Iterator[Entry]:
     while True:
         for line in trace.new_lines():
-            if chosen.search and not chosen.search.may_be_in(line.data):
+            if not chosen.may_keep(line.data):
                 continue
             if entry := entry_in(line.data):
                 yield entry

@@ -1,6 +1,7 @@
 """Choosing requests. The command line and the page give the same words to `Filter.of`."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime, time
 from functools import cached_property
@@ -17,6 +18,7 @@ from gateway.inspector.verdict import FAULTS, RESCUES, Outcome
 ANY_FAULT = "any"
 _FAULT_NAMES = list(dict.fromkeys([ANY_FAULT, *get_args(Outcome), *FAULTS, *RESCUES, *Repair]))
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_TIME = re.compile(rb'{"trace_version":\d+,"time":"([^"]+)"')
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Search:
         return any(wanted in text.lower() for text in entry.texts())
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Filter:
     since: float | None = None
     until: float | None = None
@@ -59,11 +61,25 @@ class Filter:
         search = Search(text.encode(errors="replace").decode()) if text else None
         return cls(since, until, words.get("key"), words.get("user"), words.get("model"), fault, search)
 
+    def may_keep(self, line: bytes) -> bool:
+        """Rules out most lines without reading their JSON."""
+        if (self.since or self.until) and len(times := _TIME.findall(line)) == 1:
+            with suppress(ValueError):
+                if not self._spans(datetime.fromisoformat(times[0].decode()).timestamp()):
+                    return False
+        return all(search.may_be_in(line) for search in self._searches)
+
+    @cached_property
+    def _searches(self) -> list[Search]:
+        names = [Search(name.encode(errors="replace").decode()) for name in (self.key, self.user, self.model) if name]
+        return [self.search, *names] if self.search else names
+
+    def _spans(self, moment: float) -> bool:
+        return (self.since is None or self.since <= moment) and (self.until is None or moment <= self.until)
+
     def keeps(self, row: Row) -> bool:
-        return not (
-            (self.since is not None and row.time < self.since)
-            or (self.until is not None and row.time > self.until)
-            or (self.key and row.key_name != self.key)
+        return self._spans(row.time) and not (
+            (self.key and row.key_name != self.key)
             or (self.user and row.user != self.user)
             or (self.model and row.model != self.model)
             or (self.fault and not self._has_fault(row))

@@ -65,13 +65,15 @@ class _Api:
     def state(self, _: Request) -> Json:
         """The page asks for this every second, and for the rest when the revision has changed."""
         index = self._index
+        index.read_older()
         return {
             "file": index.trace.path.name,
             "revision": index.revision,
             "requests": len(index.requests),
+            "unread": len(index.unread),
             "damaged_lines": index.damaged_lines.total(),
             "left_out": index.left_out.total(),
-            "problem": self._problem,
+            "problem": self._problem or index.refusal,
         }
 
     def names(self, _: Request) -> Json:

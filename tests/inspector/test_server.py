@@ -76,6 +76,18 @@ async def test_it_follows_the_file_whatever_happens_to_it(page, trace, lines):
     assert "later release" in (await page.get("state"))["problem"]
 
 
+async def test_a_large_trace_opens_at_its_end_and_is_read_backwards(trace, lines, monkeypatch):
+    monkeypatch.setattr("gateway.inspector.index._BATCH_LINES", 3)
+    older_half(trace).write_bytes(b"".join(lines[:3]))
+    trace.write_bytes(b"".join(lines[3:-1]))
+    page = Page(trace)
+    assert await page.ids() == IDS[6:-1]
+    trace.rename(older_half(trace))  # which drops three that were never read
+    trace.write_bytes(lines[-1])
+    assert (await page.get("state"))["unread"] == 0
+    assert await page.ids() == IDS[3:]
+
+
 async def test_each_turn_is_compared_with_the_one_before(page):
     first, second, changed, *others = await page.details()
     assert first["previous"] is None

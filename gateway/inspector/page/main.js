@@ -16,6 +16,7 @@ const REST_FACTOR = 4; // following a huge trace takes at most a fifth of the ti
 
 const notices = { file: "", view: "" };
 let revision = null;
+let unread = 0;
 let shown = null;
 
 function notify(about, text) {
@@ -55,27 +56,29 @@ function showState({ file, requests, problem, damaged_lines: damaged, left_out: 
   byId("file").textContent = joined(file, counted(requests, "request"));
   const skipped = damaged > 0 && `Skipped ${counted(damaged, "damaged line")}.`;
   const lost = leftOut > 0 && `The gateway left out ${counted(leftOut, "request")} that it could not write in time.`;
-  notify("file", [problem && `${problem}.`, skipped, lost].filter(Boolean).join(" "));
+  const reading = unread > 0 && `Still reading ${counted(unread, "older request")}, which filters and sums lack so far.`;
+  notify("file", [problem && `${problem}.`, reading, skipped, lost].filter(Boolean).join(" "));
 }
 
 async function catchUp() {
   const state = await get("state");
+  if (state.revision !== revision) await Promise.all([loadView(), get("names").then(filters.offer)]);
+  ({ revision, unread } = state);
   showState(state);
-  if (state.revision === revision) return;
-  await Promise.all([loadView(), get("names").then(filters.offer)]);
-  revision = state.revision;
 }
 
 async function follow() {
   const began = performance.now();
+  let isReading = false;
   try {
-    if (revision === null || (byId("live").ariaPressed === "true" && !document.hidden)) await catchUp();
+    if (revision === null || unread > 0 || (byId("live").ariaPressed === "true" && !document.hidden)) await catchUp();
+    isReading = unread > 0;
     document.body.classList.remove("is-cut-off");
   } catch (error) {
     document.body.classList.toggle("is-cut-off", error instanceof CutOff);
     notify("file", error.message);
   }
-  setTimeout(follow, Math.max(POLL_MS, REST_FACTOR * (performance.now() - began)));
+  setTimeout(follow, isReading ? 0 : Math.max(POLL_MS, REST_FACTOR * (performance.now() - began)));
 }
 
 byId("live").addEventListener("click", ({ target }) => {
