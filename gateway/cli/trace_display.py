@@ -9,7 +9,7 @@ from rich.text import Text
 from gateway.inspector.entry import Choice, Entry, Spans, pieces
 from gateway.inspector.row import Row
 from gateway.inspector.sampling import settings_of
-from gateway.inspector.verdict import faults_of
+from gateway.inspector.verdict import faults_of, why_discarded
 from gateway.terminal import visible
 
 _PROMPT_TAIL = 4000  # characters
@@ -60,6 +60,9 @@ class Display:
                 prompt, remark = prompt[-_PROMPT_TAIL:], f"{remark}; this is its end, and --full shows all"
             self.heading("Prompt", remark)
             self.text(prompt)
+        for draw in entry.discarded:
+            self.heading("Discarded", why_discarded(draw, names_choice=len(entry.choices) > 1))
+            self.text(_marked(draw.output, draw.markers))
         self.choices(entry.choices, raw=True)
         self.error(entry)
         self.gap()
@@ -78,6 +81,7 @@ class Display:
             "Changes": entry.changes,
             "Repairs": entry.repairs,
             "Malformed": entry.malformed_calls,
+            "Schema": [*map(str, entry.schema_failures)],
             "Loops": entry.loops,
             "Faults": faults_of(entry),
         }

@@ -19,7 +19,8 @@ class DiscardedDraw(NamedTuple):
     choice: int
     after_tokens: int  # of the reply
     tokens: int
-    text: str
+    ids: Sequence[int]
+    text: str  # only where vLLM sent text
     flaw: Flaw
     outcome: Literal["replaced", "failed"]  # a first draw that gave way to a better one, or a redraw that was none
 

@@ -64,6 +64,11 @@ class Output(ABC):
         return self._ids
 
     @property
+    def text(self) -> str:
+        """As vLLM sent it, where the gateway does not read tokens."""
+        return ""
+
+    @property
     def token_count(self) -> int:
         return len(self._ids) - self._uncounted
 
@@ -125,9 +130,6 @@ class Output(ABC):
 
     def has_answer_after(self, mark: Mark) -> bool:
         return any(map(str.strip, _answer_in(self._writer.events[mark.events - self._sent_events :])))
-
-    @abstractmethod
-    def text_after(self, mark: Mark) -> str: ...
 
     def hold_from(self, mark: Mark | None) -> None:
         """Nothing past the mark leaves, since it may be drawn again."""
@@ -308,9 +310,6 @@ class TokenOutput(Output):
     def is_empty(self) -> bool:
         """Of an answer and of calls."""
         return self._writer.written <= {"reasoning"}
-
-    def text_after(self, mark: Mark) -> str:
-        return self._vocabulary.tokenizer.decode(self._ids[mark.ids :])
 
     def add(self, token_id: int, logprob: Logprob | None = None) -> None:
         machine = self._machine

@@ -214,5 +214,6 @@ class CheckedSteering(Steering):
         self, draw: _Draw, trial: _Trial, flaw: Flaw, outcome: Literal["replaced", "failed"] = "failed"
     ) -> DiscardedDraw:
         output, mark = draw.steering.output, trial.mark
-        tokens = len(output.ids) - mark.ids if output.ids else output.token_count
-        return DiscardedDraw(self._choice, mark.ids, tokens, output.text_after(mark), flaw, outcome)
+        ids = output.ids[mark.ids :]
+        tokens = len(ids) if output.ids else output.token_count
+        return DiscardedDraw(self._choice, mark.ids, tokens, ids, output.text, flaw, outcome)

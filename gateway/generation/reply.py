@@ -1,18 +1,17 @@
 """The events of all of a request's choices."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from functools import cache
 from itertools import groupby
 from typing import Self
 
+from gateway.core.draws import DiscardedDraw
 from gateway.core.eager import eagerly
 from gateway.core.events import Answer, Event, Part, collect
 from gateway.core.record import Record
 from gateway.core.turn import Json
 from gateway.generation.choice import Choice, Deliver
-from gateway.generation.output import Output
-from gateway.generation.text_output import TextOutput
 from gateway.generation.traced import reported_prompt
 from gateway.models.model import Vocabulary
 from gateway.planning.plan import ChatPlan, Plan
@@ -105,18 +104,24 @@ class TracedReply(Reply):
         if isinstance(plan, ChatPlan) and vocabulary and record.prompt_ids:
             record.traced |= reported_prompt(record.prompt_ids, vocabulary)
         record.traced["choices"] = [
-            _raw(choice.output, vocabulary) | _parsed(answer)
+            _raw(choice.output.ids, choice.output.text, vocabulary) | _parsed(answer)
             for choice, answer in zip(self._choices, self._parsed, strict=True)
         ]
+        record.traced["discarded"] = [_discarded(draw, vocabulary) for draw in record.discarded]
 
 
-def _raw(output: Output, vocabulary: Vocabulary | None) -> Json:
+def _discarded(draw: DiscardedDraw, vocabulary: Vocabulary | None) -> Json:
+    facts = {"choice": draw.choice, "after_tokens": draw.after_tokens, "tokens": draw.tokens, "outcome": draw.outcome}
+    return facts | {"flaw": draw.flaw._asdict()} | _raw(draw.ids, draw.text, vocabulary)
+
+
+def _raw(all_ids: Sequence[int], sent_text: str, vocabulary: Vocabulary | None) -> Json:
     """`markers` tells control tokens from the same letters in ordinary tokens."""
-    if not (vocabulary and output.ids):
-        return {"output": output.text if isinstance(output, TextOutput) else "", "markers": []}
+    if not (vocabulary and all_ids):
+        return {"output": sent_text, "markers": []}
     token_bytes = cache(vocabulary.tokenizer.token_bytes)
     pieces, markers, length = [], [], 0
-    for is_control, ids in groupby(output.ids, frozenset(vocabulary.controls.values()).__contains__):
+    for is_control, ids in groupby(all_ids, frozenset(vocabulary.controls.values()).__contains__):
         for run in [[token_id] for token_id in ids] if is_control else [list(ids)]:
             text = b"".join(map(token_bytes, run)).decode(errors="replace")
             if is_control:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from gateway.core.events import Logprob
-from gateway.generation.output import Mark, Output
+from gateway.generation.output import Output
 from gateway.parsing.call_output import CallOutput
 from gateway.parsing.cursor import Cursor
 from gateway.parsing.json_arguments import JsonArguments
@@ -27,11 +27,7 @@ class TextOutput(Output):
 
     @property
     def text(self) -> str:
-        """As vLLM sent it."""
         return "".join(self._texts)
-
-    def text_after(self, mark: Mark) -> str:
-        return self.text
 
     def add(self, parsed: Parsed, ids: Sequence[int] = (), logprobs: Sequence[Logprob] = ()) -> None:
         """One chunk, which counts as one token if it has no ids."""

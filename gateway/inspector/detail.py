@@ -8,11 +8,12 @@ from dataclasses import asdict
 
 from gateway.core.turn import Json, Message
 from gateway.inspector.conversation import messages_of, tool_names
-from gateway.inspector.entry import Choice, Entry, pieces
+from gateway.inspector.entry import Choice, Discarded, Entry, pieces
 from gateway.inspector.index import Indexed
 from gateway.inspector.previous_turn import PreviousTurn, previous_turn
 from gateway.inspector.row import Row, row_of
 from gateway.inspector.sampling import settings_of
+from gateway.inspector.verdict import why_discarded
 from gateway.inspector.wording import change_in_words, fault_in_words, rescue_in_words
 
 _SHOWN_ANOTHER_WAY = {"request", "prompt", "prompt_markers", "choices", "sampling", "default_sampling"}
@@ -31,6 +32,7 @@ def detail_of(entry: Entry, earlier: Sequence[Indexed]) -> Json:
         "tools": tool_names(entry),
         "prompt": None if entry.prompt is None else pieces(entry.prompt, entry.prompt_markers),
         "choices": [*map(_choice, entry.choices)],
+        "discarded": [_discarded(draw, entry) for draw in entry.discarded],
         "sampling": [setting._asdict() for setting in settings_of(entry)],
         "previous": previous and _previous(previous),
         "request": None if entry.request is None else json.dumps(entry.request, ensure_ascii=False, indent=2),
@@ -54,13 +56,15 @@ def _events(entry: Entry, row: Row) -> list[Json]:
     def event(kind: str, name: str, words: str, *details: str) -> Json:
         return {"kind": kind, "name": name, "words": words, "details": details}
 
-    details = {"fields_ignored": entry.ignored_fields}
+    details = {"fields_ignored": entry.ignored_fields, "schema": [*map(str, entry.schema_failures)]}
     if entry.error and row.faults:
         details[row.faults[0]] = [": ".join(filter(None, [entry.error.code, entry.error.message]))]
     events = [event("fault", name, fault_in_words(name), *details.get(name, ())) for name in row.faults]
     events += [event("rescue", name, rescue_in_words(name)) for name in row.rescues]
     if entry.thinking_budgets_spent:
         events.append(event("change", "thinking_budget", "The thinking budget was spent, and ended the reasoning."))
+    if entry.unchecked_outputs:
+        events.append(event("change", "unchecked", "A call or an answer could not be checked against all its schema."))
     return events + [event("change", name, change_in_words(name), *details.get(name, ())) for name in entry.changes]
 
 
@@ -77,6 +81,11 @@ def _message(message: Message) -> Json:
 
 def _choice(choice: Choice) -> Json:
     return choice.model_dump(exclude={"markers"}) | {"output": pieces(choice.output, choice.markers)}
+
+
+def _discarded(draw: Discarded, entry: Entry) -> Json:
+    why = why_discarded(draw, names_choice=len(entry.choices) > 1)
+    return {"why": why, "output": pieces(draw.output, draw.markers)}
 
 
 def _previous(previous: PreviousTurn) -> Json:

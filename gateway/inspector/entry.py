@@ -30,6 +30,29 @@ class Choice(_Frozen):
     stop_reason: str | int | None = None
 
 
+class Flaw(_Frozen):
+    cause: str
+    tool: str = ""
+    path: str = ""
+    keyword: str = ""
+
+    def __str__(self) -> str:
+        problem = f"{self.keyword} fails at {self.path}" if self.path else self.cause
+        return f"{self.tool}: {problem}" if self.tool else problem
+
+
+class Discarded(_Frozen):
+    """A draw that the client never got."""
+
+    choice: int
+    after_tokens: int  # of the reply
+    tokens: int
+    outcome: str
+    flaw: Flaw
+    output: str
+    markers: Spans = ()
+
+
 class Error(_Frozen):
     code: str | None = None
     message: str
@@ -64,11 +87,14 @@ class Entry(_Frozen):
     prompt_markers: Spans = ()
     prompt_is_estimate: bool = False
     choices: Sequence[Choice] = ()
+    discarded: Sequence[Discarded] = ()
 
     changes: Sequence[str] = ()
     ignored_fields: Sequence[str] = ()
     repairs: Sequence[str] = ()
     malformed_calls: Sequence[str] = ()
+    schema_failures: Sequence[Flaw] = ()
+    unchecked_outputs: int = 0
     loops: Sequence[str] = ()
     thinking_budgets_spent: int = 0
     empty_answers: int = 0
@@ -89,6 +115,7 @@ class Entry(_Frozen):
         for choice in self.choices:
             yield choice.output
             yield from (part.text for part in choice.parts)
+        yield from (draw.output for draw in self.discarded)
         if self.error:
             yield f"{self.error.code}\n{self.error.message}"
         yield from _strings(self.request)

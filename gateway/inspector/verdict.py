@@ -3,7 +3,7 @@
 from typing import Literal
 
 from gateway.core.record import CLIENT_LEFT
-from gateway.inspector.entry import Entry
+from gateway.inspector.entry import Discarded, Entry
 
 Outcome = Literal["fine", "saved", "spoilt", "failed", "abandoned"]
 
@@ -18,10 +18,12 @@ FAULTS = {
     "unclosed": "The model ended its turn within a call, so the call cannot be run.",
     "invalid_json": "The arguments of a call are not a JSON object, so it cannot be run.",
     "unknown_tool": "The model called a tool that was not offered.",
+    "schema": "The arguments of a call break its tool's schema.",
     "no_structure": "The model began a call and wrote none. The text stays in the answer.",
 }
 # Repairs are rescues too, under their own names.
 RESCUES = {
+    "redrawn": "A call or an answer was of no use, and the model wrote it again.",
     "reasoning_loop": "The reasoning repeated itself. The gateway ended it, and had the model answer.",
     "resumed": "The replica broke off, and the reply went on from the same token.",
     "retried": "vLLM failed before the first token, and the request was sent again.",
@@ -46,6 +48,8 @@ def faults_of(entry: Entry) -> tuple[str, ...]:
 
 def rescues_of(entry: Entry) -> tuple[str, ...]:
     rescues = [*entry.repairs]
+    if any(draw.outcome == "replaced" for draw in entry.discarded):
+        rescues.append("redrawn")
     if "reasoning" in entry.loops:
         rescues.append("reasoning_loop")
     if entry.resumes:
@@ -53,6 +57,12 @@ def rescues_of(entry: Entry) -> tuple[str, ...]:
     if entry.retries and entry.status == 200:
         rescues.append("retried")
     return tuple(dict.fromkeys(rescues))
+
+
+def why_discarded(draw: Discarded, *, names_choice: bool) -> str:
+    what = "Replaced" if draw.outcome == "replaced" else "Failed redraw"
+    where = f" of choice {draw.choice}" if names_choice else ""
+    return f"{what} ({draw.flaw}); {draw.tokens:,} tokens, from token {draw.after_tokens:,}{where}"
 
 
 def outcome_of(status: int, faults: tuple[str, ...], rescues: tuple[str, ...]) -> Outcome:

@@ -41,6 +41,8 @@ def entry_of(record: Record, duration: float) -> Json:
         "ignored_fields": bounded_names(record.ignored_fields),
         "repairs": record.repairs,
         "malformed_calls": record.malformed_calls,
+        "schema_failures": [flaw._asdict() for flaw in record.schema_failures],
+        "unchecked_outputs": record.unchecked,
         "loops": record.loops,
         "thinking_budgets_spent": record.budgets_spent,
         "empty_answers": record.empty_answers,
@@ -50,6 +52,7 @@ def entry_of(record: Record, duration: float) -> Json:
         "prompt": None,
         "prompt_is_estimate": False,
         "choices": [],
+        "discarded": [],
         **record.traced,
     }
 

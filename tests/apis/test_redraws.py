@@ -6,8 +6,12 @@ import logging
 
 import pytest
 from aiohttp import web
+from click.testing import CliRunner
 
+from gateway.cli.main import main
 from gateway.core.keys import Admission
+from gateway.inspector.detail import detail_of
+from gateway.inspector.reading import entry_in
 from tests.apis.wire import (
     FUNCTION,
     MESSAGES_TOOL,
@@ -110,6 +114,23 @@ async def test_the_operator_sees_each_failure_and_each_discarded_token(fake, gat
     assert (rise("redraws_total", outcome="kept"), rise("redraws_total", outcome="failed")) == (1, 2)
     assert rise("malformed_calls_total", cause="schema") == 1
     assert rise("discarded_tokens_total") == failed["discarded_tokens"] + mended["discarded_tokens"] > 0
+
+
+async def test_the_trace_has_each_discarded_draw(fake, tmp_path):
+    path = tmp_path / "trace.jsonl"
+    async with serving(fake.url, trace=path) as gateway:
+        await gateway.chat(BAD, tools=TOOLS)
+        mends_at_second_draw(fake)
+        await gateway.chat(tools=TOOLS, seed=0, stream=True)
+    failed, mended = (detail_of(entry_in(line), []) for line in path.read_bytes().splitlines())
+    [event] = [event for event in failed["events"] if event["kind"] == "fault"]
+    assert (failed["outcome"], event["details"]) == ("spoilt", ("forecast: required fails at $.city",))
+    assert [draw["why"].partition(" (")[0] for draw in failed["discarded"]] == ["Failed redraw"] * 2
+    [draw], [choice] = mended["discarded"], mended["choices"]
+    assert (mended["outcome"], draw["output"][1::2]) == ("saved", ["<|im_end|>", "<|endofturn|>"])
+    assert ("town" in draw["output"][0], "town" in "".join(choice["output"])) == (True, False)
+    shown = CliRunner().invoke(main, ["trace", str(path), "--fault", "redrawn", "--text", "town"]).stdout
+    assert shown.count("Discarded Replaced (forecast: required fails at $.city)") == shown.count("Request ") == 1
 
 
 async def test_a_held_call_is_kept_alive_and_discarded_tokens_count_against_a_key(hyperclovax_folder, monkeypatch):

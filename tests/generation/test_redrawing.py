@@ -126,7 +126,8 @@ def test_a_spoilt_call_leaves_no_trace_in_the_reply(before, spoilt, flaw, stream
     assert [text.rstrip() for text in run.written] == ["", before.rstrip()]
     assert [(ask.grammar, ask.max_tokens + len(ask.written)) for ask in run.asks] == [(None, run.plan.max_tokens)] * 2
     [discarded] = run.outcome.checked.discarded
-    assert (discarded.flaw, discarded.outcome, discarded.text.strip()) == (flaw, "replaced", f"{spoilt}<|im_end|>")
+    text = vocabulary.decode(discarded.ids).strip()
+    assert (discarded.flaw, discarded.outcome, text) == (flaw, "replaced", f"{spoilt}<|im_end|>")
     assert discarded.tokens == run.generated - run.outcome.tokens
     assert (run.outcome.checked.redraws, run.outcome.malformed_calls) == (["kept"], [])
 

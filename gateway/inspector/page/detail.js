@@ -56,7 +56,7 @@ function copyButton(spec, label, text) {
 }
 
 function columns(request) {
-  const texts = [conversationCard, outputCard, promptCard];
+  const texts = [conversationCard, outputCard, discardedCard, promptCard];
   const main = [eventsCard, ...(isCacheMiss(request.previous) ? [departureCard, ...texts] : [...texts, departureCard]), bodyCard];
   const aside = [samplingCard, tokensCard, timingCard, originCard];
   const cards = (makers) => makers.map((make) => make(request));
@@ -83,6 +83,11 @@ function outputCard({ choices, completion_tokens: tokens }) {
   const hasControls = choices.some((choice) => choice.output.length > 1);
   const remark = [counted(tokens, "token"), hasControls && [" · ", h("code.control", "control tokens"), " are marked"]];
   return choices.length > 0 && card("Raw output", remark, choices.map(output));
+}
+
+function discardedCard({ discarded }) {
+  const draw = ({ why, output }) => h("div.output", h("p.part-label", visible(why)), textBlock("pre", output, { most: 2000 }));
+  return discarded.length > 0 && card("Discarded draws", "the client did not get these", discarded.map(draw));
 }
 
 /** It is open where there is nothing else to see, as after a refusal. */
