@@ -13,8 +13,9 @@ chart-schema: $(ENVIRONMENT)
 ## After a change to the dependencies: pin them for the image. LOCK_ARGS=--upgrade also moves the existing pins.
 image-lock: $(ENVIRONMENT)
 	$(BIN)/python -m pip install --quiet uv
-	UV_SYSTEM_CERTS=1 $(BIN)/uv pip compile --quiet pyproject.toml --extra redis --universal --python-version 3.11 \
-		--generate-hashes --custom-compile-command 'make image-lock' --output-file docker/requirements.txt $(LOCK_ARGS)
+	UV_SYSTEM_CERTS=1 $(BIN)/uv pip compile --quiet pyproject.toml --extra otel --extra redis --universal \
+		--python-version 3.11 --generate-hashes --custom-compile-command 'make image-lock' \
+		--output-file docker/requirements.txt $(LOCK_ARGS)
 
 $(DEPLOY_TOOLS)/installed: scripts/install-deploy-tools
 	PYTHON=$(abspath $(BIN))/python scripts/install-deploy-tools $(DEPLOY_TOOLS)

@@ -116,6 +116,8 @@ class TurnEndpoint(Endpoint, Generic[Shown]):
         record, began = exchange.record, perf_counter()
         turn, shown = self.decode(body, exchange)
         record.own_seconds += perf_counter() - began
+        if record.is_traced:
+            record.messages = turn.messages
         if turn.stream:
             exchange.keep_alive()
         return self.pipeline.run(turn, record, lambda plan: delivery.expect(self.encoder(shown, plan, record)))

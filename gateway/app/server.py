@@ -26,7 +26,7 @@ from gateway.pipeline import Pipeline, open_pipeline
 from gateway.settings import Settings
 from gateway.store.base import Store
 from gateway.store.opening import open_store
-from gateway.telemetry.observer import Telemetry
+from gateway.telemetry.opening import open_telemetry
 from gateway.telemetry.trace_file import prepare_trace
 
 log = logging.getLogger(__name__)
@@ -144,7 +144,7 @@ async def running_server(
     settings = snapshot.settings
     async with contextlib.AsyncExitStack() as stack:
         listener = listener or stack.enter_context(listening(settings.model_copy(update={"workers": 1})))[0]
-        telemetry = stack.enter_context(contextlib.closing(Telemetry()))
+        telemetry = stack.enter_context(contextlib.closing(open_telemetry()))
         if settings.trace:
             prepare_trace(settings.trace)
             telemetry.trace_to(settings.trace, settings.limits.trace_bytes)

@@ -10,7 +10,7 @@ from gateway.core.draws import Checked, DiscardedDraw, Flaw
 from gateway.core.events import Usage
 from gateway.core.keys import Admission, Key
 from gateway.core.names import Change
-from gateway.core.turn import Json
+from gateway.core.turn import Json, Message
 
 CLIENT_LEFT = 499  # nginx's status for it
 
@@ -71,6 +71,7 @@ class Record:
     default_sampling: Json | None = None  # what vLLM is known to use for the rest
     is_traced: bool = False  # settled on arrival, since a reload may switch the trace
     traced: Json = field(default_factory=dict)  # the body, the prompt and the output, if it is traced
+    messages: Sequence[Message] = ()  # likewise, for a span
     # Moments on time.perf_counter's clock; 0 until they happen.
     started: float = field(default_factory=time.perf_counter)
     first_token: float = 0.0

@@ -10,7 +10,8 @@ from tests.deploy.image import stages
 from tests.deploy.tools import DOCKER, Refused, run, tool
 from tests.support.vocabulary import ROOT
 
-LOCKED = dict(re.findall(r"^([\w-]+)==(\S+)", (DOCKER / "requirements.txt").read_text(), re.MULTILINE))
+PINS = re.findall(r"^([\w-]+)==(\S+)", (DOCKER / "requirements.txt").read_text(), re.MULTILINE)
+LOCKED = dict(PINS)  # a package may have a pin for each version of Python
 
 
 def test_hadolint_finds_nothing():
@@ -25,7 +26,8 @@ def test_the_last_stage_takes_only_the_environment_and_is_not_root():
 
 def test_the_lock_file_has_what_the_project_asks_for():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    for needed in map(Requirement, project["dependencies"] + project["optional-dependencies"]["redis"]):
+    extras = project["optional-dependencies"]
+    for needed in map(Requirement, project["dependencies"] + extras["otel"] + extras["redis"]):
         version = LOCKED.get(canonicalize_name(needed.name))
         assert version and version in needed.specifier, f"the lock file lacks {needed}: run `make image-lock`"
 
@@ -33,7 +35,7 @@ def test_the_lock_file_has_what_the_project_asks_for():
 def test_the_image_holds_only_locked_versions(image):
     names = (path.stem.split("-") for path in image.root.glob("opt/gateway/lib/*/site-packages/*.dist-info"))
     installed = {canonicalize_name(name): version for name, version in names}
-    assert dict(installed.items() - LOCKED.items()).keys() == {"vllm-gateway"}
+    assert dict(installed.items() - set(PINS)).keys() == {"vllm-gateway"}
     assert "redis" in installed
 
 
