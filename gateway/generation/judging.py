@@ -69,10 +69,11 @@ class Judge:
             return turn.must_call or turn.is_strict(self._plan.tools[flaw.tool])
         return flaw.cause == "schema" or turn.must_call or self._has_strict_tool
 
-    def draws_for(self, flaw: Flaw) -> int:
+    def draws_for(self, flaw: Flaw, *, follows_call: bool = False) -> int:
         redraws = self._checks.redraws
         if not self._is_token_route:
-            return redraws if self.breaks_promise(flaw) else 0  # there a draw is the whole reply
+            # There a draw is the whole reply, so it would cost the calls before this one.
+            return redraws if self.breaks_promise(flaw) or not (follows_call or flaw.cause == "cut") else 0
         if flaw.cause == "cut":
             # A model that is made to call against its will can ramble on in arguments that are left free.
             return int(bool(self._plan.grammar) and self.awaits_grammar(flaw.tool))

@@ -73,6 +73,7 @@ class CheckedSteering(Steering):
         self._holds_calls = self._judge.may_redraw_calls
         self._redraws_whole_reply = not isinstance(plan, TokenPlan)
         self._draw = _Draw(steering)  # that is being read
+        self._asker = steering  # of the latest upstream request, whose usage comes after its draw has been judged
         self._trial: _Trial | None = None
         self._trials = 0
         self._redraws: list[str] = []
@@ -85,6 +86,7 @@ class CheckedSteering(Steering):
             ask = draw.steering.next_ask()
             self._review()
             if self._draw is draw:
+                self._asker = draw.steering
                 return ask and replace(ask, draw=draw.number)
 
     def take(self, chunk: Chunk) -> Verdict:
@@ -105,8 +107,7 @@ class CheckedSteering(Steering):
         return True
 
     def take_usage(self, usage: ReportedUsage) -> None:
-        if not self._redraws or self.output.is_finished:  # else it is that of a draw that has been left
-            self._draw.steering.take_usage(usage)
+        self._asker.take_usage(usage)
 
     def outcome(self) -> Outcome:
         draw, redraws, discarded = self._draw, self._redraws, self._discarded
@@ -133,7 +134,8 @@ class CheckedSteering(Steering):
         draw = self._draw
         while draw.accepted < len(draw.flaws):
             if flaw := draw.flaws[draw.accepted]:
-                draws = self._judge.draws_for(flaw) if self._trials < _MOST_CALLS_REDRAWN else 0
+                draws = self._judge.draws_for(flaw, follows_call=draw.accepted > 0)
+                draws = draws if self._trials < _MOST_CALLS_REDRAWN else 0
                 if draws and (mark := draw.steering.unsent_from(draw.place(draw.accepted))):
                     if not draw.steering.output.is_finished:
                         return mark
@@ -150,7 +152,7 @@ class CheckedSteering(Steering):
         if output.is_finished:
             return None
         if (call := output.open_call) and (mark := steering.unsent_from(call.place)):
-            is_short = len(output.ids) - mark.ids <= _LONGEST_HELD_CALL
+            is_short = (len(output.ids) or output.token_count) - mark.ids <= _LONGEST_HELD_CALL
             if is_short or self._judge.awaits_grammar(call.name):  # once sent, it could not be held to its schema
                 return mark
         place = output.possible_call
@@ -161,7 +163,7 @@ class CheckedSteering(Steering):
         is_whole = self._redraws_whole_reply or trial.first.place(trial.n) is None
         if not (output.is_finished or (len(draw.flaws) > trial.n and not is_whole)):
             return
-        flaw = self._flaw_of_whole(draw) if is_whole else self._flaw_of_call(draw, trial)
+        flaw = self._flaw_of_whole(draw, trial) if is_whole else self._flaw_of_call(draw, trial)
         breaks_promise = self._judge.breaks_promise
         # Where the first draw would be an error, any that can be delivered is better, even one that is cut off.
         if flaw and (breaks_promise(flaw) or not breaks_promise(trial.flaw)):
@@ -172,18 +174,21 @@ class CheckedSteering(Steering):
         draw.accepted = len(draw.flaws) if is_whole else min(trial.n + 1, len(draw.flaws))
         self._trial = None
 
-    def _flaw_of_whole(self, draw: _Draw) -> Flaw | None:
-        return next((flaw for flaw in draw.flaws if flaw and self._judge.breaks_promise(flaw)), None)
+    def _flaw_of_whole(self, draw: _Draw, trial: _Trial) -> Flaw | None:
+        flaws = [flaw for flaw in draw.flaws if flaw]
+        worst = max(flaws, key=self._judge.breaks_promise, default=None)
+        return worst if draw.flaws else self._flaw_of_words(draw, trial)
 
     def _flaw_of_call(self, draw: _Draw, trial: _Trial) -> Flaw | None:
-        """The model may answer in words this time, such as to ask for what it lacks. It may not just fall silent."""
         # What follows a call can also cast doubt on where it ended.
         for flaw, before in zip(draw.flaws, [*trial.first.flaws[: trial.n], None], strict=False):
             if flaw and not before:
                 return flaw
+        return None if len(draw.flaws) > trial.n else self._flaw_of_words(draw, trial)
+
+    def _flaw_of_words(self, draw: _Draw, trial: _Trial) -> Flaw | None:
+        """The model may answer in words this time, such as to ask for what it lacks. It may not just fall silent."""
         output = draw.steering.output
-        if len(draw.flaws) > trial.n:
-            return None
         if output.finish_reason == "length":
             return Flaw("cut")
         return None if output.has_answer_after(trial.mark) else Flaw("empty")

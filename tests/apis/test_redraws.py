@@ -33,7 +33,8 @@ from tests.telemetry.scraping import scrape
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
 TOOLS = [{"type": "function", "function": FUNCTION}]
-BAD, GOOD = (turn(thought("Look."), said("Wait."), called(each)) for each in ('{"town": "Lima"}', '{"city": "Lima"}'))
+LIMA = '{"city": "Lima"}'
+BAD, GOOD = (turn(thought("Look."), said("Wait."), called(each)) for each in ('{"town": "Lima"}', LIMA))
 
 
 def mends_at_second_draw(fake):
@@ -43,6 +44,11 @@ def mends_at_second_draw(fake):
         return await fake.complete(request, body | script(BAD if body["seed"] in (0, 1) else GOOD))
 
     fake.handlers["/v1/completions"] = handler
+
+
+def rise(before, after, name, **labels):
+    earlier = [s.value for s in before.samples if s.name == f"gateway_{name}" and labels.items() <= s.labels.items()]
+    return after(name, **labels) - sum(earlier)
 
 
 def arguments_in(response):
@@ -105,15 +111,9 @@ async def test_the_operator_sees_each_failure_and_each_discarded_token(fake, gat
     )
     assert (mended["redraws"], mended["discarded"], "malformed_calls" in mended) == (["kept"], [flaw], False)
     assert "town" not in output
-
-    def rise(name, **labels):
-        return after(name, **labels) - sum(
-            s.value for s in before.samples if s.name == f"gateway_{name}" and labels.items() <= s.labels.items()
-        )
-
-    assert (rise("redraws_total", outcome="kept"), rise("redraws_total", outcome="failed")) == (1, 2)
-    assert rise("malformed_calls_total", cause="schema") == 1
-    assert rise("discarded_tokens_total") == failed["discarded_tokens"] + mended["discarded_tokens"] > 0
+    assert [rise(before, after, "redraws_total", outcome=each) for each in ("kept", "failed")] == [1, 2]
+    assert rise(before, after, "malformed_calls_total", cause="schema") == 1
+    assert rise(before, after, "discarded_tokens_total") == failed["discarded_tokens"] + mended["discarded_tokens"] > 0
 
 
 async def test_the_trace_has_each_discarded_draw(fake, tmp_path):
@@ -156,21 +156,32 @@ async def test_a_held_call_is_kept_alive_and_discarded_tokens_count_against_a_ke
     assert spent[0] == events_of(response)[-1]["usage"]["total_tokens"] + discarded
 
 
+def calling(*arguments):
+    calls = [{"index": n, "function": {"name": "forecast", "arguments": each}} for n, each in enumerate(arguments)]
+    return [{"tool_calls": [call]} for call in calls]
+
+
 @pytest.mark.parametrize("stream", [True, False])
-async def test_the_chat_route_counts_a_failure_and_keeps_a_promise(fake, gateway, stream):
-    draws = []
+@pytest.mark.parametrize(
+    ("draws", "fields", "delivered", "failures"),
+    [
+        ([calling("{}"), calling(LIMA)], {}, LIMA, 0),
+        ([calling("{}"), [], calling('{"city": 1}')], {}, "{}", 1),
+        ([calling("{}")], {"temperature": 0}, "{}", 1),
+        ([calling(LIMA, "{}")], {}, LIMA + "{}", 1),
+        ([calling("{}"), calling(LIMA)], {"tool_choice": "required"}, LIMA, 0),
+        ([calling("{}")] * 3, {"tool_choice": "required"}, None, 1),
+    ],
+)
+async def test_the_chat_route_draws_the_whole_reply_again(fake, gateway, draws, fields, delivered, failures, stream):
+    left, before = [*draws], await scrape(gateway)
 
     async def handler(request, body):
-        call = {"index": 0, "function": {"name": "forecast", "arguments": draws.pop(0)}}
-        return await chat_endpoint({"tool_calls": [call]}, finish_reason="tool_calls")(request, body)
+        return await chat_endpoint(*left.pop(0))(request, body)
 
     fake.handlers["/v1/chat/completions"] = handler
-    fields = {"tools": TOOLS, "stream": stream, "add_special_tokens": True}  # which takes the chat route
-    draws += ["{}"]
-    assert arguments_in(await gateway.chat(**fields)) == ["{}"]
-    counted = (await scrape(gateway))("malformed_calls_total", cause="schema")
-    draws += ["{}", '{"city": "Lima"}']
-    assert arguments_in(await gateway.chat(**fields, tool_choice="required")) == ['{"city": "Lima"}']
-    draws += ["{}"] * 3
-    assert "schema_violation" in (await gateway.chat(**fields, tool_choice="required")).text
-    assert (await scrape(gateway))("malformed_calls_total", cause="schema") == counted + 1 > 1
+    response = await gateway.chat(tools=TOOLS, stream=stream, add_special_tokens=True, **fields)  # the chat route
+    assert (arguments_in(response) == [delivered]) if delivered else ("schema_violation" in response.text)
+    assert (left, rise(before, await scrape(gateway), "malformed_calls_total", cause="schema")) == ([], failures)
+    if delivered and not stream:
+        assert response.json()["usage"]["completion_tokens"] == 9  # as vLLM reported for the delivered draw
