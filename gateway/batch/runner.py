@@ -3,10 +3,12 @@
 import asyncio
 import gc
 import logging
+import random
 import resource
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from time import monotonic
 
 from gateway.apis.endpoint import note_failure
 from gateway.batch.client import Client, UpstreamGone
@@ -29,6 +31,7 @@ _PASSING_FAULTS = (429, 500, 502, 503)
 # In health checks' time, so that a dead upstream is known to be dead before a row's last try.
 _PAUSES = (0.25, 1.25)
 _FAULTS_IN_A_ROW = 50
+_LONGEST_LIMIT_SECONDS = 600  # with no answer to any row
 _CUT = ("length", "incomplete", "max_tokens")  # in the words of each API
 _TICK_SECONDS = 0.5
 
@@ -41,6 +44,8 @@ class Runner:
         self._slots = min(concurrency, job.spool.count)
         self._pauses: list[float] = []
         self._faults = 0
+        self._last_answer = monotonic()
+        self._has_met_a_limit = False
 
     async def run(self, settings: Settings, model: str | None) -> None:
         """Leaves the reason in the tally if it stops early. Raises OSError when a file cannot be written."""
@@ -57,6 +62,7 @@ class Runner:
                     self._output.begin(self._job.spool, self._job.identity, models)
                     gc.freeze()  # or the collector walks all the modules and the model again and again, and at exit
                     self._tally.start()
+                    self._last_answer = monotonic()
                     await self._run_slots(client)
         except UpstreamGone as error:
             self._tally.stopped_by = str(error)
@@ -88,7 +94,7 @@ class Runner:
                 self._fail(row, error)
                 await asyncio.sleep(0)  # a run of bad rows waits for nothing, and must not starve the rest
                 continue
-            self._faults = 0
+            self._faults, self._last_answer = 0, monotonic()
             self._tally.count(record.usage)
             self._output.add(row, _status(answer, record), dumps(form.success(row, answer, record)))
 
@@ -101,11 +107,25 @@ class Runner:
                 return await client.send(request, record), record
             except Exception as exception:
                 error = note_failure(exception, record)
+            if await self._wait_out_limit(error):
+                continue
             is_passing = error.status in _PASSING_FAULTS and error.code != "internal_error"
             if not is_passing or (pause := next(pauses, None)) is None:
                 raise error
             await asyncio.sleep(pause)
             await client.wait_for_upstream(record.model)
+
+    async def _wait_out_limit(self, error: GatewayError) -> bool:
+        """A shared gateway holds a key to its limits, which says nothing against the row."""
+        patience = self._last_answer + _LONGEST_LIMIT_SECONDS - monotonic()
+        if error.status != 429 or not (error.retry_after or "").isdigit() or patience <= 0:
+            return False
+        if not self._has_met_a_limit:
+            self._has_met_a_limit = True
+            log.warning("rows wait for the upstream's limit; a lower --concurrency spares it: %s", error.message)
+        seconds = max(int(error.retry_after or 0), self._pauses[0])
+        await asyncio.sleep(min(patience, seconds * random.uniform(1, 2)))  # so that the slots do not return at once
+        return True
 
     def _fail(self, row: SpooledRow, error: GatewayError) -> None:
         log.warning("%s, %s: %s", self._job.spool.name, row.place, error.message)

@@ -3,6 +3,8 @@
 import json
 import re
 import shlex
+import sys
+from pathlib import Path
 
 import openai
 import pytest
@@ -62,3 +64,11 @@ def test_a_real_model_writes_what_it_would_for_vllms_own_chat_route(example, smo
     assert row["usage"]["prompt_tokens"] == direct.usage.prompt_tokens
     # vLLM leaves out a character that the limit cut in two.
     assert row["output"].rstrip("\ufffd ") == direct.choices[0].message.content.strip().rstrip("\ufffd ") != ""
+
+
+@pytest.mark.slow
+def test_the_notebook_example(echo, monkeypatch):
+    [code] = re.findall(r"```python\n(.*?)```", (vocabulary.ROOT / "docs" / "batch.md").read_text(), re.S)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
+    exec(code.replace("http://127.0.0.1:8000", echo.url).replace("Name a prime.", "row 7"), names := {})
+    assert names["answers"].iloc[1].dropna().to_dict() == {"input": "row 7", "output": "answer 7"}

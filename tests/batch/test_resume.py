@@ -191,6 +191,16 @@ def test_a_passing_fault_is_retried_and_a_lasting_one_fails_its_row(batch, echo,
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("patience", "status"), [(600, 0), (0, 1)])
+def test_a_row_waits_out_the_limit_of_a_shared_gateway(batch, echo, impatient, monkeypatch, patience, status):
+    monkeypatch.setattr("gateway.batch.runner._LONGEST_LIMIT_SECONDS", patience)
+    batch.write(2)
+    limits = (web.json_response({}, status=429, headers={"Retry-After": "0"}) for _ in range(12))
+    echo.faults[0] = lambda: next(limits, None)
+    assert batch.run("--upstream", echo.url, *impatient()).status == status
+
+
+@pytest.mark.slow
 def test_an_upstream_that_fails_every_row_stops_the_job(batch, echo, impatient):
     batch.write(1000)
     echo.faults = dict.fromkeys(range(1000), refusal(500))
