@@ -9,7 +9,8 @@ from rich.text import Text
 from gateway.inspector.entry import Choice, Entry, Spans, pieces
 from gateway.inspector.row import Row
 from gateway.inspector.sampling import settings_of
-from gateway.inspector.verdict import faults_of, why_discarded
+from gateway.inspector.verdict import faults_of
+from gateway.inspector.wording import why_discarded
 from gateway.terminal import visible
 
 _PROMPT_TAIL = 4000  # characters
@@ -116,6 +117,7 @@ def _tokens(entry: Entry) -> list[str]:
         "cached": entry.cached_tokens,
         "output": entry.completion_tokens,
         "reasoning": entry.reasoning_tokens,
+        "discarded": sum(draw.tokens for draw in entry.discarded),
     }
     return [f"{count:,} {name}" for name, count in counts.items() if count]
 

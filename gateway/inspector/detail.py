@@ -13,10 +13,9 @@ from gateway.inspector.index import Indexed
 from gateway.inspector.previous_turn import PreviousTurn, previous_turn
 from gateway.inspector.row import Row, row_of
 from gateway.inspector.sampling import settings_of
-from gateway.inspector.verdict import why_discarded
-from gateway.inspector.wording import change_in_words, fault_in_words, rescue_in_words
+from gateway.inspector.wording import change_in_words, fault_in_words, rescue_in_words, why_discarded
 
-_SHOWN_ANOTHER_WAY = {"request", "prompt", "prompt_markers", "choices", "sampling", "default_sampling"}
+_SHOWN_ANOTHER_WAY = {"request", "prompt", "prompt_markers", "choices", "discarded", "sampling", "default_sampling"}
 
 
 def detail_of(entry: Entry, earlier: Sequence[Indexed]) -> Json:
@@ -61,6 +60,9 @@ def _events(entry: Entry, row: Row) -> list[Json]:
         details[row.faults[0]] = [": ".join(filter(None, [entry.error.code, entry.error.message]))]
     events = [event("fault", name, fault_in_words(name), *details.get(name, ())) for name in row.faults]
     events += [event("rescue", name, rescue_in_words(name)) for name in row.rescues]
+    if failed := sum(draw.outcome == "failed" for draw in entry.discarded):
+        words = f"The model tried again {'once' if failed == 1 else f'{failed} times'}, and did no better."
+        events.append(event("change", "redraw_failed", words))
     if entry.thinking_budgets_spent:
         events.append(event("change", "thinking_budget", "The thinking budget was spent, and ended the reasoning."))
     if entry.unchecked_outputs:
@@ -85,7 +87,7 @@ def _choice(choice: Choice) -> Json:
 
 def _discarded(draw: Discarded, entry: Entry) -> Json:
     why = why_discarded(draw, names_choice=len(entry.choices) > 1)
-    return {"why": why, "output": pieces(draw.output, draw.markers)}
+    return {"why": why, "tokens": draw.tokens, "output": pieces(draw.output, draw.markers)}
 
 
 def _previous(previous: PreviousTurn) -> Json:

@@ -13,10 +13,10 @@ from gateway.core.errors import SetupError
 from gateway.core.names import Repair
 from gateway.inspector.entry import Entry
 from gateway.inspector.row import Row
-from gateway.inspector.verdict import FAULTS, RESCUES, Outcome
+from gateway.inspector.verdict import FAULTS, REDRAWN, RESCUES, Outcome
 
 ANY_FAULT = "any"
-_FAULT_NAMES = list(dict.fromkeys([ANY_FAULT, *get_args(Outcome), *FAULTS, *RESCUES, *Repair]))
+_FAULT_NAMES = list(dict.fromkeys([ANY_FAULT, *get_args(Outcome), *FAULTS, REDRAWN, *RESCUES, *Repair]))
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _TIME = re.compile(rb'{"trace_version":\d+,"time":"([^"]+)"')
 
@@ -88,6 +88,8 @@ class Filter:
     def _has_fault(self, row: Row) -> bool:
         if self.fault == ANY_FAULT:
             return bool(row.faults)
+        if self.fault == REDRAWN:
+            return any(name.startswith(REDRAWN) for name in row.rescues)
         return self.fault == row.outcome or self.fault in row.faults or self.fault in row.rescues
 
 

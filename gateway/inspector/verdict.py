@@ -3,13 +3,14 @@
 from typing import Literal
 
 from gateway.core.record import CLIENT_LEFT
-from gateway.inspector.entry import Discarded, Entry
+from gateway.inspector.entry import Entry
 
 Outcome = Literal["fine", "saved", "spoilt", "failed", "abandoned"]
 
 FAULTS = {
     "refused": "The request was refused.",
     "server_error": "The gateway or vLLM failed.",
+    "schema_violation": "No draw fitted the schema that the request insists on, so the client got an error.",
     "disconnected": "The client left before the reply ended.",
     "length": "The reply was cut off by the token limit.",
     "loop": "The model repeated itself, and the loop guard ended the reply.",
@@ -21,9 +22,20 @@ FAULTS = {
     "schema": "The arguments of a call break its tool's schema.",
     "no_structure": "The model began a call and wrote none. The text stays in the answer.",
 }
+# What a discarded call or answer did.
+FLAWS = {
+    "schema": "broke its schema",
+    "invalid_json": "could not be read",
+    "unknown_tool": "named a tool that was not offered",
+    "no_structure": "was announced and not written",
+    "unclosed": "was left unfinished",
+    "cut": "was cut off",
+    "empty": "was missing",
+}
+REDRAWN = "redrawn"
 # Repairs are rescues too, under their own names.
 RESCUES = {
-    "redrawn": "A call or an answer was of no use, and the model wrote it again.",
+    **{f"{REDRAWN}_{cause}": f"A first draw {words}, so the model wrote it again." for cause, words in FLAWS.items()},
     "reasoning_loop": "The reasoning repeated itself. The gateway ended it, and had the model answer.",
     "resumed": "The replica broke off, and the reply went on from the same token.",
     "retried": "vLLM failed before the first token, and the request was sent again.",
@@ -33,6 +45,8 @@ RESCUES = {
 def faults_of(entry: Entry) -> tuple[str, ...]:
     if entry.status == CLIENT_LEFT:
         return ("disconnected",)
+    if entry.error and entry.error.code == "schema_violation":
+        return ("schema_violation",)
     if entry.status >= 400:
         return ("refused" if entry.status < 500 else "server_error",)
     faults = [*entry.malformed_calls]
@@ -48,8 +62,9 @@ def faults_of(entry: Entry) -> tuple[str, ...]:
 
 def rescues_of(entry: Entry) -> tuple[str, ...]:
     rescues = [*entry.repairs]
-    if any(draw.outcome == "replaced" for draw in entry.discarded):
-        rescues.append("redrawn")
+    # A draw that was replaced only because it could not be checked may have been sound.
+    causes = [draw.flaw.cause for draw in entry.discarded if draw.outcome == "replaced"]
+    rescues += [f"{REDRAWN}_{cause}" for cause in causes if cause in FLAWS]
     if "reasoning" in entry.loops:
         rescues.append("reasoning_loop")
     if entry.resumes:
@@ -57,12 +72,6 @@ def rescues_of(entry: Entry) -> tuple[str, ...]:
     if entry.retries and entry.status == 200:
         rescues.append("retried")
     return tuple(dict.fromkeys(rescues))
-
-
-def why_discarded(draw: Discarded, *, names_choice: bool) -> str:
-    what = "Replaced" if draw.outcome == "replaced" else "Failed redraw"
-    where = f" of choice {draw.choice}" if names_choice else ""
-    return f"{what} ({draw.flaw}); {draw.tokens:,} tokens, from token {draw.after_tokens:,}{where}"
 
 
 def outcome_of(status: int, faults: tuple[str, ...], rescues: tuple[str, ...]) -> Outcome:

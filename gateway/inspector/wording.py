@@ -4,7 +4,8 @@ import re
 from functools import cache
 from pathlib import Path
 
-from gateway.inspector.verdict import FAULTS, RESCUES
+from gateway.inspector.entry import Discarded
+from gateway.inspector.verdict import FAULTS, FLAWS, RESCUES
 
 _PACKAGE = Path(__file__).parents[1]
 _ROW = re.compile(r"^\| `(\w+)` \| (.+) \|$", re.MULTILINE)
@@ -25,6 +26,15 @@ def change_in_words(name: str) -> str:
 
 def fault_in_words(name: str) -> str:
     return FAULTS.get(name, "")
+
+
+def why_discarded(draw: Discarded, *, names_choice: bool) -> str:
+    flaw = draw.flaw
+    which = "The first draw" if draw.outcome == "replaced" else "A redraw"
+    which += f" of {flaw.tool}" if flaw.tool else ""
+    which += f" in choice {draw.choice}" if names_choice else ""
+    where = f": {flaw.keyword} fails at {flaw.path}" if flaw.path else ""
+    return f"{which} {FLAWS.get(flaw.cause, 'could not be checked')}{where}."
 
 
 def rescue_in_words(name: str) -> str:

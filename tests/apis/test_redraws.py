@@ -125,12 +125,13 @@ async def test_the_trace_has_each_discarded_draw(fake, tmp_path):
     failed, mended = (detail_of(entry_in(line), []) for line in path.read_bytes().splitlines())
     [event] = [event for event in failed["events"] if event["kind"] == "fault"]
     assert (failed["outcome"], event["details"]) == ("spoilt", ("forecast: required fails at $.city",))
-    assert [draw["why"].partition(" (")[0] for draw in failed["discarded"]] == ["Failed redraw"] * 2
+    assert [draw["why"].partition(" of ")[0] for draw in failed["discarded"]] == ["A redraw"] * 2
     [draw], [choice] = mended["discarded"], mended["choices"]
     assert (mended["outcome"], draw["output"][1::2]) == ("saved", ["<|im_end|>", "<|endofturn|>"])
     assert ("town" in draw["output"][0], "town" in "".join(choice["output"])) == (True, False)
     shown = CliRunner().invoke(main, ["trace", str(path), "--fault", "redrawn", "--text", "town"]).stdout
-    assert shown.count("Discarded Replaced (forecast: required fails at $.city)") == shown.count("Request ") == 1
+    why = "The first draw of forecast broke its schema: required fails at $.city."
+    assert shown.count(f"Discarded {why}") == shown.count("Request ") == 1
 
 
 async def test_a_held_call_is_kept_alive_and_discarded_tokens_count_against_a_key(hyperclovax_folder, monkeypatch):

@@ -81,10 +81,10 @@ async def test_a_large_trace_opens_at_its_end_and_is_read_backwards(trace, lines
     older_half(trace).write_bytes(b"".join(lines[:3]))
     trace.write_bytes(b"".join(lines[3:-1]))
     page = Page(trace)
-    assert await page.ids() == IDS[6:-1]
+    assert await page.ids() == IDS[-4:-1]
     trace.rename(older_half(trace))  # which drops three that were never read
     trace.write_bytes(lines[-1])
-    assert (await page.get("state"))["unread"] == 0
+    assert [(await page.get("state"))["unread"] for _ in range(2)] == [2, 0]
     assert await page.ids() == IDS[3:]
 
 
@@ -112,14 +112,14 @@ async def test_the_summary_counts_saved_against_spoilt(page, lines):
     summary, entries = await page.get("summary"), [*map(json.loads, lines)]
     causes = {kind: {each["name"]: each["count"] for each in summary[kind]} for kind in ("saved", "spoilt", "failed")}
     assert causes == {
-        "saved": {"argument_syntax": 1},
+        "saved": {"argument_syntax": 1, "redrawn_schema": 1},
         "spoilt": {"length": 1, "invalid_json": 1},
-        "failed": {"refused": 1},
+        "failed": {"refused": 1, "schema_violation": 1},
     }
     research = next(group for group in summary["by_key"]["groups"] if group["name"] == "research")
     assert research["completion_tokens"] == sum(e["completion_tokens"] for e in entries if e["key_name"] == "research")
     durations = sorted(entry["duration_ms"] for entry in entries if entry["status"] == 200)
-    assert summary["total"]["duration_ms"]["p50"] == durations[len(durations) // 2]
+    assert summary["total"]["duration_ms"]["p50"] == durations[(len(durations) - 1) // 2]
     assert sum(sum(step.values()) for step in summary["timeline"]["steps"]) == len(IDS)
     assert (await page.get("summary", user="ann"))["total"]["requests"] == 3
 

@@ -3,12 +3,13 @@
 from tests.apis import wire
 from tests.apis.wire import called, said, thought, turn
 from tests.support.fake_vllm import FakeVllm, PrefixCache
-from tests.support.serving import serving
+from tests.support.serving import script, serving
 
 MARKUP = '<img src=x onerror="window.ran=1"><script>window.ran=1</script>'
 HOSTILE = f"{MARKUP} 😀 `touch ran` $(touch ran) ' <|im_end|> \x1b[2J\x9b\u202e\nJSON\ntouch ran"
 TOOLS = [{"type": "function", "function": wire.FUNCTION}]
-IDS = ["first", "second", "changed", "repaired", "unreadable", "cut", "refused", "responses", "messages", "hostile"]
+IDS = ["first", "second", "changed", "repaired", "unreadable", "cut", "refused", "drawn", "strict"]
+IDS += ["responses", "messages", "hostile"]
 
 
 def system(hour):
@@ -45,6 +46,14 @@ async def write_trace(folder, path):
         await send("unreadable", unreadable, "key-2", messages=[user("And in Quito?")], tools=TOOLS, temperature=0)
         await send("cut", turn(said("Once upon a time there was")), "key-2", messages=[user("A story.")], max_tokens=4)
         await send("refused", "", model="marmot")
+
+        async def mend_at_second_draw(request, body):
+            fake.handlers["/v1/completions"] = fake.complete
+            return await fake.complete(request, body | script(misfit))
+
+        misfit, fake.handlers["/v1/completions"] = turn(called('{"town": "Cusco"}')), mend_at_second_draw
+        await send("drawn", turn(called('{"city": "Cusco"}')), messages=[user("And in Cusco?")], tools=TOOLS)
+        await send("strict", misfit, messages=[user("Surely?")], tools=TOOLS, strict_tools=True)
         await send("responses", turn(said("Four.")), post=wire.post_responses, input="Two and two?")
         await send("messages", turn(said("Six.")), post=wire.post_messages, messages=[user("Three and three?")])
         await send("hostile", turn(said(f"⟦{MARKUP}⟧")), messages=[user(HOSTILE)], user=MARKUP, **{MARKUP: 1})

@@ -56,7 +56,7 @@ function copyButton(spec, label, text) {
 }
 
 function columns(request) {
-  const texts = [conversationCard, outputCard, discardedCard, promptCard];
+  const texts = [conversationCard, discardedCard, outputCard, promptCard];
   const main = [eventsCard, ...(isCacheMiss(request.previous) ? [departureCard, ...texts] : [...texts, departureCard]), bodyCard];
   const aside = [samplingCard, tokensCard, timingCard, originCard];
   const cards = (makers) => makers.map((make) => make(request));
@@ -86,7 +86,7 @@ function outputCard({ choices, completion_tokens: tokens }) {
 }
 
 function discardedCard({ discarded }) {
-  const draw = ({ why, output }) => h("div.output", h("p.part-label", visible(why)), textBlock("pre", output, { most: 2000 }));
+  const draw = ({ why, output }) => h("div.output", h("p.why", visible(why)), textBlock("pre", output, { most: 2000 }));
   return discarded.length > 0 && card("Discarded draws", "the client did not get these", discarded.map(draw));
 }
 

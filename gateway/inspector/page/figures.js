@@ -24,18 +24,23 @@ export function samplingCard({ sampling }) {
   return sampling.length > 0 && card("Sampling", null, Object.entries(SOURCES).map(group));
 }
 
-export function tokensCard({ prompt_tokens: prompt, cached_tokens: cached, completion_tokens: output, reasoning_tokens: thought }) {
+const discardedTokens = ({ discarded }) => discarded.reduce((sum, draw) => sum + draw.tokens, 0);
+
+export function tokensCard(request) {
+  const { prompt_tokens: prompt, cached_tokens: cached, completion_tokens: output, reasoning_tokens: thought } = request;
+  const discarded = discardedTokens(request);
   const parts = [
     ["Prompt, cached", cached, 1],
     [cached === null ? "Prompt" : "Prompt, computed", prompt - cached, 2],
     ["Reasoning", thought || null, 3],
     [thought === null ? "Output" : "Answer", output - thought, 4],
   ];
-  return prompt + output > 0 && card("Tokens", number(prompt + output), breakdown(parts, number));
+  return prompt + output > 0 && card("Tokens", number(prompt + output), breakdown(parts, number, discarded > 0 && ["Discarded besides", number(discarded)]));
 }
 
 export function timingCard(request) {
-  const { duration_ms: total, first_token_ms: first, last_token_ms: last, overhead_ms: own, completion_tokens: tokens } = request;
+  const { duration_ms: total, first_token_ms: first, last_token_ms: last, overhead_ms: own } = request;
+  const tokens = request.completion_tokens + discardedTokens(request);
   if (first === null) return card("Timing", null, figures([["In all", duration(total)]]));
   const parts = [["To the first token", first, 2], ["After it", total - first, 4]];
   const speed = last - first >= 100 && request.choices.length === 1 && ["Tokens a second", ((1000 * (tokens - 1)) / (last - first)).toFixed(1)];

@@ -54,7 +54,7 @@ def test_all_traced_text_stays_text(page):
 
 def test_filters_and_the_summary_lead_to_requests(page):
     rows = page.locator(".row")
-    expect(page.locator(".row.spoilt, .row.failed")).to_have_count(3)
+    expect(page.locator(".row.spoilt, .row.failed")).to_have_count(4)
     page.get_by_role("searchbox").fill("tromsø")
     expect(rows).to_have_count(2)
     page.get_by_role("button", name="Clear").click()
