@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gateway.checkpoint.ranked import TEKKEN, TIKTOKEN
+from gateway.checkpoint.sentencepiece import SENTENCEPIECE
 from gateway.checkpoint.tekken_template import tekken_template
 from gateway.core.errors import SetupError
 from gateway.core.turn import Json
@@ -23,7 +24,8 @@ _FILES = [
     "chat_template.json",
     "additional_chat_templates/tool_use.jinja",
 ]
-_TOKENIZER_FILES = ["tokenizer.json", TEKKEN, TIKTOKEN]
+_WHOLE_TOKENIZERS = ["tokenizer.json", TEKKEN, TIKTOKEN]
+_TOKENIZER_FILES = [*_WHOLE_TOKENIZERS, SENTENCEPIECE, "*.tiktoken"]
 # What vLLM takes from generation_config.json as its defaults.
 _SAMPLING = ("temperature", "top_p", "top_k", "min_p", "presence_penalty", "frequency_penalty", "repetition_penalty")
 _HUB_SECONDS = 10
@@ -42,6 +44,12 @@ class Checkpoint:
     sampling: Json = field(default_factory=dict)  # from generation_config.json
     response_template: Any = None  # the publisher's description of the model's output, for transformers
     control_tokens: tuple[str, ...] = ()  # that steer the model, though they are not flagged special
+    architectures: tuple[str, ...] = ()  # from config.json
+
+    @property
+    def tokenizes_in_code(self) -> bool:
+        """Its file tells what each id spells, but not all of how a text is split."""
+        return self.tokenizer_file is not None and self.tokenizer_file.name not in _WHOLE_TOKENIZERS
 
 
 def load_checkpoint(source: str, revision: str | None = None) -> Checkpoint:
@@ -104,7 +112,7 @@ def _read(source: str, folder: Path) -> Checkpoint:
         named = {"bos_token": "<s>", "eos_token": "</s>"} | named
         if not templates and (own := tekken_template(tokenizer_file)):
             templates = {"default": own}
-    controls = config.get("chat_control_tokens")
+    controls, architectures = config.get("chat_control_tokens"), read_json(folder / "config.json").get("architectures")
     return Checkpoint(
         source=source,
         tokenizer_file=tokenizer_file,
@@ -116,6 +124,7 @@ def _read(source: str, folder: Path) -> Checkpoint:
         sampling=sampling_in(generation_config),
         response_template=config.get("response_template"),
         control_tokens=tuple(map(str, controls)) if isinstance(controls, list) else (),
+        architectures=tuple(map(str, architectures)) if isinstance(architectures, list) else (),
     )
 
 
@@ -162,7 +171,7 @@ def _fetch(name: str, revision: str | None) -> Path:
 
 
 def _tokenizer_file(folder: Path) -> Path | None:
-    return next((folder / name for name in _TOKENIZER_FILES if (folder / name).is_file()), None)
+    return next((file for name in _TOKENIZER_FILES for file in sorted(folder.glob(name)) if file.is_file()), None)
 
 
 def _repository(name: str) -> Path:

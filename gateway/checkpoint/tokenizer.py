@@ -11,6 +11,7 @@ import tokenizers
 
 from gateway.checkpoint.files import Checkpoint
 from gateway.checkpoint.ranked import BYTE_OF, TEKKEN, TIKTOKEN, TOKEN_FLAGS, ranked_definition
+from gateway.checkpoint.sentencepiece import SENTENCEPIECE, sentencepiece_definition
 from gateway.core.errors import SetupError
 from gateway.core.turn import Json
 
@@ -107,18 +108,22 @@ class Tokenizer:
 
 
 def load_tokenizer(checkpoint: Checkpoint) -> Tokenizer:
-    if not checkpoint.tokenizer_file:
+    file = checkpoint.tokenizer_file
+    # A .tiktoken file names none of its markers.
+    if not file or (file.suffix == ".tiktoken" and not checkpoint.added_tokens):
         raise SetupError(
             f"{checkpoint.source} has no tokenizer.json. Pass --tokenizer with a hub name or a folder that has one."
         )
     try:
-        if checkpoint.tokenizer_file.name in (TEKKEN, TIKTOKEN):
-            return Tokenizer(ranked_definition(checkpoint.tokenizer_file, checkpoint.added_tokens))
-        tokenizer = Tokenizer(checkpoint.tokenizer_file.read_text("utf-8"))
+        if file.name in (TEKKEN, TIKTOKEN) or file.suffix == ".tiktoken":
+            return Tokenizer(ranked_definition(file, checkpoint.added_tokens))
+        tokenizer = Tokenizer(
+            sentencepiece_definition(file.read_bytes()) if file.name == SENTENCEPIECE else file.read_text("utf-8")
+        )
         if any(token["content"] not in tokenizer.added for token in checkpoint.added_tokens.values()):
             tokenizer = Tokenizer(orjson.dumps(_definition(tokenizer, checkpoint)).decode())
     except Exception as error:  # the library raises bare Exception
-        raise SetupError(f"could not read {checkpoint.tokenizer_file}: {error}") from None
+        raise SetupError(f"could not read {file}: {error}") from None
     return tokenizer
 
 

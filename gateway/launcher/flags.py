@@ -58,6 +58,11 @@ class Flags:
     def value(self, name: str) -> str | None:
         return next(iter(self.values(name)), None)
 
+    def is_on(self, name: str) -> bool:
+        """Of a switch, which vLLM's config file gives a value."""
+        flag = next((flag for flag in self._flags if flag.name == name), None)
+        return bool(flag and not flag.words[0].startswith(("--no-", "--no_")) and flag.values != ["False"])
+
     def fields(self, name: str) -> list[str]:
         """Those that are given in the dotted form."""
         return [flag.field[1:].replace("-", "_") for flag in self._flags if flag.name == name and flag.field]

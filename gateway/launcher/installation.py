@@ -1,10 +1,12 @@
 """The installed vLLM. Importing it takes many seconds, so what it offers is read from its files."""
 
+import ast
 import os
 import re
 import shutil
 import subprocess
 import sys
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,6 +34,20 @@ def installed_parsers(executable: str) -> Parsers:
         _registered(package / "reasoning"),
         _registered(package / "tool_parsers") or _registered(package / "entrypoints/openai/tool_parsers"),
     )
+
+
+def code_renderer(executable: str, architectures: Collection[str]) -> str | None:
+    """The tokenizer mode that vLLM picks for a model that it renders in code. Its parsers go by the same name."""
+    package = _package(Path(executable))
+    file = package / "config" / "model.py" if package else None
+    if not (file and file.is_file()):
+        return None
+    for node in ast.walk(ast.parse(file.read_text("utf-8"))):
+        match node:
+            case ast.If(test, [ast.Assign([ast.Attribute(attr="tokenizer_mode")], ast.Constant(str(mode))), *_]):
+                if any(isinstance(part, ast.Constant) and part.value in architectures for part in ast.walk(test)):
+                    return mode
+    return None
 
 
 def has_server_flag(executable: str, flag: str) -> bool:

@@ -9,14 +9,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gateway.checkpoint.files import load_checkpoint, sampling_at_hand, sampling_in
+from gateway.checkpoint.files import Checkpoint, load_checkpoint, sampling_at_hand, sampling_in
 from gateway.core.errors import SetupError
 from gateway.documents import read_mapping, validate
+from gateway.launcher.chat_flags import flags_without_effect, refuse_flags_without_effect
 from gateway.launcher.flags import Flags
-from gateway.launcher.installation import find_vllm, has_server_flag, installed_parsers
+from gateway.launcher.installation import code_renderer, find_vllm, has_server_flag, installed_parsers
 from gateway.launcher.words import split_arguments
 from gateway.profiles.library import ProfileLibrary
-from gateway.profiles.schema import Profile
+from gateway.profiles.schema import Profile, VllmParsers
 from gateway.settings import Defaults, ModelSettings, Settings, StartedUpstream
 
 log = logging.getLogger(__name__)
@@ -72,15 +73,17 @@ def plan_launch(settings: Settings, model: str, vllm_args: Sequence[str]) -> Lau
     given = Flags(*general, own.vllm_args, vllm_args)
     in_force = Flags(_config_file_args(given.value("config")), given.words())
     _refuse_other_listeners(in_force)
+    refuse_flags_without_effect(in_force)
     names = in_force.values("served-model-name") or [model]
     own = _following_vllm(settings.for_model(*names, model), in_force)
 
     executable = find_vllm()
-    profile, template = _profile_and_template(model, names, own, ProfileLibrary(settings.profile_dirs))
+    checkpoint = _checkpoint(model, own)
+    profile, template = _profile_and_template(checkpoint, [model, *names], own, ProfileLibrary(settings.profile_dirs))
     offered = [[flag] for flag in _ALWAYS]
     if not executable or has_server_flag(executable, _GENERATE_ENDPOINT):
         offered.append([_GENERATE_ENDPOINT])
-    offered += _parser_flags(profile, executable)
+    offered += _parser_flags(_parsers(profile, checkpoint, in_force, executable), executable)
     if template:
         offered.append(["--chat-template", str(template)])
     defaults = [word for words in offered if words[0][2:] not in in_force for word in words]
@@ -106,6 +109,8 @@ def following_upstream(settings: Settings, arguments: str) -> Settings:
     if model.startswith("-"):
         raise SetupError("--upstream-args must begin with the model, as `vllm serve` does")
     flags = Flags(words)
+    for warning in flags_without_effect(flags):
+        log.warning("%s", warning)
     general = _with_vllms_defaults(settings.defaults, flags).model_dump(exclude_defaults=True)
     if general == settings.defaults.model_dump(exclude_defaults=True):
         return settings
@@ -177,19 +182,22 @@ def _with_vllms_defaults(own: Defaults, flags: Flags) -> Defaults:
     return validate(Defaults, values, "vLLM's --override-generation-config")
 
 
-def _profile_and_template(
-    model: str, names: list[str], own: ModelSettings, library: ProfileLibrary
-) -> tuple[Profile, Path | None]:
-    """The template is the one that the gateway will use in place of the checkpoint's, if any."""
+def _checkpoint(model: str, own: ModelSettings) -> Checkpoint:
     try:
-        checkpoint = load_checkpoint(own.tokenizer or model, own.tokenizer_revision)
+        return load_checkpoint(own.tokenizer or model, own.tokenizer_revision)
     except SetupError as error:
         log.warning("vLLM's flags are chosen without the model's chat template: %s", error)
-        checkpoint = None
-    source = library.template(own.chat_template) if own.chat_template else checkpoint and checkpoint.template
-    profile = library.select(own.profile, source or None, [model, *names]).profile
+        return Checkpoint()
+
+
+def _profile_and_template(
+    checkpoint: Checkpoint, names: list[str], own: ModelSettings, library: ProfileLibrary
+) -> tuple[Profile, Path | None]:
+    """The template is the one that the gateway will use in place of the checkpoint's, if any."""
+    source = library.template(own.chat_template) if own.chat_template else checkpoint.template
+    profile = library.select(own.profile, source or None, names).profile
     name = own.chat_template or profile.chat_template
-    if not name and checkpoint and checkpoint.tokenizer_file and not checkpoint.template:
+    if not name and checkpoint.tokenizer_file and not checkpoint.template:
         name = profile.fallback_template
         if name in (None, "chatml"):
             # A mere guess must not displace what vLLM renders in code, or with a template of its own.
@@ -208,8 +216,18 @@ def _grammars_in_reasoning(given: Flags) -> list[str]:
     return [f"--{_GRAMMAR_CONFIG}", json.dumps(config)]
 
 
-def _parser_flags(profile: Profile, executable: str | None) -> list[list[str]]:
-    reasoning, tool_call = profile.vllm.reasoning_parser, profile.vllm.tool_call_parser
+def _parsers(profile: Profile, checkpoint: Checkpoint, flags: Flags, executable: str | None) -> VllmParsers:
+    """The profile's. With none there, a model that vLLM renders in code gets those that vLLM has for it."""
+    if profile.vllm.reasoning_parser or profile.vllm.tool_call_parser:
+        return profile.vllm
+    mode = flags.value("tokenizer-mode")
+    if mode in (None, "auto"):
+        mode = code_renderer(executable, checkpoint.architectures) if executable else None
+    return VllmParsers() if mode in ("hf", "slow") else VllmParsers(reasoning_parser=mode, tool_call_parser=mode)
+
+
+def _parser_flags(parsers: VllmParsers, executable: str | None) -> list[list[str]]:
+    reasoning, tool_call = parsers.reasoning_parser, parsers.tool_call_parser
     if executable and (reasoning or tool_call):
         installed = installed_parsers(executable)
         if reasoning and reasoning not in installed.reasoning:

@@ -50,14 +50,16 @@ class LoadedModel:
         tokenizer: Tokenizer | None,
         settings: ModelSettings,
         library: ProfileLibrary,
+        origin: Origin | None = None,
     ) -> None:
+        """`origin` is a profile that was settled against vLLM's own prompts."""
         selection = library.select(settings.profile, _template_sources(checkpoint, settings, library), names)
         # The name of the template in use, unless it is the checkpoint's own.
         self.template_name = _template_name(checkpoint, settings, selection.profile)
         self.checkpoint = checkpoint
         self.lacks_template = not (self.template_name or checkpoint.template)
         self.origin = Origin(selection.profile, selection.reason)
-        wants_chat_route = (settings.route or selection.profile.route) == "chat"
+        self.wants_chat_route = wants_chat_route = (settings.route or selection.profile.route) == "chat"
         try:
             template, tool_template = self._templates(library)
         except SetupError as error:
@@ -70,14 +72,16 @@ class LoadedModel:
             self.lacks_template = True  # vLLM may be able to render it
             self.origin = replace(self.origin, gaps=[str(error)])
             template = tool_template = ChatTemplate(library.template(_ANY_TEMPLATE))
-        self.takes_chat_route = wants_chat_route or self.lacks_template or not tokenizer
+        self.takes_chat_route = wants_chat_route or self.lacks_template or not tokenizer or checkpoint.tokenizes_in_code
         is_guess = not (checkpoint.template or settings.chat_template or selection.profile.chat_template)
         # Why the gateway cannot write a chat prompt. Completions need none, so the model still loads.
         self.cannot_chat: str | None = None
         if is_guess and tokenizer and not self.takes_chat_route:
             self.cannot_chat = _misfit(template, self.template_name, tokenizer)
         trials = Trials(template, tool_template, checkpoint.named_tokens, selection.profile.chat_template_kwargs)
-        if self._knows_template():
+        if origin:
+            self.origin = origin
+        elif self._knows_template():
             self.origin = settle_profile(selection, trials, checkpoint, tokenizer, library, bool(settings.profile))
         self.profile = self.origin.profile
         self.profile_reason = self.origin.reason
@@ -96,7 +100,7 @@ class LoadedModel:
         if self._knows_template():
             self.profile, self.has_thinking_switch = _probed(self.profile, self.facts), self.facts.switches_thinking
         else:
-            self.profile, self.has_thinking_switch = _guessed(self.profile)
+            self.profile, self.has_thinking_switch = _guessed(self.profile, self.origin.is_derived)
 
         markers = self._markers(controls)
         self.syntax = Syntax(self.profile, markers)
@@ -236,7 +240,7 @@ def _probed(profile: Profile, facts: TemplateFacts) -> Profile:
     return profile.model_copy(update={"history": facts.history, "thinking": thinking})
 
 
-def _guessed(profile: Profile) -> tuple[Profile, bool]:
+def _guessed(profile: Profile, is_derived: bool) -> tuple[Profile, bool]:
     """The same with no template to ask, and whether it can switch thinking.
 
     A named family gets a history that any of its templates takes.
@@ -246,5 +250,5 @@ def _guessed(profile: Profile) -> tuple[Profile, bool]:
     cautious = {"system": "first", "alternate": True, "parallel_calls": not profile.calls or profile.calls.parallel}
     stated = profile.history.model_fields_set
     history = profile.history.model_copy(update={key: value for key, value in cautious.items() if key not in stated})
-    has_switch = bool(profile.thinking and profile.thinking.disable and profile.vllm.reasoning_parser)
+    has_switch = bool(profile.thinking and profile.thinking.disable and (is_derived or profile.vllm.reasoning_parser))
     return profile.model_copy(update={"history": history}), has_switch
