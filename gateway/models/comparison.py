@@ -1,5 +1,6 @@
 """Whether a replica tokenizes and renders as a loaded model does."""
 
+import asyncio
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -8,11 +9,14 @@ from dataclasses import dataclass, field
 from gateway.core.errors import InvalidRequest
 from gateway.core.turn import Json, Message, Tool, Turn
 from gateway.models.model import LoadedModel, Vocabulary
+from gateway.vllm.fingerprint import Fingerprint
 from gateway.vllm.questions import CHAT, TEXT, TOOL, TOOLS, Questions
 
 _WITH_SYSTEM = [{"role": "system", "content": "Be brief."}, CHAT[0]]
 _SAMPLED_IDS = range(300, 300_000, 1999)
 _MOST_MARKERS = 64
+_IDS_AT_ONCE = 20_000
+_TEMPLATE_FILES = ("chat_template.jinja", "chat_template.json")
 _ANY_DATE = "\ue000"
 
 
@@ -30,15 +34,68 @@ class Comparison:
 
 async def compare(model: LoadedModel, arguments: Json, questions: Questions) -> Comparison:
     """`arguments` are the template arguments that the operator's config gives every request."""
-    found = Comparison()
-    if vocabulary := model.vocabulary:
-        await _compare_tokenizers(found, model, vocabulary, questions)
-        if not (found.other_tokenizer or model.takes_chat_route):
-            arguments = model.profile.chat_template_kwargs | arguments
-            await _compare_chats(found, model, vocabulary, arguments, questions)
-            if model.profile.calls and not found.other_rendering:
-                await _compare_tools(found, model, vocabulary, arguments, questions)
+    fingerprint, vocabulary = await questions.fingerprint(), model.vocabulary
+    found = Comparison(template_arguments=fingerprint.template_arguments if fingerprint else {})
+    if not vocabulary:
+        return found
+    await _compare_tokenizers(found, model, vocabulary, questions)
+    if fingerprint:
+        await _compare_tokenizer_files(found, model, vocabulary, fingerprint, questions)
+    if found.other_tokenizer or model.takes_chat_route or await uses_familys_renderer(model, questions):
+        return found
+    arguments = model.profile.chat_template_kwargs | found.template_arguments | arguments
+    await _compare_chats(found, model, vocabulary, arguments, questions)
+    if model.profile.calls and not found.other_rendering:
+        await _compare_tools(found, model, vocabulary, arguments, questions)
+    if fingerprint and not (found.other_rendering or fingerprint.renders_in_code):
+        found.other_rendering = await asyncio.to_thread(_other_template, model, fingerprint)
     return found
+
+
+async def uses_familys_renderer(model: LoadedModel, questions: Questions) -> bool:
+    """Whether vLLM runs the code that the profile names, whose prompts say nothing of the publisher's template."""
+    profile = model.profile
+    if not profile.vllm.renderer:
+        return False
+    if fingerprint := await questions.fingerprint():
+        return fingerprint.renderer == profile.vllm.renderer
+    ids = await questions.render(CHAT)
+    prompt = await questions.detokenize(ids) if ids else None
+    return prompt is None or profile.output.turn_start_in(prompt) is not None
+
+
+async def _compare_tokenizer_files(
+    found: Comparison, model: LoadedModel, vocabulary: Vocabulary, fingerprint: Fingerprint, questions: Questions
+) -> None:
+    """A few texts can miss a difference, and can show one that lies only in how a text is split."""
+    file, tokenizer = model.checkpoint.tokenizer_file, vocabulary.tokenizer
+    files = [file, file.with_name("tokenizer_config.json")] if file else []
+    if not await asyncio.to_thread(any, map(fingerprint.differs_in, files)):
+        if model.checkpoint.tokenizes_in_code:
+            found.other_tokenizer = None
+        return
+    if found.other_tokenizer or model.checkpoint.tokenizes_in_code:
+        return
+    # The markers that are in use have been compared, and the names of spare ones do not matter.
+    every_id, added = range(tokenizer.id_limit // 2), {token.id for token in tokenizer.added.values()}
+    for start in every_id[::_IDS_AT_ONCE]:
+        ids = [n for n in every_id[start : start + _IDS_AT_ONCE] if tokenizer.token_name(n) and n not in added]
+        theirs, ours = await questions.detokenize(ids), await asyncio.to_thread(tokenizer.decode, ids)
+        if theirs is not None and _squeezed(theirs) != _squeezed(ours):
+            found.other_tokenizer = f"their files differ, and so do some of the ids from {start} on"
+            return
+
+
+def _other_template(model: LoadedModel, fingerprint: Fingerprint) -> str | None:
+    """Two templates can agree on short chats, and differ in how they write a call or its result. Blocks."""
+    if theirs := fingerprint.template:
+        is_same = theirs.splitlines() == model.facts.template.source.splitlines()
+        return None if is_same else "its --chat-template is another"
+    if model.template_name or not (file := model.checkpoint.tokenizer_file):
+        return None
+    names = [name for name in _TEMPLATE_FILES if fingerprint.files.get(name) or file.with_name(name).is_file()]
+    differing = [name for name in names or ["tokenizer_config.json"] if fingerprint.differs_in(file.with_name(name))]
+    return f"its {differing[0]} is another" if differing else None
 
 
 async def _compare_tokenizers(
@@ -96,7 +153,7 @@ async def _compare_chats(
     if found.other_rendering and (thinking := model.profile.thinking):
         for defaults in (thinking.disable, thinking.enable):
             if not difference(defaults):
-                found.other_rendering, found.template_arguments = None, defaults
+                found.other_rendering, found.template_arguments = None, defaults | found.template_arguments
                 return
 
 

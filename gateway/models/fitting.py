@@ -2,14 +2,17 @@
 
 import logging
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from gateway.core.errors import SetupError
+from gateway.core.errors import SetupError, UpstreamError
 from gateway.core.turn import Json
-from gateway.models.comparison import Comparison, compare
+from gateway.models.comparison import Comparison, compare, uses_familys_renderer
 from gateway.models.loading import Identified, Loader
 from gateway.models.model import LoadedModel
+from gateway.models.remote_template import settle_with_vllm
 from gateway.vllm.questions import CHAT, TOOLS, Questions
+from gateway.vllm.refusals import Cause
 from gateway.vllm.server import FIRST_WITH_MEDIA_BESIDE_IDS, ListedModel, ServerFacts
 
 _CHAT_ROUTE_LIMITS = (
@@ -36,6 +39,9 @@ class _Choice:
     identified: Identified
     comparison: Comparison = field(default_factory=Comparison)
     why_chat_route: str | None = None
+    # What vLLM's render route refuses, if the model's prompts are to come from there.
+    rendering_refuses: frozenset[Cause] | None = None
+    lacks_answers: bool = False
 
 
 async def find_fit(listed: ListedModel, loader: Loader, arguments: Json, questions: Questions) -> Fit:
@@ -51,8 +57,14 @@ async def find_fit(listed: ListedModel, loader: Loader, arguments: Json, questio
     parses_calls = await _serves_tools(model, questions, notes)
     takes_media = await _takes_media(model, questions, notes)
     media_limits = await questions.media_limits()
+    fingerprint, frames_grammars = await questions.fingerprint(), await uses_familys_renderer(model, questions)
     server = ServerFacts(
         checkpoint=(listed.name, digest),
+        defaults=fingerprint.defaults if fingerprint else {},
+        gives_prompt_ids=choice.rendering_refuses is not None,
+        frames_grammars=frames_grammars,
+        forces_calls=not (frames_grammars and model.takes_chat_route) or await questions.forces_calls(),
+        refuses=choice.rendering_refuses or frozenset(),
         version=await questions.version(),
         context_length=questions.context_length,
         template_arguments=comparison.template_arguments,
@@ -68,7 +80,8 @@ async def find_fit(listed: ListedModel, loader: Loader, arguments: Json, questio
         notes.append((logging.WARNING, f"takes the chat route for {' and '.join(unplaced)}, since {cause}"))
     if hindrance := server.too_old or model.cannot_chat:
         notes.append((logging.ERROR, f"cannot chat. {hindrance}"))
-    return Fit(model, server, notes, lacks_tokenizer=model.vocabulary is None, lacks_answers=media_limits is None)
+    lacks_answers = media_limits is None or choice.lacks_answers
+    return Fit(model, server, notes, lacks_tokenizer=model.vocabulary is None, lacks_answers=lacks_answers)
 
 
 async def _choose(root: str, loader: Loader, arguments: Json, questions: Questions) -> _Choice:
@@ -78,7 +91,7 @@ async def _choose(root: str, loader: Loader, arguments: Json, questions: Questio
         current, problem = await loader.current(root), None
     except SetupError as error:
         current, problem = None, str(error)
-    async for identified in _candidates(current, root, loader):
+    async for identified in _candidates(current, root, loader, questions):
         choice = _Choice(identified, await compare(identified[0], arguments, questions))
         if loader.templates:  # vLLM renders an adapter with its base model's template
             choice.comparison = replace(choice.comparison, other_rendering=None, other_tool_rendering=None)
@@ -97,18 +110,48 @@ async def _choose(root: str, loader: Loader, arguments: Json, questions: Questio
         return _Choice(await loader.without_tokenizer(root), why_chat_route=problem)
 
     model = best.identified[0]
-    if model.cannot_chat and await questions.render(CHAT):
-        return _Choice(await loader.for_chat_route(root, model.checkpoint), why_chat_route=_why_vllm_renders(model, ""))
-    if best.comparison.other_rendering and not _template_was_chosen(model, loader):
-        why = _why_vllm_renders(model, best.comparison.other_rendering)
-        return _Choice(await loader.for_chat_route(root, model.checkpoint), why_chat_route=why)
-    return best
+    if model.wants_chat_route or not await _only_vllm_can_render(model, best.comparison, loader, questions):
+        return best
+    return await _rendered_by_vllm(best, root, loader, questions)
 
 
-async def _candidates(current: Identified | None, root: str, loader: Loader) -> AsyncIterator[Identified]:
-    """The replica may have started before the files changed, or after the hub's did."""
+async def _only_vllm_can_render(model: LoadedModel, found: Comparison, loader: Loader, questions: Questions) -> bool:
+    if model.cannot_chat or model.takes_chat_route:
+        return bool(await questions.render(CHAT))
+    fingerprint = await questions.fingerprint()
+    has_only_a_guess = fingerprint and fingerprint.renders_in_code and not model.checkpoint.template
+    return bool(found.other_rendering or has_only_a_guess) and not _template_was_chosen(model, loader)
+
+
+async def _rendered_by_vllm(best: _Choice, root: str, loader: Loader, questions: Questions) -> _Choice:
+    """The gateway still steers if vLLM gives it the prompts' ids, and if it can read what the model writes."""
+    model, origin, lacks_answers = best.identified[0], None, False
+    refuses = await questions.refusals_in_rendering()
+    if refuses is not None and model.vocabulary:
+        try:
+            is_named = bool(loader.settings.profile)
+            origin = await settle_with_vllm(model, model.vocabulary.tokenizer, loader.library, is_named, questions)
+        except UpstreamError:
+            lacks_answers = True
+    is_loaded = model.takes_chat_route and not origin
+    return _Choice(
+        best.identified if is_loaded else await loader.for_chat_route(root, model.checkpoint, origin),
+        why_chat_route=_why_vllm_renders(model, best.comparison.other_rendering),
+        rendering_refuses=refuses if origin else None,
+        lacks_answers=lacks_answers,
+    )
+
+
+async def _candidates(
+    current: Identified | None, root: str, loader: Loader, questions: Questions
+) -> AsyncIterator[Identified]:
+    """The replica may have another template, or have started before the files changed, or after the hub's did."""
     if current:
         yield current
+        fingerprint = await questions.fingerprint()
+        if fingerprint and fingerprint.template and not _template_was_chosen(current[0], loader):
+            with suppress(SetupError):
+                yield await loader.with_template(root, current[0].checkpoint, fingerprint.template)
     for identified in loader.in_use():
         yield identified
     if current:
@@ -133,9 +176,11 @@ def _template_was_chosen(model: LoadedModel, loader: Loader) -> bool:
     return model.template_name != _ANY_TEMPLATE and bool(settings.tokenizer or settings.profile)
 
 
-def _why_vllm_renders(model: LoadedModel, difference: str) -> str:
+def _why_vllm_renders(model: LoadedModel, difference: str | None) -> str:
     if not model.checkpoint.template:
         return "its checkpoint has no chat template, and vLLM has a way of its own to render it."
+    if not difference:
+        return "only vLLM can run its template or its tokenizer."
     return (
         f"vLLM renders a chat otherwise than the template from {model.checkpoint.source}: {difference}. Give the "
         "gateway vLLM's --chat-template, its --revision as tokenizer_revision, or its template arguments as defaults."
@@ -146,6 +191,8 @@ def _notes_on_model(model: LoadedModel, choice: _Choice) -> list[Note]:
     found = choice.comparison
     notes = [(logging.INFO, f"gets the profile {model.profile.name}, because {model.profile_reason}")]
     notes += [(logging.WARNING, text) for text in model.origin.warnings()]
+    if choice.rendering_refuses is not None:
+        return [*notes, (logging.INFO, f"gets its prompts' ids from vLLM: {choice.why_chat_route}")]
     if model.takes_chat_route:
         why = "its profile or the config says so."
         if model.lacks_template:

@@ -13,6 +13,7 @@ from gateway.checkpoint.tokenizer import Tokenizer, load_tokenizer
 from gateway.core.errors import SetupError
 from gateway.models.adapters import Templates
 from gateway.models.model import LoadedModel, taken_from
+from gateway.models.origin import Origin
 from gateway.profiles.library import ProfileLibrary
 from gateway.settings import ModelSettings
 
@@ -50,7 +51,7 @@ class Loader:
         self.templates = templates  # an adapter's, in place of the checkpoint's
         self.settings = settings
         self._name = name
-        self._library = library
+        self.library = library
         self._loaded = loaded
         self._in_use: WeakValueDictionary[str, LoadedModel] = WeakValueDictionary()
         self._lock = asyncio.Lock()
@@ -71,12 +72,15 @@ class Loader:
             except SetupError:
                 continue
 
-    async def for_chat_route(self, root: str, checkpoint: Checkpoint) -> Identified:
-        return await self._load(root, checkpoint, route="chat")
+    async def with_template(self, root: str, checkpoint: Checkpoint, template: str) -> Identified:
+        return await self._load(root, replace(checkpoint, template=template, tool_template=None))
+
+    async def for_chat_route(self, root: str, checkpoint: Checkpoint, origin: Origin | None = None) -> Identified:
+        return await self._load(root, checkpoint, "chat", origin)
 
     async def without_files(self, root: str) -> Identified:
         """For a model that cannot chat. The operator's template and profile are meant for others."""
-        model = await asyncio.to_thread(LoadedModel, [], Checkpoint(), None, ModelSettings(), self._library)
+        model = await asyncio.to_thread(LoadedModel, [], Checkpoint(), None, ModelSettings(), self.library)
         return self._in_use.setdefault(f"{root} no files", model), f"{root} no files"
 
     async def without_tokenizer(self, root: str) -> Identified:
@@ -88,27 +92,31 @@ class Loader:
             checkpoint = Checkpoint()
         return await self._load(root, checkpoint, route="untokenized")
 
-    async def _load(self, root: str, checkpoint: Checkpoint, route: str = "own") -> Identified:
+    async def _load(
+        self, root: str, checkpoint: Checkpoint, route: str = "own", origin: Origin | None = None
+    ) -> Identified:
         if self.templates:
             checkpoint = replace(checkpoint, template=self.templates[0], tool_template=self.templates[1])
         async with self._lock:
             files = await asyncio.to_thread(_digest, checkpoint)
-            digest = f"{files} {route}"
-            model = self._in_use.get(digest) or await _in_turn(lambda: self._model(root, checkpoint, files, route))
+            digest = f"{files} {route}{_profile_digest(origin)}"
+            model = self._in_use.get(digest) or await _in_turn(
+                lambda: self._model(root, checkpoint, files, route, origin)
+            )
             self._in_use[digest] = model
         return model, digest
 
-    def _model(self, root: str, checkpoint: Checkpoint, files: str, route: str) -> LoadedModel:
+    def _model(self, root: str, checkpoint: Checkpoint, files: str, route: str, origin: Origin | None) -> LoadedModel:
         """Blocks. `files` is the checkpoint's digest."""
         settings = self.settings.model_copy(update={"route": "chat"}) if route == "chat" else self.settings
         names, loaded = [root, self._name, checkpoint.source], self._loaded
-        key = self._name, files, route, taken_from(self._library, names, checkpoint, settings)
+        key = self._name, files, route, _profile_digest(origin), taken_from(self.library, names, checkpoint, settings)
         if model := loaded.models.get(key):
             return model
         tokenizer = None
         if route != "untokenized":
             tokenizer = loaded.tokenizers[files] = loaded.tokenizers.get(files) or load_tokenizer(checkpoint)
-        model = loaded.models[key] = LoadedModel(names, checkpoint, tokenizer, settings, self._library)
+        model = loaded.models[key] = LoadedModel(names, checkpoint, tokenizer, settings, self.library, origin)
         return model
 
 
@@ -124,6 +132,10 @@ def _with_own_sampling(checkpoint: Checkpoint, root: str) -> Checkpoint:
     """vLLM takes its sampling values from the model, wherever the tokenizer comes from."""
     sampling = None if checkpoint.source == root else sampling_at_hand(root)
     return checkpoint if sampling is None else replace(checkpoint, sampling=sampling)
+
+
+def _profile_digest(origin: Origin | None) -> str:
+    return " " + hashlib.sha256(origin.profile.model_dump_json().encode()).hexdigest() if origin else ""
 
 
 def _digest(checkpoint: Checkpoint) -> str:

@@ -1,4 +1,4 @@
-"""Settling the profile of a model whose prompts only vLLM can write, by trying its rendering as one tries a template."""
+"""The profile of a model whose prompts only vLLM can write, found by trying vLLM as one tries a template."""
 
 import asyncio
 from dataclasses import replace

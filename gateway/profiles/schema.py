@@ -186,6 +186,8 @@ class History(Section):
 class VllmParsers(Section):
     reasoning_parser: str | None = None
     tool_call_parser: str | None = None
+    # vLLM's code that renders the family in place of its template, and frames each grammar as an answer.
+    renderer: str | None = None
 
 
 class Example(Section):

@@ -7,12 +7,15 @@ import orjson
 
 from gateway.core.errors import UpstreamError, unusable
 from gateway.core.events import Logprob
-from gateway.core.prompt import Prompt
+from gateway.core.json_text import as_text
+from gateway.core.prompt import Prompt, packed
 from gateway.core.turn import Json, NamedTool, Prompting, ToolChoice
 from gateway.vllm.backend import MOST_STOP_STRINGS, Backend
 from gateway.vllm.chunks import Ask, CallPiece, Chunk, Parsed
 from gateway.vllm.refusals import Cause
 from gateway.vllm.server import ServerFacts
+
+RENDERING_PATH = "/v1/chat/completions/render"
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,11 +49,12 @@ class ChatBackend(Backend):
     tool_choice: ToolChoice
     stop_texts: Sequence[str]  # the model's own, where the gateway does not know their ids
     thinking_budget: int | None
-    thinks: bool | None  # for a vLLM that takes no template arguments
+    thinks: bool | None = None
+    effort: str | None = None  # for a vLLM that takes no template arguments
 
     def body(self, ask: Ask) -> Json:
         prompting, reporting = self.prompt.prompting, self.reporting
-        body = self._shared_fields(ask) | self.prompt.fields()
+        body = self._shared_fields(ask) | self.rendering_body()
         body |= {"spaces_between_special_tokens": False, "return_prompt_text": True}
         if ask.max_tokens:
             body["max_tokens"] = ask.max_tokens
@@ -66,8 +70,15 @@ class ChatBackend(Backend):
             body |= {"truncate_prompt_tokens": prompting.truncate_to, "truncation_side": prompting.truncation_side}
         if self.thinking_budget is not None:
             body["thinking_token_budget"] = self.thinking_budget
+        return body
+
+    def rendering_body(self) -> Json:
+        """All that bears on the prompt."""
+        body = {"model": self.model} | self.prompt.fields()
         if self.thinks is not None:
             body["reasoning_effort"] = "high" if self.thinks else "none"  # such a vLLM knows only these two
+        if self.effort:
+            body["reasoning_effort"] = self.effort
         if self.prompt.tools:
             body["tool_choice"] = _tool_choice(self.tool_choice)
         return body
@@ -100,12 +111,19 @@ class ChatBackend(Backend):
         return Backend.lesson_in(self, refusal, replace(facts, refuses=facts.refuses | refused))
 
 
-def read_prompt_ids(data: bytes) -> list[int]:
-    """The answer of /tokenize."""
+def read_prompt_ids(data: bytes, key: str = "tokens") -> list[int]:
+    """The answer of /tokenize. The render route has them under `token_ids`."""
     try:
-        return list(orjson.loads(data)["tokens"])
-    except (ValueError, KeyError, TypeError):
-        raise unusable("sent a token count that cannot be read") from None
+        return list(packed(orjson.loads(data)[key]))
+    except (ValueError, KeyError, TypeError, OverflowError):
+        raise unusable("sent a prompt's token ids that cannot be read") from None
+
+
+def with_arguments_as_text(message: Json) -> Json:
+    def as_sent(call: Json) -> Json:
+        return call | {"function": call["function"] | {"arguments": as_text(call["function"]["arguments"])}}
+
+    return message | {"tool_calls": [*map(as_sent, message["tool_calls"])]} if "tool_calls" in message else message
 
 
 def _tool_choice(choice: ToolChoice) -> str | Json:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gateway.core.turn import Json
 
-PATH = "/inference/v1/render_fingerprint"
+FINGERPRINT_PATH = "/inference/v1/render_fingerprint"
 _JINJA = "hf"
 
 

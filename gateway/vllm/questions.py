@@ -7,6 +7,8 @@ import orjson
 from gateway.checkpoint.files import sampling_in
 from gateway.core.errors import TimedOut, UpstreamError
 from gateway.core.turn import Json
+from gateway.vllm.chat import RENDERING_PATH
+from gateway.vllm.fingerprint import FINGERPRINT_PATH, Fingerprint, read_fingerprint
 from gateway.vllm.generate import GenerateBackend
 from gateway.vllm.refusals import Cause, media_limit_in, token_limit_in
 from gateway.vllm.server import FIRST_WITH_MEDIA_BESIDE_IDS, MEDIA_KINDS, Kind, TokenLimits, Version, read_version
@@ -51,8 +53,11 @@ class Questions:
     async def sample(self, chats: bool) -> list[object]:
         """Answers that change with the replica's checkpoint or version."""
         if not chats:
-            return [None, None, await self.version()]
-        return [await self.tokenize(TEXT), await self.render(CHAT), await self.version()]
+            return [None, None, await self.version(), None]
+        return [await self.tokenize(TEXT), await self.render(CHAT), await self.version(), await self.fingerprint()]
+
+    async def fingerprint(self) -> Fingerprint | None:
+        return read_fingerprint(await self._answer(FINGERPRINT_PATH, None))
 
     async def kind(self) -> Kind:
         """vLLM's model list does not say what a model is for, but a server has only the routes that it can serve.
@@ -110,8 +115,29 @@ class Questions:
     async def render(
         self, messages: list[Json], arguments: Json | None = None, tools: list[Json] | None = None
     ) -> list[int] | None:
-        body = {"messages": messages, "tools": tools, "chat_template_kwargs": arguments}
-        return await self._tokens({key: value for key, value in body.items() if value})
+        return await self._tokens(_chat(messages, arguments, tools))
+
+    async def rendering(
+        self, messages: list[Json], arguments: Json, tools: list[Json] | None, *, opens_a_turn: bool
+    ) -> list[int]:
+        """The same, where a refusal must be told from a failure. Raises UpstreamError for both."""
+        body = _chat(messages, arguments, tools) | {"add_generation_prompt": opens_a_turn}
+        if isinstance(answer := await self._ask("/tokenize", body), UpstreamError):
+            raise answer
+        return await self._tokens(body) or []
+
+    async def refusals_in_rendering(self) -> frozenset[Cause] | None:
+        """What its render route does not take. None if it has no such route."""
+        if not (await self._answer(RENDERING_PATH, {"messages": CHAT})).get("token_ids"):
+            return None
+        asked: dict[Cause, Json] = {
+            Cause.NO_AUTO_TOOL_CHOICE: {"tools": TOOLS, "tool_choice": "auto"},
+            Cause.TEMPLATE_ARGUMENTS: {"chat_template_kwargs": {"enable_thinking": True}},
+        }
+        answers = {cause: await self._ask(RENDERING_PATH, {"messages": CHAT} | body) for cause, body in asked.items()}
+        return frozenset(
+            cause for cause, answer in answers.items() if isinstance(answer, UpstreamError) and cause.explains(answer)
+        )
 
     async def detokenize(self, ids: list[int]) -> str | None:
         """Empty when vLLM refuses the ids."""
@@ -127,6 +153,12 @@ class Questions:
         if not isinstance(answer, UpstreamError):
             return True
         return not (answer.status in _NO_SUCH_ROUTE or Cause.NO_AUTO_TOOL_CHOICE.explains(answer))
+
+    async def forces_calls(self) -> bool:
+        """Only a vLLM that builds a grammar for a forced call minds a schema from which none can be built."""
+        tool = TOOL | {"parameters": {"type": "object", "properties": {"city": {"type": "string", "pattern": "("}}}}
+        body = {"messages": CHAT, "tools": [{"type": "function", "function": tool}], "tool_choice": "required"}
+        return isinstance(await self._ask("/v1/chat/completions", body | {"max_tokens": 1}), UpstreamError)
 
     async def takes_media_with_token_ids(self) -> bool:
         """Asked with a request that vLLM must refuse, so that nothing is generated."""
@@ -147,7 +179,7 @@ class Questions:
         return sampling and {name: value for name, value in sampling.items() if value != _NEUTRAL.get(name, 0)}
 
     async def _rendered_sampling(self, fields: Json) -> Json | None:
-        answer = await self._answer("/v1/chat/completions/render", {"messages": CHAT} | fields)
+        answer = await self._answer(RENDERING_PATH, {"messages": CHAT} | fields)
         sampling = answer.get("sampling_params")
         return sampling_in(sampling) if isinstance(sampling, dict) else None
 
@@ -180,3 +212,8 @@ class Questions:
             if isinstance(error, TimedOut) and path == "/tokenize":
                 self._silence = error  # requests are waiting, and each further question would take as long
             return error.with_traceback(None)
+
+
+def _chat(messages: list[Json], arguments: Json | None, tools: list[Json] | None) -> Json:
+    body = {"messages": messages, "tools": tools, "chat_template_kwargs": arguments}
+    return {key: value for key, value in body.items() if value}

@@ -62,6 +62,12 @@ class ServerFacts:
     version: Version | None = None
     context_length: int | None = None
     template_arguments: Json = field(default_factory=dict)  # vLLM's defaults
+    defaults: Json = field(default_factory=dict)  # what its other chat flags ask for, as the config's `defaults`
+    # For a model whose prompts only vLLM can write: whether it gives their ids, so that the gateway can steer.
+    gives_prompt_ids: bool = False
+    # Whether its chat endpoint puts any grammar within an answer of the model's own format, and so must force calls.
+    frames_grammars: bool = False
+    forces_calls: bool = True
     # For a model whose profile has no call syntax: whether vLLM shows it the tools, and has a parser for its calls.
     parses_calls: bool = False
     takes_media: bool = True  # together with token ids
@@ -93,6 +99,9 @@ def common_to(servers: list[ServerFacts]) -> ServerFacts:
         version=min(filter(None, (server.version for server in servers)), default=None),
         context_length=min(filter(None, (server.context_length for server in servers)), default=None),
         parses_calls=all(server.parses_calls for server in servers),
+        gives_prompt_ids=all(server.gives_prompt_ids for server in servers),
+        forces_calls=all(server.forces_calls for server in servers),
+        refuses=frozenset().union(*(server.refuses for server in servers)),
         takes_media=all(server.takes_media for server in servers),
         token_limits=_lowest([server.token_limits for server in servers if server.token_limits]),
     )

@@ -59,7 +59,7 @@ thinking:
     max: {reasoning_effort: high}
 history:
   text_with_calls: as_reasoning
-vllm: {reasoning_parser: openai_gptoss, tool_call_parser: openai}
+vllm: {reasoning_parser: openai_gptoss, tool_call_parser: openai, renderer: harmony}
 examples:
   - output: "<|channel|>analysis<|message|>Add them.<|end|><|start|>assistant<|channel|>final<|message|>Four.<|return|>"
     reasoning: Add them.
