@@ -21,14 +21,15 @@ from gateway.models.catalog import Catalog
 from gateway.models.served import ServedModel
 from gateway.planning.chat_route import chat_prompt_of
 from gateway.planning.plan import Plan, TokenPlan
-from gateway.planning.planner import make_plan
+from gateway.planning.planner import begin_plan
+from gateway.planning.token_route import Unrendered
 from gateway.profiles.library import ProfileLibrary
 from gateway.settings import Settings
 from gateway.upstream.affinity import Assignment, conversation_key
 from gateway.upstream.failover import Failover
 from gateway.upstream.pool import Pool
 from gateway.vllm.backend import read_prompt_logprobs
-from gateway.vllm.chat import read_prompt_ids
+from gateway.vllm.chat import RENDERING_PATH, read_prompt_ids
 from gateway.vllm.refusals import Cause
 
 # Below this many characters, handing the work to a thread costs more than it spares the other streams.
@@ -116,12 +117,20 @@ class Pipeline:
             plan = await self._plan_for_reply(turn, served, record, changes_in_reading)
 
     async def plan(self, turn: Turn, served: ServedModel) -> Plan:
-        """In a thread, if it may take long."""
         served.check_generates_text()
+        plan = await self._begin_plan(turn, served)
+        if not isinstance(plan, Unrendered):
+            return plan
+        answer = await self.failover(served, Record("setup")).post(RENDERING_PATH, plan.body)
+        ids = read_prompt_ids(answer, "token_ids")
+        return await in_thread(lambda: plan.plan(ids)) if _is_long(turn) else plan.plan(ids)
+
+    async def _begin_plan(self, turn: Turn, served: ServedModel) -> Plan | Unrendered:
+        """In a thread, if it may take long."""
         if not (served.model.facts.broken_limit or _is_long(turn)):
             with suppress(WouldBlock):
-                return make_plan(turn, served, self.settings, may_block=False)
-        return await in_thread(lambda: make_plan(turn, served, self.settings))
+                return begin_plan(turn, served, self.settings, may_block=False)
+        return await in_thread(lambda: begin_plan(turn, served, self.settings))
 
     async def open_reply(self, plan: Plan, failover: Failover, record: Record) -> Reply:
         if plan.turn.reporting.prompt_logprobs is not None:
@@ -140,7 +149,9 @@ class Pipeline:
     async def prompt_ids(self, turn: Turn, served: ServedModel, record: Record) -> list[int]:
         """Also of a prompt that is too long, since that is what clients want to find out."""
         failover = self.failover(served, record)
-        plan = await self.plan(turn, replace(self._with_earlier_lessons(served, turn, failover), context_length=None))
+        served = self._with_earlier_lessons(served, turn, failover)
+        server = replace(served.server, gives_prompt_ids=False)  # the render route refuses what is too long
+        plan = await self.plan(turn, replace(served, context_length=None, server=server))
         record.changes, record.ignored_fields = record.changes | plan.changes, plan.turn.ignored_fields
         if isinstance(plan, TokenPlan) and not plan.turn.has_media:
             return list(plan.prompt.token_ids)

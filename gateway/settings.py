@@ -121,6 +121,11 @@ class Defaults(Sampling):
     strict_tools: Strictness | None = None
     show_schema: bool | None = None
     repair_valid_output: bool | None = None
+    # As vLLM's flags, which act only on its chat endpoint.
+    reasoning_effort_map: dict[Effort, str] | None = None
+    exclude_tools_when_tool_choice_none: bool | None = None
+    join_text_parts: bool | None = None
+    include_usage: bool | None = None
     chat_template_kwargs: Json = {}
 
 

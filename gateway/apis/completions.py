@@ -81,6 +81,8 @@ class Completions(Endpoint):
             await exchange.respond(answer | {"model": served.name})
 
     async def _relay(self, exchange: Exchange, served: ServedModel, body: Json, options: Json) -> None:
+        if served.default("include_usage"):
+            options = body["stream_options"] = {"include_usage": True, "continuous_usage_stats": True}
         record, wants_usage = exchange.record, options.get("include_usage")
         if not wants_usage:
             body["stream_options"] = {"include_usage": True}  # for the metrics

@@ -49,6 +49,8 @@ class ChatSteering(Redrawable):
         output = self.output
         if isinstance(output, TextOutput):
             output.add(parsed, chunk.ids, chunk.logprobs)
+            if chunk.ending and chunk.ending.is_foreseen:
+                chunk.ending = None
         else:
             _add_tokens(output, chunk)
         if output.is_looping:

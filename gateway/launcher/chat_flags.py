@@ -25,7 +25,7 @@ REFUSED = {
 def flags_without_effect(flags: Flags) -> list[str]:
     """A sentence or two for each."""
     found = [
-        f"vLLM's --{name} has no effect behind the gateway. {advice}"
+        f"vLLM's --{name} has no effect on chat behind the gateway. {advice}"
         for name, (harmless, advice) in REFUSED.items()
         if name in flags and (flags.value(name) or str(flags.is_on(name))).lower() not in harmless
     ]

@@ -12,7 +12,7 @@ from pathlib import Path
 from gateway.checkpoint.files import Checkpoint, load_checkpoint, sampling_at_hand, sampling_in
 from gateway.core.errors import SetupError
 from gateway.documents import read_mapping, validate
-from gateway.launcher.chat_flags import flags_without_effect, refuse_flags_without_effect
+from gateway.launcher.chat_flags import chat_defaults, flags_without_effect, refuse_flags_without_effect
 from gateway.launcher.flags import Flags
 from gateway.launcher.installation import code_renderer, find_vllm, has_server_flag, installed_parsers
 from gateway.launcher.words import split_arguments
@@ -176,10 +176,10 @@ def _with_vllms_defaults(own: Defaults, flags: Flags) -> Defaults:
     """vLLM's template arguments do not reach token ids, and a profile's sampling values would hide vLLM's."""
     folder, overrides = flags.value("generation-config"), flags.mapping("override-generation-config")
     from_folder = sampling_at_hand(folder) if folder and folder not in ("auto", "vllm") else None
-    values = (from_folder or {}) | sampling_in(overrides)
+    values = (from_folder or {}) | sampling_in(overrides) | chat_defaults(flags)
     values |= own.model_dump(exclude_none=True)
     values["chat_template_kwargs"] = flags.mapping("default-chat-template-kwargs") | own.chat_template_kwargs
-    return validate(Defaults, values, "vLLM's --override-generation-config")
+    return validate(Defaults, values, "the defaults in vLLM's flags")
 
 
 def _checkpoint(model: str, own: ModelSettings) -> Checkpoint:

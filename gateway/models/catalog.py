@@ -204,8 +204,8 @@ class Catalog:
         own = self._settings.for_model(listed.name, listed.root, parent.name, parent.root)
         # Each request goes through these, and most are empty.
         defaults = tuple(layer for layer in (self._settings.defaults, own.defaults) if layer != Defaults())
-        if server.template_arguments:
-            defaults = (Defaults(chat_template_kwargs=server.template_arguments), *defaults)
+        if server.template_arguments or server.defaults:
+            defaults = (Defaults(chat_template_kwargs=server.template_arguments, **server.defaults), *defaults)
         context_length = listed.context_length or parent.context_length or server.context_length
         return ServedModel(listed.name, listed.name, fits[0].model, context_length, defaults, server=server)
 

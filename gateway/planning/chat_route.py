@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from gateway.core.errors import InvalidRequest
-from gateway.core.json_text import as_text
 from gateway.core.names import Change
 from gateway.core.prompt import Prompt
 from gateway.core.turn import Json, ToolChoice, Turn
@@ -19,20 +18,24 @@ from gateway.profiles.schema import Calls, Profile
 from gateway.prompt.conversation import build_conversation
 from gateway.prompt.defusing import defuse
 from gateway.prompt.shield import Shield, unshield
-from gateway.vllm.chat import ChatBackend, ChatPrompt
+from gateway.template.facts import EFFORT_ARGUMENT
+from gateway.vllm.chat import ChatBackend, ChatPrompt, with_arguments_as_text
 from gateway.vllm.refusals import Cause
 
 _NO_SHIELD = Shield(())
 # Keeps calls in the history as calls, for a model whose call syntax only vLLM knows.
 _SOME_CALL_SYNTAX = Calls(forms=["{object}"])
 _THINKING_ARGUMENTS = {"enable_thinking", "reasoning_effort"}
+_CANNOT_FORCE = "To force a call of this model on the chat route, vLLM needs --enable-auto-tool-choice and its parser."
 
 
 def plan_chat_route(turn: Turn, served: ServedModel) -> ChatPlan:
     model = served.model
-    if turn.strict_tools is True and not model.profile.calls:  # vLLM's parser goes by each tool's own field
+    if turn.must_call and not served.server.forces_calls:
+        raise InvalidRequest(_CANNOT_FORCE, param="tool_choice")
+    if turn.strict_tools is True and _vllm_enforces_tools(served):  # its parser goes by each tool's own field
         turn = replace(turn, tools=tuple(replace(tool, strict=True) for tool in turn.tools))
-    turn, is_constrained = _with_grammar_settled(turn, model)
+    turn, is_constrained = _with_grammar_settled(turn, served)
 
     arguments = template_arguments(turn, served)
     estimate = _estimate_prompt(turn, model, arguments.values)
@@ -43,8 +46,8 @@ def plan_chat_route(turn: Turn, served: ServedModel) -> ChatPlan:
 
     grammar = None
     if is_constrained:
-        state = "content" if model.syntax.states[start.state].part else start.state
-        grammar = Grammar(_gateways_part(turn, model), model.profile, model.syntax.markers, Timing.NOW, state)
+        state = "content" if model.syntax.states[start.state].part or served.server.frames_grammars else start.state
+        grammar = Grammar(_gateways_part(turn, served), model.profile, model.syntax.markers, Timing.NOW, state)
     turn, backend = _without_refused(turn, _backend(turn, served, prompt, is_constrained), served)
     max_tokens = turn.sampling.max_tokens
     if max_tokens and served.context_length and max_tokens > served.context_length:
@@ -60,6 +63,17 @@ def plan_chat_route(turn: Turn, served: ServedModel) -> ChatPlan:
         checks=plan_checks(turn, served, grammar),
         backend=backend,
     )
+
+
+def rendering_request(turn: Turn, served: ServedModel, arguments: Json) -> tuple[Turn, Json]:
+    """The turn with its changes named, and the body that asks vLLM for the ids of its prompt."""
+    model = served.model
+    prompt, repairs = _chat_prompt(
+        turn, model.profile, arguments, model.shield, _estimate_prompt(turn, model, arguments)
+    )
+    backend = replace(_backend(turn, served, prompt, has_grammar=False), tool_choice="auto", thinking_budget=None)
+    turn, backend = _without_refused(turn, backend, served)
+    return turn.changed(*repairs), backend.rendering_body()
 
 
 def chat_prompt_of(plan: Plan) -> ChatPrompt:
@@ -81,15 +95,8 @@ def _chat_prompt(
         (messages, tools, own), is_broken = defuse(given, shield, estimate)
     except RecursionError:
         raise InvalidRequest("The request is nested too deeply.", param="messages") from None
-    prompt = ChatPrompt([*map(_with_arguments_as_text, messages)], tools, {**arguments, **own}, prompting)
+    prompt = ChatPrompt([*map(with_arguments_as_text, messages)], tools, {**arguments, **own}, prompting)
     return prompt, conversation.changes | ({Change.MARKERS_BROKEN} if is_broken else set())
-
-
-def _with_arguments_as_text(message: Json) -> Json:
-    def as_sent(call: Json) -> Json:
-        return call | {"function": call["function"] | {"arguments": as_text(call["function"]["arguments"])}}
-
-    return message | {"tool_calls": [*map(as_sent, message["tool_calls"])]} if "tool_calls" in message else message
 
 
 def _profile_for_vllms_template(served: ServedModel) -> Profile:
@@ -101,15 +108,20 @@ def _profile_for_vllms_template(served: ServedModel) -> Profile:
     return profile.model_copy(update={"history": profile.history.model_copy(update=takes_tools)})
 
 
-def _gateways_part(turn: Turn, model: LoadedModel) -> Turn:
-    """The turn as the gateway's grammar sees it. vLLM enforces the tools whose syntax only it knows."""
-    return turn if model.profile.calls else replace(turn, tools=(), tool_choice="auto")
+def _vllm_enforces_tools(served: ServedModel) -> bool:
+    """Where only it knows their syntax, or would put a grammar for calls within an answer."""
+    return not served.model.profile.calls or served.server.frames_grammars
 
 
-def _with_grammar_settled(turn: Turn, model: LoadedModel) -> tuple[Turn, bool]:
+def _gateways_part(turn: Turn, served: ServedModel) -> Turn:
+    """The turn as the gateway's grammar sees it."""
+    return replace(turn, tools=(), tool_choice="auto") if _vllm_enforces_tools(served) else turn
+
+
+def _with_grammar_settled(turn: Turn, served: ServedModel) -> tuple[Turn, bool]:
     """And whether it gets one. A single request cannot both leave reasoning free and be sure of its grammar."""
-    field = constrained_field(_gateways_part(turn, model))
-    if not field or (turn.must_call and not model.profile.calls):  # a call that vLLM forces leaves nothing to constrain
+    model, field = served.model, constrained_field(_gateways_part(turn, served))
+    if not field or (turn.must_call and _vllm_enforces_tools(served)):  # a forced call leaves nothing to constrain
         return turn, False
     only_governs_calls = field in ("tools", "tool_choice") and not turn.must_call and turn.format.schema is None
     if only_governs_calls and model.thinks:  # not worth the reasoning that it would cost
@@ -135,8 +147,9 @@ def _estimate_prompt(turn: Turn, model: LoadedModel, arguments: Json) -> str:
 def _backend(turn: Turn, served: ServedModel, prompt: ChatPrompt, has_grammar: bool) -> ChatBackend:
     model = served.model
     tool_choice: ToolChoice = turn.tool_choice
-    if model.profile.calls and (has_grammar or tool_choice != "auto"):
-        tool_choice = "none"  # the gateway's grammar does the forcing, and vLLM's parser would put another in its place
+    if not _vllm_enforces_tools(served) and (has_grammar or tool_choice != "auto"):
+        # The gateway's grammar does the forcing, and vLLM's parser would put another in its place.
+        tool_choice = "auto" if served.default("exclude_tools_when_tool_choice_none") else "none"
     return ChatBackend(
         model=served.upstream_name,
         tokens=model.vocabulary,
@@ -147,7 +160,7 @@ def _backend(turn: Turn, served: ServedModel, prompt: ChatPrompt, has_grammar: b
         tool_choice=tool_choice,
         stop_texts=() if model.vocabulary or turn.sampling.fields.get("ignore_eos") else model.stop_texts,
         thinking_budget=turn.reasoning.budget if model.thinks or not model.checkpoint.template else None,
-        thinks=None,
+        effort=prompt.template_arguments.get(EFFORT_ARGUMENT) if served.server.frames_grammars else None,
     )
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from gateway.core.names import Change
 from gateway.core.turn import Effort, Fields, Json, Turn
@@ -25,6 +25,7 @@ class TemplateArguments(NamedTuple):
 def with_request_defaults(turn: Turn, served: ServedModel) -> Turn:
     if not served.defaults:
         return turn
+    turn = _as_vllms_flags_ask(turn, served)
     if turn.reasoning.budget is None:
         effort = turn.reasoning.effort or served.default("reasoning_effort")
         budgets = [layer.thinking_budgets.get(effort, layer.thinking_token_budget) for layer in served.defaults]
@@ -39,6 +40,17 @@ def with_request_defaults(turn: Turn, served: ServedModel) -> Turn:
         turn = turn.changed(Change.REQUEST_DEFAULTS, strict_tools=strictness)
     if turn.format.schema is not None and turn.format.is_shown is None:
         turn = replace(turn, format=replace(turn.format, is_shown=served.default("show_schema")))
+    return turn
+
+
+def _as_vllms_flags_ask(turn: Turn, served: ServedModel) -> Turn:
+    if turn.tools and turn.tool_choice == "none" and served.default("exclude_tools_when_tool_choice_none"):
+        turn = turn.changed(Change.REQUEST_DEFAULTS, tools=(), tool_choice="auto")
+    if served.default("join_text_parts"):
+        joined = (each if each.has_media else replace(each, parts=(each.text,)) for each in turn.messages)
+        turn = replace(turn, messages=tuple(joined))
+    if turn.stream and served.default("include_usage"):
+        turn = replace(turn, reporting=replace(turn.reporting, token_counts=True))
     return turn
 
 
@@ -87,9 +99,11 @@ def template_arguments(turn: Turn, served: ServedModel) -> TemplateArguments:
     takes_effort = False
     layers = [(d.chat_template_kwargs, d.thinking, d.reasoning_effort) for d in served.defaults]
     for kwargs, wish, effort in [*layers, (own, asked.enabled, asked.effort)]:
+        if mapped := effort and (served.default("reasoning_effort_map") or {}).get(effort):
+            effort = cast(Effort, mapped)  # it may be a level that only this template knows
         if (spec := model.profile.thinking) and (kwargs or effort or wish is not None):
             thinking = _switch(values, spec, kwargs, wish, effort, thinking)
-        if effort and _takes_effort_as_it_is(model, effort):
+        if effort and (mapped not in (None, "none") or _takes_effort_as_it_is(model, effort)):
             values[EFFORT_ARGUMENT], takes_effort = effort, True
         values |= kwargs
     for key in own:

@@ -13,7 +13,7 @@ from gateway.planning.chat_route import plan_chat_route
 from gateway.planning.defaults import with_request_defaults
 from gateway.planning.media import with_media_settled
 from gateway.planning.plan import Plan
-from gateway.planning.token_route import plan_token_route
+from gateway.planning.token_route import Unrendered, plan_rendering, plan_token_route
 from gateway.planning.tools import able_to_call, check_tool_choice
 from gateway.profiles.schema import Profile
 from gateway.prompt.history import ends_with_result
@@ -25,6 +25,19 @@ def make_plan(turn: Turn, served: ServedModel, settings: Settings, *, may_block:
 
     Without `may_block` it raises WouldBlock rather than do slow one-time work.
     """
+    turn, served = _settled(turn, served, settings, may_block)
+    return plan_token_route(turn, served, may_block) or plan_chat_route(turn, served)
+
+
+def begin_plan(turn: Turn, served: ServedModel, settings: Settings, *, may_block: bool = True) -> Plan | Unrendered:
+    """The same for a caller that can ask vLLM for a prompt's ids."""
+    if not served.server.gives_prompt_ids:
+        return make_plan(turn, served, settings, may_block=may_block)
+    turn, served = _settled(turn, served, settings, may_block)
+    return plan_rendering(turn, served) or plan_chat_route(turn, served)
+
+
+def _settled(turn: Turn, served: ServedModel, settings: Settings, may_block: bool) -> tuple[Turn, ServedModel]:
     if too_old := served.server.too_old:
         raise InvalidRequest(too_old, code="upstream_too_old")
     _refuse_conflicts(turn)
@@ -38,8 +51,7 @@ def make_plan(turn: Turn, served: ServedModel, settings: Settings, *, may_block:
     if turn.tools or constrains_answer(turn):
         load_validator(may_block=may_block)
     turn = with_media_settled(turn, served.server)
-    turn = _with_continuation_settled(turn, served.model.profile)
-    return plan_token_route(turn, served, may_block) or plan_chat_route(turn, served)
+    return _with_continuation_settled(turn, served.model.profile), served
 
 
 def _refuse_conflicts(turn: Turn) -> None:

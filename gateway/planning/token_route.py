@@ -1,18 +1,20 @@
-"""Planning a request whose prompt the gateway renders and tokenizes."""
+"""Planning a request that is sent as token ids. The gateway renders them, or for some models has vLLM do it."""
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from gateway.checkpoint.tokenizer import Tokenizer
 from gateway.core.errors import InvalidRequest
 from gateway.core.names import Change
 from gateway.core.prompt import LONG_PROMPT, Prompt, packed
-from gateway.core.turn import Media, Turn
+from gateway.core.turn import Json, Media, Turn
 from gateway.grammar.planned import Grammar, Timing
 from gateway.grammar.turn import constrained_field
 from gateway.models.model import LoadedModel, Vocabulary
 from gateway.models.served import ServedModel
 from gateway.parsing.machine import Start
+from gateway.planning.chat_route import rendering_request
 from gateway.planning.checks import plan_checks
 from gateway.planning.defaults import skipped_thought, template_arguments, with_sampling_defaults, with_token_limits
 from gateway.planning.plan import TokenPlan
@@ -27,6 +29,34 @@ _UNSTREAMED_INTERVAL = 8
 _LEAST_PROBE = 1_000_000  # characters
 
 
+@dataclass(frozen=True, slots=True)
+class Unrendered:
+    """A request that waits for vLLM's render route to give the ids of its prompt."""
+
+    turn: Turn
+    served: ServedModel
+    vocabulary: Vocabulary
+    body: Json
+    skips_thought: bool
+
+    def plan(self, ids: list[int]) -> TokenPlan:
+        model, tokenizer = self.served.model, self.vocabulary.tokenizer
+        text = tokenizer.decode(ids)
+        if self.skips_thought and (skipped := skipped_thought(model, model.start_after(text).state)):
+            text, ids = text + skipped, ids + tokenizer.encode(skipped)
+        return _plan(self.turn, self.served, self.vocabulary, Rendered(text, (), set()), ids)
+
+
+def plan_rendering(turn: Turn, served: ServedModel) -> Unrendered | None:
+    """None for media, whose placeholders would come back expanded, and for a prompt that vLLM has to cut."""
+    model, vocabulary = served.model, served.model.vocabulary
+    if not vocabulary or turn.has_media or turn.prompting.truncate_to is not None or _asks_for_vllm(turn, model):
+        return None
+    arguments = template_arguments(turn, served)
+    turn, body = rendering_request(turn.changed(*arguments.changes), served, arguments.values)
+    return Unrendered(turn, served, vocabulary, body, arguments.thinking is False and not model.has_thinking_switch)
+
+
 def plan_token_route(turn: Turn, served: ServedModel, may_block: bool) -> TokenPlan | None:
     """None where vLLM knows more than the gateway."""
     model, vocabulary = served.model, served.model.vocabulary
@@ -34,14 +64,18 @@ def plan_token_route(turn: Turn, served: ServedModel, may_block: bool) -> TokenP
         return None
     if model.cannot_chat:
         raise InvalidRequest(model.cannot_chat, param="model", code="no_chat_template")
-    text, media, changes = _render(turn, served)
+    text, media, _ = rendered = _render(turn, served)
     refuse_far_too_long(text, vocabulary.tokenizer, served.context_length)
     ids = vocabulary.encoder.encode(text, may_block=may_block)
     if not ids:
         raise InvalidRequest("The model's chat template made an empty prompt of these messages.", param="messages")
     if turn.has_media and not (len(media) == len(turn.media) and _has_a_place_for_each(media, ids, model, vocabulary)):
         return None
+    return _plan(turn, served, vocabulary, rendered, ids)
 
+
+def _plan(turn: Turn, served: ServedModel, vocabulary: Vocabulary, rendered: Rendered, ids: Sequence[int]) -> TokenPlan:
+    model, (text, media, changes) = served.model, rendered
     start = model.start_after(text)
     if len(kept := truncated(ids, turn, served.context_length)) < len(ids):
         ids, text = kept, vocabulary.tokenizer.decode(kept)
@@ -71,12 +105,15 @@ def plan_token_route(turn: Turn, served: ServedModel, may_block: bool) -> TokenP
     )
 
 
+def _asks_for_vllm(turn: Turn, model: LoadedModel) -> bool:
+    """For its chat fields, for a template of the request's own where the operator allows one, or for its parser."""
+    has_unknown_calls = turn.tools and not model.profile.calls
+    return bool(turn.prompting.chat_fields or "chat_template" in turn.sampling.fields or has_unknown_calls)
+
+
 def _needs_chat_route(turn: Turn, served: ServedModel) -> bool:
     model = served.model
-    # A request's own template, where the operator allows one, is vLLM's to render.
-    if model.takes_chat_route or turn.prompting.chat_fields or "chat_template" in turn.sampling.fields:
-        return True
-    if turn.tools and not model.profile.calls:  # which vLLM's parser serves
+    if model.takes_chat_route or _asks_for_vllm(turn, model):
         return True
     if not turn.has_media:
         return False

@@ -1,7 +1,7 @@
 """The interface of a back end, and what vLLM's generating endpoints have in common."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 import orjson
@@ -42,6 +42,12 @@ class Backend(ABC):
     sampling: Sampling
     reporting: Reporting
     has_grammar: bool  # of the gateway's, now or later
+    stop_ids: list[int] = field(init=False)  # the model's and the client's
+
+    def __post_init__(self) -> None:
+        fields = self.sampling.fields
+        own = self.tokens.stop_ids if self.tokens and not fields.get("ignore_eos") else ()
+        object.__setattr__(self, "stop_ids", list(dict.fromkeys([*own, *fields.get("stop_token_ids", ())])))
 
     @abstractmethod
     def body(self, ask: Ask) -> Json: ...
@@ -84,7 +90,7 @@ class Backend(ABC):
             "skip_special_tokens": False,
         }
         if tokens and not fields.get("ignore_eos"):
-            body["stop_token_ids"] = list(dict.fromkeys([*tokens.stop_ids, *fields.get("stop_token_ids", ())]))
+            body["stop_token_ids"] = self.stop_ids
             if tokens.overrides_eos:
                 body["ignore_eos"] = True
         if (ask.choice or ask.draw) and body.get("seed") is not None:
@@ -106,7 +112,9 @@ class Backend(ABC):
         return ids
 
     def _ending(self, choice: Json, ids: list[int]) -> Ending:
-        reason, stop_reason = choice["finish_reason"], choice.get("stop_reason")
+        reason, stop_reason = choice.get("finish_reason"), choice.get("stop_reason")
+        if not reason:
+            return Ending("stop", ids[-1], by_stop_token=True, is_foreseen=True)
         if reason not in ("stop", "tool_calls"):
             return Ending("length", "repetition" if reason == "repetition" else None)
         if not ids or isinstance(stop_reason, str):

@@ -49,8 +49,9 @@ class ChatBackend(Backend):
     tool_choice: ToolChoice
     stop_texts: Sequence[str]  # the model's own, where the gateway does not know their ids
     thinking_budget: int | None
+    # For a vLLM that reads no template arguments.
     thinks: bool | None = None
-    effort: str | None = None  # for a vLLM that takes no template arguments
+    effort: str | None = None
 
     def body(self, ask: Ask) -> Json:
         prompting, reporting = self.prompt.prompting, self.reporting
@@ -94,7 +95,7 @@ class ChatBackend(Backend):
         text, ids = payload.get("prompt_text"), payload.get("prompt_token_ids")
         if text or ids:
             chunk.prompt = Prompt(text or "", self._checked_ids(ids or []))
-        if choice.get("finish_reason"):
+        if choice.get("finish_reason") or (chunk.ids and chunk.ids[-1] in self.stop_ids):
             chunk.ending = self._ending(choice, chunk.ids)
         return chunk
 

@@ -29,6 +29,8 @@ class Ending:
     stop_reason: str | int | None = None
     # Whether the chunk's last id is the token that ended the reply, which is no part of the text.
     by_stop_token: bool = False
+    # vLLM's Rust front end says so only a chunk after that token, and its parsers may send more text before.
+    is_foreseen: bool = False
 
 
 @dataclass(slots=True)

@@ -43,7 +43,7 @@ class CompletionsBackend(Backend):
                 chunk.logprobs = self._logprobs(chunk.ids, choice["logprobs"])
             except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
                 raise unusable("sent logprobs that cannot be read") from None
-        if choice.get("finish_reason"):
+        if choice.get("finish_reason") or (chunk.ids and chunk.ids[-1] in self.stop_ids):
             chunk.ending = self._ending(choice, chunk.ids)
         return chunk
 

@@ -3,8 +3,9 @@
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
+from typing import get_args
 
-from gateway.core.turn import Json
+from gateway.core.turn import Effort, Json
 
 FINGERPRINT_PATH = "/inference/v1/render_fingerprint"
 _JINJA = "hf"
@@ -35,8 +36,13 @@ class Fingerprint:
     @property
     def defaults(self) -> Json:
         """The keys of the config's `defaults` that do what its other flags do."""
-        values = {key: self.flags.get(key) for key in ("reasoning_effort_map", "exclude_tools_when_tool_choice_none")}
-        values["join_text_parts"] = self.flags.get("chat_template_content_format") == "string"
+        efforts = self.flags.get("reasoning_effort_map")
+        efforts = efforts if isinstance(efforts, dict) else {}
+        values = {
+            "reasoning_effort_map": {effort: str(efforts[effort]) for effort in get_args(Effort) if effort in efforts},
+            "exclude_tools_when_tool_choice_none": self.flags.get("exclude_tools_when_tool_choice_none") is True,
+            "join_text_parts": self.flags.get("chat_template_content_format") == "string",
+        }
         return {key: value for key, value in values.items() if value}
 
     def differs_in(self, file: Path) -> bool:

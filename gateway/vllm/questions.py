@@ -181,7 +181,8 @@ class Questions:
     async def _rendered_sampling(self, fields: Json) -> Json | None:
         answer = await self._answer(RENDERING_PATH, {"messages": CHAT} | fields)
         sampling = answer.get("sampling_params")
-        return sampling_in(sampling) if isinstance(sampling, dict) else None
+        # The Rust front end shows only what the request has set.
+        return sampling_in(sampling) if isinstance(sampling, dict) and "temperature" in sampling else None
 
     async def _tokens(self, body: Json) -> list[int] | None:
         answer = await self._answer("/tokenize", body)

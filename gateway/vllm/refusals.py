@@ -1,4 +1,7 @@
-"""vLLM's errors, as the gateway's. Every text of vLLM's that the gateway matches stands here."""
+"""vLLM's errors, as the gateway's. Every text of vLLM's that the gateway matches stands here.
+
+Where a pattern has two wordings, the second is that of vLLM's Rust front end.
+"""
 
 import re
 from collections.abc import Mapping
@@ -13,16 +16,17 @@ _OVER_THE_CONTEXT = ("maximum context length", "than the maximum model length")
 _RETRY_AFTER = re.compile(rb"[\w ,:]{1,40}")  # seconds or a date
 _NO_ROOM = "max_tokens must be at least 1, got 0"
 _CONTEXT_LENGTH = re.compile(r"(?:maximum context length is |max_model_len\D{1,20})(\d+)")
-_TOKEN_LIMIT = re.compile(r"min_tokens must be less than or equal to max_tokens=(\d+)")
+_TOKEN_LIMIT = re.compile(r"min_tokens`? must be less than or equal to .{0,60}?max_tokens=(\d+)")
 _MEDIA_LIMIT = re.compile(r"At most (\d+) (\w+)\(s\)")
-_RANKS = re.compile(r"data_parallel_rank \d+ is out of range \[0, (\d{1,4})\)")
+_NO_SUCH_MEDIA = re.compile(r"unsupported multimodal content: (image|audio|video)")
+_RANKS = re.compile(r"data_parallel_rank \d+ is out of range \[0, (\d{1,4})\)|connected ranks: \[(0(?:, \d+)*)\]")
 
 
 class Cause(Enum):
     """What a refusal is about, by a pattern for its words."""
 
-    NO_AUTO_TOOL_CHOICE = "--enable-auto-tool-choice"
-    NO_TOOL_PARSER = "--tool-call-parser"
+    NO_AUTO_TOOL_CHOICE = "--enable-auto-tool-choice|tool parsing is disabled"
+    NO_TOOL_PARSER = "--tool-call-parser|tool parsing is disabled"
     THINKING_BUDGET = "thinking_token_budget"
     TEMPLATE_ARGUMENTS = "chat_template is not supported"  # by a vLLM that renders in code
     NO_TEMPLATE = "must provide.*chat template|chat template.*must provide"
@@ -49,11 +53,13 @@ def token_limit_in(error: UpstreamError) -> int | None:
 def ranks_in(error: UpstreamError) -> int | None:
     """How many data-parallel ranks the server has."""
     match = _RANKS.search(error.message)
-    return int(match[1]) if match else None
+    return (int(match[1]) if match[1] else len(match[2].split(","))) if match else None
 
 
 def media_limit_in(error: UpstreamError) -> dict[str, int]:
     """The kind of media that it names, with the most items that a prompt may hold."""
+    if match := _NO_SUCH_MEDIA.search(error.message):
+        return {match[1]: 0}
     match = _MEDIA_LIMIT.search(error.message)
     return {match[2]: int(match[1])} if match else {}
 

@@ -55,7 +55,7 @@ class ChatEncoder(Encoder):
         return b"".join([self._delta(event) if type(event) is PartDelta else self._other(event) for event in events])
 
     def end(self) -> bytes:
-        if not self._shown.streams_usage:
+        if not (self._shown.streams_usage or self._plan.turn.reporting.token_counts):
             return DONE
         return sse(self._head | {"choices": [], "usage": _usage_body(self._record.usage)}) + DONE
 

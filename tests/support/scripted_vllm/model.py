@@ -12,7 +12,8 @@ from tokenizers import Tokenizer
 class Model:
     def __init__(self, config):
         self._folder = Path(config.tokenizer)
-        self._tokenizer = Tokenizer.from_file(str(self._folder / "tokenizer.json"))
+        # A checkpoint that is to have no tokenizer.json keeps it under a longer name.
+        self._tokenizer = Tokenizer.from_file(str(next(self._folder.glob("*tokenizer.json"))))
         texts = self._tokenizer.decode_batch([[n] for n in range(config.get_vocab_size())], False)
         self.noise = np.random.default_rng(0).standard_normal(len(texts), dtype=np.float32)
         # Where a grammar rules the script out, closing brackets come first and blanks last, so that there is an end.

@@ -1,0 +1,93 @@
+"""Each flag of vLLM's front end is honoured, refused by name, or known not to bear on a chat reply."""
+
+import ast
+import re
+import shlex
+
+import pytest
+
+from gateway.core.errors import SetupError
+from gateway.launcher import launch
+from gateway.launcher.chat_flags import REFUSED
+from gateway.launcher.flags import Flags
+from gateway.launcher.installation import code_renderer
+from gateway.settings import Settings
+from tests.support import vocabulary
+from tests.support.real_vllm import standin_python, write_model_config
+from tests.support.serving import events_of, serving
+
+HONOURED = """
+    chat-template chat-template-content-format default-chat-template-kwargs enable-force-include-usage
+    exclude-tools-when-tool-choice-none reasoning-effort-map tool-strict-level
+"""
+# They act on the completions that the gateway asks for, or on the requests that take the chat route.
+STILL_IN_FORCE = """
+    cohere-format enable-auto-tool-choice enable-log-deltas enable-log-outputs enable-prompt-tokens-details
+    enable-scale-out enable-server-load-tracking enable-tokenizer-info-endpoint log-config-file log-error-stack
+    lora-modules max-log-len max-tokenize-tokens sse-keep-alive-interval tool-call-parser tool-parser-plugin
+    trust-request-chat-template trust-request-mm-kwargs
+"""
+SHOWS_ALL = (
+    "{{ reasoning_effort }}|"
+    "{% for m in messages %}{% if m.content is string %}{{ m.content }}"
+    "{% else %}{% for part in m.content %}{{ part.text }}{% endfor %}{% endif %}{% endfor %}"
+)
+
+
+@pytest.fixture(autouse=True)
+def no_vllm(monkeypatch):
+    monkeypatch.delenv("GATEWAY_VLLM_ARGS", raising=False)
+    monkeypatch.setattr(launch, "find_vllm", lambda: None)
+
+
+def launched(folder, flags=""):
+    return launch.plan_launch(Settings(), str(folder), shlex.split(flags))
+
+
+@pytest.mark.vllm
+def test_every_flag_of_the_newest_vllm_is_decided():
+    [file] = standin_python().parent.parent.glob("lib/*/site-packages/vllm/entrypoints/*/cli_args.py")
+    [flags] = [node for node in ast.parse(file.read_text()).body if getattr(node, "name", "") == "BaseFrontendArgs"]
+    theirs = {node.target.id.replace("_", "-") for node in flags.body if isinstance(node, ast.AnnAssign)}
+    assert theirs - {*STILL_IN_FORCE.split()} == {*HONOURED.split(), *REFUSED}
+
+
+@pytest.mark.vllm
+def test_a_model_that_vllm_renders_in_code_gets_its_parsers(tmp_path, monkeypatch):
+    executable = str(standin_python().with_name("vllm"))
+    monkeypatch.setattr(launch, "find_vllm", lambda: executable)
+    folder = vocabulary.write_checkpoint(tmp_path / "model", None)
+    flags = Flags(
+        launched(write_model_config(folder, architectures=["Qwen4MoeForConditionalGeneration"])).arguments[2:]
+    )
+    assert (flags.value("reasoning-parser"), flags.value("tool-call-parser")) == ("qwen4", "qwen4")
+    assert "enable-auto-tool-choice" in flags
+    assert "chat-template" not in flags
+    assert [code_renderer(executable, [name]) for name in ("ErgoForCausalLM", "LlamaForCausalLM")] == ["ergo", None]
+
+
+@pytest.mark.parametrize("flag", ["--response_role bot", "--tool-server demo", "--return-tokens-as-token-ids"])
+def test_a_flag_that_would_do_nothing_is_refused_by_name(hyperclovax_folder, flag):
+    with pytest.raises(SetupError, match=flag.split()[0].replace("_", "-")):
+        launched(hyperclovax_folder, flag)
+
+
+def test_a_value_that_asks_for_nothing_is_taken(hyperclovax_folder):
+    flags = "--response-role assistant --no-return-tokens-as-token-ids"
+    assert flags in shlex.join(launched(hyperclovax_folder, flags).arguments)
+
+
+async def test_the_honoured_flags_act_as_on_vllms_chat_endpoint(start_fake, tmp_path):
+    fake = await start_fake(vocabulary.write_checkpoint(tmp_path / "model", SHOWS_ALL))
+    flags = """m --reasoning-effort-map '{"high": "utmost"}' --exclude-tools-when-tool-choice-none
+        --chat-template-content-format string --enable-force-include-usage"""
+    defaults = launch.following_upstream(Settings(), flags).models["m"].defaults.model_dump(exclude_defaults=True)
+    request = {"reasoning_effort": "high", "stream": True, "return_prompt_text": True, "tool_choice": "none"}
+    request["tools"] = [{"type": "function", "function": {"name": "clock"}}]
+    request["messages"] = [{"role": "user", "content": [{"type": "text", "text": text} for text in "ab"]}]
+    for given, prompt in [({}, r"high\|.*clock.*ab"), (defaults, r"utmost\|a\nb")]:
+        async with serving(fake.url, defaults=given) as gateway:
+            chat = events_of(await gateway.chat("Hi.<|endoftext|>", **request))
+            text = await gateway.http.post("/v1/completions", json={"prompt": "a", "stream": True, "max_tokens": 2})
+        assert re.fullmatch(prompt, chat[0]["prompt_text"], re.S)
+        assert [bool(events[-1].get("usage")) for events in (chat, events_of(text))] == [bool(given)] * 2
