@@ -21,6 +21,8 @@ from gateway.settings import Settings
 @click.option("--port", type=click.IntRange(0, 65535), default=0, help="Port on 127.0.0.1.  [default: any free one]")
 def command(file: Path, port: int) -> None:
     """Serve a web page that shows the trace in FILE, and follows it. Only this machine can open it."""
+    if file.is_fifo():
+        raise SetupError(f"{file} is a pipe, and the page reads each request again; save it to a file first")
     with closing(Trace(file)) as trace, listening(Settings(host="127.0.0.1", port=port)) as (listener,):
         gc.set_threshold(100_000)  # or the collector would walk all the rows again and again
         index, token = Index(trace), secrets.token_hex(16)

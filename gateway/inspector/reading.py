@@ -2,6 +2,7 @@
 
 import os
 import stat
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -38,7 +39,9 @@ class Half:
         return os.pread(self.file.fileno(), length, offset)
 
     def is_a_trace(self) -> bool:
-        return bool(self._offset or self._begun) or LINE_START.startswith(self.file.peek()[: len(LINE_START)])
+        if self._offset or self._begun:
+            return True
+        return LINE_START.startswith(self.file.peek().removeprefix(BOM_UTF8)[: len(LINE_START)])
 
     def new_lines(self) -> Iterator["Line"]:
         while more := self.file.readline():

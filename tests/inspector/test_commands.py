@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -52,6 +53,17 @@ def test_a_request_is_found_by_either_id_or_a_prefix(trace, lines):
     assert (unclear.exit_code, "3 ids begin with re" in unclear.stderr) == (1, True)
     trace.write_bytes(lines[0] + lines[0].replace(b'"first"', b'"first-2"'))
     assert shown(trace, "first") == ["first"]
+
+
+def test_a_trace_that_an_editor_has_saved_opens(trace):
+    trace.write_text(trace.read_text("utf-8"), "utf-8-sig", newline="\r\n")
+    assert shown(trace, "--since", "1h") == IDS
+
+
+def test_the_page_refuses_a_pipe(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    result = run("inspect", tmp_path / "pipe")
+    assert (result.exit_code, "is a pipe" in result.stderr) == (2, True)
 
 
 def test_it_shows_the_sampling_and_who_chose_it(trace):
