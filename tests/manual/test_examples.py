@@ -41,7 +41,7 @@ def readers_folder(tmp_path_factory):
     """The files that the examples name. A folder with a hub model's name is used in place of the hub."""
     folder = tmp_path_factory.mktemp("manual")
     for name in ("Qwen/Qwen3-8B", vocabulary.SMOLLM2, "my-model"):
-        vocabulary.write_checkpoint(folder / name, CHATML)
+        vocabulary.write_checkpoint(folder / name, CHATML, eos="<|im_end|>")
     vocabulary.write_checkpoint(folder / "acme/chat-8b", "{# <acme:call> #}" + CHATML)
     (folder / "profiles").mkdir()
     (folder / "profiles/acme.yaml").write_text(yaml_on("profiles.md"))
