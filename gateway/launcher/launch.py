@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gateway.checkpoint.files import Checkpoint, load_checkpoint, sampling_at_hand, sampling_in
+from gateway.checkpoint.tokenizer import load_tokenizer
 from gateway.core.errors import SetupError
 from gateway.documents import read_mapping, validate
 from gateway.launcher.chat_flags import chat_defaults, flags_without_effect, refuse_flags_without_effect
@@ -202,7 +203,17 @@ def _profile_and_template(
         if name in (None, "chatml"):
             # A mere guess must not displace what vLLM renders in code, or with a template of its own.
             name = "chatml" if own.route == "chat" else None
+        if name and _lacks_markers(checkpoint, library.template(name)):
+            name = None
     return profile, library.template_path(name).absolute() if name else None
+
+
+def _lacks_markers(checkpoint: Checkpoint, template: str) -> bool:
+    """Then the model was not trained on that template, and vLLM would render it without a word."""
+    try:
+        return not any(token.startswith(("<", "[")) and token in template for token in load_tokenizer(checkpoint).added)
+    except SetupError:
+        return False  # loading the model reports it
 
 
 def _grammars_in_reasoning(given: Flags) -> list[str]:

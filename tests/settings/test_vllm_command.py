@@ -4,6 +4,8 @@ import socket
 
 import pytest
 from click.testing import CliRunner
+from tokenizers import Tokenizer
+from tokenizers.models import BPE
 
 from gateway.cli.main import main
 from gateway.launcher import launch
@@ -102,6 +104,18 @@ def test_vllm_gets_the_template_that_the_gateway_uses(printed, tmp_path):
     (tmp_path / "tokenizer.json").write_text("{}")
     assert printed("--tokenizer", tmp_path, "--profile", "gemma2").value("chat-template").endswith("/gemma2.jinja")
     assert "chat-template" not in printed("--tokenizer", tmp_path, "--profile", "generic")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("profile", ["generic", "hyperclovax-seed-think-14b"])
+@pytest.mark.parametrize("has_markers", [True, False])
+def test_vllm_gets_no_template_whose_markers_the_vocabulary_lacks(tmp_path, profile, has_markers):
+    tokens = ["<|im_start|>", "<|im_end|>"] if has_markers else ["<s>", "\n"]
+    tokenizer = Tokenizer(BPE())
+    tokenizer.add_special_tokens(tokens)
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    settings = Settings(profile=profile, models={str(tmp_path): {"route": "chat"}})
+    assert ("--chat-template" in launch.plan_launch(settings, str(tmp_path), []).arguments) == has_markers
 
 
 def test_the_generate_endpoint_is_turned_on_where_vllm_has_the_flag(printed, tmp_path, monkeypatch):
