@@ -3,7 +3,9 @@
 import re
 import secrets
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import orjson
@@ -123,8 +125,15 @@ def load_tokenizer(checkpoint: Checkpoint) -> Tokenizer:
         if any(token["content"] not in tokenizer.added for token in checkpoint.added_tokens.values()):
             tokenizer = Tokenizer(orjson.dumps(_definition(tokenizer, checkpoint)).decode())
     except Exception as error:  # the library raises bare Exception
-        raise SetupError(f"could not read {file}: {error}") from None
+        cause = "it is only a Git LFS pointer. Run `git lfs pull`." if _is_lfs_pointer(file) else error
+        raise SetupError(f"could not read {file}: {cause}") from None
     return tokenizer
+
+
+def _is_lfs_pointer(file: Path) -> bool:
+    with suppress(OSError), file.open("rb") as opened:
+        return opened.read(64).startswith(b"version https://git-lfs")
+    return False
 
 
 def spelling_tokenizer(tokenizer: Tokenizer, checkpoint: Checkpoint, spelled: Collection[str]) -> tuple[Tokenizer, str]:

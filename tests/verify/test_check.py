@@ -161,8 +161,10 @@ def test_a_template_that_the_operator_names_is_the_one_examined(check, checkpoin
 def test_what_cannot_be_read_gives_2(check, checkpoint, tmp_path):
     folder = checkpoint()
     (folder / "config.json").write_text("{")
-    for target, cause in [(folder, "config.json is not valid JSON"), (tmp_path / "none", "does not exist")]:
-        code, report = check(target)
+    (checkpoint(name="clone") / "tokenizer.json").write_text("version https://git-lfs.github.com/spec/v1\n")
+    unreadable = {"model": "config.json is not valid JSON", "none": "does not exist", "clone": "git lfs pull"}
+    for target, cause in unreadable.items():
+        code, report = check(tmp_path / target)
         assert (code, report["result"], cause in report["error"]) == (2, "unreadable", True)
 
 
