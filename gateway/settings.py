@@ -348,5 +348,5 @@ def load_settings(path: Path | None, overrides: Json) -> Settings:
         given["response_store"] = (values.get("response_store") or {}) | {"url": url}
     settings = validate(Settings, values | given, "the command line")
     if unfilled and not settings.asks_for_key:
-        raise SetupError(f"{path}: {unfilled[0]} is empty. Give a key, or remove that line to let everyone in.")
+        raise SetupError(f"{path}: {unfilled[0]} is empty, so there is no API key. Give one, or remove that line.")
     return settings
