@@ -20,6 +20,7 @@ REFUSED = {
     "tokens-only": (("false",), "The gateway needs vLLM's tokenizer."),
     "tool-server": ((), "The gateway runs no tools."),
 }
+_STRICT_LEVELS = {"function": "function", "parameter": True}
 
 
 def flags_without_effect(flags: Flags) -> list[str]:
@@ -48,6 +49,7 @@ def chat_defaults(flags: Flags) -> Json:
         "reasoning_effort_map": flags.mapping("reasoning-effort-map"),
         "exclude_tools_when_tool_choice_none": flags.is_on("exclude-tools-when-tool-choice-none"),
         "join_text_parts": flags.value("chat-template-content-format") == "string",
+        "strict_tools": _STRICT_LEVELS.get((flags.value("tool-strict-level") or "").lower()),
         "include_usage": flags.is_on("enable-force-include-usage"),
     }
     return {key: value for key, value in values.items() if value}

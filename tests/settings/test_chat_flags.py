@@ -77,6 +77,12 @@ def test_a_value_that_asks_for_nothing_is_taken(hyperclovax_folder):
     assert flags in shlex.join(launched(hyperclovax_folder, flags).arguments)
 
 
+@pytest.mark.parametrize(("level", "strictness"), [("auto", None), ("function", "function"), ("parameter", True)])
+def test_the_strict_level_is_the_default_of_strict_tools(level, strictness):
+    settings = launch.following_upstream(Settings(), f"m --enable-force-include-usage --tool-strict-level {level}")
+    assert settings.models["m"].defaults.strict_tools == strictness
+
+
 async def test_the_honoured_flags_act_as_on_vllms_chat_endpoint(start_fake, tmp_path):
     fake = await start_fake(vocabulary.write_checkpoint(tmp_path / "model", SHOWS_ALL))
     flags = """m --reasoning-effort-map '{"high": "utmost"}' --exclude-tools-when-tool-choice-none
