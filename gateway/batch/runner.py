@@ -19,7 +19,7 @@ from gateway.batch.output import OutputFile
 from gateway.batch.progress import Tally, showing_progress
 from gateway.batch.rows import dumps
 from gateway.batch.spool import SpooledRow
-from gateway.core.errors import GatewayError
+from gateway.core.errors import SCHEMA_VIOLATION, GatewayError
 from gateway.core.record import Record
 from gateway.core.turn import Json
 from gateway.pipeline import open_pipeline
@@ -109,7 +109,7 @@ class Runner:
                 error = note_failure(exception, record)
             if await self._wait_out_limit(error):
                 continue
-            is_passing = error.status in _PASSING_FAULTS and error.code != "internal_error"
+            is_passing = error.status in _PASSING_FAULTS and error.code not in ("internal_error", SCHEMA_VIOLATION)
             if not is_passing or (pause := next(pauses, None)) is None:
                 raise error
             await asyncio.sleep(pause)
@@ -130,7 +130,8 @@ class Runner:
     def _fail(self, row: SpooledRow, error: GatewayError) -> None:
         log.warning("%s, %s: %s", self._job.spool.name, row.place, error.message)
         # Rows that failed before do not count, or a resume might never get past them.
-        self._faults += error.status >= 500 and not self._output.journal.has_entry(row.number)
+        is_upstreams = error.status >= 500 and error.code != SCHEMA_VIOLATION
+        self._faults += is_upstreams and not self._output.journal.has_entry(row.number)
         self._output.add(row, Status.FAILED, dumps(self._job.form.failure(row, error)))
         if self._faults >= max(_FAULTS_IN_A_ROW, 2 * self._slots):
             raise UpstreamGone(f"vLLM failed {self._faults} rows on end")

@@ -1,5 +1,7 @@
 """Errors that reach a client or an operator."""
 
+SCHEMA_VIOLATION = "schema_violation"  # a code; the fault is the model's, and vLLM is well
+
 
 class GatewayError(Exception):
     """A failed request. Each client API puts it in its own shape."""

@@ -2,7 +2,7 @@
 
 from gateway.checking.checker import Finding
 from gateway.core.draws import Flaw
-from gateway.core.errors import GatewayError
+from gateway.core.errors import SCHEMA_VIOLATION, GatewayError
 from gateway.grammar.planned import Grammar
 from gateway.grammar.turn import NO_ARGUMENTS
 from gateway.parsing.written import WrittenCall
@@ -93,4 +93,4 @@ def broken_promise(flaw: Flaw) -> GatewayError:
     else:
         problem = "names no declared tool" if flaw.cause == "unknown_tool" else "cannot be read"
     message = f"The model's {what} {problem}. vLLM's grammar does not enforce all of JSON Schema."
-    return GatewayError(502, message, code="schema_violation")
+    return GatewayError(502, message, code=SCHEMA_VIOLATION)

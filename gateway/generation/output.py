@@ -143,12 +143,11 @@ class Output(ABC):
         """The events that are ready for the client."""
         if self._keeps_events:
             return []
-        held_from = self._held_from
         events = self._checked_events(self._checks) if self._checks else self._writer.take_events()
         self._sent_events += len(events)
         if self._reports_tokens:
             events += self._unsent_tokens()
-        if self._finished and not held_from:
+        if self._finished and not self._held_from:
             events.append(self._finished)
             self._finished = None
         return events

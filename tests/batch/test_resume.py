@@ -209,6 +209,16 @@ def test_an_upstream_that_fails_every_row_stops_the_job(batch, echo, impatient):
     assert max(echo.asked) < 100
 
 
+def test_rows_that_break_their_schema_are_no_fault_of_the_upstream(batch, echo, monkeypatch):
+    monkeypatch.setattr("gateway.batch.runner._FAULTS_IN_A_ROW", 2)
+    asked = {"response_format": {"type": "json_object"}, "redraws": 0}
+    bodies = [{"messages": [{"role": "user", "content": f"row {n}"}], **asked} for n in range(4)]
+    batch.write([{"custom_id": str(n), "url": "/v1/chat/completions", "body": each} for n, each in enumerate(bodies)])
+    ended = batch.run("--upstream", echo.url, "--concurrency", 1)
+    assert (echo.asked, "rows on end" in ended.said) == ([0, 1, 2, 3], False)
+    assert batch.output.read_text().count("does not fit its schema") == 4
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM])
 def test_kill_and_resume(batch, echo, number):
