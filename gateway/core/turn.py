@@ -128,6 +128,7 @@ class Sampling:
     skip_special_tokens: bool = False
     loop_guard: bool | None = None
     redraws: int | None = None  # of a spoilt call
+    is_models_own: bool = False  # no profile fills in its values, and only `redraws` has an empty turn answered
     fields: Fields = field(default_factory=lambda: NO_FIELDS)  # that go to vLLM as they are
 
 

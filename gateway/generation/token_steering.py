@@ -210,6 +210,8 @@ class TokenSteering(Redrawable):
         plan, turn = self._plan, self._plan.turn
         if ending.reason != "stop" or self._answer_due_at is not None or plan.is_clients_stop(ending.stop_reason):
             return False
+        if turn.sampling.is_models_own and not turn.sampling.redraws:
+            return False
         has_clients_grammar = not plan.grammar and turn.structured_outputs
         return plan.may_think and bool(self.output.ids or self._is_reasoning()) and not has_clients_grammar
 

@@ -70,13 +70,14 @@ def with_token_limits(turn: Turn, served: ServedModel, prompt_tokens: int) -> Tu
 
 def with_sampling_defaults(turn: Turn, served: ServedModel, state: str, changes: set[Change]) -> Turn:
     """The last step of planning, so it also names the `changes` that rendering has made."""
-    if not (filled := sampling_defaults(turn.sampling.fields, served, state)):
+    filled = sampling_defaults(turn.sampling.fields, served, state, takes_advice=not turn.sampling.is_models_own)
+    if not filled:
         return turn.changed(*changes)
     sampling = replace(turn.sampling, fields={**turn.sampling.fields, **filled})
     return turn.changed(Change.SAMPLING_DEFAULTS, *changes, sampling=sampling)
 
 
-def sampling_defaults(given: Fields, served: ServedModel, state: str) -> Json:
+def sampling_defaults(given: Fields, served: ServedModel, state: str, *, takes_advice: bool = True) -> Json:
     """The values for what is not given.
 
     `state` is where the prompt leaves the model, since publishers advise other values for thinking.
@@ -85,7 +86,7 @@ def sampling_defaults(given: Fields, served: ServedModel, state: str) -> Json:
     thinking = profile.thinking.sampling if profile.thinking and model.may_think(state) else None
     # vLLM applies the checkpoint's values to what is left out, or those that its own flags put in their place.
     # Of a checkpoint that the gateway cannot read, any value may be set.
-    advised = (thinking or profile.sampling).values() if model.checkpoint.source else {}
+    advised = (thinking or profile.sampling).values() if takes_advice and model.checkpoint.source else {}
     already_set = model.checkpoint.sampling | (served.server.sampling or {})
     values = {name: value for name, value in advised.items() if name not in already_set}
     for layer in served.defaults:

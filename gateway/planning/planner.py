@@ -25,7 +25,7 @@ def make_plan(turn: Turn, served: ServedModel, settings: Settings, *, may_block:
 
     Without `may_block` it raises WouldBlock rather than do slow one-time work.
     """
-    turn, served = _settled(turn, served, settings, may_block)
+    turn, served = settled(turn, served, settings, may_block)
     return plan_token_route(turn, served, may_block) or plan_chat_route(turn, served)
 
 
@@ -33,11 +33,11 @@ def begin_plan(turn: Turn, served: ServedModel, settings: Settings, *, may_block
     """The same for a caller that can ask vLLM for a prompt's ids."""
     if not served.server.gives_prompt_ids:
         return make_plan(turn, served, settings, may_block=may_block)
-    turn, served = _settled(turn, served, settings, may_block)
+    turn, served = settled(turn, served, settings, may_block)
     return plan_rendering(turn, served) or plan_chat_route(turn, served)
 
 
-def _settled(turn: Turn, served: ServedModel, settings: Settings, may_block: bool) -> tuple[Turn, ServedModel]:
+def settled(turn: Turn, served: ServedModel, settings: Settings, may_block: bool) -> tuple[Turn, ServedModel]:
     if too_old := served.server.too_old:
         raise InvalidRequest(too_old, code="upstream_too_old")
     _refuse_conflicts(turn)

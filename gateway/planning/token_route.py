@@ -44,7 +44,7 @@ class Unrendered:
         text = tokenizer.decode(ids)
         if self.skips_thought and (skipped := skipped_thought(model, model.start_after(text).state)):
             text, ids = text + skipped, ids + tokenizer.encode(skipped)
-        return _plan(self.turn, self.served, self.vocabulary, Rendered(text, (), set()), ids)
+        return plan_with_ids(self.turn, self.served, self.vocabulary, Rendered(text, (), set()), ids)
 
 
 def plan_rendering(turn: Turn, served: ServedModel) -> Unrendered | None:
@@ -60,21 +60,23 @@ def plan_rendering(turn: Turn, served: ServedModel) -> Unrendered | None:
 def plan_token_route(turn: Turn, served: ServedModel, may_block: bool) -> TokenPlan | None:
     """None where vLLM knows more than the gateway."""
     model, vocabulary = served.model, served.model.vocabulary
-    if not vocabulary or _needs_chat_route(turn, served):
+    if not vocabulary or needs_chat_route(turn, served):
         return None
     if model.cannot_chat:
         raise InvalidRequest(model.cannot_chat, param="model", code="no_chat_template")
-    text, media, _ = rendered = _render(turn, served)
+    text, media, _ = rendered = render(turn, served)
     refuse_far_too_long(text, vocabulary.tokenizer, served.context_length)
     ids = vocabulary.encoder.encode(text, may_block=may_block)
     if not ids:
         raise InvalidRequest("The model's chat template made an empty prompt of these messages.", param="messages")
     if turn.has_media and not (len(media) == len(turn.media) and _has_a_place_for_each(media, ids, model, vocabulary)):
         return None
-    return _plan(turn, served, vocabulary, rendered, ids)
+    return plan_with_ids(turn, served, vocabulary, rendered, ids)
 
 
-def _plan(turn: Turn, served: ServedModel, vocabulary: Vocabulary, rendered: Rendered, ids: Sequence[int]) -> TokenPlan:
+def plan_with_ids(
+    turn: Turn, served: ServedModel, vocabulary: Vocabulary, rendered: Rendered, ids: Sequence[int]
+) -> TokenPlan:
     model, (text, media, changes) = served.model, rendered
     start = model.start_after(text)
     if len(kept := truncated(ids, turn, served.context_length)) < len(ids):
@@ -111,7 +113,7 @@ def _asks_for_vllm(turn: Turn, model: LoadedModel) -> bool:
     return bool(turn.prompting.chat_fields or "chat_template" in turn.sampling.fields or has_unknown_calls)
 
 
-def _needs_chat_route(turn: Turn, served: ServedModel) -> bool:
+def needs_chat_route(turn: Turn, served: ServedModel) -> bool:
     model = served.model
     if model.takes_chat_route or _asks_for_vllm(turn, model):
         return True
@@ -121,7 +123,7 @@ def _needs_chat_route(turn: Turn, served: ServedModel) -> bool:
     return not (has_placeholders and served.server.takes_media and GenerateBackend.takes(turn))
 
 
-def _render(turn: Turn, served: ServedModel) -> Rendered:
+def render(turn: Turn, served: ServedModel) -> Rendered:
     model, arguments = served.model, template_arguments(turn, served)
     text, media, changes = model.renderer.render(turn, arguments.values)
     if arguments.thinking is False and not model.has_thinking_switch:

@@ -108,7 +108,7 @@ class SharedStore(Store):
         return {name: value for name, value in zip(names, values, strict=True) if value is not None}
 
     async def add_to_journal(self, key: str, token: bytes, put: Fields, appended: Fields, most_bytes: int) -> Added:
-        fields = chain(*put.items(), *appended.items())
+        fields: chain[Any] = chain(*put.items(), *appended.items())
         return Added(await self._run_on_journal(_ADD, key, token, most_bytes, len(put), *fields))
 
     async def delete_journal(self, key: str) -> bool:
