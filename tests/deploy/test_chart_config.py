@@ -135,7 +135,7 @@ def test_a_new_config_restarts_the_gateway_only_if_a_reload_cannot_apply_it(conf
 
 
 def test_the_chart_knows_every_setting_that_needs_a_restart():
-    picked = re.search(r"pick \$config ([^)]*)", (CHART / "templates/_gateway-config.tpl").read_text())[1]
+    picked = re.search(r"pick \$config ([^)|}]*)", (CHART / "templates/_gateway-config.tpl").read_text())[1]
     assert set(shlex.split(picked)) == set(_NEED_RESTART) - {"host", "port"}, "change gateway.restartConfig"
 
 
