@@ -11,7 +11,9 @@ from pydantic_core import core_schema
 from gateway.apis.endpoint import Endpoint
 from gateway.apis.registry import ENDPOINTS
 from gateway.core.turn import Json
+from gateway.rollouts.routes import Rollout
 
+_ENDPOINTS: list[type[Endpoint]] = [*ENDPOINTS, Rollout]
 _RESPONSES = {"200": {"description": "The answer."}, "default": {"description": "An error that names its cause."}}
 _STORED = "/v1/responses/{response_id}"
 _PAGES = {
@@ -33,17 +35,18 @@ class _Generator(GenerateJsonSchema):
 @cache
 def openapi_document() -> bytes:
     shapes: list[tuple[type[BaseModel], JsonSchemaMode]] = [
-        (shape, "validation") for endpoint in ENDPOINTS for shape in endpoint.shapes
+        (shape, "validation") for endpoint in _ENDPOINTS for shape in endpoint.shapes
     ]
     references, definitions = models_json_schema(
         shapes, ref_template="#/components/schemas/{model}", schema_generator=_Generator
     )
     paths: dict[str, Json] = {path: {"get": _operation(path, summary)} for path, summary in _PAGES.items()}
     paths[_STORED] = {"get": _operation(_STORED, "A stored response"), "delete": _operation(_STORED, "Delete it")}
-    for endpoint in ENDPOINTS:
+    for endpoint in _ENDPOINTS:
         schemas = [references[shape, "validation"] for shape in endpoint.shapes]
         for method in endpoint.methods:
-            paths.setdefault(endpoint.path, {})[method.lower()] = _endpoint_operation(endpoint, schemas)
+            body = schemas if method in ("POST", "PUT") else []
+            paths.setdefault(endpoint.path, {})[method.lower()] = _endpoint_operation(endpoint, body)
     document = {
         "openapi": "3.1.0",
         "info": {"title": "vllm-gateway", "version": metadata.version("vllm-gateway")},

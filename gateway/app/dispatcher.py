@@ -7,11 +7,13 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gateway.apis.endpoint import Endpoint
 from gateway.apis.errors import WrongMethod
-from gateway.apis.exchange import KEY, Exchange
+from gateway.apis.exchange import KEY, STORE, Exchange
 from gateway.apis.registry import ENDPOINTS, ENDPOINTS_BY_PATTERN
 from gateway.app.keys import KeyRing
 from gateway.core.errors import GatewayError
 from gateway.pipeline import Pipeline
+from gateway.rollouts.paths import split_path
+from gateway.rollouts.routes import Rollout, within_rollout
 from gateway.upstream.errors import shutting_down
 
 _MODEL_PATH = re.compile(r"/+v1/+models/(.*[^/].*)")
@@ -45,6 +47,7 @@ class Dispatcher:
         self._page_paths = page_paths
         self._endpoints = {endpoint.path: endpoint(pipeline) for endpoint in ENDPOINTS}
         self._by_pattern = {pattern: endpoint(pipeline) for pattern, endpoint in ENDPOINTS_BY_PATTERN.items()}
+        self._by_pattern[Rollout.pattern] = Rollout(pipeline)
         self._other = _NoSuchRoute(pipeline)
         self._keys = keys
         self._open_routes = frozenset[str](settings.open_routes)
@@ -52,8 +55,11 @@ class Dispatcher:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if not (endpoint := self._endpoints.get(scope["path"])):
-            scope["path"] = _tidied(scope["path"])
+            rollout_id, path = split_path(scope["path"])
+            scope["path"] = _tidied(path)
             endpoint = self._endpoints.get(scope["path"]) or self._matching(scope["path"])
+            if endpoint and rollout_id is not None:
+                endpoint = within_rollout(rollout_id, endpoint, scope.get(STORE))
         if refusal := self._check_key(scope) or self._check_route(scope, endpoint):
             await (endpoint or self._nearest(scope["path"])).refuse(refusal, scope, receive, send)
         elif not endpoint:

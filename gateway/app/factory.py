@@ -79,14 +79,14 @@ def with_cors(app: ASGIApp, origins: list[str]) -> ASGIApp:
     return CORSMiddleware(
         app,
         allow_origins=origins,
-        allow_methods=[*_READ, "POST", "DELETE"],
+        allow_methods=[*_READ, "POST", "PUT", "DELETE"],
         allow_headers=["*"],
         expose_headers=["x-request-id", "x-gateway-changes", "retry-after"],
     )
 
 
 class StrictReadiness:
-    """`/ready?strict=true` keeps a rollout from replacing good instances with ones that lack a tokenizer.
+    """`/ready?strict=true` keeps a rolling update from replacing good instances with ones that lack a tokenizer.
 
     It passes for good once it has passed, or one model that breaks later would take every instance out of service.
 

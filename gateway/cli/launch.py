@@ -3,12 +3,14 @@ import os
 import shlex
 import shutil
 import signal
+from dataclasses import replace
 
 import click
 
 from gateway.cli.agents.setups import KEY_VARIABLE, SETUPS, Setup, find_target
 from gateway.cli.options import client_key, gateway_url, option
 from gateway.core.errors import SetupError
+from gateway.rollouts.paths import ID_RULE, is_id
 
 _PACKAGES = {"claude": "@anthropic-ai/claude-code", "codex": "@openai/codex", "opencode": "opencode-ai"}
 _NO_KEY = "none"  # the agents insist on one
@@ -20,15 +22,30 @@ _NO_KEY = "none"  # the agents insist on one
 @option("--url", default="http://127.0.0.1:9000", show_default=True, help="The gateway's address.")
 @click.option("--model", metavar="NAME", help="The model or alias to use. May be left out when there is one model.")
 @option("--api-key", help="The key that the gateway asks for.")
+@click.option("--rollout", metavar="ID", help="Record the token ids of the agent's conversations under this id.")
 @click.option("--print", "prints", is_flag=True, help="Print the shell command instead of running it.")
-def command(agent: str, args: tuple[str, ...], url: str, model: str | None, api_key: str | None, prints: bool) -> None:
+def command(
+    agent: str,
+    args: tuple[str, ...],
+    url: str,
+    model: str | None,
+    api_key: str | None,
+    rollout: str | None,
+    prints: bool,
+) -> None:
     """Start a coding agent against a running gateway. What follows `--` goes to the agent.
 
     The agent's own settings files are not changed.
     """
     logging.getLogger("httpx").setLevel(logging.WARNING)
     key = client_key(api_key) or _NO_KEY
-    setup = SETUPS[agent](find_target(gateway_url(url), key, model))
+    if rollout is not None and not is_id(rollout):
+        raise SetupError(f"--rollout: {ID_RULE}")
+    target = find_target(gateway_url(url), key, model)
+    if rollout:
+        # A rollout takes no images, so the agent had better not offer to look at them.
+        target = replace(target, url=f"{target.url}/rollouts/{rollout}", takes_images=False)
+    setup = SETUPS[agent](target)
     words = [agent, *setup.arguments, *args]
     if prints:
         click.echo(_as_shell_command(setup, words, has_key=key != _NO_KEY))

@@ -353,8 +353,9 @@ class TokenOutput(Output):
     def inject(self, ids: Sequence[int]) -> None:
         """Tokens that the gateway writes in the model's stead. They end any loop, and are no reasoning."""
         reasoning_tokens, has_logprobs = self._reasoning_tokens, self._plan.turn.reporting.top_logprobs is not None
+        token_bytes = self._vocabulary.tokenizer.token_bytes
         for token_id in ids:
-            self.add(token_id, Logprob(self._vocabulary.tokenizer.token_bytes(token_id), 0.0) if has_logprobs else None)
+            self.add(token_id, Logprob.of_inserted(token_bytes(token_id)) if has_logprobs else None)
         self._reasoning_tokens = reasoning_tokens
         self._forget_loop()
 

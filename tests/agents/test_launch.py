@@ -70,11 +70,17 @@ async def test_the_printed_command_starts_the_agent_alike_and_hides_the_key(run,
     assert direct["environment"].items() <= by_shell["environment"].items()
 
 
+async def test_a_rollout_is_in_the_base_url(run, url):
+    start = json.loads((await run(*GATEWAY, "launch", "claude", "--url", url, "--rollout", "task-7")).stdout)
+    assert start["environment"]["ANTHROPIC_BASE_URL"] == f"{url}/rollouts/task-7"
+
+
 async def test_what_is_wrong_is_named(run, url):
     for arguments, variables, words in [
         (["--url", url], {"GATEWAY_API_KEY": "wrong"}, "key is missing or wrong"),
         (["--url", url, "--model", "absent"], {}, f"The models are: {MODEL}"),
         (["--url", f"127.0.0.1:{free_port()}"], {}, "no gateway answers"),
+        (["--url", url, "--rollout", "a/b"], {}, "a rollout's id has"),
         (["--url", url], {"PATH": "/nowhere"}, "npm install --global @openai/codex"),
     ]:
         ran = await run(*GATEWAY, "launch", "codex", *arguments, **variables)
