@@ -68,7 +68,7 @@ class CallReader:
             self._output.writer.repairs.add(Repair.CALL_MARKUP)
         if not begin.slips or not is_punctuation("".join(syntax.end)):
             yield from self._ending.read_closer(syntax.end)
-        if "content" not in self._output.writer.written:  # where a tag could have been opened
+        if not self._output.writer.may_be_in_tag:
             yield from self._ending.drop_stray_closers()
         return True
 

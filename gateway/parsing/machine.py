@@ -120,6 +120,7 @@ class Machine:
                 return target
             if target := (yield from self._marker()) or (yield from self._slip()):
                 return target
+            self._writer.may_be_in_tag |= not is_thought and cursor.next_character == "<"
             if quoting:
                 yield from quoting.take(write)
             else:

@@ -201,7 +201,7 @@ class Syntax:
             return []
         stops = list(self.calls.first_characters)
         if state.part == "content":
-            stops += [*QUOTE_SIGNS, *self.thoughts.openers, *self.thoughts.closers]
+            stops += ["<", *QUOTE_SIGNS, *self.thoughts.openers, *self.thoughts.closers]
             stops += ["{"] if self.calls.has_bare_objects else []
         return stops
 

@@ -71,6 +71,7 @@ class PartWriter:
         self.events: list[Event] = []
         self.open_kind: PartKind | None = None
         self.written: set[PartKind] = set()
+        self.may_be_in_tag = False  # the answer may have opened one
         self.calls = 0
         self.open_call: WrittenCall | None = None  # without its arguments
         self.ended_calls: list[WrittenCall] = []

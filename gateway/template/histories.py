@@ -169,5 +169,5 @@ class HistoryProbe:
             return []  # writing them out would not help
         unread = [] if shows({"$ref": "#/$defs/choice"}, **{"$defs": {"choice": choice}}) else ["$ref"]
         unread += [keyword for keyword in ("anyOf", "oneOf", "allOf") if not shows({keyword: [choice]})]
-        enums = {"enum": {"type": "number", "enum": [0.8125]}, "items": {"type": "array", "items": choice}}
+        enums: Json = {"enum": {"type": "number", "enum": [0.8125]}, "items": {"type": "array", "items": choice}}
         return unread + [keyword for keyword, parameter in enums.items() if not shows(parameter)]

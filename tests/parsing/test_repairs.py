@@ -305,6 +305,12 @@ def test_a_thought_may_quote_its_closer_or_leave_a_quote_open(thought, answer, t
     assert read("glm4.7", f"<think>{thought}</think>{answer}", tools=tools)[0] == (thought, answer, [])
 
 
+@pytest.mark.parametrize("name", ["qwen3", "qwen3.5", "gemma4"])
+@pytest.mark.parametrize(("before", "content"), [("Wait.", "Wait."), ("<step>Wait.", "<step>Wait.\n\n</step>")])
+def test_a_closing_tag_after_a_call_stays_only_if_the_answer_opened_a_tag(name, before, content):
+    assert read(name, f"{before}{calls_text(name, LIMA)}</step>")[0] == ("", content, [LIMA])
+
+
 def test_a_fenced_line_of_python_is_a_call_only_for_a_family_that_calls_in_python():
     answer = '```python\nforecast(city="Lima")\n```'
     assert read("qwen3", answer) == (("", answer, []), set())
