@@ -5,7 +5,7 @@ import base64
 
 import pytest
 
-from tests.agents.real.programs import CLAUDE_CODE, CODEX, OPENCODE
+from tests.agents.real.programs import CLAUDE_CODE, CODEX, OPENCODE, PROGRAMS
 from tests.agents.scripted import SUMMARY, call
 
 PNG = base64.b64decode(
@@ -86,12 +86,19 @@ async def test_in_a_large_context_it_compacts_before_it_is_refused(start_job, pr
     assert SUMMARY in job.vllm.of_kind("step")[-1].prompt
 
 
-async def test_a_malformed_call_changes_no_file(start_job, program):
-    job = await start_job()
+@pytest.mark.parametrize(
+    ("program", "text"),
+    [
+        # One quote is not escaped, so the value has no single end.
+        *(pytest.param(program, 'print("hi, there)', id=program.name) for program in PROGRAMS),
+        pytest.param(CLAUDE_CODE, "hi, there " * 3000, id="claude-cut-by-the-loop-guard"),
+    ],
+)
+async def test_a_malformed_call_changes_no_file(start_job, program, text):
+    job = await start_job(defaults={"redraws": 0})
     source = job.project / "greet.py"
     source.write_text("KEEP\n")
-    # One quote is not escaped, so the value has no single end.
-    malformed = program.overwrite(source, 'print("hi, there)').replace('\\"', '"')
+    malformed = program.overwrite(source, text).replace('\\"', '"')
     # opencode over Messages, where the arguments are an object and their beginning could pass for the whole.
     options = job.opencode_provider("@ai-sdk/anthropic") if program is OPENCODE else ()
     output = await job.run("Rewrite greet.py.", program.read(source), malformed, "That failed.", options=options)
