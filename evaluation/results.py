@@ -8,8 +8,7 @@ import click
 
 from evaluation.items import Json
 
-VERSION = 1
-WAYS = ("gateway", "vllm")
+VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -19,6 +18,7 @@ class Reply:
     prompt_ids: list[int]
     token_ids: list[int]
     error: str = ""  # a refusal, which counts as a wrong answer
+    discarded_tokens: int = 0  # that the model wrote in draws which were not delivered
 
     @property
     def calls(self) -> list[Json]:
@@ -31,6 +31,7 @@ class Key:
     thinking: bool
     way: str
     turn: int
+    sample: int = 0
 
 
 class Results:

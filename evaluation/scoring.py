@@ -1,19 +1,33 @@
-"""Whether a reply's calls are right, and how sure a score is."""
+"""Whether a reply's calls are valid and right, and how sure a score is."""
 
 import json
-import math
+import random
 import re
+from collections.abc import Sequence
 from itertools import permutations
+
+import jsonschema
 
 from evaluation.items import Item, Json
 
-_Z_95 = 1.96
+_RESAMPLES = 2000
+
+
+def is_valid(item: Item, call: Json) -> bool:
+    """Whether it names a declared tool and fits its schema."""
+    schemas = {tool["function"]["name"]: tool["function"]["parameters"] for tool in item.tools}
+    try:
+        return jsonschema.Draft202012Validator(schemas.get(call["name"], False)).is_valid(json.loads(call["arguments"]))
+    except ValueError:
+        return False
 
 
 def is_right(item: Item, calls: list[Json]) -> bool:
     """`calls` are OpenAI's `function` objects, in any order."""
     if len(calls) != len(item.expected):
         return False
+    if item.category == "hard" and not all(is_valid(item, call) for call in calls):
+        return False  # the leaderboard's own answers do not all fit their schemas
     fits = [[_call_fits(call, name, accepted) for call in calls] for name, accepted in item.expected]
     return any(all(fits[row][column] for row, column in enumerate(order)) for order in permutations(range(len(calls))))
 
@@ -49,14 +63,8 @@ def _loosely(text: str) -> str:
     return re.sub(r"[\s,./_*^-]", "", text).lower().replace("'", '"')
 
 
-def wilson_interval(right: int, total: int) -> tuple[float, float]:
-    """Of the true share, at 95%."""
-    centre = right + _Z_95**2 / 2
-    spread = _Z_95 * math.sqrt(right * (total - right) / total + _Z_95**2 / 4)
-    return max(0.0, centre - spread) / (total + _Z_95**2), min(1.0, (centre + spread) / (total + _Z_95**2))
-
-
-def sign_test(wins: int, losses: int) -> float:
-    """How likely two equally good ways are to differ this much on the same items (McNemar's exact test)."""
-    tail: int = sum(math.comb(wins + losses, n) for n in range(min(wins, losses) + 1))
-    return min(1.0, 2 * tail / (1 << (wins + losses)))
+def interval(means: Sequence[float]) -> tuple[float, float]:
+    """Of their true mean, at 95%. Each is that of one item's samples, which are not independent of each other."""
+    rng = random.Random(0)
+    resampled = sorted(sum(rng.choices(means, k=len(means))) / len(means) for _ in range(_RESAMPLES))
+    return resampled[_RESAMPLES // 40], resampled[-1 - _RESAMPLES // 40]

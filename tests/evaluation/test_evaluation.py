@@ -7,10 +7,11 @@ import click
 import pytest
 
 from evaluation.asking import Asker
-from evaluation.items import CATEGORIES, Item, sample
+from evaluation.items import CATEGORIES, LIVE_CATEGORIES, Item, hard_items, live_sample, sample
 from evaluation.report import Report
 from evaluation.results import Key, Reply, Results
-from evaluation.scoring import is_right, sign_test, wilson_interval
+from evaluation.scoring import interval, is_right
+from evaluation.suites import GATEWAY, VLLM, Suite
 from tests.apis.wire import called, said, turn
 
 PARAMETERS = {"type": "dict", "properties": {"city": {"type": "string"}, "mm": {"type": "float"}}}
@@ -29,7 +30,7 @@ def item_expecting(*calls):
 def wheel(tmp_path):
     function = {"name": "sky.rain", "description": "Rain.", "parameters": PARAMETERS}
     with zipfile.ZipFile(tmp_path / "data.whl", "w") as archive:
-        for name in CATEGORIES.values():
+        for name in [*CATEGORIES.values(), *LIVE_CATEGORIES]:
             for folder, row in [
                 ("data", {"question": [[{"role": "user", "content": "Rain?"}]], "function": [function]}),
                 ("data/possible_answer", {"ground_truth": [{"sky.rain": ACCEPTED}]}),
@@ -45,6 +46,18 @@ def test_a_sample_is_seeded_even_and_in_json_schemas_terms(wheel):
     assert items[:4] == sample(wheel, 4, seed=1) != sample(wheel, 4, seed=2)
     function = items[0].tools[0]["function"]
     assert (function["name"], function["parameters"]["properties"]["mm"]) == ("sky_rain", {"type": "number"})
+    assert (len(live_sample(wheel, 5, 0, longest=1000)), live_sample(wheel, 5, 0, longest=100)) == (5, [])
+
+
+def test_each_hard_items_own_answer_is_valid_and_right():
+    def first(accepted):
+        if isinstance(accepted, dict):
+            return {key: first(options[0]) for key, options in accepted.items()}
+        return list(map(first, accepted)) if isinstance(accepted, list) else accepted
+
+    for item in hard_items():
+        [(name, accepted)] = item.expected
+        assert is_right(item, [call(name, **first(accepted))]), item.id
 
 
 @pytest.mark.parametrize(
@@ -72,9 +85,18 @@ def test_parallel_calls_count_in_any_order_and_each_once():
     assert not is_right(item, [call(city="b"), call(city="b")])
 
 
-def test_the_statistics():
-    assert wilson_interval(8, 10) == pytest.approx((0.490, 0.943), abs=0.001)
-    assert (sign_test(0, 0), sign_test(6, 0)) == (1, 2 / 64)
+def test_an_interval():
+    assert interval([0, 1] * 50) == pytest.approx((0.4, 0.6), abs=0.015)
+
+
+def test_a_reply_is_valid_invalid_or_in_plain_words():
+    item = Item("one", "simple", [], [{"function": {"name": "rain", "parameters": {"required": ["city"]}}}], [])
+    messages = [{"tool_calls": [{"function": each}]} for each in (call(city="a"), call(), call("snow", city="a"))]
+    messages += [{"content": '<tool_call>{"name"'}, {"content": "Which city?"}]
+    replies = {Key("one", False, "vllm", 1, n): Reply(each, "stop", [], []) for n, each in enumerate(messages)}
+    report = "\n".join(Report(Suite("", [item], (VLLM,)), 5, replies).lines())
+    assert "| Valid | 1 of 5 " in report
+    assert "| Invalid | 3 of 5 " in report
 
 
 @pytest.mark.parametrize(
@@ -82,8 +104,9 @@ def test_the_statistics():
     [("It is 3 < 4 mm.", 1), ('Again:\n<tool_call>\n{"na', 0), ('Again: {"name": "rain', 0), ("[rain(", 0), ("", 0)],
 )
 def test_a_second_turn_that_is_cut_within_a_call_is_no_answer(content, answers):
-    replies = {Key("one", False, "gateway", 2): Reply({"content": content}, "length", [], [])}
-    report = "\n".join(Report([item_expecting(ACCEPTED)], False, replies).lines())
+    replies = {Key("one", False, "gateway", turn): Reply({"content": content}, "length", [], []) for turn in (1, 2)}
+    suite = Suite("", [item_expecting(ACCEPTED)], (GATEWAY,), has_second_turn=True)
+    report = "\n".join(Report(suite, 1, replies).lines())
     assert f"| Second turns that answer | {answers} of 1 " in report
 
 
@@ -98,23 +121,26 @@ def test_results_resume_after_a_cut_line_and_refuse_another_model(tmp_path):
 
 
 async def test_a_run_reports_both_ways_and_asks_nothing_twice(wheel, tmp_path, gateway, fake):
-    """Both ways lead to one gateway here, whose model writes another script for the second."""
-    right_call = turn(said("Let me see."), called('{"city": "SJO"}', "sky_rain"))
-    scripts = iter([right_call, turn(said("It rains."))])
+    """Both ways lead to one gateway here, whose model makes the right call only when it is first asked."""
+    scripts = iter([turn(said("Let me see."), called('{"city": "SJO"}', "sky_rain")), *[turn(said("It rains."))] * 2])
 
     async def complete(request, body):
-        fake.script = turn(said("No idea.")) if request.headers["x-request-id"] == "second" else next(scripts)
+        fake.script = next(scripts)
         return await fake.complete(request, body)
 
+    async def logged(request_id):
+        return {"discarded_tokens": 7}
+
     fake.handlers["/v1/completions"] = complete
-    items = sample(wheel, 1, seed=0)
+    suite = Suite("Rain", sample(wheel, 1, seed=0), (VLLM, GATEWAY), has_second_turn=True)
     async with gateway.openai() as client:
-        clients = {"gateway": client, "vllm": client.with_options(default_headers={"x-request-id": "second"})}
         for _ in range(2):
             results = Results(tmp_path / "results.jsonl", {})
-            await Asker(clients, "m", results).ask_all([(items[0], False)], 1)
-    report = "\n".join(Report(items, False, results.replies).lines())
-    assert "| Right first turns | 1 of 1 (21% to 100%) | 0 of 1 (0% to 79%) |" in report
-    assert "| Second turns that answer | 1 of 1 (21% to 100%) | none |" in report
-    assert f"{items[0].id}, turn 1: only the gateway is right" in report
+            await Asker({"gateway": client, "vllm": client}, "m", 1.0, results, logged).ask_all([suite], 1, 1)
+    report = "\n".join(Report(suite, 1, results.replies).lines())
+    assert "| Right | 1 of 1 (100% to 100%) | 0 of 1 (0% to 0%) |" in report
+    assert "| Tokens discarded | 0.0 (0.0 to 0.0) | 7.0 (7.0 to 7.0) |" in report
+    assert "| Second turns that answer | 1 of 1 (100% to 100%) | none |" in report
+    assert f"{suite.items[0].id} is wrong in the way gateway" in report
     assert len(fake.received) == 3
+    assert len({each.body["seed"] for each in fake.received}) == 1
