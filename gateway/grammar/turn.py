@@ -121,8 +121,17 @@ class TurnGrammar:
                 body = el.sequence(_BLANK_LINES if after_marker else el.NOTHING, self._part("answer", lambda: answer))
             else:
                 body = self._free_answer(content, calls)
-            options.append(el.sequence(self._answer_opener(markers), body))
+            openers = self._spellings(markers, content) if answer else [markers]
+            options.append(el.sequence(el.either(map(self._answer_opener, openers)), body))
         return self._structural_tag(el.either(options))
+
+    def _spellings(self, markers: str, content: str) -> list[str]:
+        """These markers with each last one that leads to the content too, such as a header that announces JSON."""
+        for state in self._states.values():
+            alike = [marker for marker, target in state.exact_markers().items() if target == content]
+            if not state.part and alike and markers.endswith(alike[0]):
+                return [markers.removesuffix(alike[0]) + each for each in alike]
+        return [markers]
 
     def _answer_opener(self, markers: str) -> Json:
         """With room for the line breaks that the model is used to writing around it."""

@@ -32,6 +32,7 @@ class Fit:
     # What a later try may find.
     lacks_tokenizer: bool = False
     lacks_answers: bool = False
+    thinking_prompt: list[int] | None = None  # a sample, where vLLM writes the prompts
 
 
 @dataclass(slots=True)
@@ -81,7 +82,9 @@ async def find_fit(listed: ListedModel, loader: Loader, arguments: Json, questio
     if hindrance := server.too_old or model.cannot_chat:
         notes.append((logging.ERROR, f"cannot chat. {hindrance}"))
     lacks_answers = media_limits is None or choice.lacks_answers
-    return Fit(model, server, notes, lacks_tokenizer=model.vocabulary is None, lacks_answers=lacks_answers)
+    thinking = model.profile.thinking if server.gives_prompt_ids else None
+    prompt = await questions.render(CHAT[:1], thinking.enable) if thinking else None
+    return Fit(model, server, notes, model.vocabulary is None, lacks_answers, prompt)
 
 
 async def _choose(root: str, loader: Loader, arguments: Json, questions: Questions) -> _Choice:

@@ -16,22 +16,26 @@ _QUESTION = Turn(messages=(Message("user", ("Which city?",)),))
 _THOUGHT = "Let me see."
 
 
-async def find_grammar_start(model: LoadedModel, probes: Probes) -> GrammarStart | None:
-    """None where that cannot be relied on, or the model does not think."""
+async def find_grammar_start(model: LoadedModel, probes: Probes, vllms_prompt: list[int] | None) -> GrammarStart | None:
+    """None where that cannot be relied on, or the model does not think. `vllms_prompt` is for one that vLLM renders."""
     vocabulary, thinking = model.vocabulary, model.profile.thinking
-    if model.takes_chat_route or not (vocabulary and thinking and model.thinks):
+    if (model.takes_chat_route and not vllms_prompt) or not (vocabulary and thinking and model.thinks):
         return None
-    try:
-        text = model.renderer.render(_QUESTION, model.profile.chat_template_kwargs | thinking.enable).text
-    except GatewayError:
-        return None
+    if ids := vllms_prompt:
+        text = vocabulary.tokenizer.decode(ids)
+    else:
+        try:
+            text = model.renderer.render(_QUESTION, model.profile.chat_template_kwargs | thinking.enable).text
+        except GatewayError:
+            return None
+        ids = list(await asyncio.to_thread(vocabulary.encoder.encode, text))
     states, encode = model.profile.output.states, vocabulary.tokenizer.encode
     state, opener = states[model.start_after(text).state], ""
     if state.part != "reasoning":
         if not (openers := model.profile.output.thought_openers()):
             return None
         state, opener = states[states["start"].markers[openers[0]]], openers[0]
-    prompt = [*await asyncio.to_thread(vocabulary.encoder.encode, text), *encode(opener + _THOUGHT)]
+    prompt = [*ids, *encode(opener + _THOUGHT)]
 
     # Some parsers take the end of any earlier thought for the end of this one.
     after_a_thought = [*encode(_THOUGHT + thinking.close), *prompt]

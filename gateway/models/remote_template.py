@@ -57,7 +57,8 @@ async def settle_with_vllm(
     template = _RemoteTemplate(tokenizer, questions, asyncio.get_running_loop())
 
     def settle() -> Origin:
-        selection = Selection(model.origin.profile, model.origin.reason)
+        own = model.origin
+        selection = library.select(None, None, []) if own.is_derived else Selection(own.profile, own.reason)
         trials = Trials(template, template, {}, {})
         return settle_profile(selection, trials, model.checkpoint, tokenizer, library, is_named)
 

@@ -214,7 +214,7 @@ class ReplicaChecks:
 
         async def probe() -> GrammarStart | None:
             check.replica.health.note_ranks(await probes.ranks())
-            return await find_grammar_start(fit.model, probes)
+            return await find_grammar_start(fit.model, probes, fit.thinking_prompt)
 
         def with_result(task: asyncio.Task[GrammarStart | None]) -> Fit:
             return replace(fit, server=replace(fit.server, grammar_start=task.result()))

@@ -33,7 +33,8 @@ def plan_chat_route(turn: Turn, served: ServedModel) -> ChatPlan:
     model = served.model
     if turn.must_call and not served.server.forces_calls:
         raise InvalidRequest(_CANNOT_FORCE, param="tool_choice")
-    if turn.strict_tools is True and _vllm_enforces_tools(served):  # its parser goes by each tool's own field
+    is_strict = turn.strict_tools is True or (turn.must_call and served.server.frames_grammars)
+    if is_strict and _vllm_enforces_tools(served):  # its parser goes by each tool's own field
         turn = replace(turn, tools=tuple(replace(tool, strict=True) for tool in turn.tools))
     turn, is_constrained = _with_grammar_settled(turn, served)
 
@@ -46,8 +47,8 @@ def plan_chat_route(turn: Turn, served: ServedModel) -> ChatPlan:
 
     grammar = None
     if is_constrained:
-        state = "content" if model.syntax.states[start.state].part or served.server.frames_grammars else start.state
-        grammar = Grammar(_gateways_part(turn, served), model.profile, model.syntax.markers, Timing.NOW, state)
+        state = "content" if model.syntax.states[start.state].part else start.state
+        grammar = Grammar(_gateways_part(turn, model), model.profile, model.syntax.markers, Timing.NOW, state)
     turn, backend = _without_refused(turn, _backend(turn, served, prompt, is_constrained), served)
     max_tokens = turn.sampling.max_tokens
     if max_tokens and served.context_length and max_tokens > served.context_length:
@@ -113,15 +114,16 @@ def _vllm_enforces_tools(served: ServedModel) -> bool:
     return not served.model.profile.calls or served.server.frames_grammars
 
 
-def _gateways_part(turn: Turn, served: ServedModel) -> Turn:
+def _gateways_part(turn: Turn, model: LoadedModel) -> Turn:
     """The turn as the gateway's grammar sees it."""
-    return replace(turn, tools=(), tool_choice="auto") if _vllm_enforces_tools(served) else turn
+    return turn if model.profile.calls else replace(turn, tools=(), tool_choice="auto")
 
 
 def _with_grammar_settled(turn: Turn, served: ServedModel) -> tuple[Turn, bool]:
     """And whether it gets one. A single request cannot both leave reasoning free and be sure of its grammar."""
-    model, field = served.model, constrained_field(_gateways_part(turn, served))
-    if not field or (turn.must_call and _vllm_enforces_tools(served)):  # a forced call leaves nothing to constrain
+    model, field = served.model, constrained_field(_gateways_part(turn, served.model))
+    # A call that vLLM forces leaves nothing to constrain.
+    if not field or served.server.frames_grammars or (turn.must_call and not model.profile.calls):
         return turn, False
     only_governs_calls = field in ("tools", "tool_choice") and not turn.must_call and turn.format.schema is None
     if only_governs_calls and model.thinks:  # not worth the reasoning that it would cost
@@ -150,10 +152,13 @@ def _backend(turn: Turn, served: ServedModel, prompt: ChatPrompt, has_grammar: b
     if not _vllm_enforces_tools(served) and (has_grammar or tool_choice != "auto"):
         # The gateway's grammar does the forcing, and vLLM's parser would put another in its place.
         tool_choice = "auto" if served.default("exclude_tools_when_tool_choice_none") else "none"
+    sampling = turn.sampling
+    if served.server.frames_grammars and turn.format.schema is not None and not turn.must_call:
+        sampling = replace(sampling, fields={**sampling.fields, "structured_outputs": {"json": turn.format.schema}})
     return ChatBackend(
         model=served.upstream_name,
         tokens=model.vocabulary,
-        sampling=turn.sampling,
+        sampling=sampling,
         reporting=turn.reporting,
         has_grammar=has_grammar,
         prompt=prompt,

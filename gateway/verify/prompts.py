@@ -43,6 +43,8 @@ def check_prompt(plan: Plan, ours: list[int], as_sent: list[int], as_changed: li
         return Check("fault", "unnamed_change", message, "Report it with the output of --json.", difference=difference)
     if changes and not as_changed:
         return Check("skipped", message="vLLM's chat endpoint refuses the request as the gateway changed it.")
+    if plan.served.server.frames_grammars and not model.takes_chat_route:
+        return Check("explained", model.profile.vllm.renderer, tokens=len(ours), difference=difference)
     if begins_twice(model, theirs):
         message = f"vLLM's chat prompt begins with {spell(model, theirs[:1])} twice, and the gateway's once."
         remedy = "Have vLLM's template write it once, and leave add_special_tokens off in chat."

@@ -95,7 +95,7 @@ async def _verify_model(
         return
     model = served.model
     report.profile, report.profile_reason = model.profile.name, model.profile_reason
-    report.route = "chat" if model.takes_chat_route else "token"
+    report.route = "chat" if model.takes_chat_route and not served.server.gives_prompt_ids else "token"
     if model.vocabulary:
         report.checks["tokenizer"] = await check_tokenizer(model, model.vocabulary, direct)
     else:

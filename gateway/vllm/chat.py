@@ -1,6 +1,7 @@
 """/v1/chat/completions: the chat route."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import orjson
@@ -114,10 +115,10 @@ class ChatBackend(Backend):
 
 def read_prompt_ids(data: bytes, key: str = "tokens") -> list[int]:
     """The answer of /tokenize. The render route has them under `token_ids`."""
-    try:
-        return list(packed(orjson.loads(data)[key]))
-    except (ValueError, KeyError, TypeError, OverflowError):
-        raise unusable("sent a prompt's token ids that cannot be read") from None
+    with suppress(ValueError, KeyError, TypeError, OverflowError):
+        if ids := list(packed(orjson.loads(data)[key])):
+            return ids
+    raise unusable("sent a prompt's token ids that cannot be read")
 
 
 def with_arguments_as_text(message: Json) -> Json:

@@ -157,6 +157,7 @@ class Questions:
     async def forces_calls(self) -> bool:
         """Only a vLLM that builds a grammar for a forced call minds a schema from which none can be built."""
         tool = TOOL | {"parameters": {"type": "object", "properties": {"city": {"type": "string", "pattern": "("}}}}
+        tool["strict"] = True
         body = {"messages": CHAT, "tools": [{"type": "function", "function": tool}], "tool_choice": "required"}
         return isinstance(await self._ask("/v1/chat/completions", body | {"max_tokens": 1}), UpstreamError)
 

@@ -30,7 +30,7 @@ class Cause(Enum):
     THINKING_BUDGET = "thinking_token_budget"
     TEMPLATE_ARGUMENTS = "chat_template is not supported"  # by a vLLM that renders in code
     NO_TEMPLATE = "must provide.*chat template|chat template.*must provide"
-    GRAMMAR = "(?i)structural.tag"
+    GRAMMAR = "(?i)structural.tag|Invalid structured outputs"
     NOT_MULTIMODAL = "is not a multimodal model"
     MEDIA_PARTS = "content_parts"
     SLEEPING = "sleeping or paused"

@@ -65,7 +65,7 @@ class ServerFacts:
     defaults: Json = field(default_factory=dict)  # what its other chat flags ask for, as the config's `defaults`
     # For a model whose prompts only vLLM can write: whether it gives their ids, so that the gateway can steer.
     gives_prompt_ids: bool = False
-    # Whether its chat endpoint puts any grammar within an answer of the model's own format, and so must force calls.
+    # Whether its chat endpoint puts any grammar within an answer of the model's own format, and so must build them.
     frames_grammars: bool = False
     forces_calls: bool = True
     # For a model whose profile has no call syntax: whether vLLM shows it the tools, and has a parser for its calls.

@@ -7,6 +7,8 @@ import pytest
 
 from gateway.checkpoint.files import load_checkpoint
 from gateway.checkpoint.tokenizer import load_tokenizer
+from gateway.core.turn import Message, Turn
+from gateway.verify.prompts import check_prompt
 from tests.support import coded_models, publishers
 from tests.support.publishers import assistant, result, system, user
 from tests.support.real_vllm import standin_server
@@ -115,7 +117,7 @@ async def test_gpt_oss_keeps_the_token_route_and_its_grammars_are_right_on_the_c
     call = '<|channel|>commentary to=functions.forecast <|constrain|>json<|message|>{"city": "Lima"}<|call|>'
     answer = '<|channel|>final <|constrain|>json<|message|>{"city": "Lima"}<|return|>'
     with standin_server(*with_parsers("openai_gptoss", "openai"), folder=folder, reuse="TEST_GPT_OSS_URL") as url:
-        for settings in ({}, {"route": "chat"}):
+        for settings in ({}, {"models": {"standin": {"route": "chat"}}}):
             async with serving(url, **settings) as gateway:
                 ask = Asker(gateway, folder)
                 assert await ask(thought + answer, response_format=SCHEMA) == (THOUGHT, '{"city": "Lima"}', [])
@@ -128,3 +130,8 @@ async def test_gpt_oss_keeps_the_token_route_and_its_grammars_are_right_on_the_c
                 )
                 assert "Reasoning: low" in ask.tokenizer.decode(ask.prompt)
                 assert ("chat_route" in ask.changes) == bool(settings)
+
+                # Harmony's prompt differs a little from the publisher's, which `gateway verify` must not call a fault.
+                served, turn = gateway.pipeline.catalog.models["standin"], Turn((Message("user", ("Hi.",)),))
+                check = check_prompt(await gateway.pipeline.plan(turn, served), [1, 2], [1, 3], [1, 3])
+                assert check.verdict == ("fault" if settings else "explained")

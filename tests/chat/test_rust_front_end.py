@@ -17,7 +17,7 @@ async def test_both_routes_work():
     flags = ["--enable-scale-out", "--override-generation-config", '{"max_new_tokens": 100}']
     with standin_server(*flags, env={"VLLM_USE_RUST_FRONTEND": "1"}, reuse="TEST_RUST_URL") as url:
         for route in ("token", "chat"):
-            async with serving(url, route=route) as gateway:
+            async with serving(url, models={"standin": {"route": route}}) as gateway:
                 reply = (await gateway.chat("\nYes.<|im_end|><|endofturn|>", skip_special_tokens=False)).json()
                 [choice] = reply["choices"]
                 assert (choice["message"]["content"], choice["finish_reason"]) == ("Yes.", "stop")
