@@ -80,7 +80,8 @@ class Asker:
 )
 async def test_a_family_with_no_template_is_steered(tmp_path, family, write, closer, call, end):
     folder, thought = write(tmp_path), THOUGHT + closer
-    flags = ["--tokenizer-mode", family, "--trust-remote-code", *with_parsers(family, family)]
+    parsers = with_parsers(family, family) if family == "qwen4" else ["--enable-scale-out"]  # none is needed
+    flags = ["--tokenizer-mode", family, "--trust-remote-code", *parsers]
     with standin_server(*flags, folder=folder, reuse=f"TEST_{family.upper()}_URL") as url:
         async with serving(url) as gateway:
             ask = Asker(gateway, folder)
