@@ -12,10 +12,11 @@ soak-changes: $(ENVIRONMENT)
 	$(BIN)/python -m tests.production.soak --requests 5000 --streams 200 --scenario reloads --workers 2 $(SOAK_ARGS)
 	$(BIN)/python -m tests.production.soak --requests 5000 --streams 200 --scenario dns $(SOAK_ARGS)
 
-## How time and memory grow with a request's size, what a refusal costs, and what an open stream holds.
+## How time and memory grow with a request's size, what a refusal and a long rollout cost, and what an open stream holds.
 scaling: $(ENVIRONMENT)
 	$(BIN)/python -m tests.production.scaling
 	$(BIN)/python -m tests.production.stream_memory
+	$(BIN)/python -m tests.rollouts.scaling
 
 ## vllm-router between the gateway and real vLLM.
 test-router: $(ENVIRONMENT) $(ROUTER)/installed

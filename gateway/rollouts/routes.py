@@ -6,6 +6,7 @@ from gateway.apis.body import validated
 from gateway.apis.completions import Completions
 from gateway.apis.endpoint import Endpoint
 from gateway.apis.exchange import Exchange
+from gateway.apis.fields import refuse_operator_fields
 from gateway.apis.messages.routes import CountTokens
 from gateway.apis.relayed.generating import ChatBatch
 from gateway.apis.responses.routes import InputTokens
@@ -46,6 +47,7 @@ class Rollout(Endpoint):
         rollout = _stored(exchange.path.split("/")[2], exchange.store, self.settings, exchange.record)
         if exchange.method == "PUT":
             sampling = validated(RolloutRequest, await exchange.json()).sampling.model_dump(exclude_none=True)
+            refuse_operator_fields(sampling, self.settings)
             await rollout.open(creates=True)
             await rollout.force(sampling)
             await exchange.respond({"version": VERSION, "id": rollout.id, "sampling": sampling})

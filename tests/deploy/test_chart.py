@@ -215,7 +215,7 @@ def test_the_operators_prometheus_reaches_a_guarded_vllm():
 def test_the_ingress_streams_and_keeps_metrics_inside(objects):
     ingress = objects["Ingress", GATEWAY]
     assert ingress["metadata"]["annotations"]["nginx.ingress.kubernetes.io/proxy-buffering"] == "off"
-    assert [path["path"] for path in ingress["spec"]["rules"][0]["http"]["paths"]] == ["/v1"]
+    assert [path["path"] for path in ingress["spec"]["rules"][0]["http"]["paths"]] == ["/v1", "/rollouts"]
 
 
 def test_the_autoscaler_alone_sets_replicas(objects):

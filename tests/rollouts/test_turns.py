@@ -6,6 +6,7 @@ import json
 import pytest
 
 from tests.apis.wire import PIXEL, named_events
+from tests.production.test_scheduling import Ranks, ranks_asked
 from tests.rollouts.agent import APIS, FUNCTION, Agent, branches_of, sampled_in
 from tests.support import vocabulary
 from tests.support.fake_vllm import logprob_of
@@ -82,6 +83,31 @@ async def test_each_prompt_carries_on_from_the_ids_before_it(gateway, fake, api,
     assert [turn["request_id"] for turn in turns] == [each.headers["x-request-id"] for each in fake.received]
     assert [turn["finish_reason"] for turn in turns] == [*["tool_calls"] * 3, "stop", "stop"]
     assert (turns[0]["repairs"], turns[1]["repairs"], branch["unsampled_turns"]) == ([], ["argument_syntax"], 0)
+
+
+OSLO = call('{"city":"Oslo"}')
+ODD_OUTPUTS = [
+    thought("A.") + f"One. {OSLO}\nTwo.\n{OSLO}Three.{END}",
+    thought("A.") + "One." + thought("B.") + f"Two.{END}",
+    thought("A.") + OSLO + thought("B.") + OSLO + END,
+    END,
+    f"<think>\nA. {OSLO}{END}",
+    "<think>\n" + "a b " * 200,
+    OSLO[:-16] + "a b " * 200,
+    f"<tool_call>what</tool_call>{END}",
+    call('{"city":"a","city":"b","days":12345678901234567890123}') + END,
+    f"Use ⟦<think>⟧ and ⟦</think>⟧ here.{END}",
+]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("api", APIS)
+async def test_an_odd_reply_is_known_again(gateway, fake, api):
+    for n, output in enumerate(ODD_OUTPUTS):
+        play(fake, output, ANSWER, ANSWER)
+        async with Agent(api, f"{gateway.url}/rollouts/{n}", stream=api != "chat") as agent:
+            turns = await agent.ask("Weather?") + await agent.ask("More?")
+        assert shapes(await branches_of(gateway, str(n))) == [(turns, 0)], output
 
 
 def with_arguments(history, **arguments):
@@ -232,9 +258,33 @@ async def test_the_samples_are_the_models_own(gateway, fake):
         assert sampled_in((await branches_of(gateway))[-1]) == vocabulary.encode(output)
         assert len(fake.received) == 1
         assert "temperature" not in fake.received[0].body
+    await gateway.chat()
+    assert "temperature" in fake.received[-1].body
     assert (await post(gateway, [user("Go.")], loop, loop_guard=True)).json()["choices"][0][
         "stop_reason"
     ] == "repetition"
+
+
+async def test_redraws_that_are_asked_for_leave_only_what_was_kept(gateway, fake):
+    await gateway.http.put("/rollouts/r", json={"sampling": {"redraws": 1}})
+    fake.weight_version = "step-7"
+    spoilt, right = call('{"town": "Oslo"}') + END, call('{"city": "Oslo"}') + END
+    play(fake, thought("Hm.") + spoilt, right, f"<think>\nSo.{END}", f"Rain.{END}")
+    async with Agent("chat", f"{gateway.url}/rollouts/r") as agent:
+        await agent.ask("Weather?")
+    (branch,) = await branches_of(gateway)
+    assert vocabulary.decode(sampled_in(branch)) == thought("Hm.") + right + f"<think>\nSo.Rain.{END}"
+    first, second = branch["turns"]
+    assert (first["redrawn"], second["repairs"]) == (1, ["empty_turn"])
+    spans = first["weight_versions"] + second["weight_versions"]
+    assert [n for span in spans for n in branch["token_ids"][span["start"] : span["end"]]] == sampled_in(branch)
+
+
+async def test_the_trace_has_the_prompt_that_was_sent(fake, tmp_path):
+    async with serving(fake.url, profile="qwen3", trace=tmp_path / "trace") as gateway:
+        await reply_to(gateway, await first_round(gateway))
+    last = json.loads((tmp_path / "trace").read_text().splitlines()[-1])
+    assert last["prompt"] == vocabulary.decode(fake.received[-1].body["prompt"])
 
 
 async def test_the_trainer_forces_sampling(gateway, fake):
@@ -248,7 +298,11 @@ async def test_the_trainer_forces_sampling(gateway, fake):
     assert sent.items() <= fake.received[-1].body.items()
     assert turn["sampling"] == sent | {"loop_guard": False, "redraws": 0, "grammar": False}
     assert turn["weight_versions"] == [{"version": "step-7", "start": turn["start"], "end": turn["start"] + 3}]
-    for wrong, param in [({"temperature": 1}, "temperature"), ({"sampling": {"top_p": 2}}, "sampling.top_p")]:
+    for wrong, param in [
+        ({"temperature": 1}, "temperature"),
+        ({"sampling": {"top_p": 2}}, "sampling.top_p"),
+        ({"sampling": {"vllm_xargs": {"kv_transfer_params": "x"}}}, "kv_transfer_params"),
+    ]:
         assert (await gateway.http.put("/rollouts/r", json=wrong)).json()["error"]["param"] == param
 
 
@@ -280,6 +334,16 @@ async def test_what_cannot_be_exact_is_refused(gateway, fake):
     for name in ("a b", "task/7", ""):
         assert (await post(gateway, [user("Go.")], rollout=name)).json()["error"]["code"] == "invalid_rollout_id"
     assert not fake.received
+
+
+async def test_it_stays_on_its_rank_however_busy_that_is(fake):
+    Ranks(fake, 3)
+    async with serving(fake.url, profile="qwen3") as gateway:
+        await reply_to(gateway, [user("First.")])
+        fake.seconds_per_chunk = 0.02
+        await asyncio.gather(*(reply_to(gateway, [user(f"Task {n}.")]) for n in range(12)))
+    (rank,) = set(ranks_asked(fake))
+    assert rank is not None
 
 
 async def test_it_stays_on_its_replica_while_that_lives(start_fake, checkpoint):

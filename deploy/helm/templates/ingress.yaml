@@ -20,12 +20,14 @@ spec:
   rules:
     - http:
         paths:
-          - path: /v1
+          {{- range list "/v1" "/rollouts" }}
+          - path: {{ . }}
             pathType: Prefix
             backend:
               service:
                 name: {{ include "gateway.name" $ }}
                 port: {name: http}
+          {{- end }}
       {{- with .host }}
       host: {{ quote . }}
       {{- end }}
