@@ -10,10 +10,14 @@ from gateway.core.turn import Turn
 _ROOM_FOR_A_SUMMARY = 4096  # tokens
 
 
+def is_claude_code(turn: Turn, headers: Mapping[bytes, bytes]) -> bool:
+    # A proxy in between may send its own user agent, but leaves the system prompt as it is.
+    return headers.get(b"user-agent", b"").startswith(b"claude-cli/") or Change.ATTRIBUTION_LEFT_OUT in turn.changes
+
+
 def with_room_for_claude_code(turn: Turn, headers: Mapping[bytes, bytes]) -> Turn:
     """It compacts when it is refused. With `max_tokens` clamped instead, it would run on until no summary fits."""
-    # A proxy in between may send its own user agent, but leaves the system prompt as it is.
-    if headers.get(b"user-agent", b"").startswith(b"claude-cli/") or Change.ATTRIBUTION_LEFT_OUT in turn.changes:
+    if is_claude_code(turn, headers):
         return replace(turn, prompting=replace(turn.prompting, least_room=_ROOM_FOR_A_SUMMARY))
     return turn
 

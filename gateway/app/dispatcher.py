@@ -7,7 +7,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gateway.apis.endpoint import Endpoint
 from gateway.apis.errors import WrongMethod
-from gateway.apis.exchange import KEY, STORE, Exchange
+from gateway.apis.exchange import KEY, Exchange
 from gateway.apis.registry import ENDPOINTS, ENDPOINTS_BY_PATTERN
 from gateway.app.keys import KeyRing
 from gateway.core.errors import GatewayError
@@ -59,7 +59,7 @@ class Dispatcher:
             scope["path"] = _tidied(path)
             endpoint = self._endpoints.get(scope["path"]) or self._matching(scope["path"])
             if endpoint and rollout_id is not None:
-                endpoint = within_rollout(rollout_id, endpoint, scope.get(STORE))
+                endpoint = within_rollout(rollout_id, endpoint, scope)
         if refusal := self._check_key(scope) or self._check_route(scope, endpoint):
             await (endpoint or self._nearest(scope["path"])).refuse(refusal, scope, receive, send)
         elif not endpoint:

@@ -1,7 +1,8 @@
 """Which recorded turns a history carries on from. No I/O.
 
 Each assistant message has a key: a digest of all that was said up to and with it, in a form that clients' harmless
-rewriting leaves as it is. A turn is filed under the key of its reply, so a history finds its turns by look-up.
+rewriting leaves as it is. A turn is filed under the key of its reply, so a history finds its turns by look-up. Thoughts
+and arguments are no part of a key, and are compared for each turn that is found.
 
 Stored rollouts hold these digests. A change to how they are made is a change of that format.
 """
@@ -35,7 +36,8 @@ class Said(NamedTuple):
 
     key: str
     thought: str  # empty for none
-    # These only tell apart replies that say the same, such as those of a retry.
+    arguments: str
+    # These tell apart replies that say the same, such as those of a retry.
     call_ids: str
     letters: str
 
@@ -86,8 +88,9 @@ class History:
         reply = self.unpacked(reply)
         calls, thought = reply.tool_calls, reply.reasoning.strip()
         return Said(
-            key=digest([self._key, reply.text.strip(), [(call.name, self._arguments(call)) for call in calls]]),
+            key=digest([self._key, reply.text.strip(), [call.name for call in calls]]),
             thought=thought and digest(thought),
+            arguments=digest([*map(self._arguments, calls)]),
             call_ids=digest([call.id for call in calls]) if calls else "",
             letters=digest([reply.text, [call.arguments for call in calls]]),
         )
@@ -98,8 +101,13 @@ class History:
             return messages[0]
         return reply
 
-    def longest_match(self, links: Mapping[str, Iterable[Link]], setting: Setting) -> list[Link]:
-        """From the first turn on. `links` are by key, the oldest first: of equals, a client has kept the latest."""
+    def longest_match(
+        self, links: Mapping[str, Iterable[Link]], setting: Setting, goes_by_call_ids: bool
+    ) -> list[Link]:
+        """From the first turn on. `links` are by key, the oldest first: of equals, a client has kept the latest.
+
+        With `goes_by_call_ids`, calls that have their ids still are the same calls, whatever their arguments.
+        """
         # By id: a turn that fits with all its ancestors, how many assistant messages they cover, and how well.
         fitting: dict[str, tuple[Link, int, int]] = {}
         best: Link | None = None
@@ -109,7 +117,7 @@ class History:
                 if link.parent and link.parent not in fitting:
                     continue
                 _, before, score = fitting[link.parent] if link.parent else (None, 0, 0)
-                if not _fits(link, self.said[before:covered], setting):
+                if not _fits(link, self.said[before:covered], setting, goes_by_call_ids):
                     continue
                 score += _likeness(link.said[-1], said)
                 fitting[link.id] = link, covered, score
@@ -132,12 +140,14 @@ class History:
         return [value]
 
 
-def _fits(link: Link, history: Sequence[Said], setting: Setting) -> bool:
+def _fits(link: Link, history: Sequence[Said], setting: Setting, goes_by_call_ids: bool) -> bool:
     """A client may drop a thought, but one that it has changed says something else."""
     if link.setting.asked != setting.asked and link.setting.shown != setting.shown:
         return False
     return len(link.said) == len(history) and all(
-        sent.thought in ("", recorded.thought) for recorded, sent in zip(link.said, history, strict=True)
+        sent.thought in ("", recorded.thought)
+        and (sent.arguments == recorded.arguments or (goes_by_call_ids and sent.call_ids == recorded.call_ids))
+        for recorded, sent in zip(link.said, history, strict=True)
     )
 
 

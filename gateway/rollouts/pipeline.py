@@ -1,9 +1,10 @@
 """The pipeline as one request within a rollout sees it."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
+from gateway.apis.agents import is_claude_code
 from gateway.core.abandon import in_thread
 from gateway.core.record import Record
 from gateway.core.turn import Reporting, Turn
@@ -28,9 +29,12 @@ class RolloutPipeline(Pipeline):
     _planner: TurnPlanner
     _step: Step
 
-    def __init__(self, shared: Pipeline, find: Callable[[Record], StoredRollout]) -> None:
+    def __init__(
+        self, shared: Pipeline, find: Callable[[Record], StoredRollout], headers: Mapping[bytes, bytes]
+    ) -> None:
         vars(self).update(vars(shared))
         self._find = find
+        self._headers = headers
         self._place = Place()
 
     async def run(self, turn: Turn, record: Record, on_plan: Callable[[Plan], object] = lambda _: None) -> Reply:
@@ -52,7 +56,8 @@ class RolloutPipeline(Pipeline):
             lambda: TurnPlanner(*settled(turn, served, self.settings, may_block=True))
         )
         links = await self._rollout.links(planner.keys) if self._exists and planner.keys else {}
-        chain = planner.match(links)
+        # Claude Code tidies the values of a call before it runs it: it drops a needless `cd`, or blanks at line ends.
+        chain = planner.match(links, goes_by_call_ids=is_claude_code(turn, self._headers))
         ids, sampled = await self._rollout.ids(chain) if chain else ((), ())
         plan, self._step = await in_thread(lambda: planner.plan(chain, ids, sampled))
         return await in_thread(lambda: planner.with_true_text(plan)) if chain and self._needs_text else plan
@@ -86,7 +91,7 @@ class RolloutPipeline(Pipeline):
         answer, outcome = drawn.answer, drawn.outcome
         forms = map(self._planner.said, forms_of(answer, drawn.events, plan, record, self.settings))
         return Sampled(
-            forms=list({form.key: form for form in forms}.values()),
+            forms=list({(form.key, form.arguments): form for form in forms}.values()),
             ids=answer.token_ids,
             logprobs=[None if each.is_inserted else each.logprob for each in answer.logprobs],
             details={

@@ -42,8 +42,8 @@ class TurnPlanner:
     def keys(self) -> list[str]:
         return [said.key for said in self._history.said]
 
-    def match(self, links: Mapping[str, Sequence[Link]]) -> list[Link]:
-        return self._history.longest_match(links, self._setting)
+    def match(self, links: Mapping[str, Sequence[Link]], *, goes_by_call_ids: bool = False) -> list[Link]:
+        return self._history.longest_match(links, self._setting, goes_by_call_ids)
 
     def plan(self, chain: Sequence[Link], ids: Sequence[int], sampled: Sequence[int]) -> tuple[TokenPlan, Step]:
         """`ids` are those of the whole `chain`, and end with `sampled`."""

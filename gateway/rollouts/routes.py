@@ -2,10 +2,12 @@
 
 import re
 
+from starlette.types import Scope
+
 from gateway.apis.body import validated
 from gateway.apis.completions import Completions
 from gateway.apis.endpoint import Endpoint
-from gateway.apis.exchange import Exchange
+from gateway.apis.exchange import STORE, Exchange
 from gateway.apis.fields import refuse_operator_fields
 from gateway.apis.messages.routes import CountTokens
 from gateway.apis.relayed.generating import ChatBatch
@@ -24,15 +26,17 @@ from gateway.settings import Settings
 from gateway.store.base import Store
 
 
-def within_rollout(rollout_id: str, endpoint: Endpoint, store: Store | None) -> Endpoint:
+def within_rollout(rollout_id: str, endpoint: Endpoint, scope: Scope) -> Endpoint:
     """The endpoint for one request. Routes that sample nothing are as they are elsewhere."""
     shared = endpoint.pipeline
+
+    def find(record: Record) -> StoredRollout:
+        return _stored(rollout_id, scope.get(STORE), shared.settings, record)
+
     if isinstance(endpoint, Completions | ChatBatch):
         return _Unrecorded(shared)
     if isinstance(endpoint, TurnEndpoint | CountTokens | InputTokens):
-        return type(endpoint)(
-            RolloutPipeline(shared, lambda record: _stored(rollout_id, store, shared.settings, record))
-        )
+        return type(endpoint)(RolloutPipeline(shared, find, dict(scope["headers"])))
     return endpoint
 
 

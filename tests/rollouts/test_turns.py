@@ -165,6 +165,16 @@ async def test_a_history_matches_only_while_it_says_the_same(gateway, fake):
             assert fake.received[-1].body["prompt"] == fake.received[-2].body["prompt"]
 
 
+async def test_claude_code_may_tidy_the_values_of_a_call_that_keeps_its_id(gateway):
+    gateway.http.headers["user-agent"] = "claude-cli/2.1"
+    history = await first_round(gateway)
+    with_arguments(history, city="Oslo, tidied")
+    await reply_to(gateway, history)
+    with_other_ids(history)
+    await reply_to(gateway, history)
+    assert shapes(await branches_of(gateway)) == [(2, 0), (1, 1)]
+
+
 async def test_branches_count_each_sample_once(gateway):
     history = await first_round(gateway)
     await reply_to(gateway, history, n=2)
@@ -179,6 +189,17 @@ async def test_branches_count_each_sample_once(gateway):
     outputs = [CALLS, *[ANSWER] * 4, *[f"Retry 0.{END}"] * 2]
     counted = sum(sum(branch["loss_mask"][branch["shared_tokens"] :]) for branch in branches)
     assert counted == sum(len(vocabulary.encode(output)) for output in outputs)
+
+
+async def test_later_turns_do_not_match_below_a_call_with_other_arguments(gateway, fake):
+    histories = []
+    for city in ("Oslo", "Lima"):
+        reply = await reply_to(gateway, [user("Go.")], call(f'{{"city":"{city}"}}') + END)
+        history = [user("Go."), reply, result(reply["tool_calls"][0]["id"], "Rain.")]
+        histories.append([*history, await reply_to(gateway, history), user("More.")])
+    await reply_to(gateway, histories[0])
+    assert shapes(await branches_of(gateway)) == [(3, 0), (2, 0)]
+    assert "Lima" not in vocabulary.decode(fake.received[-1].body["prompt"])
 
 
 async def test_replies_that_say_the_same_are_told_apart(gateway, fake):
