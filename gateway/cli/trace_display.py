@@ -61,7 +61,7 @@ class Display:
                 prompt, remark = prompt[-_PROMPT_TAIL:], f"{remark}; this is its end, and --full shows all"
             self.heading("Prompt", remark)
             self.text(prompt)
-        for draw in entry.discarded:
+        for draw in entry.discarded_as_drawn:
             self.heading("Discarded", why_discarded(draw, names_choice=len(entry.choices) > 1))
             self.text(_marked(draw.output, draw.markers))
         self.choices(entry.choices, raw=True)

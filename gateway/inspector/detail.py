@@ -31,7 +31,7 @@ def detail_of(entry: Entry, earlier: Sequence[Indexed]) -> Json:
         "tools": tool_names(entry),
         "prompt": None if entry.prompt is None else pieces(entry.prompt, entry.prompt_markers),
         "choices": [*map(_choice, entry.choices)],
-        "discarded": [_discarded(draw, entry) for draw in entry.discarded],
+        "discarded": [_discarded(draw, entry) for draw in entry.discarded_as_drawn],
         "sampling": [setting._asdict() for setting in settings_of(entry)],
         "previous": previous and _previous(previous),
         "request": None if entry.request is None else json.dumps(entry.request, ensure_ascii=False, indent=2),
@@ -61,7 +61,7 @@ def _events(entry: Entry, row: Row) -> list[Json]:
     events = [event("fault", name, fault_in_words(name), *details.get(name, ())) for name in row.faults]
     events += [event("rescue", name, rescue_in_words(name)) for name in row.rescues]
     if failed := sum(draw.outcome == "failed" for draw in entry.discarded):
-        words = f"The model tried again {'once' if failed == 1 else f'{failed} times'}, and did no better."
+        words = f"{'One redraw was' if failed == 1 else f'{failed} redraws were'} no better than the first draw."
         events.append(event("change", "redraw_failed", words))
     if entry.thinking_budgets_spent:
         events.append(event("change", "thinking_budget", "The thinking budget was spent, and ended the reasoning."))

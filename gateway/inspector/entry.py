@@ -108,6 +108,11 @@ class Entry(_Frozen):
     def ids(self) -> list[str]:
         return [self.request_id, self.reply_id] if self.reply_id else [self.request_id]
 
+    @property
+    def discarded_as_drawn(self) -> list[Discarded]:
+        """The trace has a first draw after its failed redraws, since it is given up last."""
+        return sorted(self.discarded, key=lambda draw: (draw.choice, draw.after_tokens, draw.outcome != "replaced"))
+
     def texts(self) -> Iterator[str]:
         """All that a search goes through."""
         yield from self.ids

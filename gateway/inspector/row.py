@@ -9,7 +9,7 @@ from gateway.inspector.entry import Entry
 from gateway.inspector.verdict import Outcome, faults_of, outcome_of, rescues_of
 from gateway.prompt.shield import MARKER_SHAPE
 
-_PREVIEW = 140  # characters
+_PREVIEW, _PROMPT_TAIL = 140, 2000  # characters
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,7 +71,9 @@ def _question(entry: Entry) -> str:
         content = item.get("content") if isinstance(item, dict) and item.get("role") == "user" else item
         if text := _text_in(content):
             return text
-    return re.sub(MARKER_SHAPE, " ", (entry.prompt or "")[-_PREVIEW:])
+    # Version 1 has only the prompt. A single word between control tokens is most likely a role.
+    passages = re.split(MARKER_SHAPE, (entry.prompt or "")[-_PROMPT_TAIL:])
+    return next((text for text in reversed(passages) if len(text.split(maxsplit=1)) > 1), passages[-1])
 
 
 def _text_in(content: Any) -> str:

@@ -138,6 +138,15 @@ async def test_a_trace_of_the_first_release_has_a_page():
     outcomes = ["saved", "spoilt", "failed", "spoilt", "fine", "failed"]
     assert [detail["outcome"] for detail in await page.details()] == outcomes
     assert (await page.get("summary"))["total"]["requests"] == 6
+    assert (await page.get("requests"))["rows"][0]["asked"] == "user Hello."
+
+
+async def test_a_first_draw_is_shown_before_its_redraws(page, trace, lines):
+    entry = json.loads(lines[IDS.index("drawn")])
+    entry["discarded"].insert(0, entry["discarded"][0] | {"outcome": "failed"})
+    trace.write_text(json.dumps(entry) + "\n")
+    (detail,) = await page.details()
+    assert [draw["why"].partition(" of ")[0] for draw in detail["discarded"]] == ["The first draw", "A redraw"]
 
 
 def test_every_change_and_repair_has_words():
