@@ -394,8 +394,11 @@ class TokenOutput(Output):
         twin.rewind(mark)
         return twin
 
-    def copy_before(self, place: Place, *, is_exact: bool) -> Self:
-        """Where a token holds both earlier text and the call's beginning, it stays; or with `is_exact`, that text."""
+    def copy_before(self, place: Place, *, is_exact: bool) -> tuple[Self, str]:
+        """Where a token holds both earlier text and the call's beginning, it stays.
+
+        With `is_exact` it goes, and that text is returned too.
+        """
         mark = self.mark_before(place)
         assert mark
         twin = self.copy_up_to(mark)
@@ -403,10 +406,9 @@ class TokenOutput(Output):
             token_id = self._ids[mark.ids]
             piece = self._vocabulary.pieces[token_id]
             if is_exact and isinstance(piece, str):
-                twin.inject(self._vocabulary.tokenizer.encode(piece[:earlier]))
-            else:
-                twin.add(token_id, self._logprobs[mark.logprobs] if self._logprobs else None)
-        return twin
+                return twin, piece[:earlier]
+            twin.add(token_id, self._logprobs[mark.logprobs] if self._logprobs else None)
+        return twin, ""
 
     def note_repair(self, repair: Repair) -> None:
         self._own_repairs |= {repair}

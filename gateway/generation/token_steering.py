@@ -124,13 +124,19 @@ class TokenSteering(Redrawable):
         if not place:
             twin.output = self.output.copy_up_to(self._asked_at)
             return twin
-        output = twin.output = self.output.copy_before(place, is_exact=grammar is not None)
+        output, lead = self.output.copy_before(place, is_exact=grammar is not None)
+        twin.output = output
+        # Between calls the grammar has the model write it, so that it can use its usual token, such as `}},`.
+        if lead and not place.follows_call:
+            output.inject(self._tokenizer.encode(lead))
+            lead = ""
         twin._enter(Phase.CONSTRAINED if grammar else Phase.FREE)
         if grammar and not output.ids:
             # A vLLM with a reasoning parser applies no grammar until it has seen a thought end.
             output.inject(self._tokenizer.encode(skipped_thought(self._model, output.state.name)))
             output.count_as(0)
-        twin._grammar = grammar.for_call(output.state.name, follows_call=place.follows_call) if grammar else None
+        state = output.state.name
+        twin._grammar = grammar.for_call(state, follows_call=place.follows_call, lead=lead) if grammar else None
         return twin
 
     # The rules that the table names.

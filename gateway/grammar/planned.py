@@ -40,9 +40,12 @@ class Grammar:
         if self.loose_tools:
             self.for_call(state, follows_call=False)
 
-    def for_call(self, state: str, *, follows_call: bool) -> Json:
-        """The same for a call that is drawn again, and held to its schema, and for what follows it."""
-        return self._source.request_for_call(state, follows_call)
+    def for_call(self, state: str, *, follows_call: bool, lead: str = "") -> Json:
+        """The same for a call that is drawn again, and held to its schema, and for what follows it.
+
+        `lead` is text that must come first.
+        """
+        return self._source.request_for_call(state, follows_call, lead)
 
     def from_state(self, state: str, *, calling: bool = False) -> Json:
         """vLLM's `structured_outputs` for a model in this state. `calling` says that it has chosen to call a tool."""

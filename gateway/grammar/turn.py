@@ -91,13 +91,16 @@ class TurnGrammar:
         """vLLM's `structured_outputs` for a model in this state. `calling` says that it chose to call."""
         return self._within_limits(lambda: self._request_from(state, calling))
 
-    def request_for_call(self, state: str, follows_call: bool) -> Json:
+    def request_for_call(self, state: str, follows_call: bool, lead: str) -> Json:
         """The same from where a call begins, which is held to its schema even if its tool is a loose one."""
         calls = self._calls
         assert calls
-        return self._within_limits(
-            lambda: self._structural_tag(self._call_section(calls, state, is_redrawn=True, follows_call=follows_call))
-        )
+
+        def build() -> Json:
+            section = self._call_section(calls, state, is_redrawn=True, follows_call=follows_call)
+            return self._structural_tag(el.sequence(self._literals.exactly(lead), section))
+
+        return self._within_limits(build)
 
     def _within_limits(self, build: Callable[[], Json]) -> Json:
         try:

@@ -218,22 +218,13 @@ def test_a_crash_in_any_draw_changes_nothing(strict):
         assert Run(*draws, tools=tools(strict=strict), cuts=[position]).seen() == whole.seen(), position
 
 
-def two_calls(family, first, second):
-    calls = family.profile.calls
-    first, second = family.call(first).removesuffix(calls.end), family.call(second).removeprefix(calls.begin)
-    if "{objects}" in calls.forms[0]:
-        before, _, after = calls.forms[0].partition("{objects}")
-        return first.removesuffix(f"]{after}") + ", " + second.removeprefix(f"{before}[")
-    return first + calls.separator + second
-
-
 @pytest.mark.parametrize("name", [name for name in distinct_syntaxes() if library().get(name).calls])
 def test_every_syntax_goes_back_to_where_the_call_began(name):
     family, wrong, other = Family(name, None), ARGUMENTS | {"days": 3}, ARGUMENTS | {"days": 7}
     request = {"model": family.model, "tools": [forecast()], "stop": vocabulary.encode(family.stop)}
     pairs = [(family.call(wrong), family.call())]
     if family.profile.calls.parallel:
-        pairs.append((two_calls(family, other, wrong), two_calls(family, other, ARGUMENTS)))
+        pairs.append((family.two_calls(other, wrong), family.two_calls(other, ARGUMENTS)))
     for count, pair in enumerate(pairs, 1):
         spoilt, good = (f"{family.thought('call')}⟦⟧{each}" for each in pair)
         run = Run(spoilt, good, **request)

@@ -103,6 +103,14 @@ class Family:
         slots |= {Slot.OBJECT: whole, Slot.OBJECTS: f"[{whole}]"}
         return calls.begin + "".join(slots.get(step, step) for step in split_form(calls.forms[0])) + calls.end
 
+    def two_calls(self, first, second):
+        calls = self.profile.calls
+        first, second = self.call(first).removesuffix(calls.end), self.call(second).removeprefix(calls.begin)
+        if "{objects}" in calls.forms[0]:
+            before, _, after = calls.forms[0].partition("{objects}")
+            return first.removesuffix(f"]{after}") + ", " + second.removeprefix(f"{before}[")
+        return first + calls.separator + second
+
     async def answer(self, output, **fields):
         plan = plan_for(
             self.model, name=STANDIN, temperature=0, max_tokens=350, return_token_ids=True, **script(output), **fields
@@ -154,6 +162,17 @@ async def test_tool_choice(pipeline, name):
     assert family.call() not in vocabulary.decode(forbidden.token_ids)
 
 
+@pytest.mark.parametrize("name", [name for name in distinct_syntaxes() if library().get(name).calls])
+async def test_a_strict_call_that_fails_is_drawn_again_under_its_grammar(pipeline, name):
+    family, wrong, first = Family(name, pipeline), ARGUMENTS | {"days": 3}, ARGUMENTS | {"days": 7}
+    schema = SCHEMA | {"properties": SCHEMA["properties"] | {"days": {"enum": [7]}}}
+    outputs = [family.call(wrong), *([family.two_calls(first, wrong)] if family.profile.calls.parallel else [])]
+    tools = [CLOCK, forecast(schema, strict=True)]
+    answers = [family.answer(f"{family.thought('call')}⟦⟧{each}{family.stop}", tools=tools) for each in outputs]
+    for count, answer in enumerate(await asyncio.gather(*answers), 1):
+        assert (answer.content, calls_of(answer)) == ("", [("forecast", first)] * count)
+
+
 @pytest.mark.parametrize("name", distinct_syntaxes())
 async def test_response_format(pipeline, name):
     family = Family(name, pipeline)
@@ -173,7 +192,9 @@ async def test_response_format(pipeline, name):
 
 async def strict_call(family, schema, given, others=()):
     tools = [forecast(schema, strict=not others), *others]
-    answer = await family.answer(f"{family.thought('call')}⟦⟧{family.call(given)}{family.stop}", tools=tools)
+    output = f"{family.thought('call')}⟦⟧{family.call(given)}{family.stop}"
+    # Unless it is forced, a valid call never meets the grammar.
+    answer = await family.answer(output, tools=tools, tool_choice="auto" if others else "required")
     return json.loads(answer.calls[0].text)
 
 

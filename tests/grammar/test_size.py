@@ -100,7 +100,7 @@ def test_a_number_is_held_to_its_bounds():
 async def test_shared_rules_bind_on_real_vllm(pipeline, name):  # noqa: F811
     family, schema = Family(name, pipeline), chained(30)
     plan = plan_for(family.model, tools=[forecast(schema, strict=True)])
-    assert "Regex(" in plan.grammar.as_planned["structural_tag"]
+    assert "Regex(" in plan.checks.grammar.for_call("content", follows_call=False)["structural_tag"]
     right = {"p1": {"name": "São", "next": {"next": {"rank": 3}, "rank": 25}, "rank": 1}}
     if name != "gemma4":
         right = {"p1": {"name": "São", "rank": 1, "next": {"rank": 25, "next": {"rank": 3}}}}
