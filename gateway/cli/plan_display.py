@@ -79,8 +79,8 @@ def print_plan(console: Console, plan: Plan) -> None:
     section("Upstream", f"POST {plan.backend.path}", _lines("{\n" + ",\n".join(fields) + "\n}"))
     if isinstance(plan, TokenPlan) and plan.max_tokens is None:
         section("Note", "A live gateway sets max_tokens to the rest of the context. Give --max-model-len to see it.")
-    if plan.grammar and plan.grammar.timing is Timing.AFTER_REASONING:
-        section("Note", f"The grammar for {plan.grammar.field} goes with a second request, after the thought.")
+    if plan.grammar and plan.grammar.timing is Timing.SECOND_REQUEST:
+        section("Note", f"A live gateway adds the grammar for {plan.grammar.field}, in the form that its vLLM needs.")
 
 
 def _marked_prompt(plan: TokenPlan) -> Text:

@@ -35,8 +35,8 @@ class ChatSteering(Redrawable):
     def next_ask(self) -> Ask | None:
         if self.output.is_finished:
             return None
-        grammar = self._plan.grammar
-        return Ask(self._choice, max_tokens=self._plan.max_tokens, grammar=grammar.as_planned if grammar else None)
+        grammar = self._plan.grammar.of_first_request if self._plan.grammar else None
+        return Ask(self._choice, max_tokens=self._plan.max_tokens, grammar=grammar)
 
     def take(self, chunk: Chunk) -> Verdict:
         parsed = chunk.parsed or _NOTHING
@@ -60,11 +60,11 @@ class ChatSteering(Redrawable):
             return self._finish("stop")
         return self._finish(chunk.ending.reason, chunk.ending.stop_reason) if chunk.ending else Verdict.GO_ON
 
-    def recover(self) -> bool:
-        if self.output.has_sent_anything:
-            return False
+    def can_recover(self) -> bool:
+        return not self.output.has_sent_anything
+
+    def recover(self) -> None:
         self.output, self._has_begun = TextOutput(self._plan, self._choice, self._start), False
-        return True
 
     def unsent_from(self, place: Place | None) -> Mark | None:
         return None if self.output.has_sent_anything else Mark()

@@ -122,15 +122,20 @@ class Choice:
             stream, replica = await self._failover.stream(self._backend.path, self._backend.body(ask), tries)
         except UpstreamError as refusal:
             raise self._plan.in_clients_terms(refusal) from None
+        stream.can_move = self._can_resume
         return _Request(ask, self._backend, stream, replica)
 
+    def _can_resume(self) -> bool:
+        return self._crashes.left > 1 and self._steering.can_recover()
+
     def _get_ready_to_resume(self, error: UpstreamError, replica: Replica) -> bool:
-        if not errors.is_crash(error):
+        if not (errors.is_crash(error) or errors.is_not_now(error)):
             return False
         self._failover.assignment.note_crash(replica)
-        self._crashes.left -= 1
-        if self._crashes.left <= 0 or not self._steering.recover():
+        if not self._can_resume():
             return False
+        self._crashes.left -= 1
+        self._steering.recover()
         self._crash = error.with_traceback(None)
         return True
 

@@ -210,7 +210,7 @@ class Output(ABC):
             # Under a grammar, an answer is meant as one, and a call made of it would escape its tool's schema.
             reads_answer_as_call=repairs and not plan.grammar,
             # So would a call in a thought.
-            reads_calls_in_thought=not (plan.grammar and plan.grammar.timing is Timing.AFTER_REASONING),
+            reads_calls_in_thought=not plan.grammar or plan.grammar.timing is Timing.NOW,
         )
 
     def _forget_loop(self) -> None:

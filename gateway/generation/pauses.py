@@ -7,7 +7,6 @@ If it did not mean to after all, the reply carries on with a further request.
 
 from dataclasses import replace
 
-from gateway.generation.token_steering import awaits_call
 from gateway.planning.plan import Plan, TokenPlan
 from gateway.vllm.chunks import Ask, Ending
 
@@ -24,7 +23,7 @@ def with_pauses(ask: Ask, plan: Plan, *, reports_cached_tokens: bool) -> Ask:
         is_all_answer = not (plan.may_think or plan.turn.tools)
         stops = [stop for stop in plan.turn.sampling.stop or () if stop.strip()] if is_all_answer else []
         return replace(ask, pause_at=stops) if stops else ask
-    pause_at = _grammar_starts(plan) if plan.grammar else _stop_strings(plan)
+    pause_at = () if plan.grammar else _stop_strings(plan)
     pause_after = _budget_limit(plan, ask) if reports_cached_tokens else None
     return replace(ask, pause_at=pause_at, pause_after=pause_after) if pause_at or pause_after else ask
 
@@ -33,16 +32,6 @@ def is_pause(ending: Ending, ask: Ask) -> bool:
     if ending.reason == "length":
         return ask.pause_after is not None and ending.stop_reason is None
     return ending.stop_reason in ask.pause_at
-
-
-def _grammar_starts(plan: TokenPlan) -> list[str]:
-    syntax = plan.served.model.syntax
-    if syntax.calls and awaits_call(plan):
-        markers = [words[0] for words in syntax.calls.openers]
-    else:
-        reasoning_states = [state for state in syntax.states.values() if state.part == "reasoning"]
-        markers = [marker for state in reasoning_states for marker, _ in state.markers]
-    return list(dict.fromkeys(map(syntax.markers.spell, markers)))
 
 
 def _stop_strings(plan: TokenPlan) -> list[str]:

@@ -95,8 +95,11 @@ class CheckedSteering(Steering):
         self._review()
         return verdict if self._draw is draw else Verdict.LEAVE
 
-    def recover(self) -> bool:
-        return self._draw.steering.recover()
+    def can_recover(self) -> bool:
+        return self._draw.steering.can_recover()
+
+    def recover(self) -> None:
+        self._draw.steering.recover()
 
     def fall_back(self) -> bool:
         if not (trial := self._trial) or self._judge.breaks_promise(trial.flaw):

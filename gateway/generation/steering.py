@@ -28,8 +28,12 @@ class Steering(ABC):
     def take(self, chunk: Chunk) -> Verdict: ...
 
     @abstractmethod
-    def recover(self) -> bool:
-        """The upstream request broke off. Get ready for `next_ask`, or say that no request could go on rightly."""
+    def can_recover(self) -> bool:
+        """Whether another request could go on rightly, if this one broke off now."""
+
+    @abstractmethod
+    def recover(self) -> None:
+        """It has, and one can: get ready for `next_ask`."""
 
     @abstractmethod
     def take_usage(self, usage: ReportedUsage) -> None: ...

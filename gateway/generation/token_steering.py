@@ -1,14 +1,13 @@
 """Steering on the token route, where any reply can be carried on from its tokens.
 
-A thinking budget, a grammar that waits for the end of reasoning, a loop and a dead replica all come to the same:
+A thinking budget, a grammar that has not taken hold, a loop and a dead replica all come to the same:
 end this upstream request, and ask again with the tokens so far.
 """
 
 import copy
-from collections.abc import Callable
-from dataclasses import dataclass
 from enum import Enum, auto
 
+from gateway.core.events import Logprob
 from gateway.core.names import Repair
 from gateway.core.turn import Json
 from gateway.generation.output import Mark, TokenOutput
@@ -26,21 +25,12 @@ _GO_ON = Verdict.GO_ON  # looking a member up costs as much as the rest of a tok
 
 
 class Phase(Enum):
-    FREE = auto()  # the gateway has no grammar for this reply
-    UNDECIDED = auto()  # a grammar waits, and the model has not shown whether it will think
-    REASONING = auto()  # a grammar waits for the reasoning to end
-    AWAITING_CALL = auto()  # a grammar that only governs calls waits for one to begin
-    CONSTRAINED = auto()  # vLLM enforces the grammar
+    UNDECIDED = auto()  # there is a grammar, and the model has not shown whether it will think
+    REASONING = auto()  # there is a grammar, and the model thinks
+    SETTLED = auto()  # vLLM enforces the grammar, if there is one
 
 
-@dataclass(frozen=True, slots=True)
-class _Rules:
-    """One row of the table at the end of this file."""
-
-    phase: Phase
-    before_token: Callable[["TokenSteering", int], Verdict] | None  # may keep the token out of the reply
-    after_token: Callable[["TokenSteering"], Verdict]
-    at_stop: Callable[["TokenSteering"], Verdict] | None  # where the model may not end its turn yet
+_SETTLED = Phase.SETTLED
 
 
 class TokenSteering(Redrawable):
@@ -55,19 +45,14 @@ class TokenSteering(Redrawable):
         self._tokenizer = plan.vocabulary.tokenizer
         self._budget = plan.turn.reasoning.budget if self._model.profile.thinking else None
         self._thoughts_closed = 0
-        self._grammar: Json | None = None  # of the current request
+        # Where the model was last asked, or the answer's grammar took hold, and the grammar for a request from there.
         self._asked_at = self.output.mark()
+        self._grammar: Json | None = plan.grammar.of_first_request if plan.grammar else None
         self._answer_due_at: int | None = None  # in tokens, once the model has tried to end an empty turn there
-        if not plan.grammar:
-            self._enter(Phase.FREE)
-        elif plan.grammar.timing is Timing.NOW:
-            self._constrain()
+        if not plan.grammar or plan.grammar.timing is Timing.NOW:
+            self._enter(_SETTLED)
         else:
             self._enter(Phase.REASONING if self._is_reasoning() else Phase.UNDECIDED)
-
-    @property
-    def phase(self) -> Phase:
-        return self._rules.phase
 
     def next_ask(self) -> Ask | None:
         output, limit = self.output, self._plan.max_tokens
@@ -84,33 +69,34 @@ class TokenSteering(Redrawable):
     def take(self, chunk: Chunk) -> Verdict:
         output, ending, logprobs = self.output, chunk.ending, chunk.logprobs
         ids = chunk.ids[:-1] if ending and ending.by_stop_token else chunk.ids
-        # It takes none in a reply with a grammar, so the phase is FREE, whose one rule would find nothing to do.
+        # It takes none in a reply with a grammar, so only the limits apply, and they would find nothing to do.
         if self._budget is None and not logprobs and output.add_plain(ids):
             return self._end(chunk, ending) if ending else _GO_ON
         for n, token_id in enumerate(ids):
-            rules = self._rules
-            if rules.before_token and (verdict := rules.before_token(self, token_id)) is not _GO_ON:
-                return verdict
-            output.add(token_id, logprobs[n] if logprobs else None)
-            if (verdict := rules.after_token(self)) is not _GO_ON:
+            if self._phase is _SETTLED:
+                output.add(token_id, logprobs[n] if logprobs else None)
+                verdict = self._apply_limits()
+            else:
+                verdict = self._take_before_answer(token_id, logprobs[n] if logprobs else None)
+            if verdict is not _GO_ON:
                 return verdict
         return self._end(chunk, ending) if ending else _GO_ON
 
-    def recover(self) -> bool:
-        grammar = self._plan.grammar
-        has_clients_grammar = not grammar and self._plan.turn.structured_outputs
-        # vLLM starts a grammar at the end of the prompt, so it cannot take one up half way.
-        if not (self._grammar or has_clients_grammar) or self.output.rewind(self._asked_at):
+    def can_recover(self) -> bool:
+        """vLLM starts a grammar at the end of the prompt, so it cannot take one up half way."""
+        if self._phase is not _SETTLED or self.output.is_unsent(self._asked_at):
             return True
-        if not (grammar or has_clients_grammar):  # it was for a call that has been drawn again, and the rest is checked
-            self._grammar = None
-            self._enter(Phase.FREE)
-            return True
-        # In free text, a new grammar allows just what the old one still did.
-        if grammar and grammar.leaves_text_free and self.output.mid_answer:
+        if grammar := self._plan.grammar:
+            # In free text, a new grammar allows just what the old one still did.
+            return grammar.leaves_text_free and self.output.mid_answer
+        return not self._plan.turn.structured_outputs
+
+    def recover(self) -> None:
+        if self._phase is not _SETTLED:
+            self._grammar = None  # the thought may have broken off within a marker, or at a token that it refused
+        elif (self._grammar or self._plan.turn.structured_outputs) and not self.output.rewind(self._asked_at):
+            self._grammar = None  # if it was only for a call that has been drawn again, the rest is checked
             self._constrain()
-            return True
-        return False
 
     def take_usage(self, usage: ReportedUsage) -> None:
         """The gateway has every token, so it counts them itself."""
@@ -130,7 +116,7 @@ class TokenSteering(Redrawable):
         if lead and not place.follows_call:
             output.inject(self._tokenizer.encode(lead))
             lead = ""
-        twin._enter(Phase.CONSTRAINED if grammar else Phase.FREE)
+        twin._enter(_SETTLED)
         if grammar and not output.ids:
             # A vLLM with a reasoning parser applies no grammar until it has seen a thought end.
             output.inject(self._tokenizer.encode(skipped_thought(self._model, output.state.name)))
@@ -138,8 +124,6 @@ class TokenSteering(Redrawable):
         state = output.state.name
         twin._grammar = grammar.for_call(state, follows_call=place.follows_call, lead=lead) if grammar else None
         return twin
-
-    # The rules that the table names.
 
     def _apply_limits(self) -> Verdict:
         """Stop strings, loops and the thinking budget."""
@@ -154,33 +138,52 @@ class TokenSteering(Redrawable):
             output.drop_draft()
         return self._spend_budget() if output.mid_thought else _GO_ON
 
+    def _take_before_answer(self, token_id: int, logprob: Logprob | None) -> Verdict:
+        output = self.output
+        if self._phase is Phase.UNDECIDED:
+            output.add(token_id, logprob)
+            return self._see_if_model_thinks()
+        # Where reasoning ends with plain text, one token can end it and begin the answer.
+        closing = next(filter(None, (self._closing_part(closer, token_id) for closer, _ in output.state.markers)), "")
+        if closing and not self._grammar_allows_thought():
+            return self._write(closing, None)  # else that token would be ahead of the grammar
+        output.add(token_id, logprob)
+        if closing:
+            self._enter(_SETTLED)
+            return self._apply_limits()
+        if self._is_reasoning() or output.is_stopped:
+            return self._apply_limits()
+        return (
+            self._note_grammar_holds(output.mark(), output.state.name) if self._has_taken_hold() else self._constrain()
+        )
+
     def _see_if_model_thinks(self) -> Verdict:
         if self._is_reasoning():
             self._enter(Phase.REASONING)
             return self._apply_limits()
-        return self._start_over() if self.output.has_begun else _GO_ON
-
-    def _see_if_reasoning_ended(self) -> Verdict:
-        if self._is_reasoning() or self.output.is_stopped:
-            return self._apply_limits()
-        if awaits_call(self._plan) and self.output.state.calls:
-            self._enter(Phase.AWAITING_CALL)
+        if not self.output.has_begun:
             return _GO_ON
-        return self._constrain()
+        if self._answers_under_grammar():
+            return self._note_grammar_holds(Mark(), self._plan.start.state)
+        return _GO_ON if self._grammar_allows_thought() else self._start_over()
 
-    def _split_at_closer(self, token_id: int) -> Verdict:
-        """Where reasoning ends with plain text, one token can end it and begin the answer, ahead of the grammar."""
-        for closer, _ in self.output.state.markers:
-            if closing := self._closing_part(closer, token_id):
-                return self._write(closing, None)
-        return _GO_ON
+    def _grammar_allows_thought(self) -> bool:
+        return bool(self._grammar and self._plan.grammar and self._plan.grammar.timing is Timing.AROUND_THOUGHT)
 
-    def _catch_call_opener(self, token_id: int) -> Verdict:
-        calls = self._model.syntax.calls
-        if calls and token_id in calls.opener_ids:
-            # The grammar writes this token again. A second free choice would make calls rarer than they are.
-            return self._constrain(calling=True)
-        return _GO_ON
+    def _answers_under_grammar(self) -> bool:
+        """For a model that has not thought. Such a grammar takes any first token, but a second only if both fit."""
+        return self._grammar_allows_thought() and len(self.output.ids) > 1
+
+    def _has_taken_hold(self) -> bool:
+        """Whether the thought has ended in a way that starts this request's grammar."""
+        closers = self._plan.grammar.closers if self._grammar and self._plan.grammar else ()
+        return any(closer in self._tokenizer.decode(self.output.ids[-len(closer) :]) for closer in closers)
+
+    def _note_grammar_holds(self, since: Mark, state: str) -> Verdict:
+        assert self._plan.grammar
+        self._enter(_SETTLED)
+        self._asked_at, self._grammar = since, self._plan.grammar.from_state(state)
+        return self._apply_limits()
 
     def _start_over(self) -> Verdict:
         """The model chose not to think, so what it wrote must be written again under the grammar."""
@@ -196,12 +199,15 @@ class TokenSteering(Redrawable):
             return self._finish("length", stop_reason)
         return self._write(self._closer(thinking), stop_reason)
 
-    # Their parts.
-
     def _end(self, chunk: Chunk, ending: Ending) -> Verdict:
-        if ending.reason == "stop" and self._rules.at_stop:
-            return self._rules.at_stop(self)
         output = self.output
+        if self._phase is Phase.UNDECIDED:
+            if self._answers_under_grammar():
+                self._note_grammar_holds(Mark(), self._plan.start.state)
+            elif ending.reason == "stop" or output.has_begun:
+                return self._start_over()
+        elif self._phase is Phase.REASONING and ending.reason == "stop":
+            return self._close_thought()
         before_stop = output.mark() if output.is_empty and self._owes_answer(ending) else None
         if ending.by_stop_token:
             output.add_stop_token(chunk.ids[-1], chunk.logprobs[-1:])
@@ -259,15 +265,15 @@ class TokenSteering(Redrawable):
         output.inject(ids)
         return self._constrain()
 
-    def _constrain(self, *, calling: bool = False) -> Verdict:
+    def _constrain(self) -> Verdict:
         """Ask again, and under the plan's grammar if it has one."""
         if grammar := self._plan.grammar:
-            self._enter(Phase.CONSTRAINED)
-            self._grammar = grammar.from_state(self.output.state.name, calling=calling)
+            self._enter(_SETTLED)
+            self._grammar = grammar.from_state(self.output.state.name)
         return Verdict.LEAVE
 
     def _enter(self, phase: Phase) -> None:
-        self._rules = _TABLE[phase]
+        self._phase = phase
         self.output.hold_events(phase is Phase.UNDECIDED)
 
     def _closing_part(self, closer: str, token_id: int) -> str:
@@ -289,23 +295,3 @@ def _rest_of(closer: str, written: str) -> str:
     """What is left of a closer that the text ends within; empty if it ends within none."""
     closer = closer.lstrip()
     return next((closer[n:] for n in range(len(closer), 0, -1) if written.endswith(closer[:n])), "")
-
-
-def awaits_call(plan: TokenPlan) -> bool:
-    """Whether the grammar can wait past the reasoning: it only governs calls, and each begins with a control token."""
-    calls = plan.served.model.syntax.calls
-    return bool(plan.grammar and plan.grammar.leaves_text_free and calls and calls.opener_ids)
-
-
-_S = TokenSteering
-_TABLE = {
-    rules.phase: rules
-    for rules in [
-        # phase, before a token, after it, when the model stops
-        _Rules(Phase.FREE, None, _S._apply_limits, None),
-        _Rules(Phase.UNDECIDED, None, _S._see_if_model_thinks, _S._start_over),
-        _Rules(Phase.REASONING, _S._split_at_closer, _S._see_if_reasoning_ended, _S._close_thought),
-        _Rules(Phase.AWAITING_CALL, _S._catch_call_opener, _S._apply_limits, None),
-        _Rules(Phase.CONSTRAINED, None, _S._apply_limits, None),
-    ]
-}

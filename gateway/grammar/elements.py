@@ -8,6 +8,7 @@ from gateway.core.schemas import map_subschemas
 from gateway.core.turn import Json
 
 NOTHING: Json = {"type": "const_string", "value": ""}
+ANY_TOKEN: Json = {"type": "exclude_token", "exclude_tokens": []}
 NEVER = "never ::= [^\\u0000-\\U0010ffff] never"
 # In a row, between the parts of JSON. A model that is barred from what it wanted would write them without end.
 MOST_BLANKS = 32
@@ -105,6 +106,15 @@ class Literals:
             elements += [text(marked[done : match.start()]), token(self._markers.ids[match[0]])]
             done = match.end()
         return sequence(*elements, text(marked[done:]))
+
+    def any_tokens_but(self, *literals: str) -> Json:
+        """As `anything_but`. Where all begin with a control token, though, the model may spell them in others."""
+        firsts = {self._markers.mark(literal)[:1] for literal in literals}
+        if not (firsts and firsts <= self._markers.ids.keys()):
+            return self.anything_but(*literals)
+        ids = ", ".join(sorted(str(self._markers.ids[first]) for first in firsts))
+        # See `token_rule` for the second branch.
+        return {"type": "grammar", "grammar": f'root ::= one*\none ::= ExcludeToken({ids}) | never "{ids}"\n{NEVER}'}
 
     def anything_but(self, *literals: str) -> Json:
         """Free text in which none of the literals begins."""

@@ -1,5 +1,6 @@
 """The grammar that a request calls for, and when it applies."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from enum import Enum, auto
 from typing import Any
@@ -12,19 +13,28 @@ from gateway.profiles.schema import Profile
 
 
 class Timing(Enum):
-    NOW = auto()
-    # Reasoning stays free. And a vLLM with --reasoning-parser, which skips a grammar until it has seen reasoning end,
-    # applies this one all the same.
-    AFTER_REASONING = auto()
+    """How a grammar comes to hold for the answer, and to leave the reasoning free."""
+
+    NOW = auto()  # the model does not think
+    AROUND_THOUGHT = auto()  # the grammar itself allows a thought
+    HELD_BY_VLLM = auto()  # vLLM's reasoning parser starts it where the thought ends
+    SECOND_REQUEST = auto()  # the first has none
 
 
 class Grammar:
     def __init__(
-        self, turn: Turn, profile: Profile, markers: Markers, timing: Timing, state: str, *, can_redraw: bool = False
+        self,
+        turn: Turn,
+        profile: Profile,
+        markers: Markers,
+        timing: Timing,
+        state: str,
+        *,
+        vllms_closers: Collection[str] = (),
+        can_redraw: bool = False,
     ) -> None:
-        """`state` is where the model is expected to be when the grammar begins."""
+        """`state` is where the prompt leaves the model. `vllms_closers` end a thought for vLLM's parser."""
         self.field = constrained_field(turn)  # of the request, that calls for it
-        self.timing = timing
         self.constrains_answer = constrains_answer(turn)
         # Whether the model may still write free text, since the grammar only governs calls.
         self.leaves_text_free = not (turn.must_call or self.constrains_answer)
@@ -34,11 +44,24 @@ class Grammar:
         strict = filter(turn.is_strict, turn.tools if can_redraw and turn.tool_choice != "none" else ())
         self.loose_tools = frozenset(tool.name for tool in strict if _has_optional_keys(tool.parameters))
         self._source = TurnGrammar(replace(turn, messages=continued), profile, markers, self.loose_tools)
-        self._built: dict[tuple[str, bool], Json] = {}
-        # Built now, so that a bad schema is refused before anything is generated.
-        self.as_planned = self.from_state(state)
+        self._built: dict[str, Json] = {}
+        thoughts = [spec.exact_markers() for spec in profile.output.states.values() if spec.part == "reasoning"]
+        exits = {closer: to for thought in thoughts for closer, to in thought.items()}
+        # After these, the first request goes on under the grammar.
+        self.closers: Collection[str] = ()
+        self.of_first_request: Json | None = None
+        if timing is Timing.NOW:
+            self.of_first_request = self.from_state(state)
+        elif timing is Timing.AROUND_THOUGHT and (with_thought := self._source.request_with_thought(state)):
+            self.of_first_request, self.closers = with_thought, exits.keys()
+        elif timing is Timing.HELD_BY_VLLM and len(targets := {exits[closer] for closer in vllms_closers}) == 1:
+            self.of_first_request, self.closers = self.from_state(*targets), vllms_closers
+        else:
+            timing = Timing.SECOND_REQUEST
+            self.from_state("content")  # so that a bad schema is refused before anything is generated
+        self.timing = timing
         if self.loose_tools:
-            self.for_call(state, follows_call=False)
+            self.for_call(state if timing is Timing.NOW else "content", follows_call=False)
 
     def for_call(self, state: str, *, follows_call: bool, lead: str = "") -> Json:
         """The same for a call that is drawn again, and held to its schema, and for what follows it.
@@ -47,11 +70,11 @@ class Grammar:
         """
         return self._source.request_for_call(state, follows_call, lead)
 
-    def from_state(self, state: str, *, calling: bool = False) -> Json:
-        """vLLM's `structured_outputs` for a model in this state. `calling` says that it has chosen to call a tool."""
-        if (state, calling) not in self._built:
-            self._built[state, calling] = self._source.request_from(state, calling=calling)
-        return self._built[state, calling]
+    def from_state(self, state: str) -> Json:
+        """vLLM's `structured_outputs` for a model in this state, which is to think no more."""
+        if state not in self._built:
+            self._built[state] = self._source.request_from(state)
+        return self._built[state]
 
 
 def _has_optional_keys(schema: Any) -> bool:

@@ -1,4 +1,4 @@
-"""The grammar for what is left of a turn once the model has stopped thinking."""
+"""The grammar for what is left of a turn."""
 
 import json
 from collections import deque
@@ -87,9 +87,18 @@ class TurnGrammar:
         self._to_answer = profile.thinking.close if profile.thinking else ""
         self._thought_ends = {m for state in self._states.values() if state.part == "reasoning" for m in state.markers}
 
-    def request_from(self, state: str, *, calling: bool = False) -> Json:
-        """vLLM's `structured_outputs` for a model in this state. `calling` says that it chose to call."""
-        return self._within_limits(lambda: self._request_from(state, calling))
+    def request_from(self, state: str) -> Json:
+        """vLLM's `structured_outputs` for a model in this state, which is to think no more."""
+        return self._within_limits(lambda: self._plain_request(state) or self._structural_tag(self._rest_from(state)))
+
+    def request_with_thought(self, state: str) -> Json | None:
+        """The same for one that may think first. None where the answer's grammar must stand alone, or is too large."""
+        try:
+            if self._plain_request("content"):
+                return None
+            return self._structural_tag(self._with_thought(state))
+        except (InvalidRequest, RecursionError):
+            return None  # it holds the answer several times. `request_from` tells if that is at fault by itself
 
     def request_for_call(self, state: str, follows_call: bool, lead: str) -> Json:
         """The same from where a call begins, which is held to its schema even if its tool is a loose one."""
@@ -108,16 +117,48 @@ class TurnGrammar:
         except RecursionError:
             raise InvalidRequest("A schema is nested too deeply.", param=constrained_field(self._turn)) from None
 
-    def _request_from(self, state: str, calling: bool) -> Json:
-        answer = self._answer
-        if answer and (rest := self._rest_of_prefill(answer)):
-            return self._structural_tag(self._part("rest", lambda: rest))
-        calls = self._calls if self._turn.tool_choice != "none" else None
+    def _plain_request(self, state: str) -> Json | None:
+        answer, has_calls = self._answer, self._calls and self._turn.tool_choice != "none"
+        if not answer or has_calls or self._rest_of_prefill or self._path(state, _is_content)[0]:
+            return None
+        return _as_plain_request(answer)
+
+    def _with_thought(self, state: str) -> Json:
+        spec, exactly = self._states[state], self._literals.exactly
+        if spec.part == "reasoning":
+            closers = spec.exact_markers()
+            endings = [el.sequence(exactly(closer), self._rest_from(to)) for closer, to in closers.items()]
+            # A model that is barred from ending its turn here would ramble on. Steering asks it for the answer.
+            return el.sequence(
+                self._literals.any_tokens_but(*closers), el.optional(el.either(endings)) if endings else el.NOTHING
+            )
+        ways: dict[str, list[Json]] = {}
+        for marker, to in spec.exact_markers().items():
+            if self._states[to].part == "reasoning" or (marker in self._thought_ends and to != state):
+                ways.setdefault(to, []).append(exactly(marker))
+        blanks = _BLANK_LINES if all(map(str.strip, spec.markers)) else el.NOTHING  # else they are a marker themselves
+        options = [
+            el.sequence(
+                blanks,
+                el.either(markers),
+                self._with_thought(to) if self._states[to].part == "reasoning" else self._rest_from(to),
+            )
+            for to, markers in ways.items()
+        ]
+        # A pattern could match a thought too, and would then not hold for the answer.
+        is_pattern = self._answer and self._answer["type"] in ("regex", "grammar")
+        if not is_pattern or self._path(state, _is_content)[0]:
+            options.append(self._rest_from(state))
+        # So that no model is pushed into thinking. After any other first token the request ends, and starts over.
+        return el.either([*options, el.optional(el.ANY_TOKEN)])
+
+    def _rest_from(self, state: str) -> Json:
+        if rest := self._rest_of_prefill:
+            return self._part("rest", lambda: rest)
+        answer, calls = self._answer, self._calls if self._turn.tool_choice != "none" else None
         markers, content = self._path(state, _is_content)
-        if answer and not (markers or calls) and (plain := _as_plain_request(answer)):
-            return plain
         options = [self._call_section(calls, state)] if calls else []
-        if not (self._turn.must_call or (calling and calls)):
+        if not self._turn.must_call:
             if answer:
                 # Blank lines are layout only right after a marker. Elsewhere they would be part of the answer.
                 after_marker = not markers and state != "start" and not self._turn.prompting.continue_final_message
@@ -126,7 +167,7 @@ class TurnGrammar:
                 body = self._free_answer(content, calls)
             openers = self._spellings(markers, content) if answer else [markers]
             options.append(el.sequence(el.either(map(self._answer_opener, openers)), body))
-        return self._structural_tag(el.either(options))
+        return el.either(options)
 
     def _spellings(self, markers: str, content: str) -> list[str]:
         """These markers with each last one that leads to the content too, such as a header that announces JSON."""
@@ -149,8 +190,9 @@ class TurnGrammar:
         _check_size(self._turn, "The grammar for the schemas", len(written), _LARGEST_GRAMMAR)
         return {"structural_tag": written.decode()}
 
-    def _rest_of_prefill(self, answer: Json) -> Json | None:
-        schema, begun = answer.get("json_schema"), begun_json(self._turn)
+    @cached_property
+    def _rest_of_prefill(self) -> Json | None:
+        schema, begun = (self._answer or {}).get("json_schema"), begun_json(self._turn)
         if not (isinstance(schema, dict) and begun):
             return None
         if rest := rest_of_answer(schema, begun, self._literals):

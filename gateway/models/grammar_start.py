@@ -37,13 +37,13 @@ async def find_grammar_start(model: LoadedModel, probes: Probes, vllms_prompt: l
         state, opener = states[states["start"].markers[openers[0]]], openers[0]
     prompt = [*ids, *encode(opener + _THOUGHT)]
 
-    # Some parsers take the end of any earlier thought for the end of this one.
-    after_a_thought = [*encode(_THOUGHT + thinking.close), *prompt]
-    within = await asyncio.gather(*map(probes.enforces_grammar_after, [prompt, after_a_thought]))
-    if all(within):
-        return GrammarStart()
-    if any(each is not False for each in within):
-        return None
+    async def starts_within(history: list[int]) -> set[bool | None]:
+        """Before the thought, and in the middle of it."""
+        return set(await asyncio.gather(*map(probes.enforces_grammar_after, [[*history, *ids], [*history, *prompt]])))
+
+    within = await starts_within([])
+    if within != {False}:
+        return GrammarStart() if within == {True} else None
 
     async def starts_right_after(closer: str) -> bool:
         ids = encode(closer)
@@ -52,4 +52,7 @@ async def find_grammar_start(model: LoadedModel, probes: Probes, vllms_prompt: l
         return len(ids) == 1 or await probes.enforces_grammar_after([*prompt, *ids[:-1]]) is False
 
     closers = [closer for closer in state.exact_markers() if await starts_right_after(closer)]
-    return GrammarStart(after=frozenset(closers)) if closers else None
+    if not closers:
+        return None
+    earlier_thought = [*encode(opener + _THOUGHT + closers[0])]
+    return GrammarStart(frozenset(closers), is_misled_by_history=await starts_within(earlier_thought) != {False})

@@ -95,12 +95,7 @@ class CallSyntax:
             self.openers += self.form_openers
         # Those that say that the model meant a call, as `[` does not.
         self.sure_openers = [words for words in self.openers if not is_punctuation("".join(words))]
-        # Empty unless every call begins with a control token.
-        is_marked = bool(self.begin) or len(self.form_openers) == len(self.forms)
         firsts = {words[0] for words in self.openers}
-        self.opener_ids = (
-            {markers.ids[word] for word in firsts} if is_marked and firsts <= markers.ids.keys() else set()
-        )
         # Where a call can begin that has lost its opener.
         entries = [word for words in self.form_openers for word in words if not is_punctuation(word)]
         self.entries = [(word,) for word in dict.fromkeys(entries)]

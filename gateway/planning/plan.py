@@ -9,7 +9,7 @@ from gateway.core.errors import GatewayError, InvalidRequest, UpstreamError
 from gateway.core.names import Change
 from gateway.core.prompt import LONG_PROMPT, Prompt
 from gateway.core.turn import Json, Tool, Turn
-from gateway.grammar.planned import Grammar, Timing
+from gateway.grammar.planned import Grammar
 from gateway.models.model import Vocabulary
 from gateway.models.served import ServedModel
 from gateway.parsing.machine import Start
@@ -67,7 +67,7 @@ class _Plan:
 
     def first_body(self) -> Json:
         """What vLLM is asked for the plan as it stands, before any steering."""
-        grammar = self.grammar.as_planned if self.grammar and self.grammar.timing is Timing.NOW else None
+        grammar = self.grammar.of_first_request if self.grammar else None
         body = self.backend.body(Ask(max_tokens=self.max_tokens, grammar=grammar))
         if not self.max_tokens and "max_tokens" in body:
             body["max_tokens"] = None  # it takes a server to know the context

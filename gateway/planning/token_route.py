@@ -23,6 +23,7 @@ from gateway.prompt.renderer import Rendered
 from gateway.prompt.shield import unshield
 from gateway.vllm.completions import CompletionsBackend
 from gateway.vllm.generate import GenerateBackend
+from gateway.vllm.server import GrammarStart
 
 # Tokens per chunk when no client is watching. vLLM and the gateway both pay mostly by the chunk.
 _UNSTREAMED_INTERVAL = 8
@@ -89,7 +90,7 @@ def plan_with_ids(
     if (turn.sampling.max_tokens or max_tokens) != max_tokens:
         changes = changes | {Change.MAX_TOKENS_CLAMPED}
     turn = with_sampling_defaults(turn, served, start.state, changes)
-    grammar = _grammar(turn, model, start)
+    grammar = _grammar(turn, served, start, prompt.text, vocabulary) if constrained_field(turn) else None
     checks = plan_checks(turn, served, grammar) if grammar or turn.tools else None
     if grammar and grammar.field == "tools":
         grammar = None  # strict calls are checked, and only one that fails is drawn under it
@@ -139,11 +140,23 @@ def _has_a_place_for_each(
     return all(ids.count(vocabulary.controls[token]) == count for token, count in expected.items())
 
 
-def _grammar(turn: Turn, model: LoadedModel, start: Start) -> Grammar | None:
-    if not constrained_field(turn):
-        return None
-    timing, state = (Timing.AFTER_REASONING, "content") if model.may_think(start.state) else (Timing.NOW, start.state)
-    return Grammar(turn, model.profile, model.syntax.markers, timing, state, can_redraw=True)
+def _grammar(turn: Turn, served: ServedModel, start: Start, prompt: str, vocabulary: Vocabulary) -> Grammar:
+    model, fields = served.model, turn.sampling.fields
+    # The generate endpoint can be told not to wait for its reasoning parser.
+    known = GrammarStart() if turn.has_media else served.server.grammar_start
+    closers = known.after if known else frozenset()
+    if not model.may_think(start.state):
+        timing = Timing.NOW
+    elif not known or (known.is_misled_by_history and any(closer in prompt for closer in closers)):
+        timing = Timing.SECOND_REQUEST
+    elif closers:
+        timing = Timing.HELD_BY_VLLM
+    elif vocabulary.overrides_eos or fields.get("ignore_eos") or fields.get("min_tokens"):
+        timing = Timing.SECOND_REQUEST  # vLLM would end the grammar at a token that does not end the request
+    else:
+        timing = Timing.AROUND_THOUGHT
+    markers = model.syntax.markers
+    return Grammar(turn, model.profile, markers, timing, start.state, vllms_closers=closers, can_redraw=True)
 
 
 def _backend(

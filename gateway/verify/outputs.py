@@ -71,7 +71,7 @@ def _intervention(plan: Plan, ours: Observed, record: Record, at: int) -> str | 
             return "thinking_budget"
         if record.loops:
             return "loop_guard"
-        if plan.grammar and plan.grammar.timing is Timing.AFTER_REASONING:
+        if plan.grammar and plan.grammar.timing is not Timing.NOW:
             return "grammar_after_thought"
     return None
 

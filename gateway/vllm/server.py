@@ -51,6 +51,7 @@ class GrammarStart:
     """Where vLLM starts a request's grammar when the model thinks."""
 
     after: frozenset[str] = frozenset()  # the markers that end a thought for its reasoning parser; with none, at once
+    is_misled_by_history: bool = False  # that parser takes such a marker anywhere in the prompt for this thought's end
 
 
 @dataclass(frozen=True, slots=True)

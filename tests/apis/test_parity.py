@@ -138,7 +138,7 @@ def test_choices_and_formats_are_the_same(fields):
     chat, responses, messages = (
         (
             plan.first_body(),
-            plan.grammar.as_planned,
+            plan.grammar.from_state("content"),
             plan.turn.tool_choice,
             plan.turn.parallel_tool_calls,
             plan.turn.format.schema,

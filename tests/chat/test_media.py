@@ -83,8 +83,8 @@ async def test_a_budget_and_a_grammar_after_free_reasoning_hold_beside_an_image(
     written = vocabulary.encode("one two\n</think>\n\n")
     assert second["token_ids"] == first["token_ids"] + written
     assert second["content_parts"] == first["content_parts"]
-    assert "structured_outputs" not in first["sampling_params"]
-    assert second["sampling_params"]["structured_outputs"]
+    grammars = [body["sampling_params"]["structured_outputs"]["structural_tag"] for body in (first, second)]
+    assert (first["reasoning_ended"], ["ExcludeToken" in each for each in grammars]) == (True, [True, False])
     assert (second["reasoning_ended"], second["sampling_params"]["max_tokens"]) == (True, 50 - len(written))
     message = reply["choices"][0]["message"]
     assert (message["reasoning"], message["content"]) == ("one two", "{}")

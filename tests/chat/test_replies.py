@@ -142,22 +142,6 @@ async def test_errors_name_their_field(gateway):
         assert error.keys() == {"message", "type", "param", "code"}
 
 
-async def test_a_grammar_for_calls_costs_a_request_only_when_a_call_begins(start_fake, tmp_path):
-    fields = {"tool_choice": "none"}
-    template = vocabulary.shipped_template("chatml") + "<think>"
-    fake = await start_fake(vocabulary.write_checkpoint(tmp_path / "model", template))
-    tools = [{"type": "function", "function": {"name": "clock", "strict": True}}]
-    said = "Ask the clock.</think>One moment."
-    async with serving(fake.url, profile="qwen3") as gateway:
-        reply = await gateway.chat(f"{said}<|im_end|>", tools=tools, **fields)
-        assert (reply.json()["choices"][0]["message"]["content"], len(fake.received)) == ("One moment.", 1)
-        await gateway.chat(f'{said}<tool_call>{{"name": "clock"}}</tool_call><|im_end|>', tools=tools, **fields)
-    _, free, bound = (request.body for request in fake.received)
-    assert ("structured_outputs" in free, "structured_outputs" in bound) == (False, True)
-    assert bound["prompt"] == free["prompt"] + vocabulary.encode(said)
-    assert "any_text" in bound["structured_outputs"]["structural_tag"]
-
-
 async def test_a_thought_that_the_model_skipped_is_not_charged(start_fake, tmp_path):
     template = vocabulary.shipped_template("chatml") + "{{ '<think></think>' if enable_thinking is false else '' }}"
     fake = await start_fake(vocabulary.write_checkpoint(tmp_path / "model", template))

@@ -81,7 +81,8 @@ class Run:
         for at in range(0, len(ids), per_chunk):
             if self.generated in self._cuts:
                 self._cuts.remove(self.generated)
-                assert self.steering.recover()
+                assert self.steering.can_recover()
+                self.steering.recover()
                 return False
             some = ids[at : at + per_chunk]
             self.generated += len(some)

@@ -7,8 +7,9 @@ import pytest
 from gateway.core.events import PartStart, Tokens
 from gateway.generation.output import TokenOutput
 from gateway.generation.steering import Verdict
-from gateway.generation.token_steering import Phase, TokenSteering
+from gateway.generation.token_steering import TokenSteering
 from gateway.vllm.chunks import Chunk, Ending
+from gateway.vllm.server import GrammarStart
 from tests.support import vocabulary
 from tests.support.models import answer_of, model_for, plan_for
 
@@ -21,6 +22,8 @@ JSON = {"response_format": {"type": "json_object"}}
 THOUGHT = "<think>\nLet me see.\n</think>"
 CALL = '<tool_call>\n{"name": "note", "arguments": {"text": "%s"}}\n</tool_call>'
 WORDS = ["rain", " and", " 서울은", "맑음", " 東京", "🙂", "\n", " é", "。"]
+NO_PARSER, PARSER = GrammarStart(), GrammarStart(frozenset(["</think>"]))
+on_any_server = pytest.mark.parametrize("grammar_start", [NO_PARSER, PARSER, None], ids=["plain", "parser", "unknown"])
 
 
 class Run:
@@ -29,12 +32,11 @@ class Run:
     def __init__(self, output, cuts=(), **request):
         plan = plan_for(model_for(QWEN, profile="qwen3"), **{"stream": True, "return_token_ids": True} | request)
         self.steering = TokenSteering(plan, 0)
-        self.asks, self.phases, self.events = [], [], []
+        self.asks, self.events = [], []
         self.gave_up = False
         self._script, self._cuts = vocabulary.encode(f"{output}<|im_end|>"), set(cuts)
         while not self.gave_up and (ask := self.steering.next_ask()):
             self.asks.append(ask)
-            self.phases.append(self.steering.phase)
             self._answer(ask)
         self.events += self.steering.output.drain()
         self.answer = answer_of(self.events)
@@ -43,7 +45,9 @@ class Run:
         for position in range(len(ask.written), len(self._script)):
             if position in self._cuts:
                 self._cuts.remove(position)
-                self.gave_up = not self.steering.recover()
+                self.gave_up = not self.steering.can_recover()
+                if not self.gave_up:
+                    self.steering.recover()
                 return
             ending = Ending("stop", by_stop_token=True) if position == len(self._script) - 1 else None
             verdict = self.steering.take(Chunk([self._script[position]], ending=ending))
@@ -118,7 +122,7 @@ def test_a_stream_has_an_event_for_each_token_of_a_chunk():
 
 def test_a_plain_reply_is_one_request():
     run = Run(f"{THOUGHT}\n\nFour.", max_tokens=50)
-    assert (run.phases, run.asks[0].max_tokens, run.asks[0].grammar) == ([Phase.FREE], 50, None)
+    assert [(ask.max_tokens, ask.grammar) for ask in run.asks] == [(50, None)]
     assert (run.answer.reasoning, run.answer.content) == ("Let me see.", "Four.")
 
 
@@ -127,19 +131,52 @@ def test_a_resumed_request_gets_only_the_tokens_that_are_left():
     assert Run("One two three four", [2], max_tokens=2).answer.finish_reason == "length"
 
 
-def test_a_grammar_waits_for_the_end_of_reasoning():
-    run = Run(f'{THOUGHT}\n\n{{"a": 1}}', **JSON)
-    assert run.phases == [Phase.UNDECIDED, Phase.CONSTRAINED]
+@pytest.mark.parametrize("grammar_start", [NO_PARSER, PARSER])
+@pytest.mark.parametrize("fields", [JSON, {"tools": TOOLS, "tool_choice": "required"}])
+def test_a_thought_and_its_answer_under_a_grammar_are_one_request(grammar_start, fields):
+    output = THOUGHT + "\n\n" + (CALL % "x" if "tools" in fields else '{"a": 1}')
+    run = Run(output, grammar_start=grammar_start, **fields)
+    assert [bool(ask.grammar) for ask in run.asks] == [True]
+    assert run.comparable() == Run(output, **fields).comparable()
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"grammar_start": None},
+        {"grammar_start": NO_PARSER, "min_tokens": 2},
+        {"grammar_start": NO_PARSER, "structured_outputs": {"json": {"multipleOf": 2}}, "response_format": None},
+        {
+            "grammar_start": GrammarStart(PARSER.after, is_misled_by_history=True),
+            "messages": [{"role": "user", "content": "What is </think>?"}],
+        },
+    ],
+)
+def test_where_one_request_will_not_do_the_grammar_waits_for_a_second(fields):
+    run = Run(f'{THOUGHT}\n\n{{"a": 1}}', **JSON | fields)
     assert [(vocabulary.decode(list(ask.written)), bool(ask.grammar)) for ask in run.asks] == [
         ("", False),
         (THOUGHT, True),
     ]
 
 
-def test_a_model_that_does_not_think_starts_again_under_the_grammar():
-    run = Run("Well, " * 10, **JSON)
-    assert run.phases == [Phase.UNDECIDED, Phase.CONSTRAINED]
-    assert vocabulary.decode(list(run.asks[1].written)).startswith("<think>")
+@pytest.mark.parametrize(
+    ("grammar_start", "output"), [(PARSER, "Well, " * 10), (None, "Well, " * 10), (NO_PARSER, "Well"), (NO_PARSER, "")]
+)
+def test_a_model_that_does_not_think_starts_again_under_the_grammar(grammar_start, output):
+    steering = TokenSteering(
+        plan_for(model_for(QWEN, profile="qwen3"), grammar_start=grammar_start, stream=True, **JSON), 0
+    )
+    steering.next_ask()
+    steering.take(Chunk(vocabulary.encode(f"{output}<|im_end|>"), ending=Ending("stop", by_stop_token=True)))
+    assert not answer_of(steering.output.drain()).content
+    ask = steering.next_ask()
+    assert (vocabulary.decode(list(ask.written)), bool(ask.grammar)) == ("<think>\n\n</think>\n\n", True)
+
+
+def test_a_model_that_answers_rightly_at_once_is_asked_once():
+    run = Run('{"a": 1}', grammar_start=NO_PARSER, **JSON)
+    assert (len(run.asks), run.answer.content) == (1, '{"a": 1}')
 
 
 def test_a_budget_closes_the_reasoning():
@@ -148,16 +185,17 @@ def test_a_budget_closes_the_reasoning():
     assert (run.steering.output.reasoning_tokens, run.steering.outcome().budgets_spent) == (5, 1)
 
 
+@on_any_server
 @pytest.mark.parametrize("stream", [True, False])
-def test_a_cut_under_a_grammar_starts_the_answer_again_unless_some_has_been_sent(stream):
-    output = f'{THOUGHT}\n\n{{"city": "Lima"}}'
-    whole = Run(output, stream=stream, **JSON)
+def test_a_cut_under_a_grammar_starts_the_answer_again_unless_some_has_been_sent(stream, grammar_start):
+    output, fields = f'{THOUGHT}\n\n{{"city": "Lima"}}', JSON | {"stream": stream, "grammar_start": grammar_start}
+    whole = Run(output, **fields)
     for position in range(length(output) + 1):
-        run = Run(output, [position], stream=stream, **JSON)
+        run = Run(output, [position], **fields)
         assert run.gave_up == (stream and position > length(THOUGHT)), position
         if not run.gave_up:
             assert run.comparable() == whole.comparable()
-            assert all(len(ask.written) == length(THOUGHT) for ask in run.asks if ask.grammar)
+            assert (len(run.asks[-1].written), bool(run.asks[-1].grammar)) == (length(THOUGHT), True)
 
 
 def test_free_text_beside_a_strict_tool_is_carried_on():

@@ -16,6 +16,7 @@ from gateway.pipeline import open_pipeline
 from gateway.profiles.forms import Slot, split_form
 from gateway.prompt.tool_text import write_arguments
 from gateway.settings import load_settings
+from gateway.vllm.server import GrammarStart
 from tests.support import vocabulary
 from tests.support.models import library, model_for, plan_for
 from tests.support.real_vllm import STANDIN
@@ -112,17 +113,27 @@ class Family:
         return first + calls.separator + second
 
     async def answer(self, output, **fields):
-        plan = plan_for(
-            self.model, name=STANDIN, temperature=0, max_tokens=350, return_token_ids=True, **script(output), **fields
-        )
-        return await answer_to(plan, self.pipeline)
+        usual = {"temperature": 0, "max_tokens": 350, "return_token_ids": True, "grammar_start": GrammarStart()}
+        return await answer_to(plan_for(self.model, name=STANDIN, **usual | script(output) | fields), self.pipeline)
+
+
+class CountedAnswer(Answer):
+    requests = 0  # to vLLM
 
 
 async def answer_to(plan, pipeline):
-    record, answers = Record("test"), [Answer()]
-    with await pipeline.open_reply(plan, pipeline.failover(plan.served, record), record) as reply:
-        await reply.run(lambda events: collect(events, answers))
-    return answers[0]
+    record, answer = Record("test"), CountedAnswer()
+    failover = pipeline.failover(plan.served, record)
+    stream = failover.stream
+
+    def counted(*arguments):
+        answer.requests += 1
+        return stream(*arguments)
+
+    failover.stream = counted
+    with await pipeline.open_reply(plan, failover, record) as reply:
+        await reply.run(lambda events: collect(events, [answer]))
+    return answer
 
 
 @pytest.fixture
@@ -151,6 +162,7 @@ async def test_tool_choice(pipeline, name):
     )
     thought = "Prose {is} free here." if family.model.thinks else ""
     assert (forced.reasoning, forced.content, calls_of(forced)) == (thought, "", [("clock", {})])
+    assert forced.requests == 1
     assert forced.finish_reason == chosen.finish_reason == strict.finish_reason == "tool_calls"
     [(chosen_name, arguments)] = calls_of(chosen)
     assert (chosen_name, chosen.content) == ("forecast", "")
@@ -179,15 +191,45 @@ async def test_response_format(pipeline, name):
     written = json.dumps(ARGUMENTS, ensure_ascii=False)
     complying = family.thought("answer") + written + family.stop
     python_style = FINITE_SCHEMA | {"type": "dict"}
-    described, any_object, resisting = await asyncio.gather(
+    described, any_object, on_unknown_server, resisting = await asyncio.gather(
         family.answer(complying, response_format={"type": "json_schema", "json_schema": {"schema": SCHEMA}}),
         family.answer(complying, response_format={"type": "json_object"}),
+        family.answer(complying, response_format={"type": "json_object"}, grammar_start=None),
         family.answer("No.", response_format={"type": "json_schema", "json_schema": {"schema": python_style}}),
     )
     thought = "Prose {is} free here." if family.model.thinks else ""
-    for answer in (described, any_object):
+    for answer in (described, any_object, on_unknown_server):
         assert (answer.reasoning, answer.content, answer.finish_reason) == (thought, written, "stop")
+    assert described.requests == any_object.requests == 1
+    assert not resisting.reasoning
     jsonschema.validate(json.loads(resisting.content), FINITE_SCHEMA)
+
+
+async def test_a_derived_profile_thinks_and_calls_in_one_request(pipeline):
+    template = (
+        "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ tools | tojson if tools and loop.first else '' }}"
+        "{% if m.reasoning_content %}<ponder>\n{{ m.reasoning_content }}\n</ponder>\n{% endif %}{{ m.content or '' }}"
+        "{% for c in m.tool_calls or [] %}<do>{{ c.function.name }} {{ c.function.arguments | tojson }}</do>"
+        "{% endfor %}<|im_end|>\n{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+    )
+    family = Family("qwen3", pipeline)
+    family.model = model_for(template)
+    output = "<ponder>\nProse is free.\n</ponder>\nNo.<|im_end|>"
+    answer = await family.answer(output, tools=[CLOCK], tool_choice="required", parallel_tool_calls=False)
+    assert (answer.reasoning, calls_of(answer), answer.requests) == ("Prose is free.", [("clock", {})], 1)
+
+
+async def test_what_may_come_before_an_answer_under_a_grammar(pipeline):
+    family, yes = Family("qwen3", pipeline), {"structured_outputs": {"choice": ["yes indeed"]}}
+    pattern = {"structured_outputs": {"regex": "[^!]*yes[^!]*"}}
+    answers = await asyncio.gather(
+        family.answer("yes indeed<|im_end|>", **yes),
+        family.answer("</think>\n\nyes indeed<|im_end|>", **yes),
+        family.answer("\n<think>Is ⟦</think>⟧ a <tool_call>?</think>yes indeed<|im_end|>", **yes),
+        family.answer("<think>yes</think>no<|im_end|>, yes indeed<|im_end|>", **pattern),
+    )
+    assert [answer.reasoning for answer in answers] == ["", "", "Is </think> a <tool_call>?", "yes"]
+    assert all(answer.content.endswith("yes indeed") and answer.requests == 1 for answer in answers)
 
 
 async def strict_call(family, schema, given, others=()):
@@ -266,11 +308,14 @@ async def test_a_marker_within_a_json_answer_is_text(pipeline):
     assert (answer.content, answer.finish_reason) == (written, "stop")
 
 
-async def test_a_token_that_ends_the_thought_cannot_begin_the_answer(pipeline):
+async def test_a_token_that_ends_the_thought_begins_the_answer_only_if_it_fits(pipeline):
     output = "<seed:think>Hm.</seed:think><b>"
     assert "><" in [vocabulary.decode([n]) for n in vocabulary.encode(output)]
-    answer = await Family("seed-oss", pipeline).answer(output, structured_outputs={"choice": ["yes"]})
+    family = Family("seed-oss", pipeline)
+    answer = await family.answer(output, structured_outputs={"choice": ["yes"]}, grammar_start=None)
     assert (answer.reasoning, answer.content) == ("Hm.", "yes")
+    fitting = await family.answer(output + family.stop, structured_outputs={"choice": ["<b>"]})
+    assert (fitting.reasoning, fitting.content, fitting.requests) == ("Hm.", "<b>", 1)
 
 
 async def test_an_answer_is_still_owed_when_the_thought_ends_early(pipeline):

@@ -8,8 +8,8 @@ from aiohttp import web
 
 from tests.generation.test_affinity import conversation
 from tests.guards.replies import THINK
-from tests.production.helpers import COMPLETIONS, SOME_TEXT, answering, error_of, text_of
-from tests.support.fake_vllm import open_stream
+from tests.production.helpers import COMPLETIONS, SOME_TEXT, answering, error_of, sending, text_of
+from tests.support.fake_vllm import event, open_stream
 from tests.support.serving import serving, until
 
 # Its budget makes this reply ask vLLM twice.
@@ -55,8 +55,14 @@ async def test_a_reply_that_has_begun_waits_for_room_and_goes_first(gateway, fak
 
 
 async def test_a_further_choice_waits_for_room_too(gateway, fake):
-    refuse_after_the_first(fake, times=2)
-    assert len((await gateway.chat(n=2)).json()["choices"]) == 2
+    refusals = [FULL, FULL]
+
+    async def handler(request, body):
+        is_second_choice = body["seed"] == 2
+        return await (refusals.pop() if is_second_choice and refusals else fake.complete)(request, body)
+
+    fake.handlers[COMPLETIONS] = handler
+    assert (len((await gateway.chat(n=2, seed=1)).json()["choices"]), refusals) == (2, [])
 
 
 async def test_a_follow_up_is_one_step_ahead_of_its_own_priority(fake):
@@ -96,6 +102,39 @@ async def test_a_sleeping_replica_is_left_and_taken_back(start_fake, route, monk
         await until(lambda: replicas[0].health.is_up)
         await converse()
         assert fakes[0].received
+
+
+async def test_a_reply_goes_on_after_a_503_within_its_stream(gateway, fake):
+    async def interrupted(request, body):
+        fake.handlers[COMPLETIONS] = fake.complete
+        return await sending(SOME_TEXT, event({"error": {"message": "Paused.", "code": 503}}))(request, body)
+
+    fake.handlers[COMPLETIONS] = interrupted
+    assert text_of(await gateway.chat(stream=True)).endswith("Hi.")
+    assert len(fake.received[0].body["prompt"]) < len(fake.received[1].body["prompt"])
+
+
+async def test_a_reply_that_has_begun_leaves_a_replica_that_falls_asleep(start_fake, monkeypatch):
+    monkeypatch.setattr("gateway.upstream.replica._SECONDS_BEFORE_MOVING", 0.02)
+    fakes = [await start_fake(), await start_fake()]
+
+    def falling_asleep(fake):
+        sleeper = Sleeper(fake, "/is_sleeping")
+
+        async def handler(request, body):
+            if sum(len(each.received) for each in fakes) > 1:
+                return await fake.complete(request, body)
+            sleeper.awake.clear()
+            return await sending(SOME_TEXT, then="stall")(request, body)
+
+        return handler
+
+    for fake in fakes:
+        fake.handlers[COMPLETIONS] = falling_asleep(fake)
+    async with serving(*(fake.url for fake in fakes), timeouts=QUICK) as gateway, asyncio.timeout(20):
+        await until(lambda: all(replica.health.compared_models for replica in gateway.pipeline.pool.replicas))
+        assert text_of(await gateway.chat(stream=True)).endswith("Hi.")
+    assert [len(fake.received) for fake in fakes] == [1, 1]
 
 
 async def test_with_no_replica_awake_a_request_waits_as_it_would_in_vllm(fake):

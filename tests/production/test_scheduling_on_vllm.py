@@ -7,10 +7,11 @@ import secrets
 import httpx
 import pytest
 
+from gateway.upstream.failover import Failover
 from tests.generation.test_affinity import conversation
 from tests.guards.replies import END, THINK, ask
 from tests.support import vocabulary
-from tests.support.serving import HELLO, serving, until
+from tests.support.serving import serving, until
 from tests.telemetry.scraping import scrape
 
 STORY = "One, two, three, four, five, six, seven, eight, nine, ten, eleven, twelve, thirteen, fourteen."
@@ -65,23 +66,24 @@ async def test_a_reply_outlasts_a_pause(vllm, mode):
         assert (await reply)[0].content == STORY
 
 
-async def test_a_reply_goes_on_past_a_full_queue(vllm):
-    async def crowd():
-        for _ in range(2000):
-            await vllm.post("/v1/completions", json={"prompt": "Go.", "max_tokens": 4, "ignore_eos": True})
+async def test_a_reply_goes_on_past_a_full_queue(vllm, monkeypatch):
+    stream, others = Failover.stream, []
+    long = {"prompt": "Go.", "max_tokens": 30, "ignore_eos": True} | slowly(STORY)
 
+    async def crowded_out_of_the_second(self, path, body, *rest):
+        if self._has_begun:
+            others.extend(asyncio.create_task(vllm.post("/v1/completions", json=long)) for _ in range(10))
+            refused, _ = await asyncio.wait(others, return_when=asyncio.FIRST_COMPLETED)
+            assert refused.pop().result().status_code == 503
+        return await stream(self, path, body, *rest)
+
+    monkeypatch.setattr(Failover, "stream", crowded_out_of_the_second)
     async with serving(str(vllm.base_url)) as gateway:
-        fields = {"thinking_token_budget": 15, "max_tokens": 25, "messages": HELLO} | THINK
-        reply = asyncio.create_task(ask(gateway, stream=True, **fields, **slowly(f"/think\n{STORY}")))
-        await until_a_reply_runs(gateway)
-        others = [asyncio.create_task(crowd()) for _ in range(10)]
-        try:
-            answer, usage = await reply
-        finally:
-            for task in others:
-                task.cancel()
-            await asyncio.wait(others)
+        fields = {"thinking_token_budget": 15, "max_tokens": 25} | THINK
+        answer, usage = await ask(gateway, f"/think\n{STORY}", stream=True, **fields)
+        await asyncio.wait(others)
         assert answer.content and usage["completion_tokens"] == 25
+        assert (await scrape(gateway))("upstream_retries_total") > 0
 
 
 async def test_conversations_leave_a_sleeping_replica_and_come_back(vllm, standin):

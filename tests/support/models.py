@@ -14,6 +14,7 @@ from gateway.models.served import ServedModel
 from gateway.planning.planner import make_plan
 from gateway.profiles.library import ProfileLibrary
 from gateway.settings import ModelSettings, Settings
+from gateway.vllm.server import ServerFacts
 from tests.support import vocabulary
 
 library = functools.cache(ProfileLibrary)
@@ -34,11 +35,12 @@ def model_for(template=None, *, profile=None, bos="", eos="<|endoftext|>"):
     return LoadedModel(["test"], checkpoint, vocabulary.tokenizer(), ModelSettings(profile=profile), library())
 
 
-def plan_for(model, *, name="test", defaults=(), context_length=8192, **request):
+def plan_for(model, *, name="test", defaults=(), context_length=8192, grammar_start=None, **request):
     """The plan for a chat request, which by default holds one user message."""
     settings = Settings()
     turn = decode_chat({"messages": [{"role": "user", "content": "Hello."}]} | request, settings).turn
-    return make_plan(turn, ServedModel(name, name, model, context_length, tuple(defaults)), settings)
+    server = ServerFacts(grammar_start=grammar_start)
+    return make_plan(turn, ServedModel(name, name, model, context_length, tuple(defaults), server=server), settings)
 
 
 def answer_of(events):

@@ -38,7 +38,7 @@ async def test_the_gateways_own_steering_is_named(verify):
     requests = [{"thinking_token_budget": 2}, {"response_format": {"type": "json_object"}}]
     outcome = await verify(requests=requests)
     assert outcome.code == 0
-    assert [check["cause"] for check in outcome.checks("output")] == ["thinking_budget", "grammar_after_thought"]
+    assert [check["cause"] for check in outcome.checks("output")] == ["thinking_budget", None]
 
 
 async def test_the_chat_route_is_verified_too(verify, tmp_path):
