@@ -157,6 +157,11 @@ class Reporting:
     token_counts: bool = False  # as the reply goes on
     prompt_logprobs: int | None = None
     prompt_text: bool = False
+    weight_versions: bool = False
+
+    @property
+    def needs_tokens(self) -> bool:
+        return self.token_ids or self.top_logprobs is not None or self.token_counts or self.weight_versions
 
 
 @dataclass(frozen=True, slots=True)

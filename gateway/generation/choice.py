@@ -21,7 +21,7 @@ from gateway.upstream.failover import Failover, Tries
 from gateway.upstream.replica import Replica
 from gateway.upstream.stream import EventStream
 from gateway.vllm.backend import Backend
-from gateway.vllm.chunks import Ask, Chunk, ReportedUsage
+from gateway.vllm.chunks import Ask, Chunk, Ending, ReportedUsage
 
 # Gets the events that one read from vLLM brought, which may be none, and is not always called within a task. If it
 # cannot be done with them at once, it returns what to wait for, and nothing more is read until then.
@@ -39,6 +39,7 @@ class _Request:
         self.wanted = True  # once it is not, it is read only for the usage at its end
         self._ask = ask
         self._backend = backend
+        self._stop_ids = backend.stop_ids_left_out()
         self._tokens = 0
         self._ended = False
 
@@ -55,6 +56,9 @@ class _Request:
             self._ended = True
             if not self._backend.renders_prompt and is_pause(chunk.ending, self._ask):
                 chunk.ending = None
+        if self._stop_ids and (stops := [n for n, token_id in enumerate(chunk.ids) if token_id in self._stop_ids]):
+            chunk.ids, chunk.logprobs = chunk.ids[: stops[0] + 1], chunk.logprobs[: stops[0] + 1]
+            chunk.ending = Ending("stop", chunk.ids[-1], by_stop_token=True)
         return chunk
 
 

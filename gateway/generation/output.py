@@ -45,8 +45,7 @@ class Output(ABC):
         self._own_stops = own_stops
         self._prompt_ids = prompt_ids
         self._guards_loops = plan.guards_loops
-        reporting = turn.reporting
-        self._reports_tokens = reporting.token_ids or reporting.top_logprobs is not None or reporting.token_counts
+        self._reports_tokens = turn.reporting.needs_tokens
         # An unstreamed reply keeps its events to the end, so that any part of it can be written again.
         self._keeps_events = not turn.stream
         self._uncounted = 0  # where the ids are not what the model is said to have written

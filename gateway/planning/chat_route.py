@@ -30,6 +30,8 @@ _CANNOT_FORCE = "To force a call of this model on the chat route, vLLM needs --e
 
 
 def plan_chat_route(turn: Turn, served: ServedModel) -> ChatPlan:
+    if turn.reporting.weight_versions:
+        turn = turn.ignoring("return_weight_versions")
     model = served.model
     if turn.must_call and not served.server.forces_calls:
         raise InvalidRequest(_CANNOT_FORCE, param="tool_choice")

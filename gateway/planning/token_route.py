@@ -24,6 +24,7 @@ from gateway.prompt.shield import unshield
 from gateway.vllm.completions import CompletionsBackend
 from gateway.vllm.generate import GenerateBackend
 from gateway.vllm.server import GrammarStart
+from gateway.vllm.weight_versions import VersionedBackend
 
 # Tokens per chunk when no client is watching. vLLM and the gateway both pay mostly by the chunk.
 _UNSTREAMED_INTERVAL = 8
@@ -90,6 +91,8 @@ def plan_with_ids(
     if (turn.sampling.max_tokens or max_tokens) != max_tokens:
         changes = changes | {Change.MAX_TOKENS_CLAMPED}
     turn = with_sampling_defaults(turn, served, start.state, changes)
+    if media and turn.reporting.weight_versions:
+        turn = turn.ignoring("return_weight_versions")
     grammar = _grammar(turn, served, start, prompt.text, vocabulary) if constrained_field(turn) else None
     checks = plan_checks(turn, served, grammar) if grammar or turn.tools else None
     if grammar and grammar.field == "tools":
@@ -111,7 +114,8 @@ def plan_with_ids(
 def _asks_for_vllm(turn: Turn, model: LoadedModel) -> bool:
     """For its chat fields, for a template of the request's own where the operator allows one, or for its parser."""
     has_unknown_calls = turn.tools and not model.profile.calls
-    return bool(turn.prompting.chat_fields or "chat_template" in turn.sampling.fields or has_unknown_calls)
+    has_chat_fields = turn.prompting.chat_fields and not turn.has_media  # beside media, the back end knows best
+    return bool(has_chat_fields or "chat_template" in turn.sampling.fields or has_unknown_calls)
 
 
 def needs_chat_route(turn: Turn, served: ServedModel) -> bool:
@@ -121,7 +125,7 @@ def needs_chat_route(turn: Turn, served: ServedModel) -> bool:
     if not turn.has_media:
         return False
     has_placeholders = all(item.kind in model.facts.placeholders for item in turn.media)
-    return not (has_placeholders and served.server.takes_media and GenerateBackend.takes(turn))
+    return not (has_placeholders and served.server.takes_media and GenerateBackend.takes(turn, served.server.version))
 
 
 def render(turn: Turn, served: ServedModel) -> Rendered:
@@ -147,6 +151,8 @@ def _grammar(turn: Turn, served: ServedModel, start: Start, prompt: str, vocabul
     closers = known.after if known else frozenset()
     if not model.may_think(start.state):
         timing = Timing.NOW
+    elif constrained_field(turn) == "tools":
+        timing = Timing.SECOND_REQUEST  # only a call that is drawn again gets it
     elif not known or (known.is_misled_by_history and any(closer in prompt for closer in closers)):
         timing = Timing.SECOND_REQUEST
     elif closers:
@@ -172,9 +178,9 @@ def _backend(
     interval = turn.sampling.fields.get("stream_interval", 1 if needs_each_token else _UNSTREAMED_INTERVAL)
     common = served.upstream_name, vocabulary, turn.sampling, turn.reporting, has_grammar, ids, interval
     if not media:
-        return CompletionsBackend(*common)
+        return VersionedBackend(*common) if turn.reporting.weight_versions else CompletionsBackend(*common)
     defaults = served.model.checkpoint.sampling if served.server.sampling is None else served.server.sampling
-    return GenerateBackend(*common, media, defaults)
+    return GenerateBackend(*common, media, defaults, turn.prompting.chat_fields)
 
 
 def token_limit(turn: Turn, context_length: int | None, prompt_tokens: int) -> int | None:

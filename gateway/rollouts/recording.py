@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
 
 from gateway.core.errors import unusable
 from gateway.core.events import Answer, Event, Finished, Tokens, collect
@@ -12,9 +11,7 @@ from gateway.generation.choice import Deliver
 from gateway.generation.reply import Reply, TracedReply
 from gateway.planning.plan import TokenPlan
 from gateway.upstream.failover import Failover
-from gateway.vllm.weight_versions import VersionedBackend
-
-Span = tuple[str, int, int]  # a weight version, and the first and the end of the tokens that it sampled
+from gateway.vllm.weight_versions import Span, VersionedBackend
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +38,7 @@ class RecordedReply(Reply):
         """`asked` is what the client itself wants to know."""
         self._backend = VersionedBackend.like(plan.backend)
         super().__init__(replace(plan, backend=self._backend), failover, record, most_resumes)
-        self._shows_tokens = asked.token_ids or asked.token_counts or asked.top_logprobs is not None
+        self._shows_tokens = asked.needs_tokens
         self._save = save
 
     async def run(self, deliver: Deliver) -> None:
@@ -65,11 +62,7 @@ class RecordedReply(Reply):
     def _drawn(self, choice: int, answer: Answer, events: list[Event]) -> Drawn:
         if len(answer.logprobs) != len(answer.token_ids):
             raise unusable("sent tokens without their logprobs, which a rollout needs")
-        spans: list[Span] = []
-        end = 0
-        for version, tokens in groupby(self._backend.versions(choice, answer.token_ids)):
-            start, end = end, end + len(list(tokens))
-            spans += [] if version is None else [(version, start, end)]
+        spans = self._backend.spans(choice, answer.token_ids)
         return Drawn(answer, events, self._choices[choice].outcome(), spans)
 
 

@@ -13,7 +13,9 @@ from gateway.vllm.chunks import Ask, Chunk, Ending, ReportedUsage
 from gateway.vllm.refusals import media_limit_in
 from gateway.vllm.server import ServerFacts
 
-MOST_STOP_STRINGS = 4  # vLLM's limit
+# vLLM's limits.
+MOST_STOP_STRINGS = 4
+_MOST_STOP_IDS = 128
 # Between the draws of a choice. Its low half is odd and large too, since some generators read only that.
 _SEED_STEP = 0x9E3779B97F4A7C15
 
@@ -79,6 +81,16 @@ class Backend(ABC):
             body["tool_choice"] = "none"
         return body | {"prompt_logprobs": self.reporting.prompt_logprobs}
 
+    def stop_ids_left_out(self) -> frozenset[int]:
+        """Those of the client's for which the model's own leave no room. The gateway must watch for them."""
+        fields = self.sampling.fields
+        asked = fields.get("stop_token_ids")
+        if not (asked and self.tokens) or len(asked) > _MOST_STOP_IDS or fields.get("ignore_eos"):
+            return frozenset()
+        if self.has_grammar or fields.get("structured_outputs") or fields.get("min_tokens"):
+            return frozenset()  # vLLM must know them all, to hold them back
+        return frozenset(self.stop_ids[_MOST_STOP_IDS:])
+
     def _shared_fields(self, ask: Ask) -> Json:
         fields, tokens = self.sampling.fields, self.tokens
         body: Json = {
@@ -90,7 +102,7 @@ class Backend(ABC):
             "skip_special_tokens": False,
         }
         if tokens and not fields.get("ignore_eos"):
-            body["stop_token_ids"] = self.stop_ids
+            body["stop_token_ids"] = self.stop_ids[:_MOST_STOP_IDS] if self.stop_ids_left_out() else self.stop_ids
             if tokens.overrides_eos:
                 body["ignore_eos"] = True
         if (ask.choice or ask.draw) and body.get("seed") is not None:

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 from gateway.core.events import Logprob
 from gateway.core.prompt import Prompt, followed_by
-from gateway.core.turn import Json, Media, Turn
+from gateway.core.turn import Fields, Json, Media, Turn
 from gateway.profiles import schema as profiles
 from gateway.vllm.chunks import Ask, Chunk
 from gateway.vllm.completions import CompletionsBackend
+from gateway.vllm.server import Version
 
 # The fields that the generate endpoint takes in the request itself. It does not read the last two.
 _BESIDE_SAMPLING = ("cache_salt", "priority", "kv_transfer_params", "ec_transfer_params", "user", "length_penalty")
@@ -18,6 +19,8 @@ _SAMPLING = (
     *("structured_outputs", "repetition_detection", "stream_interval", "vllm_xargs"),
 )
 _KNOWN = frozenset([*_BESIDE_SAMPLING, *_SAMPLING])
+_MEDIA_OPTIONS = frozenset(["mm_processor_kwargs", "media_io_kwargs"])
+_FIRST_WITH_MEDIA_OPTIONS = Version((0, 36, 0))  # an older one would ignore them
 _OF_THE_REQUEST = ("model", "stream", "stream_options", "return_token_ids", *_BESIDE_SAMPLING)
 
 
@@ -27,12 +30,16 @@ class GenerateBackend(CompletionsBackend):
 
     media: Sequence[Media]  # one for each placeholder in the prompt
     default_sampling: Json  # the server's, which this endpoint does not apply
+    media_options: Fields
 
     @staticmethod
-    def takes(turn: Turn) -> bool:
+    def takes(turn: Turn, version: Version | None) -> bool:
         """Only vLLM's chat endpoint can cut or score a prompt that it has expanded."""
         asks_of_prompt = turn.prompting.truncate_to is not None or turn.reporting.prompt_logprobs is not None
         if asks_of_prompt or turn.reporting.tokens_as_ids:
+            return False
+        options = _MEDIA_OPTIONS if version and version >= _FIRST_WITH_MEDIA_OPTIONS else frozenset()
+        if not turn.prompting.chat_fields.keys() <= options:
             return False
         return turn.sampling.fields.keys() <= _KNOWN and all(item.url for item in turn.media)
 
@@ -49,6 +56,7 @@ class GenerateBackend(CompletionsBackend):
             body["reasoning_ended"] = True  # else a reasoning parser would hold the grammar back
         ids = followed_by(self.prompt_ids, ask.written)
         return body | {
+            **self.media_options,
             "token_ids": ids,
             "content_parts": [*map(_content_part, self.media)],
             "sampling_params": sampling,

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
-from itertools import takewhile
+from itertools import groupby, takewhile
 from operator import eq
 from typing import Self
 
@@ -12,11 +12,13 @@ from gateway.core.turn import Json
 from gateway.vllm.chunks import Ask, Chunk
 from gateway.vllm.completions import CompletionsBackend
 
+Span = tuple[str, int, int]  # a weight version, and the first and the end of the tokens that it sampled
+
 
 @dataclass(slots=True)
 class _Request:
     ids: list[int]  # of the reply, from its beginning
-    spans: list[tuple[str, int, int]]  # a version, and the first and the end of its tokens among those
+    spans: list[Span]
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,8 +49,17 @@ class VersionedBackend(CompletionsBackend):
             raise unusable("sent weight versions that cannot be read") from None
         return chunk
 
-    def versions(self, choice: int, ids: Sequence[int]) -> list[str | None]:
-        """For each id of the finished choice. A request counts as far as what it drew was kept."""
+    def spans(self, choice: int, ids: Sequence[int]) -> list[Span]:
+        """Over the ids of the finished choice."""
+        spans: list[Span] = []
+        end = 0
+        for version, tokens in groupby(self._versions(choice, ids)):
+            start, end = end, end + len(list(tokens))
+            spans += [] if version is None else [(version, start, end)]
+        return spans
+
+    def _versions(self, choice: int, ids: Sequence[int]) -> list[str | None]:
+        """For each id. A request counts as far as what it drew was kept."""
         versions: list[str | None] = [None] * len(ids)
         for request in self._requests[choice]:
             kept = sum(takewhile(bool, map(eq, request.ids, ids))) if request.spans else 0

@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from tests.production.helpers import answering
 from tests.support import vocabulary
 from tests.support.fake_vllm import event, open_stream
 from tests.support.rendering_vllm import Running, refusal
@@ -72,6 +73,15 @@ async def test_each_kind_goes_beside_token_ids_and_text_stays_text(vllm):
     assert response.json()["choices"][0]["message"]["content"] == "A cat."
     assert response.json()["usage"]["prompt_tokens"] == len(body["token_ids"]) + 4
     assert response.headers["x-gateway-changes"] == "markers_escaped"
+
+
+@pytest.mark.parametrize(("version", "path"), [("0.36.0", GENERATE), ("0.32.0", "/v1/chat/completions")])
+async def test_options_for_media_keep_the_token_route_where_vllm_reads_them_there(vllm, version, path):
+    options = {"mm_processor_kwargs": {"max_pixels": 9}, "media_io_kwargs": {"video": {"num_frames": 2}}}
+    vllm.fake.handlers["/version"] = answering(200, {"version": version})
+    async with serving(vllm.url) as gateway:
+        await gateway.chat(messages=saying(IMAGE), **options)
+    assert [each.path for each in vllm.fake.received if each.body.items() >= options.items()] == [path]
 
 
 async def test_a_budget_and_a_grammar_after_free_reasoning_hold_beside_an_image(vllm):

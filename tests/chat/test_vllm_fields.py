@@ -114,6 +114,17 @@ async def test_what_cannot_be_done_is_refused_by_name(gateway, fields, param):
     assert (response.status_code, response.json()["error"]["param"]) == (400, param)
 
 
+@pytest.mark.parametrize("stream", [False, True])
+async def test_weight_versions_are_vllms(standin, stream):
+    request = {"messages": HELLO, "max_tokens": 5, "return_weight_versions": True} | script("\nOne two three four five")
+    direct = httpx.post(f"{standin}/v1/chat/completions", json=request, trust_env=False).json()
+    async with serving(standin) as gateway:
+        response = await gateway.chat(stream=stream, **request)
+    answers = events_of(response) if stream else [response.json()]
+    assert answers[-1]["choices"][0]["weight_versions"] == direct["choices"][0]["weight_versions"] != []
+    assert not any("token_ids" in answer["choices"][0] for answer in answers)
+
+
 async def test_the_log_names_the_ignored_fields(gateway, caplog, capsys):
     caplog.set_level(logging.INFO, "gateway.requests")
     fields = {"made\nup": 1, "mm_processor_kwargs": {"a": 1}, "prompt_logprobs": 1, "use_beam_search": False}

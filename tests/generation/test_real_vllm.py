@@ -44,6 +44,15 @@ async def test_cached_tokens_tell_what_was_cached_before_the_reply(standin, outp
     assert warm["prompt_tokens"] - 128 <= warm["prompt_tokens_details"]["cached_tokens"] <= warm["prompt_tokens"]
 
 
+@pytest.mark.parametrize("stream", [True, False])
+async def test_a_client_may_send_as_many_stop_ids_as_vllm_takes(standin, stream):
+    [two] = vocabulary.encode(" two")
+    stop_ids = [*range(40_000, 40_127), two]
+    async with serving(standin) as gateway:
+        reply, usage = await ask(gateway, f"\nOne two three{END}", stream=stream, stop_token_ids=stop_ids)
+    assert (reply.content, reply.stop_reason, usage["completion_tokens"]) == ("One", two, 3)
+
+
 async def test_one_key_cannot_confirm_anothers_prompt(standin):
     async with serving(standin, api_keys=["ann: k1", "ann: k2", "bob: k3"]) as gateway:
         request = {"messages": LONG, "cache_salt": secrets.token_hex()}

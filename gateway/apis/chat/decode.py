@@ -159,6 +159,7 @@ def _reporting(request: ChatRequest, notes: Notes) -> Reporting:
         token_counts=counts_along,
         prompt_logprobs=None if request.stream else prompt_logprobs,
         prompt_text=bool(request.return_prompt_text),
+        weight_versions=bool(request.return_weight_versions),
     )
 
 

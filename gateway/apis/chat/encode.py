@@ -16,6 +16,7 @@ from gateway.core.events import Answer, Event, Finished, Logprob, PartDelta, Par
 from gateway.core.record import Record, new_id
 from gateway.core.turn import Json
 from gateway.planning.plan import Plan
+from gateway.vllm.weight_versions import VersionedBackend
 
 _ARGUMENTS = b'{"tool_calls":[{"index":%d,"function":{"arguments":%b}}]}'
 _REASONING = b'{"reasoning":%b,"reasoning_content":%b}'
@@ -135,7 +136,14 @@ class ChatEncoder(Encoder):
             "finish_reason": answer.finish_reason,
             "stop_reason": answer.stop_reason,
         }
+        if self._plan.turn.reporting.weight_versions:
+            choice["weight_versions"] = self._weight_versions(index, answer.token_ids)
         return choice | self._token_fields(answer.token_ids, answer.logprobs)
+
+    def _weight_versions(self, choice: int, ids: list[int]) -> list[Json] | None:
+        backend = self._plan.backend
+        spans = backend.spans(choice, ids) if isinstance(backend, VersionedBackend) else ()
+        return [{"version": version, "start": start, "end": end} for version, start, end in spans] or None
 
     def _token_fields(self, ids: list[int], logprobs: list[Logprob]) -> Json:
         fields: Json = {"token_ids": ids} if self._plan.turn.reporting.token_ids else {}
@@ -149,13 +157,13 @@ class _ReshapingEncoder(ChatEncoder):
 
     def __init__(self, shown: Presentation, plan: Plan, record: Record) -> None:
         super().__init__(shown, plan, record)
-        self._tokens = [0] * plan.turn.sampling.n
+        self._ids: list[list[int]] = [[] for _ in range(plan.turn.sampling.n)]
 
     def encode(self, events: Sequence[Event]) -> bytes:
         reporting = self._plan.turn.reporting
         for event in events:
             if isinstance(event, Tokens):
-                self._tokens[event.choice] += len(event.ids)
+                self._ids[event.choice] += event.ids
         if not reporting.token_ids and reporting.top_logprobs is None:
             events = [event for event in events if not isinstance(event, Tokens)]
         return super().encode(events)
@@ -170,11 +178,13 @@ class _ReshapingEncoder(ChatEncoder):
         return sse(self._chunk(event.choice, delta)) if is_shown else b""
 
     def _chunk(self, choice: int, delta: Json, **fields: object) -> Json:
+        if fields.get("finish_reason") and self._plan.turn.reporting.weight_versions:
+            fields["weight_versions"] = self._weight_versions(choice, self._ids[choice])
         chunk = super()._chunk(choice, delta, **fields)
         if self._shown.function_call:
             _as_function_call(chunk["choices"][0], delta)
         if self._plan.turn.reporting.token_counts:
-            prompt, written = self._record.usage.prompt_tokens, self._tokens[choice]
+            prompt, written = self._record.usage.prompt_tokens, len(self._ids[choice])
             chunk["usage"] = {"prompt_tokens": prompt, "completion_tokens": written, "total_tokens": prompt + written}
         return chunk
 
@@ -185,7 +195,8 @@ class _ReshapingEncoder(ChatEncoder):
 
 
 def chat_encoder(shown: Presentation, plan: Plan, record: Record) -> ChatEncoder:
-    is_reshaped = shown.function_call or plan.turn.reporting.token_counts
+    reporting = plan.turn.reporting
+    is_reshaped = shown.function_call or reporting.token_counts or reporting.weight_versions
     return (_ReshapingEncoder if is_reshaped else ChatEncoder)(shown, plan, record)
 
 

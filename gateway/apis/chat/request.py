@@ -97,6 +97,7 @@ class ChatRequest(TurnFields, MediaFields):
     logprobs: bool | None = None
     top_logprobs: Annotated[int, Field(ge=0, le=10_000)] | None = None
     return_token_ids: bool | None = None
+    return_weight_versions: bool | None = None
     stream_options: StreamOptions | None = None
 
     truncate_prompt_tokens: Annotated[int, Field(ge=-1, lt=2**63)] | None = None
