@@ -24,9 +24,9 @@ def forms_of(answer: Answer, events: Sequence[Event], plan: Plan, record: Record
     calls = tuple(ToolCall(call.call_id, call.name, call.text) for call in answer.calls)
     forms = [Message("assistant", (answer.content,), answer.reasoning, calls)]
     forms += _through_its_api(events, plan, record, settings) if calls else ()
-    texts = tuple(part.text.strip() for part in answer.parts if part.kind == "content")
-    if len(texts) > 1:  # a client may trim each
-        forms += [replace(form, parts=texts) for form in forms]
+    texts = tuple(part.text for part in answer.parts if part.kind == "content")
+    if len(texts) > 1:  # a client may move them together, as Claude Code does, or trim each
+        forms += [replace(form, parts=parts) for form in forms for parts in (texts, tuple(map(str.strip, texts)))]
     return forms
 
 

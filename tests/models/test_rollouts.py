@@ -28,3 +28,16 @@ async def test_a_tool_loop_is_one_branch_with_the_logprobs_that_vllm_gives_for_i
     ours, expected = [branch["logprobs"][n] for n in sampled], [theirs[n][str(ids[n])]["logprob"] for n in sampled]
     assert ours == pytest.approx(expected, abs=1e-3)
     assert min(ours) < -0.1  # so that a shift by one token would show
+
+
+async def test_outside_a_rollout_responses_has_vllms_own_logprobs(granite):
+    request = {"model": GRANITE, "input": "Name a city.", "temperature": 0, "max_output_tokens": 4, "top_logprobs": 2}
+    request["include"] = ["message.output_text.logprobs"]
+    async with serving(granite) as gateway:
+        replies = [await gateway.http.post(f"{url}/v1/responses", json=request) for url in (gateway.url, granite)]
+    ours, theirs = (reply.json()["output"][0]["content"][0]["logprobs"] for reply in replies)
+    assert ours
+    for our, their in zip(ours, theirs, strict=True):
+        assert (our["token"], our["bytes"]) == (their["token"], their["bytes"])
+        assert our["logprob"] == pytest.approx(their["logprob"], abs=1e-3)
+        assert [top["token"] for top in our["top_logprobs"]] == [top["token"] for top in their["top_logprobs"]]

@@ -2,9 +2,13 @@
 
 import asyncio
 import json
+from dataclasses import replace
 
 import pytest
 
+from gateway.core.errors import InvalidRequest
+from gateway.core.turn import Message, Turn
+from gateway.rollouts.planning import TurnPlanner
 from tests.apis.wire import PIXEL, named_events
 from tests.production.test_scheduling import Ranks, ranks_asked
 from tests.rollouts.agent import APIS, FUNCTION, Agent, branches_of, sampled_in
@@ -64,7 +68,7 @@ def shapes(branches):
     return [(len(branch["turns"]), branch["unsampled_turns"]) for branch in branches]
 
 
-@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("stream", [False, pytest.param(True, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("api", APIS)
 async def test_each_prompt_carries_on_from_the_ids_before_it(gateway, fake, api, stream):
     spoilt = call('{"city": "a "b", "days": "c": 3}') + END
@@ -110,6 +114,15 @@ async def test_an_odd_reply_is_known_again(gateway, fake, api):
         assert shapes(await branches_of(gateway, str(n))) == [(turns, 0)], output
 
 
+async def test_a_client_may_put_a_replys_texts_before_its_calls(gateway, fake):
+    play(fake, f"One. \n{OSLO}\nTwo.{END}", ANSWER)
+    async with Agent("messages", f"{gateway.url}/rollouts/r") as agent:
+        await agent.ask("Weather?", most_turns=1)
+        agent.history[1]["content"].sort(key=lambda block: block["type"])
+        await agent.ask("Well?")
+    assert shapes(await branches_of(gateway)) == [(2, 0)]
+
+
 def with_arguments(history, **arguments):
     history[2]["tool_calls"][0]["function"]["arguments"] = json.dumps(arguments, indent=2)
 
@@ -152,6 +165,7 @@ EDITS = [
 ]
 
 
+@pytest.mark.slow
 async def test_a_history_matches_only_while_it_says_the_same(gateway, fake):
     for n, (change, kept) in enumerate([*((change, 2) for change in HARMLESS), *EDITS]):
         history = await first_round(gateway, n)
@@ -357,6 +371,13 @@ async def test_what_cannot_be_exact_is_refused(gateway, fake):
     assert not fake.received
 
 
+async def test_a_model_that_only_vllm_renders_is_refused(gateway):
+    served = await gateway.pipeline.catalog.resolve("m")
+    with pytest.raises(InvalidRequest, match="only vLLM can write"):
+        TurnPlanner(Turn((Message("user", ("Go.",)),)), served.knowing(replace(served.server, gives_prompt_ids=True)))
+
+
+@pytest.mark.slow
 async def test_it_stays_on_its_rank_however_busy_that_is(fake):
     Ranks(fake, 3)
     async with serving(fake.url, profile="qwen3") as gateway:

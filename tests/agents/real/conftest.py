@@ -53,6 +53,7 @@ class Job:
             "TMPDIR": str(temporary),
             "GATEWAY_API_KEY": KEY,
         }
+        self.launch_options = []
         self.error_codes = []
         observer = gateway.pipeline.observer
         request_ended = observer.request_ended
@@ -76,7 +77,7 @@ class Job:
         self.vllm.steps.extend(steps)
         arguments = self.program.arguments(prompt, resume, options)
         status, output = await self.execute(
-            *GATEWAY, "launch", self.program.name, "--url", self.gateway.url, "--", *arguments
+            *GATEWAY, "launch", self.program.name, "--url", self.gateway.url, *self.launch_options, "--", *arguments
         )
         assert status in statuses and not self.vllm.steps, output
         return output
