@@ -160,4 +160,7 @@ async def test_a_replay_on_real_vllm_compares_with_its_own_prompt(standin, tmp_p
     async with serving(standin, trace=path) as gateway:
         await gateway.chat(turn(said("Four.")), headers={"x-request-id": "job"}, model="standin", max_tokens=20)
     result = await asyncio.to_thread(run, "replay", path, "job", "--url", standin)
-    assert "Prompts   are the same" in result.stdout and result.stdout.count("│ Four.") == 2
+    traced, replayed = result.stdout.split("Replayed")
+    assert "│ Four.\nFinish    stop" in traced
+    # vLLM alone does not know the stand-in's end of turn, and runs on.
+    assert "│ Four.\n  │ Four." in replayed and "Finish    length\n\nPrompts   are the same" in replayed
