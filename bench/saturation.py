@@ -19,7 +19,7 @@ _TURNS_A_ROUND = 2
 _PARSERS = ["--reasoning-parser", "qwen3", "--enable-auto-tool-choice", "--tool-call-parser", "hermes"]
 _TEMPLATE = vocabulary.shipped_template("chatml") + "{{ '<think></think>' if enable_thinking is false else '' }}"
 _SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
-_THOUGHT, _ANSWER = "<think>\nThe capital is meant.\n</think>\n\n", '{"city": "Lisbon"}'
+_THOUGHT, _ANSWER = "<think>\nThe capital is meant.\n</think>", '{"city": "Lisbon"}'
 _CALL = f'<tool_call>\n{{"name": "visit", "arguments": {_ANSWER}}}\n</tool_call>'
 # What the model writes, and the fields that ask for it.
 _KINDS: dict[str, tuple[str, dict[str, Any]]] = {
