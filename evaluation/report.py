@@ -106,7 +106,9 @@ def _share(scores: list[list[float]]) -> str:
     if not scores:
         return "none"
     low, high = interval([*map(fmean, scores)])
-    return f"{sum(map(sum, scores))} of {sum(map(len, scores))} ({low:.0%} to {high:.0%})"
+    count = f"{sum(map(sum, scores))} of {sum(map(len, scores))}"
+    # Where all items score alike, resampling them says nothing.
+    return f"{count} ({low:.0%} to {high:.0%})" if low < high else count
 
 
 def _mean(scores: list[list[float]]) -> str:

@@ -138,9 +138,9 @@ async def test_a_run_reports_both_ways_and_asks_nothing_twice(wheel, tmp_path, g
             results = Results(tmp_path / "results.jsonl", {})
             await Asker({"gateway": client, "vllm": client}, "m", 1.0, results, logged).ask_all([suite], 1, 1)
     report = "\n".join(Report(suite, 1, results.replies).lines())
-    assert "| Right | 1 of 1 (100% to 100%) | 0 of 1 (0% to 0%) |" in report
+    assert "| Right | 1 of 1 | 0 of 1 |" in report
     assert "| Tokens discarded | 0.0 (0.0 to 0.0) | 7.0 (7.0 to 7.0) |" in report
-    assert "| Second turns that answer | 1 of 1 (100% to 100%) | none |" in report
+    assert "| Second turns that answer | 1 of 1 | none |" in report
     assert f"{suite.items[0].id} is wrong in the way gateway" in report
     assert len(fake.received) == 3
     assert len({each.body["seed"] for each in fake.received}) == 1
