@@ -147,7 +147,7 @@ service:
   port: 9000
   annotations: {}
 
-# Routes /v1 alone, so that /metrics stays inside the cluster.
+# Routes only /v1 and /rollouts, so that /metrics stays inside the cluster.
 ingress:
   enabled: false
   className: ""

@@ -1,4 +1,16 @@
-"""The resume state: every result, appended the moment that it is known. docs/batch.md describes the format."""
+"""The resume state: every result, appended the moment that it is known.
+
+Version 1 is JSON Lines, with the keys in this order. tests/batch/resume_v1 has a sample.
+
+    first line       format, version, rows, digest, settings, models (each name with its checkpoint), [rules, marks]
+    a result         row (from 0), digest, status, result (the row as JSON)
+    a written table  wrote (the SHA-256 of the output file)
+
+A row's digest is the first 8 bytes of the SHA-256 of its number, a space and its fields as compact JSON. The first
+line's is the exclusive or of them all. `marks` has the last four hex digits of each; without it, a changed row that has
+not run yet is located only as a range of lines. A job without `rules` keeps rules 1. A row's last entry counts, and a
+damaged one counts as not written. A power cut may lose the last second's rows, which are then run again.
+"""
 
 import contextlib
 import fcntl
