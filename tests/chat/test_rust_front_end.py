@@ -27,7 +27,7 @@ async def test_both_routes_work():
                 assert [call["function"]["name"] for call in choice["message"]["tool_calls"]] == ["clock"]
 
                 facts = gateway.pipeline.catalog.models["standin"].server
-                assert (facts.token_limits, facts.sampling) == (TokenLimits(100, 100), None)
+                assert (facts.token_limits, facts.sampling) == (TokenLimits(default=100), None)
                 assert facts.media_limits["image"] == 0
 
 
