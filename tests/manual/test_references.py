@@ -23,7 +23,7 @@ def resolves(link, page):
     return target.exists() and (not anchor or anchor in anchors_of(target))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_and_anchors_resolve(page):
     links = re.findall(r"\]\((?!https?://)([^)\s]+)\)", prose_of(page))
     assert [link for link in links if not resolves(link, page)] == []
