@@ -51,6 +51,8 @@ def command(
     display.choices(entry.choices, raw=False)
     display.error(entry)
     display.gap()
+    if entry.rollout:
+        click.echo("It is sent outside its rollout, so its history is rendered anew and nothing is recorded", err=True)
     replayed = send(entry, body, url, client_key(api_key))
     _show(display, replayed, [*changed, *removed])
     if replayed.status >= 400:

@@ -76,6 +76,7 @@ class Display:
         lists: dict[str, Sequence[str | None]] = {
             "Reply id": [entry.reply_id],
             "User": [entry.user],
+            "Rollout": [entry.rollout],
             "Sampling": [f"{each.name}={each.value} ({each.source})" for each in settings_of(entry)],
             "Tokens": _tokens(entry),
             "Timing": _timing(entry),

@@ -42,6 +42,7 @@ class Record:
     key: Key | None = None
     admission: Admission | None = None  # if the key has a quota
     user: str | None = None  # whom the client says it acts for
+    rollout: str | None = None
     model: str = ""  # a name that an upstream serves, never the client's own text
     status: int = 200  # of the failure, even when it came after a stream's 200; or CLIENT_LEFT
     error_code: str | None = None

@@ -128,7 +128,7 @@ class Sampling:
     skip_special_tokens: bool = False
     loop_guard: bool | None = None
     redraws: int | None = None  # of a spoilt call
-    is_models_own: bool = False  # no profile fills in its values, and only `redraws` has an empty turn answered
+    is_models_own: bool = False  # no profile fills in its values, and the gateway steps in only where it is asked to
     fields: Fields = field(default_factory=lambda: NO_FIELDS)  # that go to vLLM as they are
 
 
@@ -177,6 +177,7 @@ class Turn:
     bars_other_tools: bool = False  # tool_choice took some out, which the history may still show
     parallel_tool_calls: bool = True
     strict_tools: Strictness | None = None
+    waives_strict: bool = False  # a tool's own `strict` only stands in the prompt
 
     reasoning: Reasoning = Reasoning()
     format: Format = Format()
@@ -199,7 +200,7 @@ class Turn:
         return self.changed(Change.FIELDS_IGNORED, ignored_fields=self.ignored_fields | {name})
 
     def is_strict(self, tool: Tool) -> bool:
-        return bool(tool.strict) or self.strict_tools is True
+        return bool(tool.strict and not self.waives_strict) or self.strict_tools is True
 
     @property
     def has_media(self) -> bool:

@@ -81,8 +81,12 @@ class Output(ABC):
 
     @property
     def is_stopped(self) -> bool:
-        """By a stop string, or by one call too many."""
-        return self._writer.stopped
+        """By a stop string, or by one call too many. A sample that is kept runs on, or it would end in half a call."""
+        writer = self._writer
+        if not writer.stopped:
+            return False
+        may_run_on = self._plan.turn.sampling.is_models_own and not self._own_stops  # those would now go unseen
+        return bool(writer.stop_string or writer.calls_loop or not may_run_on)
 
     @property
     def is_looping(self) -> bool:
@@ -158,7 +162,7 @@ class Output(ABC):
         writer.finish(cut=reason == "length")
         if writer.calls_loop:
             reason, stop_reason = "length", "repetition"
-        elif writer.stopped:
+        elif self.is_stopped:
             reason = "stop"
             stop_reason = None if writer.stop_string in self._own_stops else writer.stop_string
         if reason == "stop" and writer.calls:

@@ -49,7 +49,7 @@ def constrained_field(turn: Turn) -> str | None:
         return "structured_outputs" if turn.format.schema is None else "response_format"
     if turn.tools and (turn.tool_choice == "none" or turn.bars_other_tools):
         return "tool_choice"
-    return "tools" if any(turn.strict_tools or tool.strict for tool in turn.tools) else None
+    return "tools" if any(turn.strict_tools or turn.is_strict(tool) for tool in turn.tools) else None
 
 
 def begun_json(turn: Turn) -> str:

@@ -66,6 +66,7 @@ class Entry(_Frozen):
     model: str | None = None
     key_name: str | None = None
     user: str | None = None
+    rollout: str | None = None
     status: int
     error: Error | None = None
 
@@ -116,6 +117,7 @@ class Entry(_Frozen):
     def texts(self) -> Iterator[str]:
         """All that a search goes through."""
         yield from self.ids
+        yield self.rollout or ""
         yield self.prompt or ""
         for choice in self.choices:
             yield choice.output

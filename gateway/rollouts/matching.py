@@ -8,6 +8,7 @@ Stored rollouts hold these digests. A change to how they are made is a change of
 """
 
 import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
@@ -19,6 +20,8 @@ from gateway import exact_json
 from gateway.core.turn import Json, Message, Tool, ToolCall
 from gateway.profiles.schema import Profile
 from gateway.prompt.replayed import may_be_packed, signs_of_packing, unpack
+
+_LEADING_CD = re.compile(r"\Acd [^&;|\n]+ && ")
 
 
 def digest(value: Any) -> str:
@@ -40,6 +43,8 @@ class Said(NamedTuple):
     # These tell apart replies that say the same, such as those of a retry.
     call_ids: str
     letters: str
+    # Only for a client that tidies values. For each call: its gist, and the same with no `cd` before its command.
+    gists: Sequence[Sequence[str]] = ()
 
 
 class Setting(NamedTuple):
@@ -62,8 +67,11 @@ class Link:
 
 
 class History:
-    def __init__(self, root: str, messages: Sequence[Message], tools: Sequence[Tool], profile: Profile) -> None:
-        """`root` is a digest of the model."""
+    def __init__(
+        self, root: str, messages: Sequence[Message], tools: Sequence[Tool], profile: Profile, is_tidied: bool
+    ) -> None:
+        """`root` is a digest of the model. `is_tidied` if the client tidies the values of calls, as `_gists` tells."""
+        self._is_tidied = is_tidied
         self.places: list[int] = []  # of the assistant messages
         self.said: list[Said] = []
         self._profile = profile
@@ -87,12 +95,14 @@ class History:
     def followed_by(self, reply: Message) -> Said:
         reply = self.unpacked(reply)
         calls, thought = reply.tool_calls, reply.reasoning.strip()
+        values = [*map(self._arguments, calls)]
         return Said(
             key=digest([self._key, reply.text.strip(), [call.name for call in calls]]),
             thought=thought and digest(thought),
-            arguments=digest([*map(self._arguments, calls)]),
+            arguments=digest(values),
             call_ids=digest([call.id for call in calls]) if calls else "",
             letters=digest([reply.text, [call.arguments for call in calls]]),
+            gists=[*map(self._gists, calls, values)] if self._is_tidied else (),
         )
 
     def unpacked(self, reply: Message) -> Message:
@@ -101,13 +111,8 @@ class History:
             return messages[0]
         return reply
 
-    def longest_match(
-        self, links: Mapping[str, Iterable[Link]], setting: Setting, goes_by_call_ids: bool
-    ) -> list[Link]:
-        """From the first turn on. `links` are by key, the oldest first: of equals, a client has kept the latest.
-
-        With `goes_by_call_ids`, calls that have their ids still are the same calls, whatever their arguments.
-        """
+    def longest_match(self, links: Mapping[str, Iterable[Link]], setting: Setting) -> list[Link]:
+        """From the first turn on. `links` are by key, the oldest first: of equals, a client has kept the latest."""
         # By id: a turn that fits with all its ancestors, how many assistant messages they cover, and how well.
         fitting: dict[str, tuple[Link, int, int]] = {}
         best: Link | None = None
@@ -117,7 +122,7 @@ class History:
                 if link.parent and link.parent not in fitting:
                     continue
                 _, before, score = fitting[link.parent] if link.parent else (None, 0, 0)
-                if not _fits(link, self.said[before:covered], setting, goes_by_call_ids):
+                if not _fits(link, self.said[before:covered], setting):
                     continue
                 score += _likeness(link.said[-1], said)
                 fitting[link.id] = link, covered, score
@@ -129,7 +134,7 @@ class History:
             best = fitting[best.parent][0] if best.parent else None
         return chain[::-1]
 
-    def _arguments(self, call: ToolCall) -> object:
+    def _arguments(self, call: ToolCall) -> list[Any]:
         """Clients that check a call against its schema fill in the defaults, and send it back with them."""
         try:
             value = _with_plain_numbers(exact_json.loads(call.arguments.strip() or "{}"))
@@ -139,16 +144,39 @@ class History:
             value = {key: item for key, item in value.items() if key not in defaults or digest(item) != defaults[key]}
         return [value]
 
+    def _gists(self, call: ToolCall, arguments: list[Any]) -> list[str]:
+        """Claude Code drops nulls, blanks at line ends and a `cd` to where it is, and reads "5" as 5."""
+        value, defaults = arguments[0], self._defaults.get(call.name, {})
+        if not isinstance(value, dict):
+            return [digest(arguments)]
+        gist = {key: _gist(item) for key, item in value.items() if item is not None}
+        gist = {key: item for key, item in gist.items() if item != defaults.get(key)}
+        if isinstance(command := value.get("command"), str):
+            return [digest(gist), digest(gist | {"command": _gist(_LEADING_CD.sub("", command))})]
+        return [digest(gist)]
 
-def _fits(link: Link, history: Sequence[Said], setting: Setting, goes_by_call_ids: bool) -> bool:
+
+def _gist(value: Any) -> str:
+    """A text has that of the JSON value that it spells."""
+    if isinstance(value, str):
+        value = "\n".join([line.rstrip() for line in value.split("\n")]).encode(errors="surrogatepass")
+    return digest(value)
+
+
+def _fits(link: Link, history: Sequence[Said], setting: Setting) -> bool:
     """A client may drop a thought, but one that it has changed says something else."""
     if link.setting.asked != setting.asked and link.setting.shown != setting.shown:
         return False
     return len(link.said) == len(history) and all(
-        sent.thought in ("", recorded.thought)
-        and (sent.arguments == recorded.arguments or (goes_by_call_ids and sent.call_ids == recorded.call_ids))
+        sent.thought in ("", recorded.thought) and (sent.arguments == recorded.arguments or _is_tidied(recorded, sent))
         for recorded, sent in zip(link.said, history, strict=True)
     )
+
+
+def _is_tidied(recorded: Said, sent: Said) -> bool:
+    if not (sent.gists and recorded.gists and sent.call_ids == recorded.call_ids):
+        return False
+    return all(now[0] in before for before, now in zip(recorded.gists, sent.gists, strict=True))
 
 
 def _likeness(recorded: Said, sent: Said) -> int:

@@ -35,11 +35,11 @@ class RolloutPipeline(Pipeline):
         vars(self).update(vars(shared))
         self._find = find
         self._headers = headers
-        self._place = Place()
+        self._places: dict[str, Place] = {}
 
     async def run(self, turn: Turn, record: Record, on_plan: Callable[[Plan], object] = lambda _: None) -> Reply:
         await self._open(record, creates=True)
-        forced, self._place = await self._rollout.head()
+        forced, self._places = await self._rollout.head()
         self._asked = asked = turn.reporting
         self._needs_text = record.is_traced or asked.prompt_text
         turn = replace(as_sampled_in_rollout(turn, forced), reporting=with_logprobs(asked))
@@ -52,12 +52,12 @@ class RolloutPipeline(Pipeline):
 
     async def plan(self, turn: Turn, served: ServedModel) -> Plan:
         served.check_generates_text()
+        is_tidied = is_claude_code(turn, self._headers)
         self._planner = planner = await in_thread(
-            lambda: TurnPlanner(*settled(turn, served, self.settings, may_block=True))
+            lambda: TurnPlanner(*settled(turn, served, self.settings, may_block=True), is_tidied=is_tidied)
         )
         links = await self._rollout.links(planner.keys) if self._exists and planner.keys else {}
-        # Claude Code tidies the values of a call before it runs it: it drops a needless `cd`, or blanks at line ends.
-        chain = planner.match(links, goes_by_call_ids=is_claude_code(turn, self._headers))
+        chain = planner.match(links)
         ids, sampled = await self._rollout.ids(chain) if chain else ((), ())
         plan, self._step = await in_thread(lambda: planner.plan(chain, ids, sampled))
         return await in_thread(lambda: planner.with_true_text(plan)) if chain and self._needs_text else plan
@@ -65,12 +65,13 @@ class RolloutPipeline(Pipeline):
     def failover(self, served: ServedModel, record: Record, turn: Turn | None = None) -> Failover:
         """To where the last turn went, however busy that is: another replica may have other weights."""
         failover = super().failover(served, record)
-        assignment, place = failover.assignment, self._place
-        assignment.conversation = self._rollout.digest.encode()
-        replicas = self.pool.replicas_of(served.upstream_name)
-        assignment.replica = next((each for each in replicas if digest(each.url) == place.replica), None)
-        if assignment.replica and place.rank is not None:
-            assignment.rank = assignment.replica, place.rank
+        assignment = failover.assignment
+        assignment.conversation, assignment.stays = self._rollout.digest.encode(), True
+        if place := self._places.get(assignment.model):
+            replicas = self.pool.replicas_of(assignment.model)
+            assignment.home = next((each for each in replicas if digest(each.url) == place.replica), None)
+            if assignment.home and place.rank is not None:
+                assignment.rank = assignment.home, place.rank
         return failover
 
     def new_reply(self, plan: Plan, failover: Failover, record: Record) -> Reply:
@@ -78,7 +79,9 @@ class RolloutPipeline(Pipeline):
 
         async def save(choices: list[Drawn]) -> None:
             sampled = [self._sampled(n, drawn, plan, record) for n, drawn in enumerate(choices)]
-            await self._rollout.add(self._step, sampled, _place_of(failover.assignment))
+            # Only a move is noted, or a slow turn would take the rollout back to where it was.
+            place = _place_of(failover.assignment)
+            await self._rollout.add(self._step, sampled, None if place in self._places.values() else place)
 
         kind = TracedRecordedReply if record.is_traced else RecordedReply
         return kind(plan, failover, record, self.settings.limits.resumes, self._asked, save)
@@ -114,5 +117,6 @@ def _reporting(plan: Plan, asked: Reporting) -> Plan:
 
 
 def _place_of(assignment: Assignment) -> Place:
-    replica, rank = assignment.replica, assignment.rank
-    return Place(digest(replica.url), rank[1] if rank and rank[0] is replica else None) if replica else Place()
+    home, rank = assignment.home, assignment.rank
+    assert home
+    return Place(assignment.model, digest(home.url), rank[1] if rank and rank[0] is home else None)

@@ -21,7 +21,7 @@ _ANY_TEXT = "The ids of these 10 words tell tokenizers apart: größer, 更大."
 class TurnPlanner:
     """For one request, whose turn is settled. Its caller reads the store between the methods."""
 
-    def __init__(self, turn: Turn, served: ServedModel) -> None:
+    def __init__(self, turn: Turn, served: ServedModel, *, is_tidied: bool = False) -> None:
         vocabulary = served.model.vocabulary
         _refuse_inexact(turn)
         if served.server.gives_prompt_ids:
@@ -35,15 +35,16 @@ class TurnPlanner:
         # A reply that carries a message on comes back as one message with it.
         self._prefill = messages[-1] if turn.prompting.continue_final_message else None
         root = digest([served.upstream_name, vocabulary.stop_ids, vocabulary.tokenizer.encode(_ANY_TEXT)])
-        self._history = History(root, messages[:-1] if self._prefill else messages, turn.tools, served.model.profile)
+        whole = messages[:-1] if self._prefill else messages
+        self._history = History(root, whole, turn.tools, served.model.profile, is_tidied)
         self._setting = _setting(turn, served)
 
     @property
     def keys(self) -> list[str]:
         return [said.key for said in self._history.said]
 
-    def match(self, links: Mapping[str, Sequence[Link]], *, goes_by_call_ids: bool = False) -> list[Link]:
-        return self._history.longest_match(links, self._setting, goes_by_call_ids)
+    def match(self, links: Mapping[str, Sequence[Link]]) -> list[Link]:
+        return self._history.longest_match(links, self._setting)
 
     def plan(self, chain: Sequence[Link], ids: Sequence[int], sampled: Sequence[int]) -> tuple[TokenPlan, Step]:
         """`ids` are those of the whole `chain`, and end with `sampled`."""

@@ -78,6 +78,7 @@ class _Unrecorded(Endpoint):
 def _stored(rollout_id: str, store: Store | None, settings: Settings, record: Record) -> StoredRollout:
     if not is_id(rollout_id):
         raise InvalidRequest(f"{rollout_id[:200]!r} will not do: {ID_RULE}.", code="invalid_rollout_id")
+    record.rollout = rollout_id
     if not store:
         message = f"A rollout needs the response store. There is none, because {why_no_store(settings)}."
         raise InvalidRequest(message, code="unsupported_parameter")

@@ -40,6 +40,9 @@ def as_sampled_in_rollout(turn: Turn, forced: Json) -> Turn:
         is_models_own=True,
         fields={**asked.fields, **fields},  # the rest
     )
+    # Agent SDKs mark every tool as strict, and a strict call that fails its schema would be drawn again.
+    if not (strict_tools or sampling.redraws) and any(tool.strict for tool in turn.tools):
+        turn = replace(turn.ignoring("tools.strict"), waives_strict=True)
     return replace(turn, sampling=sampling, reasoning=reasoning, strict_tools=strict_tools)
 
 

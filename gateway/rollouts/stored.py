@@ -2,7 +2,8 @@
 
 | Field | Holds |
 |---|---|
-| `sampling`, `place` | what the trainer forces, and where the last turn was sampled |
+| `sampling` | what the trainer forces |
+| `places` | a line for each time that a model's turns have begun to be sampled somewhere |
 | `ids:DIGEST` | a block of token ids. Retries, choices and sub-agents have blocks in common. |
 | `after:KEY` | a line for each turn whose reply has this key: its `Link` |
 | `turn:ID` | all that the read-out needs of a turn besides the blocks |
@@ -15,6 +16,7 @@ from typing import NamedTuple
 
 import orjson
 
+from gateway import exact_json
 from gateway.core.errors import GatewayError, InvalidRequest
 from gateway.core.prompt import packed
 from gateway.core.record import new_id
@@ -29,8 +31,9 @@ _BLOCK = 2048  # ids
 class Place(NamedTuple):
     """Where a turn was sampled."""
 
-    replica: str = ""  # a digest of its URL
-    rank: int | None = None
+    model: str
+    replica: str  # a digest of its URL
+    rank: int | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,10 +91,11 @@ class StoredRollout:
         self._token = token
         return True
 
-    async def head(self) -> tuple[Json, Place]:
-        """The sampling that is forced, and the last turn's place."""
-        fields = await self._read(["sampling", "place"])
-        return orjson.loads(fields.get("sampling", b"{}")), Place(**orjson.loads(fields.get("place", b"{}")))
+    async def head(self) -> tuple[Json, dict[str, Place]]:
+        """The sampling that is forced, and each model's place."""
+        fields = await self._read(["sampling", "places"])
+        places = [Place(**orjson.loads(line)) for line in fields.get("places", b"").splitlines()]
+        return exact_json.loads(fields.get("sampling", b"{}")), {place.model: place for place in places}
 
     async def force(self, sampling: Json) -> None:
         await self._add({"sampling": _dumps(sampling)}, {})
@@ -106,8 +110,8 @@ class StoredRollout:
         fields = await self._read(list({f"ids:{block}" for block in blocks}))
         return _joined(blocks, fields), _joined(blocks[-1:], fields)
 
-    async def add(self, step: Step, choices: Sequence[Sampled], place: Place) -> None:
-        put, appended = {"place": _dumps(place._asdict())}, Fields()
+    async def add(self, step: Step, choices: Sequence[Sampled], new_place: Place | None) -> None:
+        put, appended = Fields(), {"places": _dumps(new_place._asdict()) + b"\n"} if new_place else Fields()
 
         def block(ids: Sequence[int]) -> str:
             data = packed(ids).tobytes()
@@ -185,4 +189,4 @@ def _joined(blocks: Iterable[str], fields: Fields) -> "array[int]":
 
 def _dumps(value: Json) -> bytes:
     # A copy, since orjson's result keeps its whole buffer, which is several times as large.
-    return bytes(memoryview(orjson.dumps(value)))
+    return bytes(memoryview(exact_json.dumps(value)))

@@ -60,6 +60,7 @@ def log_request(record: Record, duration: float) -> None:
         ("error_message", record.may_log_message and record.error_message),
         ("key_name", record.key_name),
         ("user", record.user),
+        ("rollout", record.rollout),
         ("traceparent", record.upstream_headers.get("traceparent")),
         ("changes", sorted(record.changes)),
         ("ignored_fields", record.ignored_fields and bounded_names(record.ignored_fields)),

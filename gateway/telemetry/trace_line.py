@@ -26,6 +26,7 @@ def entry_of(record: Record, duration: float) -> Json:
         "model": record.model or None,
         "key_name": record.key_name,
         "user": record.user,
+        "rollout": record.rollout,
         "status": record.status,
         "duration_ms": round(duration * 1000, 2),
         "first_token_ms": milliseconds_until(record.first_token),

@@ -46,6 +46,8 @@ class Assignment:
     rank: tuple[Replica, int] | None = None  # likewise
     failed_at: dict[Replica, float] = field(default_factory=dict)
     checkpoint: tuple[str, str] | None = None  # that the request was planned for
+    stays: bool = False  # whatever the load, since another replica may have other weights
+    home: Replica | None = None  # where it stays. No other is asked while that one lives.
 
     def fits(self, replica: Replica) -> bool:
         return not replica.health.is_frozen and (self.checkpoint is None or replica.health.runs(self.checkpoint))
@@ -64,6 +66,8 @@ class Assignment:
         """The best first. Those that are down come last, since their last check may be out of date."""
         if len(replicas) < 2:
             return list(replicas)
+        if (home := self.home) and home in replicas and home.health.is_alive and not home.leaving:
+            return [home]
         healthy = [replica for replica in replicas if replica.health.is_up]
         in_flight = sum(replica.in_flight for replica in healthy)
 
@@ -76,7 +80,7 @@ class Assignment:
             )
             if self.conversation is None:
                 return *fitness, replica.in_flight, replica.last_used
-            is_overloaded = _is_overloaded(replica.in_flight, in_flight, len(healthy))
+            is_overloaded = not self.stays and _is_overloaded(replica.in_flight, in_flight, len(healthy))
             return *fitness, is_overloaded, _lot(self.conversation, replica.url)
 
         return sorted(replicas, key=order)
@@ -92,7 +96,8 @@ class Assignment:
             in_flight = sum(loads)
 
             def order(rank: int) -> tuple[bool, bytes]:
-                return _is_overloaded(loads[rank], in_flight, ranks), _lot(conversation, f"{replica.url} {rank}")
+                is_overloaded = not self.stays and _is_overloaded(loads[rank], in_flight, ranks)
+                return is_overloaded, _lot(conversation, f"{replica.url} {rank}")
 
             self.rank = replica, min(range(ranks), key=order)
         return self.rank[1]

@@ -68,6 +68,8 @@ class Failover:
         finally:
             self._being_sent -= 1
         self._has_begun = True
+        if self.assignment.stays:
+            self.assignment.home = sent[1]
         return sent
 
     async def post(self, path: str, body: Json, patience: float | None = None) -> bytes:
@@ -129,6 +131,7 @@ class Failover:
             except UpstreamError as error:
                 is_put_off = errors.is_not_now(error) and (waits_for_room or isinstance(error, errors.Asleep))
                 may_be_outage = isinstance(error, errors.Unreachable | Broken) or error.status == 500
+                may_be_outage = may_be_outage or bool(self.assignment.home and isinstance(error, TimedOut))
                 may_wait = may_be_outage and tries.left > 0 and waits < _MOST_WAITS
                 if not (may_wait or (is_put_off and monotonic() < deadline)):
                     raise
@@ -197,6 +200,8 @@ class Failover:
             self.assignment.note_crash(replica)
         elif isinstance(error, errors.Unreachable):
             replica.wants_check.set()
+            if replica is self.assignment.home:
+                self.assignment.home = None
 
     def _candidates(self) -> list[Replica]:
         """One that sleeps is the last resort. It holds or refuses the request, as it would with no gateway."""
@@ -229,7 +234,8 @@ class Failover:
     async def _is_outage(self) -> bool:
         """Whether the replicas went down, as against failing this one request."""
         await self._wait_for_checks()
-        return not self._pool.can_serve(self.assignment.model)
+        home = self.assignment.home
+        return not (home.health.is_up if home else self._pool.can_serve(self.assignment.model))
 
     async def _wait_for_checks(self) -> None:
         replicas = self._pool.replicas_of(self.assignment.model)

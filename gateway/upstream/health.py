@@ -29,6 +29,11 @@ class Health:
         return self._is_up is True
 
     @property
+    def is_alive(self) -> bool:
+        """Awake or not."""
+        return self.is_up or self._is_asleep
+
+    @property
     def is_known(self) -> bool:
         """Whether it has been seen up or down."""
         return self._is_up is not None
@@ -94,7 +99,7 @@ class Health:
         self._checked_at = began
 
     def note_up(self, *, is_asleep: bool = False) -> None:
-        if not (self._is_up or self._is_asleep):
+        if not self.is_alive:
             self._run += 1
             self._forget_run()
         self._is_up, self._is_asleep = not is_asleep, is_asleep

@@ -10,7 +10,6 @@ from gateway.core.errors import InvalidRequest
 from gateway.core.turn import Message, Turn
 from gateway.rollouts.planning import TurnPlanner
 from tests.apis.wire import PIXEL, named_events
-from tests.production.test_scheduling import Ranks, ranks_asked
 from tests.rollouts.agent import APIS, FUNCTION, Agent, branches_of, sampled_in
 from tests.support import vocabulary
 from tests.support.fake_vllm import logprob_of
@@ -179,14 +178,38 @@ async def test_a_history_matches_only_while_it_says_the_same(gateway, fake):
             assert fake.received[-1].body["prompt"] == fake.received[-2].body["prompt"]
 
 
-async def test_claude_code_may_tidy_the_values_of_a_call_that_keeps_its_id(gateway):
+@pytest.mark.slow
+async def test_claude_code_may_tidy_the_values_of_a_call_but_not_change_them(gateway):
     gateway.http.headers["user-agent"] = "claude-cli/2.1"
-    history = await first_round(gateway)
-    with_arguments(history, city="Oslo, tidied")
-    await reply_to(gateway, history)
-    with_other_ids(history)
-    await reply_to(gateway, history)
-    assert shapes(await branches_of(gateway)) == [(2, 0), (1, 1)]
+    written = {"command": "cd /a && ls", "city": "Oslo \r\nLima\t", "days": "1", "all": "true", "note": None}
+    tidied = {"command": "ls", "city": "Oslo\r\nLima", "all": True}
+    for n, (sent, is_same) in enumerate(
+        [
+            (tidied, True),
+            (tidied | {"command": "cd /a && ls"}, True),
+            (tidied | {"command": "cd /b && ls"}, False),
+            (tidied | {"command": "rm"}, False),
+            (tidied | {"city": "Oslo\n Lima"}, False),
+            (tidied | {"all": False}, False),
+            (tidied | {"days": 2}, False),
+        ]
+    ):
+        history = [system("Be brief."), user("Go.")]
+        history.append(await reply_to(gateway, history, call(json.dumps(written)) + END, rollout=n))
+        with_arguments(history, **sent)
+        await reply_to(gateway, [*history, result(history[2]["tool_calls"][0]["id"], "Rain.")], rollout=n)
+        assert shapes(await branches_of(gateway, str(n))) == ([(2, 0)] if is_same else [(1, 0), (1, 1)]), sent
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_call_too_many_is_sampled_to_its_end_and_not_delivered(gateway, fake, stream):
+    play(fake, CALLS, ANSWER)
+    async with Agent("responses", f"{gateway.url}/rollouts/r", stream=stream, parallel_tool_calls=False) as agent:
+        await agent.ask("Weather?")
+    assert [item.get("type") for item in agent.history].count("function_call") == 1
+    (branch,) = await branches_of(gateway)
+    assert sampled_in(branch) == vocabulary.encode(CALLS + ANSWER)
+    assert branch["turns"][0]["finish_reason"] == "tool_calls"
 
 
 async def test_branches_count_each_sample_once(gateway):
@@ -315,11 +338,25 @@ async def test_redraws_that_are_asked_for_leave_only_what_was_kept(gateway, fake
     assert [n for span in spans for n in branch["token_ids"][span["start"] : span["end"]]] == sampled_in(branch)
 
 
-async def test_the_trace_has_the_prompt_that_was_sent(fake, tmp_path):
+async def test_a_strict_call_is_drawn_again_only_if_redraws_are_asked_for(gateway, fake):
+    tools = [{"type": "function", "function": FUNCTION | {"strict": True}}]
+    spoilt, right = thought("Hm.") + call('{"town": "Oslo"}') + END, call('{"city": "Oslo"}') + END
+    response = await post(gateway, [user("Go.")], spoilt, tools=tools)
+    assert "fields_ignored" in response.headers["x-gateway-changes"]
+    assert sampled_in((await branches_of(gateway))[0]) == vocabulary.encode(spoilt)
+    await gateway.http.put("/rollouts/r", json={"sampling": {"redraws": 1}})
+    play(fake, spoilt, right)
+    await reply_to(gateway, [user("Go.")], vllm_xargs=None, tools=tools)
+    first, second, redraw = (each.body for each in fake.received)
+    assert first["prompt"] == second["prompt"]
+    assert "structured_outputs" in redraw and "structured_outputs" not in first
+
+
+async def test_the_trace_names_the_rollout_and_has_the_prompt_that_was_sent(fake, tmp_path):
     async with serving(fake.url, profile="qwen3", trace=tmp_path / "trace") as gateway:
         await reply_to(gateway, await first_round(gateway))
     last = json.loads((tmp_path / "trace").read_text().splitlines()[-1])
-    assert last["prompt"] == vocabulary.decode(fake.received[-1].body["prompt"])
+    assert (last["rollout"], last["prompt"]) == ("r", vocabulary.decode(fake.received[-1].body["prompt"]))
 
 
 async def test_the_trainer_forces_sampling(gateway, fake):
@@ -375,29 +412,3 @@ async def test_a_model_that_only_vllm_renders_is_refused(gateway):
     served = await gateway.pipeline.catalog.resolve("m")
     with pytest.raises(InvalidRequest, match="only vLLM can write"):
         TurnPlanner(Turn((Message("user", ("Go.",)),)), served.knowing(replace(served.server, gives_prompt_ids=True)))
-
-
-@pytest.mark.slow
-async def test_it_stays_on_its_rank_however_busy_that_is(fake):
-    Ranks(fake, 3)
-    async with serving(fake.url, profile="qwen3") as gateway:
-        await reply_to(gateway, [user("First.")])
-        fake.seconds_per_chunk = 0.02
-        await asyncio.gather(*(reply_to(gateway, [user(f"Task {n}.")]) for n in range(12)))
-    (rank,) = set(ranks_asked(fake))
-    assert rank is not None
-
-
-async def test_it_stays_on_its_replica_while_that_lives(start_fake, checkpoint):
-    fakes = [await start_fake(checkpoint) for _ in range(3)]
-    async with serving(*(each.url for each in fakes), profile="qwen3") as gateway:
-        await reply_to(gateway, [user("First.")])
-        (own,) = [each for each in fakes if each.received]
-        own.seconds_per_chunk = 0.002
-        await asyncio.gather(*(reply_to(gateway, [user(f"Task {n}.")]) for n in range(12)))
-        assert len(own.received) == 13
-        await own.stop()
-        history = await first_round(gateway)
-        await own.start()
-        await reply_to(gateway, history)
-        assert sorted(len(each.received) for each in fakes) == [0, 2, 13]

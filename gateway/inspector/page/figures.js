@@ -48,7 +48,7 @@ export function timingCard(request) {
 }
 
 export function originCard(request) {
-  const facts = [["Key", request.key_name], ["User", request.user], ["Route", request.path ?? request.api]];
+  const facts = [["Key", request.key_name], ["User", request.user], ["Rollout", request.rollout], ["Route", request.path ?? request.api]];
   const id = ["Request", h("code.request-id", visible(request.request_id))];
   return card("Client", null, figures([...facts.map(([name, value]) => value && [name, visible(value)]), id]));
 }
