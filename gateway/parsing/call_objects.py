@@ -133,7 +133,10 @@ class ObjectReader:
             arguments = JsonArguments(output.arguments, output.expected(name))
             arguments.feed(self._gathered(name, members))
             if (rest := arguments.finish()) is None:
-                yield from self._end((yield from cursor.attempt(self._ending.is_sound(self._aside, self._closer))), 0)
+                is_whole = not self._are_all_unknown(name, members) and (
+                    yield from cursor.attempt(self._ending.is_sound(self._aside, self._closer))
+                )
+                yield from self._end(name, is_whole, 0, has_arguments=bool(members))
             else:
                 output.spoil("invalid_json", rest)
         elif self._is_opened and cursor.cut and cursor.ended_in_literal:
@@ -152,10 +155,26 @@ class ObjectReader:
             earlier_members
         )
         is_whole = is_whole and (yield from self._cursor.attempt(self._rest_of_object(expected.keys)))
-        yield from self._end(is_whole, self._notation.open_braces)
+        yield from self._end(name, is_whole, self._notation.open_braces)
 
-    def _end(self, is_whole: bool, open_braces: int) -> Reader[None]:
-        if is_whole:
+    def _are_all_unknown(self, name: str, members: dict[str, str]) -> bool:
+        """What stands beside the name is then no arguments, but may hold them."""
+        expected = self._output.expected(name)
+        is_closed = expected.keys and not expected.takes_other_keys
+        return bool(members and is_closed and (expected.keys | self._argument_keys).isdisjoint(members))
+
+    def _arguments_follow(self, name: str, has_arguments: bool) -> Reader[bool]:
+        """In an object of their own, where the next call could stand."""
+        yield from self._cursor.attempt(self._cursor.words([","]))
+        if not (self._is_opened and (yield from self._cursor.words(["{"]))):
+            return False
+        key = yield from self._key()
+        if key in self._argument_keys:
+            return not has_arguments
+        return key in self._output.expected(name).keys - self._name_keys - self._envelope_keys - {*self._output.tools}
+
+    def _end(self, name: str, is_whole: bool, open_braces: int, *, has_arguments: bool = True) -> Reader[None]:
+        if is_whole and not (yield from self._cursor.ahead(self._arguments_follow(name, has_arguments))):
             self._output.end()
         else:
             self._output.spoil(*(yield from self._ending.spoilt_rest(self._closer, open_braces, in_object=True)))
@@ -171,7 +190,7 @@ class ObjectReader:
             return (yield from self._ending.is_sound(notation, self._closer, allows_braces=not has_members))
         if cursor.cut and (yield from cursor.at_end()):
             return True
-        if (yield from cursor.ahead(self._unknown_members(parameters))):
+        if (yield from cursor.ahead(self._unknown_members(parameters | self._argument_keys))):
             return True  # they stay text
         self._output.slips.add(Repair.ARGUMENT_SYNTAX)
         return not is_in_doubt and (yield from self._ending.is_sound(notation, self._closer))

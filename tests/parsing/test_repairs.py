@@ -201,6 +201,14 @@ def test_right_output_needs_no_repair(name):
         ("gemma4", braces("{city:`Lima`}")),
         ("lfm2", '<|tool_call_start|>[forecast(city="5") or so")]<|tool_call_end|>'),
         ("qwen3.5", tags('<parameter=fields>\n["a", "b"\n</parameter>\n')),
+        ("qwen3.5", tags("<parameter=city>\nLima\n<days>2</days>\n")),
+        ("glm4.7", '</think><tool_call>forecast<arg_key>city": "Lima</arg_value></tool_call>'),
+        ("glm4.7", "</think><tool_call>forecast<arg_key>city</arg_key></tool_call>"),
+        ("qwen3", '<tool_call>\n{"name": "forecast"}\n{"city": "Lima"}\n</tool_call>'),
+        ("qwen3", '<tool_call>\n{"name": "forecast"}, {"arguments": {"city": "Lima"}}\n</tool_call>'),
+        ("qwen3", '<tool_call>\n{"name": "forecast", "argument": {"city": "Lima"}}\n</tool_call>'),
+        ("qwen3", in_object('{"city": "Lima"}}{"days": 2')),
+        ("qwen3", in_object('{}, "parameters": {"city": "Lima"}')),
     ],
 )
 def test_a_call_with_no_single_reading_never_parses_even_for_a_moment(name, output):

@@ -237,7 +237,7 @@ class TagReader(ArgumentReader):
                 return False  # what follows that closer may be the value of any key
             self._maybe_lost |= self._keys_run_into(text, value)
             spelled = self.markers.spell(text)
-            if head_lacks and self._may_hold_its_head(text, head_lacks):
+            if head_lacks and (self._may_hold_its_head(text, head_lacks) or (not text and ending is _Ending.MISSING)):
                 return False
             return not self._lacks_wrapper(spelled) and (ending is _Ending.RIGHT or self._is_clean(spelled, ending))
         return False
@@ -299,7 +299,7 @@ class TagReader(ArgumentReader):
 
     def _may_hold_its_head(self, text: str, lacking: str) -> bool:
         """Whether the rest of a damaged head may stand in the value."""
-        if is_punctuation(lacking) and _REST_OF_A_TAG.match(text):
+        if text.startswith((":", "=")) or (is_punctuation(lacking) and _REST_OF_A_TAG.match(text)):
             return True
         return any(tag in text for tag in self.syntax.opening_tags)
 
@@ -311,7 +311,8 @@ class TagReader(ArgumentReader):
         if ending is _Ending.NAMED_FOR_KEY:
             return f"<{self._key}" not in text
         closer = [self.markers.spell(word) for word in self.syntax.after_value]
-        if ends_in_stray_tag(text) or self.syntax.is_shown_in(text):
+        holds_a_key = any(f"<{key}>" in text for key in self._keys_to_come)
+        if holds_a_key or ends_in_stray_tag(text) or self.syntax.is_shown_in(text):
             return False
         return not (ends_in_piece_of(text.rstrip(), closer) or (closer and closer[0] in text))
 
