@@ -8,10 +8,12 @@ import regex
 _LONGEST = 4096
 _MOST_NODES = 200_000
 _MOST_CACHED_NODES = 5000
+_NODES_OF_AN_ITEM = 20  # as for \R or a large character class
 _GROUP_REPEAT = regex.compile(r"\)(?:\+|\{(\d+))")
 _OTHER_REPEAT = regex.compile(r"(?<!\))\{(\d+)")
-# Comments and the verbose flag are no part of JSON Schema's dialect, and could hide a count.
-_FOREIGN = regex.compile(r"\(\?(?:#|[\w-]*x)")
+# None of these is in JSON Schema's dialect. Comments and the verbose flag could hide a count, and full case folding
+# (f, V1) makes a hundred branches of one character class.
+_FOREIGN = regex.compile(r"\(\?(?:#|[\w-]*[xfV])")
 
 _DATE = r"\d{4}-(0[1-9]|1[0-2])-(0[1-9]|[12]\d|3[01])"
 _TIME = r"([01]\d|2[0-3]):[0-5]\d:([0-5]\d|60)(\.\d+)?(Z|[+-]\d\d:\d\d)"
@@ -46,7 +48,7 @@ def _most_nodes(pattern: str) -> int:
     """Compiling has no timeout, and copies what is repeated. This takes each repeated group to hold all the others."""
     groups = math.prod(int(count or 1) + 1 for count in _GROUP_REPEAT.findall(pattern))
     counts = sum(map(int, _OTHER_REPEAT.findall(pattern)))
-    return (len(pattern) + counts) * groups
+    return (len(pattern) + _NODES_OF_AN_ITEM * counts) * groups
 
 
 def _compiled(pattern: str) -> "regex.Pattern[str]":
