@@ -117,10 +117,12 @@ class TokenSteering(Redrawable):
             output.inject(self._tokenizer.encode(lead))
             lead = ""
         twin._enter(_SETTLED)
-        if grammar and not output.ids:
+        is_unwritten = not output.ids
+        if grammar and (is_unwritten or (twin._is_reasoning() and not place.follows_call)):
             # A vLLM with a reasoning parser applies no grammar until it has seen a thought end.
             output.inject(self._tokenizer.encode(skipped_thought(self._model, output.state.name)))
-            output.count_as(0)
+            if is_unwritten:
+                output.count_as(0)
         state = output.state.name
         twin._grammar = grammar.for_call(state, follows_call=place.follows_call, lead=lead) if grammar else None
         return twin

@@ -247,6 +247,13 @@ def test_a_strict_call_is_free_until_it_fails(strict):
     assert "required" in run.asks[1].grammar["structural_tag"]
 
 
+@streamed_or_not
+def test_a_thought_is_closed_before_its_call_is_drawn_under_a_grammar(stream):
+    run = Run(f"<think>\nSo: {WORSE}", GOOD, strict_tools=True, temperature=0, stream=stream)
+    assert (run.written[1].strip()[-8:], run.answer.reasoning, run.calls) == ("</think>", "So: ", [{"path": "a"}])
+    assert "think" not in run.asks[1].grammar["structural_tag"]
+
+
 def test_strict_tools_leaves_the_prompt_alone_and_a_request_can_switch_it_off():
     assert Run(GOOD, strict_tools=True).plan.prompt == Run(GOOD).plan.prompt
     assert len(Run(BAD, defaults=[Defaults(strict_tools=True)], strict_tools=False, temperature=0).asks) == 1

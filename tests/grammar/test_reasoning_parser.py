@@ -72,3 +72,7 @@ async def check_grammars(url, grammar_start, tmp_path, sent):
             [call] = message["tool_calls"]
             assert (message["reasoning"], json.loads(call["function"]["arguments"])) == (thought, {"fine": True})
             assert len(sent) == 2 * requests
+        within_thought = '<think>\nSo: <tool_call>\n{"name": "rate", "arguments": {}}\n</tool_call><|im_end|>'
+        strict = await gateway.chat(within_thought, tools=tools, strict_tools=True, parallel_tool_calls=False)
+        [call] = strict.json()["choices"][0]["message"]["tool_calls"]
+        assert json.loads(call["function"]["arguments"]) == {"fine": True}
