@@ -175,20 +175,6 @@ def _multiple_of(validator: Any, step: float, instance: Any, schema: Json) -> Er
     return _failing_if(is_number and Fraction(repr(instance)) % Fraction(repr(step)) != 0)
 
 
-def _items(validator: Any, items: Any, instance: Any, schema: Json) -> Errors | None:
-    """Older drafts write `prefixItems` as a list here."""
-    return _STOCK["prefixItems" if isinstance(items, list) else "items"](validator, items, instance, schema)
-
-
-def _exclusive(name: str, inclusive: str) -> Keyword:
-    def keyword(validator: Any, bound: Any, instance: Any, schema: Json) -> Errors | None:
-        if bound is False:
-            return []
-        return _STOCK[name](validator, schema[inclusive] if bound is True else bound, instance, schema)  # as in draft 4
-
-    return keyword
-
-
 def _evolve(validator: Any, **changes: Any) -> Any:
     """The library's own would change to an unguarded class at any `$schema`."""
     _run.get().tick()
@@ -205,9 +191,6 @@ _KEYWORDS: dict[str, Keyword] = {
     "unevaluatedProperties": _unevaluated("unevaluatedProperties"),
     "uniqueItems": _unique_items,
     "multipleOf": _multiple_of,
-    "items": _items,
-    "exclusiveMinimum": _exclusive("exclusiveMinimum", "minimum"),
-    "exclusiveMaximum": _exclusive("exclusiveMaximum", "maximum"),
 }
 _extend: Callable[..., Any] = validators.extend
 _Validator = _extend(Draft202012Validator, {name: _guarded(keyword) for name, keyword in _KEYWORDS.items()})

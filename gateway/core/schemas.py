@@ -49,11 +49,15 @@ def resolve(reference: str, root: Json) -> Any:
 
 
 def standardize(schema: Any) -> Any:
-    """The schema with Python-style type names as JSON Schema's. A type with no counterpart allows anything."""
+    """The schema in today's draft, with Python's type names as JSON Schema's. An unknown type allows anything."""
     if not isinstance(schema, dict):
         return schema
     # Typed languages write a keyword that is not set as null.
     result = map_subschemas({k: v for k, v in schema.items() if v is not None or k == "const"}, standardize)
+    for key in ("enum", "anyOf", "oneOf", "allOf"):
+        if key in result and not (isinstance(result[key], list) and result[key]):
+            del result[key]  # no value could fit
+    _update_old_drafts(result)
     names = [_json_type(name) for name in _as_list(result.get("type", []))]
     if names and all(names):
         result["type"] = names if isinstance(result["type"], list) else names[0]
@@ -62,6 +66,18 @@ def standardize(schema: Any) -> Any:
     if not (isinstance(required := result.get("required"), list) and all(isinstance(key, str) for key in required)):
         result.pop("required", None)
     return result
+
+
+def _update_old_drafts(schema: Json) -> None:
+    if isinstance(schema.get("items"), list):
+        schema["prefixItems"] = schema.pop("items")
+        if "additionalItems" in schema:
+            schema["items"] = standardize(schema.pop("additionalItems"))
+    for exclusive, inclusive in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
+        if isinstance(schema.get(exclusive), bool) and schema.pop(exclusive) and inclusive in schema:
+            schema[exclusive] = schema.pop(inclusive)
+    if str(schema.get("$id")).startswith("#"):
+        schema["$anchor"] = schema.pop("$id")[1:]
 
 
 def alternatives(schema: Any, root: Json) -> list[Json]:
@@ -106,7 +122,7 @@ def member_schemas(schemas: list[Any], key: str | None, root: Json) -> list[Any]
     found = []
     for owner in (alternative for schema in schemas for alternative in alternatives(schema, root)):
         if key is None:
-            found += [*_as_list(owner.get("items")), *_as_list(owner.get("prefixItems"))]
+            found += [*_as_list(owner.get("items")), *_as_list(owner.get("prefixItems")), owner.get("additionalItems")]
             if owner.get("type") == "array" and owner.keys().isdisjoint(_MAY_DESCRIBE_ITEMS):
                 found.append({})
         elif isinstance(properties := owner.get("properties"), dict) and key in properties:

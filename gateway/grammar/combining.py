@@ -13,7 +13,23 @@ _MOST_COPIES = 64
 
 def enforceable(schema: Any) -> Any:
     root = standardize(schema)
-    return _Combiner(root).at_root() if isinstance(root, dict) else root
+    return _with_room_for_required(_Combiner(root).at_root()) if isinstance(root, dict) else root
+
+
+def _with_room_for_required(schema: Any) -> Any:
+    """A grammar allows only the keys in `properties`, so no value could have a required one that is not there."""
+    if not isinstance(schema, dict):
+        return schema
+    result = map_subschemas(schema, _with_room_for_required)
+    properties, others = result.get("properties"), result.get("additionalProperties", True)
+    if others is False or "required" not in result:
+        return result
+    if isinstance(properties, dict) and properties:
+        unlisted = [key for key in result["required"] if key not in properties]
+        result["properties"] = properties | dict.fromkeys(unlisted, others if isinstance(others, dict) else {})
+    elif result["required"]:
+        result["additionalProperties"] = others
+    return result
 
 
 class _Combiner:

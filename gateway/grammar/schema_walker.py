@@ -83,6 +83,8 @@ class SchemaWalker:
         if isinstance(pattern := schema.get("pattern"), str):
             others = {keyword: value for keyword, value in schema.items() if keyword != "pattern"}
             schema = others | {"pattern": plain} if (plain := without_assertions(pattern)) else others
+        if "prefixItems" in schema and schema.get("items"):
+            schema = schema | {"items": {}}  # else what holds only after the prefix would hold for all
         types = schema.get("type", "object" if "properties" in schema else None)
         names = types if isinstance(types, list) else [types]
         return [schema | {"type": name} for name in names if name] or [{}]

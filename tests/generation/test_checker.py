@@ -41,6 +41,10 @@ def doubling(keyword, levels=60):
         ({"type": "string", "nullable": True}, None, 1, ("$", "type")),
         ({"minimum": 0, "exclusiveMinimum": True}, 0.5, 0, ("$", "exclusiveMinimum")),
         ({"items": [{"type": "string"}]}, ["a", 1], [1], ("$[0]", "type")),
+        ({"items": [{}], "additionalItems": {"type": "int"}}, ["a", 1], ["a", "b"], ("$[1]", "type")),
+        ({"type": "string", "enum": [], "anyOf": []}, "a", 1, ("$", "type")),
+        ({"items": {"$id": "#/items", "$ref": "#/$defs/n"}, "$defs": {"n": {"const": 1}}}, [1], [2], ("$[0]", "const")),
+        ({"$ref": "#n", "definitions": {"n": {"$id": "#n", "const": 1}}}, 1, 2, ("$", "const")),
         (
             {"patternProperties": {"^x": {}}, "additionalProperties": False},
             {"xy": 1},
@@ -61,7 +65,7 @@ def test_formats_count_only_where_the_check_stands_in_for_a_grammar():
 
 @pytest.mark.parametrize(
     "unusable",
-    [{"$ref": "#/nowhere"}, {"pattern": "("}, {"maxLength": "five"}, {"not": {"pattern": "("}}, {"anyOf": 3}],
+    [{"$ref": "#/nowhere"}, {"pattern": "("}, {"maxLength": "five"}, {"not": {"pattern": "("}}, {"minLength": []}],
 )
 def test_what_cannot_be_applied_is_passed_over_and_the_rest_still_counts(unusable):
     schema = {"properties": {"a": unusable}, "required": ["b"]}
@@ -89,13 +93,15 @@ def test_no_reference_is_fetched(monkeypatch, tmp_path):
         ({"unevaluatedProperties": False, "patternProperties": {BACKTRACKING: {}}}, {STALLING: 1}),
         ({"pattern": "((a{1000}){1000}){1000}"}, "a"),
         ({"pattern": "(" * 40 + "a" + "b)+" * 40}, "a"),
+        ({"pattern": "(?fi)[!-\uffff]{2}"}, "a"),
+        ({"pattern": "a{20000}"}, "a"),
         (doubling("anyOf"), 1),
         (doubling("allOf"), "a"),
         ({"unevaluatedProperties": False} | doubling("allOf"), {}),
         ({"$ref": "#"}, 1),
         ({"enum": ["x" * 2**18]}, 1),
     ],
-    ids=range(12),
+    ids=range(14),
 )
 def test_a_schema_that_would_take_too_long_is_given_up(monkeypatch, schema, value):
     monkeypatch.setattr("gateway.checking.checker._MOST_SECONDS", 0.02)

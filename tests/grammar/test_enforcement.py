@@ -264,6 +264,7 @@ async def test_combined_and_loosely_written_schemas(pipeline, name):
     both, only_days = {"city": "São Paulo", "days": 2}, {"days": 2}
     all_of = {"allOf": [{"$ref": "#/$defs/city"}, days], "$defs": {"city": city}}
     either = {"properties": both.fromkeys(both, days["properties"]["days"]), "anyOf": [city, {"required": ["days"]}]}
+    pair = {"type": "array", "items": [{"type": "string"}], "additionalItems": {"type": "integer"}}
     cases = [
         (all_of, both, both),
         (all_of, both | {"days": 7}, both),
@@ -271,6 +272,11 @@ async def test_combined_and_loosely_written_schemas(pipeline, name):
         (either, {"days": 7}, only_days),
         ({"properties": days["properties"], "required": None, "items": None}, only_days, only_days),
         ({"type": "object", "properties": {}, "additionalProperties": True}, {"도시": "x"}, {"도시": "x"}),
+        ({"properties": city["properties"], "required": ["city", "days"]}, both, both),
+        ({"required": ["days"]}, both, both),
+        ({"properties": {"days": {"type": "integer", "minimum": 1, "exclusiveMinimum": True}}}, only_days, only_days),
+        ({"properties": {"days": {"type": "integer", "enum": []}}}, only_days, only_days),
+        ({"properties": {"at": pair}}, {"at": ["a", 1]}, {"at": ["a", 1]}),
     ]
     found = await asyncio.gather(*(strict_call(family, schema, given) for schema, given, _ in cases))
     assert found == [wanted for *_, wanted in cases]
