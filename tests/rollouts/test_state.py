@@ -3,11 +3,15 @@
 import asyncio
 import contextlib
 
+import agents
+import openai
 import pytest
 
 from gateway.store.memory import MemoryStore
-from tests.rollouts.agent import KEYS, branches_of
-from tests.rollouts.test_turns import ANSWER, END, call, first_round, post, reply_to, shapes
+from tests.rollouts.agent import KEYS, branches_of, sampled_in
+from tests.rollouts.test_turns import ANSWER, END, call, first_round, play, post, reply_to, shapes
+from tests.support import vocabulary
+from tests.support.processes import gateway_process
 from tests.support.publishers import result, user
 from tests.support.serving import events_of, serving, until
 
@@ -110,6 +114,32 @@ async def test_gateways_on_one_valkey_lose_no_turn(fake, valkey):
         valkey.stop()
         assert failure(await post(one, [user("Go.")])) == (503, "store_unavailable")
         valkey.start()
+
+
+@pytest.mark.slow
+async def test_workers_on_one_valkey_carry_on_from_each_others_turns(fake, valkey):
+    """Each process has secrets of its own, by which it shields text and finds seams."""
+
+    @agents.function_tool
+    def forecast(city: str) -> str:
+        return f"Rain{END} in {city}."
+
+    outputs = [*(call(f'{{"{key}":"Oslo"}}') + END for key in ["city", "town"] * 6), ANSWER]
+    play(fake, *outputs)
+    env = {"GATEWAY_RESPONSE_STORE_URL": valkey.url}
+    with gateway_process(
+        "--upstream", fake.url, "--profile", "qwen3", "--workers", 2, env=env, wait_for=None
+    ) as gateway:
+        await asyncio.to_thread(gateway.wait_for, "/ready")
+        url = f"{gateway.url}/rollouts/workers"
+        # A new connection for each request, which the kernel gives to either worker.
+        async with openai.AsyncOpenAI(
+            base_url=f"{url}/v1", api_key="-", default_headers={"connection": "close"}
+        ) as client:
+            agent = agents.Agent("A", tools=[forecast], model=agents.OpenAIResponsesModel("m", client))
+            await agents.Runner.run(agent, "Go.", max_turns=13, run_config=agents.RunConfig(tracing_disabled=True))
+            (branch,) = (await client.get(url, cast_to=object))["branches"]
+    assert sampled_in(branch) == vocabulary.encode("".join(outputs))
 
 
 @pytest.mark.slow
