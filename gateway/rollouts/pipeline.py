@@ -116,7 +116,7 @@ def _reporting(plan: Plan, asked: Reporting) -> Plan:
     return replace(plan, turn=replace(plan.turn, reporting=asked))
 
 
-def _place_of(assignment: Assignment) -> Place:
+def _place_of(assignment: Assignment) -> Place | None:
+    """None if its replica has gone since, as during a redraw that was given up."""
     home, rank = assignment.home, assignment.rank
-    assert home
-    return Place(assignment.model, digest(home.url), rank[1] if rank and rank[0] is home else None)
+    return home and Place(assignment.model, digest(home.url), rank[1] if rank and rank[0] is home else None)
