@@ -119,4 +119,6 @@ def _reporting(plan: Plan, asked: Reporting) -> Plan:
 def _place_of(assignment: Assignment) -> Place | None:
     """None if its replica has gone since, as during a redraw that was given up."""
     home, rank = assignment.home, assignment.rank
-    return home and Place(assignment.model, digest(home.url), rank[1] if rank and rank[0] is home else None)
+    if not home:
+        return None
+    return Place(assignment.model, digest(home.url), rank[1] if rank and rank[0] is home else None)
