@@ -32,8 +32,11 @@ class AddedToken:
 
 
 class Tokenizer:
-    def __init__(self, definition: str, *, spells_special_tokens: bool = False) -> None:
+    def __init__(
+        self, definition: str, *, spells_special_tokens: bool = False, more_tokens: Sequence[Any] = ()
+    ) -> None:
         loaded = _Library.from_str(definition)
+        loaded.add_tokens(list(more_tokens))
         # Kept for the spelling tokenizer, since the file may be gone or changed by then.
         self.definition = b"" if spells_special_tokens else definition.encode()
         self.normalizes = loaded.normalizer is not None
@@ -136,14 +139,19 @@ def _is_lfs_pointer(file: Path) -> bool:
     return False
 
 
-def spelling_tokenizer(tokenizer: Tokenizer, checkpoint: Checkpoint, spelled: Collection[str]) -> tuple[Tokenizer, str]:
-    """A tokenizer that writes the `spelled` tokens in ordinary ones, and a secret token that splits as they did."""
-    definition = _definition(tokenizer, checkpoint)
+def spelling_tokenizer(tokenizer: Tokenizer, spelled: Collection[str]) -> tuple[Tokenizer, str]:
+    """A tokenizer that writes special and `spelled` tokens in ordinary ones, and a secret one that splits as they did.
+
+    The library edits the definition: reading that here would hold the GIL, and so all streams, for half a second.
+    """
     separator = f"\uf8ff{secrets.token_hex(12)}\uf8ff"
-    added = [token | {"special": token["content"] in spelled} for token in definition["added_tokens"]]
-    next_id = max([len(definition["model"]["vocab"]), *(token.id + 1 for token in tokenizer.added.values())])
-    definition["added_tokens"] = [*added, TOKEN_FLAGS | {"id": next_id, "content": separator}]
-    return Tokenizer(orjson.dumps(definition).decode(), spells_special_tokens=True), separator
+    more = [
+        tokenizers.AddedToken(text, special=True, normalized=token.normalized)
+        for text, token in tokenizer.added.items()
+        if text in spelled and not token.special
+    ]
+    more.append(tokenizers.AddedToken(separator, normalized=False))
+    return Tokenizer(tokenizer.definition.decode(), spells_special_tokens=True, more_tokens=more), separator
 
 
 def _definition(tokenizer: Tokenizer, checkpoint: Checkpoint) -> Json:

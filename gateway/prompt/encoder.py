@@ -89,7 +89,6 @@ class _Block:
 
 class PromptEncoder:
     def __init__(self, checkpoint: Checkpoint, tokenizer: Tokenizer, controls: dict[str, int], shield: Shield) -> None:
-        self._checkpoint = checkpoint
         self._tokenizer = tokenizer
         self._controls = controls
         # The token for unknown characters steers nothing, and is the only way to write them.
@@ -177,5 +176,5 @@ class PromptEncoder:
         """Loaded on first use: it doubles the tokenizer's memory, and most servers never see a marker in a request."""
         with self._speller_lock:
             if not self._speller:
-                self._speller = spelling_tokenizer(self._tokenizer, self._checkpoint, self._controls)
+                self._speller = spelling_tokenizer(self._tokenizer, self._controls)
             return self._speller

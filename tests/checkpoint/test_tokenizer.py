@@ -2,11 +2,12 @@ import json
 import os
 import subprocess
 import sys
+import tracemalloc
 
 import pytest
 
 from gateway.checkpoint.files import load_checkpoint
-from gateway.checkpoint.tokenizer import load_tokenizer
+from gateway.checkpoint.tokenizer import load_tokenizer, spelling_tokenizer
 from gateway.models.loading import load_model
 from gateway.settings import ModelSettings
 from tests.checkpoint import tokenizer_checks
@@ -35,6 +36,19 @@ def test_with_the_library_version_that_vllm_pins(hyperclovax_folder, tmp_path):
         text=True,
     )
     assert run.stdout.startswith("0."), run.stderr
+
+
+@pytest.mark.slow
+def test_the_spelling_tokenizer_makes_no_python_object_of_each_token():
+    """That would hold the GIL in the middle of other requests' streams."""
+    tokenizer = vocabulary.tokenizer()
+    tracemalloc.start()
+    try:
+        spelling_tokenizer(tokenizer, ["<think>"])
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 4 * len(tokenizer.definition)
 
 
 def test_tokens_that_only_the_config_lists_are_added(tmp_path):
