@@ -14,7 +14,7 @@ from gateway.core.errors import SetupError
 from gateway.core.turn import Json
 from gateway.documents import read_text
 
-_FILES = [
+CHECKPOINT_FILES = [
     "tokenizer.json",
     "tokenizer_config.json",
     "special_tokens_map.json",
@@ -120,12 +120,20 @@ def _read(source: str, folder: Path) -> Checkpoint:
         tool_template=templates.get("tool_use"),
         named_tokens={key: value for key, value in named.items() if key.endswith("_token") and isinstance(value, str)},
         end_token_ids=tuple(n for n in (end_ids if isinstance(end_ids, list) else [end_ids]) if isinstance(n, int)),
-        added_tokens=config.get("added_tokens_decoder") or {},
+        added_tokens=_added_tokens(folder, config),
         sampling=sampling_in(generation_config),
         response_template=config.get("response_template"),
         control_tokens=tuple(map(str, controls)) if isinstance(controls, list) else (),
         architectures=tuple(map(str, architectures)) if isinstance(architectures, list) else (),
     )
+
+
+def _added_tokens(folder: Path, config: Json) -> dict[str, Json]:
+    listed = config.get("added_tokens_decoder") or {}
+    with suppress(AttributeError, LookupError, TypeError):
+        if all(n.isdecimal() and isinstance(token["content"], str) for n, token in listed.items()):
+            return dict(listed)
+    raise SetupError(f"{folder}/tokenizer_config.json: added_tokens_decoder must give each id an object with `content`")
 
 
 def is_local(source: str) -> bool:
@@ -164,9 +172,10 @@ def _download(name: str, revision: str | None) -> Path:
 def _fetch(name: str, revision: str | None) -> Path:
     from huggingface_hub import snapshot_download
 
-    folder = Path(snapshot_download(name, revision=revision, allow_patterns=_FILES))
+    folder = Path(snapshot_download(name, revision=revision, allow_patterns=CHECKPOINT_FILES))
     if not _tokenizer_file(folder):  # the other kinds are large, and of no use beside a tokenizer.json
-        folder = Path(snapshot_download(name, revision=revision, allow_patterns=[*_FILES, *_TOKENIZER_FILES]))
+        wanted = [*CHECKPOINT_FILES, *_TOKENIZER_FILES]
+        folder = Path(snapshot_download(name, revision=revision, allow_patterns=wanted))
     return folder
 
 
@@ -221,4 +230,6 @@ def read_json(path: Path) -> Json:
         values = json.loads(read_text(path))  # transformers writes Infinity, which orjson refuses
     except ValueError as error:
         raise SetupError(f"{path} is not valid JSON: {error}") from None
-    return values if isinstance(values, dict) else {}
+    if not isinstance(values, dict):
+        raise SetupError(f"{path} must hold a JSON object, in braces")
+    return values

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from gateway.app.snapshot import Snapshot
+from gateway.checkpoint.files import CHECKPOINT_FILES, read_json
 from gateway.cli.check_checkpoint import check_checkpoint
 from gateway.cli.options import model_options, settings_from
 from gateway.cli.serve import key_options
@@ -38,6 +39,8 @@ def command(target: str | None, base: str | None, example: Path | None, wants_js
     CONFIG is a file, which is validated with its key files, templates and profiles. Exits with 1 for a profile's wrong
     example, and with 2 for a file that is not valid.
     """
+    if target and _is_of_a_checkpoint(Path(target)):
+        target = str(Path(target).parent)
     if target and not _is_config(Path(target)):
         sys.exit(check_checkpoint(target, base, example, wants_json, options))
     if base or example or wants_json:
@@ -46,6 +49,14 @@ def command(target: str | None, base: str | None, example: Path | None, wants_js
     if not (options["config"] or options["profile_dirs"]):
         raise click.UsageError("name a MODEL, a CONFIG file, or a folder of profiles with --profile-dir")
     _check_config(options)
+
+
+def _is_of_a_checkpoint(path: Path) -> bool:
+    """One of a checkpoint's own files stands for its folder."""
+    is_named_so = path.name in CHECKPOINT_FILES or path.suffix == ".safetensors"
+    if not (is_named_so and path.is_file() and path.with_name("tokenizer_config.json").is_file()):
+        return False
+    return path.name != "config.json" or "model_type" in read_json(path)
 
 
 def _is_config(path: Path) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 import click
 from rich.console import Console
 
-from gateway.checkpoint.files import newest_checkpoint, read_json
+from gateway.checkpoint.files import is_local, newest_checkpoint, read_json
 from gateway.cli.options import settings_from
 from gateway.core.errors import SetupError
 from gateway.models.checkup.examine import Examination, examine_checkpoint
@@ -66,6 +66,8 @@ def _examine(source: str, base: str | None, example: Path | None, options: Any) 
 
 
 def _load(source: str, settings: ModelSettings, library: ProfileLibrary) -> Examination:
+    if is_local(source) and not (settings.tokenizer or Path(source).expanduser().exists()):
+        raise SetupError(f"the folder {source} does not exist")
     checkpoint = newest_checkpoint(settings.tokenizer or source, settings.tokenizer_revision)
     if not checkpoint.tokenizer_file and (base := _base_of_adapter(source)):
         adapter, checkpoint = checkpoint, newest_checkpoint(base)

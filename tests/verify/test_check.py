@@ -100,6 +100,7 @@ BROKEN = {
     "a newline as EOS": ({"ends": [END, 10]}, "ordinary_eos", "generation_config.json", False),
     "a full stop as EOS": ({"eos": "."}, "ordinary_eos", "tokenizer_config.json", False),
     "a name as EOS": ({"ends": [END, "</s>"]}, "eos_not_an_id", f"no quotes: {EOS}.", False),
+    "a list in a list": ({"ends": [[END, EOS]]}, "eos_not_an_id", "whole number", False),
     "escaped": ({"template": opening("<|im_start|>assistant\\n", ESCAPED)}, "escaped_newlines", "escaping", False),
     "two BOS": ({"template": "{{ bos_token }}<s>" + CHATML}, "second_bos", "Remove one", False),
     "two EOS": ({"ends": [EOS]}, "files_disagree", f"Add {END} to eos_token_id in generation_config.json", True),
@@ -128,6 +129,8 @@ HEALTHY = {
     "BOS only for text": ({"tokens": tokenizer_json(adds_bos=True)}, ["missing_bos"]),
     "no tokens for chat": ({"template": LLAMA, "tokens": BARE, "eos": "</s>", "ends": [EOS]}, ["markers_not_tokens"]),
     "no system": ({"template": CHATML.replace("messages", "messages if m.role != 'system'")}, ["system_left_out"]),
+    "one BOS": ({"config": {"bos_token_id": BOS}}, []),
+    "another BOS": ({"generation_config": {"bos_token_id": START}}, ["files_disagree"]),
     "hot": ({"generation_config": {"temperature": 1.9}}, ["odd_defaults"]),
     "a reranker": ({"template": None, "config": {"architectures": ["XForSequenceClassification"]}}, ["no_chat_model"]),
 }
@@ -137,6 +140,23 @@ HEALTHY = {
 def test_a_habit_is_no_fault(check, checkpoint, files, warnings):
     code, report = check(checkpoint(**files))
     assert (code, causes(report, "warning")) == (0, warnings)
+
+
+@pytest.mark.parametrize(
+    ("stem", "content"),
+    [("generation_config", [2]), ("config", None), ("tokenizer_config", {"added_tokens_decoder": {"1": "<s>"}})],
+)
+def test_a_file_of_the_wrong_shape_is_named(check, checkpoint, stem, content):
+    folder = checkpoint()
+    (folder / f"{stem}.json").write_text(json.dumps(content))
+    code, report = check(folder)
+    assert (code, f"/{stem}.json" in report["error"]) == (2, True)
+
+
+@pytest.mark.parametrize("name", ["config.json", "tokenizer_config.json", "chat_template.jinja"])
+def test_a_checkpoints_file_stands_for_its_folder(check, checkpoint, name):
+    code, report = check(checkpoint(TURNS, config={"model_type": "llama"}) / name)
+    assert (code, causes(report)) == (1, ["no_generation_prompt"])
 
 
 @pytest.mark.slow

@@ -34,9 +34,9 @@ class Files:
     model_config: Json
     tokenizer_config: Json
     special_tokens_map: Json
+    generation_config: Json
     generation_ends: list[End]  # those of the model's files, which are all that transformers stops at
     ends: list[End]  # with the tokenizer's
-    stated_ends: object  # in generation_config.json, of any type
 
     @property
     def is_for_other_tasks(self) -> bool:
@@ -57,14 +57,14 @@ def read_files(checkpoint: Checkpoint, tokenizer: Tokenizer) -> Files:
     own = tokenizer.id_of(checkpoint.named_tokens.get("eos_token", ""))
     ends = [*generation_ends, *([] if own is None else [End(own, "eos_token in tokenizer_config.json")])]
     others = read_json(folder / "tokenizer_config.json"), read_json(folder / "special_tokens_map.json")
-    stated_ends = read_json(folder / "generation_config.json").get("eos_token_id")
-    return Files(config, *others, generation_ends, ends, stated_ends)
+    return Files(config, *others, read_json(folder / "generation_config.json"), generation_ends, ends)
 
 
 def token_findings(checkpoint: Checkpoint, tokenizer: Tokenizer, files: Files, used: set[int]) -> Iterator[Finding]:
     """`used` are the tokens that plain chat needs."""
     yield from _unknown_tokens(checkpoint, tokenizer, files)
     yield from _named_twice(files)
+    yield from _other_bos(checkpoint, tokenizer, files)
     yield from _numbered_twice(checkpoint, tokenizer, used)
     size = _of_text_model(files.model_config, "vocab_size")
     if type(size) is int and (beyond := sorted(n for n in used if n >= size and tokenizer.token_name(n))):
@@ -98,14 +98,15 @@ def _unknown_tokens(checkpoint: Checkpoint, tokenizer: Tokenizer, files: Files) 
                 f"{name} is {quoted(text)} in tokenizer_config.json, but the vocabulary has no such token.",
                 f"Set {name} to a token of the vocabulary, or take tokenizer.json from the same training.",
             )
-    stated = files.stated_ends if isinstance(files.stated_ends, list) else [files.stated_ends]
-    if texts := [value for value in stated if isinstance(value, str)]:
+    given = files.generation_config.get("eos_token_id")
+    stated = given if isinstance(given, list) else [] if given is None else [given]
+    if odd := [value for value in stated if type(value) is not int]:
         yield Finding(
             "fault",
             "eos_not_an_id",
             "vLLM and transformers take only numbers there, so requests fail or answers run on.",
-            f"eos_token_id in generation_config.json holds the text {listed(map(quoted, texts))}.",
-            f"Write the token's id in its place, with no quotes: {listed(_id_meant(tokenizer, t) for t in texts)}.",
+            f"eos_token_id in generation_config.json holds {listed(map(repr, odd))}, which is no token id.",
+            f"Write a whole number in its place, with no quotes: {listed(_id_meant(tokenizer, v) for v in odd)}.",
         )
     for end in files.generation_ends:
         if not tokenizer.token_name(end.id):
@@ -119,9 +120,28 @@ def _unknown_tokens(checkpoint: Checkpoint, tokenizer: Tokenizer, files: Files) 
             )
 
 
-def _id_meant(tokenizer: Tokenizer, text: str) -> str:
-    found = text if text.isdigit() else tokenizer.id_of(text)
-    return "that of the token that ends a turn" if found is None else str(found)
+def _id_meant(tokenizer: Tokenizer, value: object) -> str:
+    found = (value if value.isdigit() else tokenizer.id_of(value)) if isinstance(value, str) else None
+    return "the id of the token that ends a turn" if found is None else str(found)
+
+
+def _other_bos(checkpoint: Checkpoint, tokenizer: Tokenizer, files: Files) -> Iterator[Finding]:
+    name = checkpoint.named_tokens.get("bos_token", "")
+    if files.is_for_other_tasks or (own := tokenizer.id_of(name)) is None:
+        return
+    stated = {
+        "config.json": _of_text_model(files.model_config, "bos_token_id"),
+        "generation_config.json": files.generation_config.get("bos_token_id"),
+    }
+    if others := {file: n for file, n in stated.items() if type(n) is int and n != own}:
+        yield Finding(
+            "warning",
+            "files_disagree",
+            "None in vLLM, which goes by the tokenizer. It may be another model's, and a converter may take either.",
+            f"The tokenizer's BOS is {name} (id {own}), "
+            f"but bos_token_id is {listed(f'{n} in {file}' for file, n in others.items())}.",
+            f"Set bos_token_id to {own}, if the tokenizer is the one that was used in training.",
+        )
 
 
 def _named_twice(files: Files) -> Iterator[Finding]:
