@@ -12,7 +12,7 @@ OR_NONE_CHOSEN = $(if $(PYTEST_ARGS),|| test $$? = 5)
 ## Serve MODEL through real vLLM. VLLM_ARGS go to `vllm serve`. VERBOSE=1 shows all of its output.
 ## TRACE=FILE records every prompt and output.
 run: $(ENVIRONMENT)
-	@$(if $(TRACE),echo 'Tracing to $(TRACE). To see the requests: $(BIN)/gateway inspect $(TRACE)', \
+	@$(if $(TRACE),echo 'Tracing to $(TRACE). To see the requests: $(BIN)/gateway inspect "$(TRACE)"', \
 		echo 'Tracing is off. To record each prompt and output: make run TRACE=trace.jsonl') >&2
 	@PYTHON=$(PYTHON) scripts/with-vllm --model '$(MODEL)' $(BIN)/gateway serve '$(MODEL)' --port $(PORT) \
 		$(if $(filter-out 0,$(VERBOSE)),--show-vllm-output) $(if $(TRACE),--trace '$(TRACE)') -- $(VLLM_ARGS)

@@ -25,12 +25,12 @@ _POLL_SECONDS = 0.1
 @click.option("--follow", "-f", is_flag=True, help="Go on to show requests as they end.")
 @click.option("--full", is_flag=True, help="Show the whole of long prompts, as ID does.")
 @click.option(
-    "--since", metavar="TIME", help="Such as 15m, 2h, 14:30 or 2026-12-25T14:30. Local, unless it has a zone."
+    "--since", metavar="TIME", help="Such as 15m, 14:30, 'yesterday 2pm' or 2026-12-25. Local, unless it has a zone."
 )
-@click.option("--until", metavar="TIME", help="Likewise.")
+@click.option("--until", metavar="TIME", help="Likewise, and to the end of that minute or day.")
 @click.option("--key", metavar="NAME", help="Only requests with the API key of this name.")
 @click.option("--user", help="Only requests for this end user.")
-@click.option("--model", help="Only requests to this model, as vLLM names it.")
+@click.option("--model", help="Only requests to this model or alias.")
 @click.option("--text", help="Only requests with this text in the body, prompt, output or error, in any case.")
 @click.option(
     "--fault",
@@ -55,10 +55,20 @@ def command(file: Path, request_id: str | None, lists: bool, follow: bool, full:
     if shown:
         return
     if any(words.values()):
-        raise click.ClickException(f"no request in {file} fits")
+        raise click.ClickException(f"no request in {file} fits{_times_as_read(chosen)}")
     if request_id:
         raise click.ClickException(f"{file} has no request with the id {visible(request_id)}")
     click.echo(f"{file} has no requests yet", err=True)
+
+
+def _times_as_read(chosen: Filter) -> str:
+    """A user's complaint may be of another day or zone."""
+    ends = {"since": chosen.since, "until": chosen.until}
+    return "".join(
+        f", {name} {time.strftime('%Y-%m-%d %H:%M:%S %z', time.localtime(moment))}"
+        for name, moment in ends.items()
+        if moment is not None
+    )
 
 
 def _chosen_entries(trace: Trace, prefix: str | None, chosen: Filter, *, follow: bool, lists: bool) -> Iterator[Entry]:

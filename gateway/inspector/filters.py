@@ -3,7 +3,7 @@
 import re
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import date, datetime, time
+from datetime import datetime
 from functools import cached_property
 from typing import Self, get_args
 
@@ -13,11 +13,11 @@ from gateway.core.errors import SetupError
 from gateway.core.names import Repair
 from gateway.inspector.entry import Entry
 from gateway.inspector.row import Row
-from gateway.inspector.verdict import FAULTS, REDRAWN, RESCUES, Outcome
+from gateway.inspector.times import span_of
+from gateway.inspector.verdict import FAULTS, REDRAWN, RESCUES, Outcome, may_be_unusual
 
 ANY_FAULT = "any"
 _FAULT_NAMES = list(dict.fromkeys([ANY_FAULT, *get_args(Outcome), *FAULTS, REDRAWN, *RESCUES, *Repair]))
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _TIME = re.compile(rb'{"trace_version":\d+,"time":"([^"]+)"')
 
 
@@ -57,7 +57,8 @@ class Filter:
         fault, text = words.get("fault"), words.get("text")
         if fault and fault not in _FAULT_NAMES:
             raise SetupError(f"there is no fault {fault[:100]!r}; the names are {', '.join(_FAULT_NAMES)}")
-        since, until = (_moment(when) if (when := words.get(name)) else None for name in ("since", "until"))
+        since = span_of(when, words.get("zone"))[0] if (when := words.get("since")) else None
+        until = span_of(when, words.get("zone"))[1] if (when := words.get("until")) else None
         search = Search(text.encode(errors="replace").decode()) if text else None
         return cls(since, until, words.get("key"), words.get("user"), words.get("model"), fault, search)
 
@@ -67,6 +68,8 @@ class Filter:
             with suppress(ValueError):
                 if not self._spans(datetime.fromisoformat(times[0].decode()).timestamp()):
                     return False
+        if self.fault and self.fault != "fine" and not may_be_unusual(line):
+            return False
         return all(search.may_be_in(line) for search in self._searches)
 
     @cached_property
@@ -81,7 +84,7 @@ class Filter:
         return self._spans(row.time) and not (
             (self.key and row.key_name != self.key)
             or (self.user and row.user != self.user)
-            or (self.model and row.model != self.model)
+            or (self.model and self.model not in (row.model, row.model_asked_for))
             or (self.fault and not self._has_fault(row))
         )
 
@@ -91,17 +94,3 @@ class Filter:
         if self.fault == REDRAWN:
             return any(name.startswith(REDRAWN) for name in row.rescues)
         return self.fault == row.outcome or self.fault in row.faults or self.fault in row.rescues
-
-
-def _moment(words: str) -> float:
-    """A time with no zone is local."""
-    words = words.strip()
-    if ago := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhd])", words):
-        return datetime.now().timestamp() - float(ago[1]) * _SECONDS[ago[2]]
-    try:
-        if re.match(r"\d\d?:", words):
-            hour, rest = words.split(":", 1)
-            return datetime.combine(date.today(), time.fromisoformat(f"{hour:0>2}:{rest}")).timestamp()
-        return datetime.fromisoformat(words).timestamp()
-    except (ValueError, OverflowError):
-        raise SetupError(f"{words[:100]!r} is not a time; write 15m, 2h, 1d, 14:30 or 2026-12-25T14:30") from None

@@ -1,6 +1,7 @@
 """Sending a traced request again, and reading the reply of whichever API it was."""
 
 import copy
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -28,12 +29,13 @@ class Replayed:
 
 
 def body_to_send(entry: Entry, changed: Mapping[str, Any], removed: Sequence[str]) -> Json:
-    """Fields are named by their path, such as `messages.0.content`."""
+    """Fields are named by their path, such as `messages.0.content` or `messages[0].content`."""
     if entry.request is None:
         raise SetupError("the trace has no body for this request: it is of version 1, or the body was not read as JSON")
     if entry.shortened:
         raise SetupError("this request was too large for the trace, which has only a part of it")
     body = copy.deepcopy(entry.request)
+    changed, removed = {_dotted(path): value for path, value in changed.items()}, [*map(_dotted, removed)]
     for path, value in changed.items():
         holder, key = _place(body, path, may_add=True)
         holder[key] = value
@@ -51,6 +53,10 @@ def body_to_send(entry: Entry, changed: Mapping[str, Any], removed: Sequence[str
     if entry.api == "responses":
         body["store"] = False
     return {"return_prompt_text": True} | body if entry.api in _TURN_APIS else body
+
+
+def _dotted(path: str) -> str:
+    return re.sub(r"\[(-?\d+)\]", r".\1", path).removeprefix(".")
 
 
 def _place(body: Json, path: str, *, may_add: bool) -> tuple[Any, str | int]:

@@ -9,7 +9,7 @@ from gateway.inspector.entry import Entry
 from gateway.inspector.verdict import Outcome, faults_of, outcome_of, rescues_of
 from gateway.prompt.shield import MARKER_SHAPE
 
-_PREVIEW, _PROMPT_TAIL = 140, 2000  # characters
+_PREVIEW, _PROMPT_TAIL, _LONGEST_NAME = 140, 2000, 256  # characters
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +18,7 @@ class Row:
     id: str  # the one that the client saw in the reply, if there was one
     api: str
     model: str
+    model_asked_for: str  # it may be an alias, or unknown
     key_name: str
     user: str
     status: int
@@ -42,6 +43,7 @@ def row_of(entry: Entry) -> Row:
         id=entry.reply_id or entry.request_id,
         api=intern(entry.api),
         model=intern(entry.model or ""),
+        model_asked_for=intern(str((entry.request or {}).get("model") or "")[:_LONGEST_NAME]),
         key_name=intern(entry.key_name or ""),
         user=intern(entry.user or ""),
         status=entry.status,

@@ -25,7 +25,7 @@ from gateway.inspector.summary import summary_of
 
 _PAGE = Path(__file__).with_name("page")
 _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
-_FILTER_WORDS = ("since", "until", "key", "user", "model", "fault", "text")
+_FILTER_WORDS = ("since", "until", "key", "user", "model", "fault", "text", "zone")
 _ROWS, _MOST_ROWS, _MOST_NAMES = 100, 5000, 200
 # With trusted types, the browser itself refuses to make markup of any string.
 _POLICY = (

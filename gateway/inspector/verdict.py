@@ -1,5 +1,6 @@
 """How a request turned out: the faults that reached the client, and those from which the gateway saved it."""
 
+import re
 from typing import Literal
 
 from gateway.core.record import CLIENT_LEFT
@@ -40,6 +41,17 @@ RESCUES = {
     "resumed": "The replica broke off, and the reply went on from the same token.",
     "retried": "vLLM failed before the first token, and the request was sent again.",
 }
+
+# In a line of the trace, all that `faults_of` and `rescues_of` go by.
+_UNUSUAL = re.compile(
+    rb'"(?:status":(?!200)|(?:empty_answers|resumes|retries)":(?!0)|(?:malformed_calls|repairs|discarded|loops)":(?!\[\])'
+    rb'|length"|repetition")'
+)
+
+
+def may_be_unusual(line: bytes) -> bool:
+    """False only for a request that went fine. Much quicker than reading the line's JSON."""
+    return _UNUSUAL.search(line) is not None
 
 
 def faults_of(entry: Entry) -> tuple[str, ...]:

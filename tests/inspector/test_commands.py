@@ -10,6 +10,8 @@ from click.testing import CliRunner
 
 from gateway.cli.main import main
 from gateway.inspector.reading import entry_in
+from gateway.inspector.row import row_of
+from gateway.inspector.verdict import may_be_unusual
 from tests.apis import wire
 from tests.apis.wire import called, said, thought, turn
 from tests.inspector.traffic import IDS, TOOLS
@@ -98,6 +100,32 @@ def test_a_list_has_one_line_for_each_request_of_a_time(trace, lines):
     assert reply_id(lines, "cut") in listed[1] and listed[1].endswith("research  -  spoilt:length  A story.")
 
 
+def test_a_time_copied_from_the_list_finds_its_request(trace):
+    day, clock = run("trace", trace, "--list", "cut").stdout.split()[:2]
+    for typed in (day, f"{day} {clock}", f"{day} {clock[:5]}"):
+        assert "cut" in shown(trace, "--since", typed, "--until", typed)
+    assert "until 2001-02-03 23:59:59" in run("trace", trace, "--until", "2001-02-03").stderr
+
+
+def test_a_model_is_found_by_the_name_that_the_client_used(trace, lines):
+    first = json.loads(lines[0])
+    first["request"]["model"] = "quick"
+    trace.write_bytes(json.dumps(first, separators=(",", ":")).encode() + b"\n" + lines[1])
+    assert (shown(trace, "--model", "quick"), shown(trace, "--model", "m")) == (IDS[:1], IDS[:2])
+
+
+def test_only_fine_requests_are_ruled_out_unread(lines):
+    fine = json.loads(lines[0])
+    # Each field of a line, with a value that is not its usual one.
+    values = [1, 500, ["reasoning"], [{"output": "", "finish_reason": "length"}]]
+    values += [[{"output": "", "stop_reason": "repetition"}], json.loads(lines[IDS.index("drawn")])["discarded"]]
+    changed = [
+        json.dumps(fine | {key: value}, separators=(",", ":")).encode() for key in [*fine][1:] for value in values
+    ]
+    ruled_out = [entry for line in [*lines, *changed] if not may_be_unusual(line) and (entry := entry_in(line))]
+    assert {row_of(entry).outcome for entry in ruled_out} == {"fine"}
+
+
 @pytest.mark.parametrize(("option", "cause"), [("--since=noon", "is not a time"), ("--fault=lenght", "length")])
 def test_a_bad_filter_is_named(trace, option, cause):
     result = run("trace", trace, option)
@@ -123,7 +151,7 @@ async def test_a_replay_shows_both_replies_and_where_the_prompts_differ(fake, tm
     fake.script = turn(thought("Hm."), called('{"city":"Oslo"}'))
     async with serving(fake.url, api_keys=["secret"]) as gateway:
         same = await replay(path, gateway, "--api-key", "secret")
-        question = "input=Bye." if api == "responses" else "messages.-1.content=Bye."
+        question = "input=Bye." if api == "responses" else "messages[-1].content=Bye."
         changed = await replay(path, gateway, "--api-key", "secret", "--set", question, "--set", "temperature=0")
         refused = await replay(path, gateway)
     traced, replayed = same.stdout.split("Replayed")

@@ -62,14 +62,7 @@ function fill(menu, value) {
   menu.value = value;
 }
 
-/** The browser's zone may not be the server's, so a time with none is settled here. */
+/** The browser's zone may not be the server's. */
 export function query() {
-  const values = address.filters();
-  for (const name of ["since", "until"].filter((each) => values[each])) {
-    const typed = values[name].trim();
-    const withDay = /^\d\d?:\d\d/.test(typed) ? `${new Date().toDateString()} ${typed}` : typed;
-    const date = new Date(/^\d{4}-\d\d-\d\d$/.test(typed) ? `${typed}T00:00` : withDay);
-    if (/^(\d{4}-|\d\d?:)/.test(typed) && !isNaN(date)) values[name] = date.toISOString();
-  }
-  return values;
+  return { ...address.filters(), zone: Intl.DateTimeFormat().resolvedOptions().timeZone };
 }

@@ -28,7 +28,7 @@ export async function load(query) {
   const note = byId("no-rows");
   note.hidden = answer.rows.length > 0 && !(answer.has_more && answer.is_at_limit);
   if (answer.rows.length) note.textContent = "To see older requests, narrow the filters.";
-  else if (Object.keys(query).length) note.textContent = "No request fits these filters.";
+  else if (Object.keys(address.filters()).length) note.textContent = "No request fits these filters.";
   else note.textContent = "No requests yet. Each one appears here as it ends.";
 }
 

@@ -39,7 +39,7 @@ function board({ total, saved, spoilt, failed, timeline, by_key: byKey, by_model
     tiles(total),
     h(
       "div.causes",
-      causesCard("Saved by the gateway", "saved", saved, "No reply needed it."),
+      causesCard("Saved by the gateway", "saved", saved, "None."),
       causesCard("Stayed spoilt", "spoilt", spoilt, "No reply reached its client with a fault."),
       causesCard("Failed or abandoned", "failed", failed, "Every request was answered."),
     ),

@@ -1,6 +1,8 @@
 """The page of `gateway inspect`, in Chromium."""
 
 import json
+from datetime import datetime
+from zoneinfo import ZoneInfo
 
 from playwright.sync_api import expect
 
@@ -72,6 +74,18 @@ def test_filters_and_the_summary_lead_to_requests(page):
     card(page, "Stayed spoilt").get_by_role("link", name="length").click()
     expect(rows).to_contain_text(["A story."])
     expect(rows).to_have_count(1)
+
+
+def test_a_time_is_read_in_the_browsers_zone(page, browser, address, lines):
+    first = datetime.fromisoformat(json.loads(lines[0])["time"]).astimezone(ZoneInfo("Pacific/Honolulu"))
+    with browser.new_page(timezone_id="Pacific/Honolulu") as abroad:
+        abroad.goto(address)
+        abroad.get_by_label("Until").fill("2020-01-01")
+        abroad.keyboard.press("Enter")
+        expect(abroad.get_by_text("No request fits")).to_be_visible()
+        abroad.get_by_label("Until").fill(f"{first:%Y-%m-%d %I:%M %p}")
+        abroad.keyboard.press("Enter")
+        expect(abroad.locator(".row").first).to_be_visible()
 
 
 def test_the_list_follows_the_file(page, followed, lines):
