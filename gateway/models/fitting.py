@@ -55,6 +55,8 @@ async def find_fit(listed: ListedModel, loader: Loader, arguments: Json, questio
     choice = await _choose(listed.root, loader, arguments, questions)
     (model, digest), comparison = choice.identified, choice.comparison
     notes = _notes_on_model(model, choice)
+    if listed.is_a_gateways and not model.vocabulary:  # such as an alias, which names no checkpoint
+        notes = [(logging.INFO, "is served by another gateway, which renders its prompts")]
     parses_calls = await _serves_tools(model, questions, notes)
     takes_media = await _takes_media(model, questions, notes)
     media_limits = await questions.media_limits()

@@ -118,8 +118,8 @@ class ReplicaChecks:
         parent = replica.parent_of(listed)
         own = self._own_settings(listed) if parent is not listed else None
         if (own and any(getattr(own, key) for key in _FOR_LOADING)) or self._templates_of(replica, name):
-            return ListedModel(name, parent.root, parent.name, None)
-        return ListedModel(parent.name, parent.root, None, None)
+            return ListedModel(name, parent.root, parent.name, None, parent.is_a_gateways)
+        return ListedModel(parent.name, parent.root, None, None, parent.is_a_gateways)
 
     def _templates_of(self, replica: Replica, name: str) -> Templates | None:
         """An adapter's own, unless the operator has named a template for its parent, or has vLLM render it."""

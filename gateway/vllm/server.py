@@ -125,6 +125,7 @@ class ListedModel:
     root: str
     parent: str | None
     context_length: int | None
+    is_a_gateways: bool = False  # the upstream is another gateway, as for a batch job
 
 
 def read_listing(data: bytes) -> dict[str, ListedModel]:
@@ -142,4 +143,5 @@ def _listed_model(entry: Json) -> ListedModel:
         root=str(entry.get("root") or name),
         parent=str(parent) if parent else None,
         context_length=int(length) if length else None,
+        is_a_gateways="kind" in entry,
     )

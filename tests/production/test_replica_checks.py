@@ -264,6 +264,21 @@ async def test_on_the_chat_route_a_missing_template_is_named_too(fake):
     assert "--chat-template" in error["message"]
 
 
+async def test_another_gateways_alias_is_served_with_no_warning(fake, caplog, monkeypatch):
+    def not_on_the_hub(*_, **__):
+        raise OSError("there is no such repository")
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", not_on_the_hub)
+    monkeypatch.setattr(huggingface_hub.HfApi, "model_info", not_on_the_hub)
+    access = {"api_keys": ["ann: sk-0123456789abcdefghij"], "keys": {"ann": {"models": ["quick"]}}}
+    async with serving(fake.url, aliases={"quick": {"model": "m"}}, **access) as shared:
+        upstream = {"url": shared.url, "api_key": "sk-0123456789abcdefghij"}
+        with caplog.at_level("INFO", "gateway"):
+            async with open_pipeline(Settings(upstreams=[upstream])) as pipeline:
+                await pipeline.pool.wait_for(lambda: "quick" in pipeline.catalog.models, 20)
+    assert "quick is served by another gateway" in caplog.text and "from the hub" not in caplog.text
+
+
 async def test_a_template_that_is_not_jinja_keeps_its_model_from_being_ready(start_fake, tmp_path):
     fake = await start_fake(vocabulary.write_checkpoint(tmp_path / "model", "{% if %}"))
     async with open_pipeline(Settings(upstreams=[{"url": fake.url}])) as pipeline:
