@@ -51,6 +51,15 @@ services:
       GATEWAY_METRICS_KEY_FILE: /var/cache/gateway/metrics/key
       GATEWAY_UPSTREAM_ARGS: '"${MODEL:-}" ${VLLM_ARGS:-}'
       GATEWAY_RESPONSE_STORE_URL: ${RESPONSE_STORE_URL:-}
+      # With no value, each is passed on only if it is set.
+      OTEL_EXPORTER_OTLP_ENDPOINT:
+      OTEL_EXPORTER_OTLP_PROTOCOL:
+      OTEL_EXPORTER_OTLP_HEADERS:
+      OTEL_SERVICE_NAME:
+      OTEL_RESOURCE_ATTRIBUTES:
+      OTEL_TRACES_SAMPLER:
+      OTEL_TRACES_SAMPLER_ARG:
+      OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT:
     volumes:
       - ./gateway.yaml:/etc/gateway/config.yaml:ro
       - tokenizer-cache:/var/cache/gateway

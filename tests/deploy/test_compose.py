@@ -110,6 +110,13 @@ def test_all_that_download_get_the_hubs_settings():
     assert compose(".env.example", HF_ENDPOINT="")["vllm"]["environment"]["HF_ENDPOINT"].startswith("https://")
 
 
+def test_the_gateway_gets_only_the_otel_variables_that_are_set(tmp_path):
+    (tmp_path / "env").write_text((DOCKER / ".env.example").read_text().replace("#OTEL_", "OTEL_"))
+    given = compose(tmp_path / "env", OTEL_SERVICE_NAME="llm")["gateway"]["environment"]
+    otel = {name: value for name, value in given.items() if name.startswith("OTEL_") and value is not None}
+    assert otel == {"OTEL_EXPORTER_OTLP_ENDPOINT": "http://collector.example:4318", "OTEL_SERVICE_NAME": "llm"}
+
+
 def test_open_webui_gets_each_kind_of_model_through_the_gateway():
     services = compose("examples/chat-documents-speech.env")
     ui = services["open-webui"]["environment"]
