@@ -37,13 +37,11 @@ async def find_grammar_start(model: LoadedModel, probes: Probes, vllms_prompt: l
         state, opener = states[states["start"].markers[openers[0]]], openers[0]
     prompt = [*ids, *encode(opener + _THOUGHT)]
 
-    async def starts_within(history: list[int]) -> set[bool | None]:
-        """Before the thought, and in the middle of it."""
-        return set(await asyncio.gather(*map(probes.enforces_grammar_after, [[*history, *ids], [*history, *prompt]])))
-
-    within = await starts_within([])
-    if within != {False}:
-        return GrammarStart() if within == {True} else None
+    before, within = await asyncio.gather(*map(probes.enforces_grammar_after, [ids, prompt]))
+    if before and within:
+        return GrammarStart()
+    if before is None or within is not False:
+        return None
 
     async def starts_right_after(closer: str) -> bool:
         ids = encode(closer)
@@ -54,5 +52,7 @@ async def find_grammar_start(model: LoadedModel, probes: Probes, vllms_prompt: l
     closers = [closer for closer in state.exact_markers() if await starts_right_after(closer)]
     if not closers:
         return None
-    earlier_thought = [*encode(opener + _THOUGHT + closers[0])]
-    return GrammarStart(frozenset(closers), is_misled_by_history=await starts_within(earlier_thought) != {False})
+    earlier_thought = encode(opener + _THOUGHT + closers[0])
+    with_history = [[*earlier_thought, *each] for each in ([prompt] if before else [prompt, ids])]
+    is_misled = set(await asyncio.gather(*map(probes.enforces_grammar_after, with_history))) != {False}
+    return GrammarStart(frozenset(closers), is_misled_by_history=is_misled, awaits_opener=not before)

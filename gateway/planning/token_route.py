@@ -148,7 +148,8 @@ def _grammar(turn: Turn, served: ServedModel, start: Start, prompt: str, vocabul
     model, fields = served.model, turn.sampling.fields
     # The generate endpoint can be told not to wait for its reasoning parser.
     known = GrammarStart() if turn.has_media else served.server.grammar_start
-    closers = known.after if known else frozenset()
+    is_open = model.syntax.states[start.state].part == "reasoning"
+    closers = known.after if known and (is_open or known.awaits_opener) else frozenset()
     if not model.may_think(start.state):
         timing = Timing.NOW
     elif constrained_field(turn) == "tools":

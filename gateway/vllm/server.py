@@ -52,6 +52,7 @@ class GrammarStart:
 
     after: frozenset[str] = frozenset()  # the markers that end a thought for its reasoning parser; with none, at once
     is_misled_by_history: bool = False  # that parser takes such a marker anywhere in the prompt for this thought's end
+    awaits_opener: bool = True  # else it waits only for a thought that the prompt has opened
 
 
 @dataclass(frozen=True, slots=True)
