@@ -5,7 +5,6 @@ import openai
 import pytest
 from aiohttp import web
 
-from gateway.apis.responses.output import new_response
 from tests.apis import wire
 from tests.apis.wire import RESPONSES_TOOL, called, changes_of, post_responses, respond, said, thought, turn
 from tests.support import vocabulary
@@ -40,20 +39,10 @@ async def test_a_turn_is_a_row_of_items(gateway):
     assert response["usage"]["output_tokens_details"] == usage["completion_tokens_details"]
 
 
-async def test_every_response_has_the_fields_that_open_responses_requires(gateway):
-    numbers = ["created_at", "temperature", "top_p", "presence_penalty", "frequency_penalty", "top_logprobs"]
-    present = """id object status model output tools tool_choice truncation parallel_tool_calls text store background
-        service_tier metadata"""
-    nullable = """completed_at incomplete_details previous_response_id instructions error reasoning usage
-        max_output_tokens max_tool_calls safety_identifier prompt_cache_key"""
+async def test_a_response_repeats_its_request_in_full(gateway):
     request = {"tools": [{"type": "function", "name": "ping"}], "presence_penalty": 0.5, "prompt_cache_key": "k"}
     events = wire.responses_events(await post_responses(gateway, stream=True, **request))
-    responses = [event["response"] for event in events if "response" in event]
-    for response in [*responses, new_response()]:
-        assert all(type(response[name]) in (int, float) for name in numbers)
-        assert all(response[name] is not None for name in present.split())
-        assert response.keys() >= set(nullable.split())
-    opening = responses[0]
+    opening = events[0]["response"]
     assert (opening["completed_at"], opening["presence_penalty"], opening["prompt_cache_key"]) == (None, 0.5, "k")
     assert opening["tools"] == [request["tools"][0] | {"description": None, "parameters": None, "strict": None}]
 

@@ -102,6 +102,18 @@ def _check_keys(value):
         _check_keys(item)
 
 
+def check_required_fields(response):
+    """Those of the Open Responses schema, which asks for more than OpenAI's SDK does."""
+    numbers = ["created_at", "temperature", "top_p", "presence_penalty", "frequency_penalty", "top_logprobs"]
+    present = """id object status model output tools tool_choice truncation parallel_tool_calls text store background
+        service_tier metadata"""
+    nullable = """completed_at incomplete_details previous_response_id instructions error reasoning usage
+        max_output_tokens max_tool_calls safety_identifier prompt_cache_key"""
+    assert all(type(response[name]) in (int, float) for name in numbers)
+    assert all(response[name] is not None for name in present.split())
+    assert response.keys() >= set(nullable.split())
+
+
 def named_events(response):
     assert response.status_code == 200, response.text
     assert response.headers["content-type"].startswith("text/event-stream")
@@ -136,6 +148,9 @@ def responses_events(response):
     events = [check(ResponseStreamEvent, payload) for payload in named_events(response)]
     assert [payload["sequence_number"] for payload in events] == list(range(len(events)))
     assert [payload["type"] for payload in events[:2]] == ["response.created", "response.in_progress"]
+    for payload in events:
+        if "response" in payload:
+            check_required_fields(payload["response"])
     return events
 
 

@@ -15,6 +15,7 @@ from gateway.core.errors import GatewayError, SetupError
 from gateway.core.keys import Ledger
 from gateway.settings import Settings, load_settings
 from gateway.store.memory import MemoryStore
+from tests.apis import wire
 from tests.apis.wire import RESPONSES_TOOL, called, changes_of, check, post_responses, prompt_of, said, thought, turn
 from tests.support.serving import script, serving
 
@@ -129,7 +130,9 @@ async def test_what_the_first_release_stored_opens_whole(fake, monkeypatch, make
     keys = [] if maker == "none" else ["nameless", "bob: other", "ann: new", "ann: old"]
     async with serving(fake.url, api_keys=keys) as gateway, gateway.openai(reader) as client:
         path = f"/v1/responses/{made['id']}"
-        assert made.items() <= (await gateway.http.get(path, headers={"x-api-key": reader})).json().items()
+        retrieved = (await gateway.http.get(path, headers={"x-api-key": reader})).json()
+        assert made.items() <= retrieved.items()
+        wire.check_required_fields(retrieved)
         assert (await gateway.http.get(path, headers={"x-api-key": "other"})).status_code == (404 if keys else 200)
         await client.responses.create(input=[{"id": made["output"][0]["id"]}, {"role": "user", "content": "So?"}])
         later = await client.responses.create(input="Three.", previous_response_id=made["id"])

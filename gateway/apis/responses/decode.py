@@ -24,6 +24,7 @@ from gateway.apis.responses.tools import (
     chosen,
     custom_arguments,
     deferred_tools,
+    echoed_tool,
     flat_name,
     flatten,
     is_served,
@@ -113,17 +114,13 @@ def _echoed(request: shapes.ResponsesRequest, body: Json) -> Json:
         "store": bool(body.get("store")),
         "text": {"format": text_format},
         "tool_choice": body.get("tool_choice") or "auto",
-        "tools": [_in_full(tool) for tool in body.get("tools") or () if is_served(tool)],
+        "tools": [echoed_tool(tool) for tool in body.get("tools") or () if is_served(tool)],
         **{name: body[name] for name, kind in _ONLY_ECHOED.items() if type(body.get(name)) is kind},
     }
 
 
 def _without_nulls(given: Json) -> Json:
     return {key: value for key, value in given.items() if value is not None}
-
-
-def _in_full(tool: Json) -> Json:
-    return {"description": None, "parameters": None, "strict": None} | tool if tool["type"] == "function" else tool
 
 
 def _refuse_state(body: Json) -> None:

@@ -8,8 +8,9 @@ from gateway.apis.body import validated
 from gateway.apis.endpoint import Endpoint
 from gateway.apis.exchange import Exchange
 from gateway.apis.fields import RequestPart
-from gateway.apis.responses.output import content_part
+from gateway.apis.responses.output import content_part, new_response
 from gateway.apis.responses.state import not_found, stored_responses
+from gateway.apis.responses.tools import echoed_tool
 from gateway.core.errors import GatewayError, InvalidRequest
 from gateway.core.turn import Json
 
@@ -41,7 +42,8 @@ class StoredResponse(Endpoint):
             raise InvalidRequest(message, param="stream", code="unsupported_parameter")
         if not (response := await stored.response(response_id)):
             raise _no_such_response(response_id)
-        await exchange.respond(response)
+        # One that an earlier release stored lacks some fields.
+        await exchange.respond(new_response() | response | {"tools": [*map(echoed_tool, response["tools"])]})
 
 
 class InputItems(Endpoint):

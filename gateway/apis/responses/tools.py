@@ -45,6 +45,11 @@ def is_served(tool: Json) -> bool:
     return tool["type"] in ("function", "custom", "namespace")
 
 
+def echoed_tool(tool: Json) -> Json:
+    """With what a request may leave out, and a response must have."""
+    return {"description": None, "parameters": None, "strict": None} | tool if tool["type"] == "function" else tool
+
+
 def flat_name(name: str, namespace: str | None) -> str:
     # A deferred function is called with its own name as the namespace.
     return f"{namespace.removesuffix('__')}__{name}" if namespace and namespace != name else name
