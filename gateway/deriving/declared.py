@@ -17,6 +17,7 @@ from gateway.prompt.tool_text import write_calls
 _REASONING_FIELDS = ("thinking", "reasoning", "reasoning_content")
 _GROUP = re.compile(r"\(\?P?<(\w+)>(?:\\.|\[(?:\\.|[^\]\\])*\]|[^()\\\[])*\)|\(\?P=(\w+)\)")
 _OPTIONAL = re.compile(r"\(\?:(?:\\.|[^()\\])*\)[?*]|^\^|(?<!\\)\$$")
+_OR_IF_MISSING = re.compile(r"\(\?:([^()|]*)\|\(\?=[^()]*\)\)")  # a closer, or what follows if the model drops it
 _LITERAL = re.compile(r"(?:\{[a-z]+\}|\\[\Wn]|[^\\.^$*+?()\[\]|])*")
 _SLOT_NAMES = ("name", "key", "value")
 
@@ -61,14 +62,27 @@ def _add_reasoning(document: Json, fields: Json, tokens: Collection[str]) -> Exa
     states, output = document["output"]["states"], openers[0] + REASONING + closers[0]
     thinking = document["thinking"] = document.get("thinking") or {}
     known = states.setdefault("reasoning", {"part": "reasoning", "markers": {}})["markers"]
-    if closers[0].strip() not in known:
+    is_new = not _state_after(closers[0].strip(), "reasoning", states)
+    if is_new:
         thinking |= {"close": closers[0], "empty": openers[0] + closers[0]}
-    if "empty" not in thinking or closers[0].strip() not in known:
+    if "empty" not in thinking or is_new:
         thinking["always"] = not thinking.get("enable")
         thinking.setdefault("empty", openers[0] + closers[0])
     states["start"]["markers"] = {opener.strip(): "reasoning" for opener in openers} | states["start"]["markers"]
-    states["reasoning"]["markers"] = {closer.strip(): "content" for closer in closers} | known
+    # A closer stays one marker, since vLLM's parser starts a grammar only after all of it.
+    exits = {closer: _state_after(closer, "reasoning", states) or "content" for closer in map(str.strip, closers)}
+    states["reasoning"]["markers"] = exits | known
     return Example(output=output, reasoning=REASONING)
+
+
+def _state_after(text: str, state: str, states: Json) -> str | None:
+    """Where the known markers lead, if the text is a row of them."""
+    while text:
+        markers = states[state].get("markers", {})
+        if not (marker := max(filter(text.startswith, markers), key=len, default="")):
+            return None
+        text, state = text.removeprefix(marker), markers[marker]
+    return state
 
 
 def _add_answer(document: Json, fields: Json, tokens: Collection[str]) -> Example | None:
@@ -151,7 +165,7 @@ def _spelled(pattern: str) -> list[str]:
         name = match[1] or match[2]
         return f"{{{name if name in _SLOT_NAMES else 'id'}}}"
 
-    plain = _OPTIONAL.sub("", _GROUP.sub(slot, pattern)).replace(r"\s+", " ")
+    plain = _OPTIONAL.sub("", _OR_IF_MISSING.sub(r"\1", _GROUP.sub(slot, pattern))).replace(r"\s+", " ")
     plain = re.sub(r"\\[sn][*?]\??", "\n", plain)  # the parser takes any blanks, or none, for a line break
     if whole := re.fullmatch(r"\(\?:([^()]*)\)", plain):
         plain = whole[1]

@@ -50,6 +50,10 @@ async def find_grammar_start(model: LoadedModel, probes: Probes, vllms_prompt: l
         return len(ids) == 1 or await probes.enforces_grammar_after([*prompt, *ids[:-1]]) is False
 
     closers = [closer for closer in state.exact_markers() if await starts_right_after(closer)]
+    if not closers and model.checkpoint.response_template:
+        # In a prompt, vLLM's parser for those takes a closer that ends like the start of a turn for a new turn.
+        turn_starts = tuple(model.profile.output.turn_starts)
+        closers = [closer for closer in state.exact_markers() if closer.endswith(turn_starts)]
     if not closers:
         return None
     earlier_thought = encode(opener + _THOUGHT + closers[0])

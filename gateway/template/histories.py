@@ -149,7 +149,7 @@ class HistoryProbe:
         if not stated and not keeps(_calling("a", text="probedaside", as_string=as_string), _result("a")):
             if profile.calls and writes(profile.calls.opener_of_all(), _calling("a", as_string=as_string)):
                 found["text_with_calls"] = "before_marker"
-            elif profile.calls and keeps(_ANSWER, _result("a")):
+            elif profile.calls and profile.output.states["content"].calls and keeps(_ANSWER, _result("a")):
                 found["writes_calls"] = False
             else:
                 found["text_with_calls"] = "own_message"

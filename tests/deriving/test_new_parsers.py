@@ -2,8 +2,9 @@
 
 import pytest
 
-from tests.deriving.test_deriving import CALLS, read
-from tests.support.models import model_for
+from tests.deriving.test_deriving import CALLS, loaded, read
+from tests.support.models import library, model_for, plan_for
+from tests.support.publishers import assistant, result, user
 
 PLAIN = "{{ v if v is string else v | tojson }}"
 THOUGHT = "{% if m.reasoning_content %}<think>\n{{ m.reasoning_content }}\n</think>\n{% endif %}{{ m.content }}"
@@ -29,6 +30,32 @@ SYNTAXES = {
     "muse, musespark": (("<|start|>", "", "<|eot_id|>"), RECIPIENTS, INVOKE),
 }
 
+# gpt-oss's headers around tagged arguments. A call has no closer: the next header or the end of the turn follows.
+NEXT_MESSAGE = "<|end|><|start|>assistant"
+BEAM = (
+    "{{ tools | tojson if tools }}{% for m in messages %}<|start|>{{ m.role }}"
+    "{% if m.role != 'assistant' %}<|message|>{{ m.content }}<|end|>{% else %}{% if m.reasoning_content %}"
+    f"<|channel|>analysis<|message|>{{{{ m.reasoning_content }}}}{NEXT_MESSAGE}{{% endif %}}"
+    "{% for c in m.tool_calls or [] %} to={{ c.function.name }}<|channel|>analysis <|constrain|>xml<|message|>"
+    '{% for k, v in c.function.arguments.items() %}<rfl:parameter name="{{ k }}">\n'
+    f"{PLAIN}\n</rfl:parameter>{{% endfor %}}{{{{ '<|call|>' if loop.last else {NEXT_MESSAGE!r} }}}}"
+    "{% else %}<|channel|>final<|message|>{{ m.content }}<|return|>{% endfor %}{% endif %}{% endfor %}"
+    "{{ '<|start|>assistant' if add_generation_prompt }}"
+)
+BEAMS_FIELDS = {
+    "thinking": {"open": "<|channel|>analysis<|message|>", "close": NEXT_MESSAGE},
+    "content": {"open": "<|channel|>final<|message|>", "close": ["<|return|>", "<|end|>"]},
+    "tool_calls": {
+        "open_pattern": r" to=(?P<name>\S+)<\|channel\|>analysis <\|constrain\|>xml<\|message\|>",
+        "close": [NEXT_MESSAGE, "<|call|>"],
+        "repeats": True,
+        "content": "xml-inline",
+        "content_args": {
+            "tag_pattern": r'<rfl:parameter name="(?P<key>\w+)">\n(?P<value>.*?)\n(?:</rfl:parameter>|(?=<rfl:))'
+        },
+    },
+}
+
 
 def template_of(frame, text, call):
     start, gap, end = frame
@@ -42,8 +69,23 @@ def template_of(frame, text, call):
 @pytest.mark.slow
 @pytest.mark.parametrize("parsers", SYNTAXES)
 def test_what_the_template_writes_is_read_back(parsers):
-    model, question = model_for(template_of(*SYNTAXES[parsers])), {"role": "user", "content": "?"}
-    render = model.facts.template.render
+    assert_reads_back(model_for(template_of(*SYNTAXES[parsers])))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("declared", [None, {"start_anchor": "<|start|>assistant", "fields": BEAMS_FIELDS}])
+def test_beam_is_not_taken_for_gpt_oss(declared):
+    model = loaded(BEAM, response_template=declared)
+    assert library().select(None, BEAM, []).profile.vllm.reasoning_parser is None  # what the launcher would name
+    history = [user("?"), assistant("Wait.", ("a", "clock", "{}")), result("a", "Noon.")]
+    assert "Wait.<|return|><|start|>assistant to=clock" in plan_for(model, messages=history).prompt.text
+    if declared:
+        assert model.profile.output.states["reasoning"].markers[NEXT_MESSAGE] == "start"
+    assert_reads_back(model)
+
+
+def assert_reads_back(model):
+    render, question = model.facts.template.render, {"role": "user", "content": "?"}
     prompt = render({"messages": [question], "add_generation_prompt": True})
     assert model.origin.warnings() == []
     for content, calls in [("It rains.", []), ("", CALLS)]:

@@ -6,6 +6,8 @@ import pytest
 
 from gateway.grammar.planned import Timing
 from gateway.models.grammar_start import find_grammar_start
+from tests.deriving.test_deriving import loaded
+from tests.deriving.test_new_parsers import BEAM, BEAMS_FIELDS, NEXT_MESSAGE
 from tests.generation.test_steering import JSON, QWEN
 from tests.support import vocabulary
 from tests.support.models import model_for, plan_for
@@ -33,3 +35,14 @@ async def test_a_reasoning_parser(holds_after, timings):
     found = await find_grammar_start(model, SimpleNamespace(enforces_grammar_after=enforces_grammar_after), None)
     requests = [{}, {"chat_template_kwargs": {"opens": True}}, {"messages": [{"role": "user", "content": "</think>"}]}]
     assert [plan_for(model, grammar_start=found, **JSON, **each).grammar.timing for each in requests] == timings
+
+
+@pytest.mark.slow
+async def test_a_closer_that_no_prompt_can_show_is_left_to_vllms_parser():
+    async def enforces_grammar_after(ids):
+        return False
+
+    model = loaded(BEAM, response_template={"fields": BEAMS_FIELDS})
+    found = await find_grammar_start(model, SimpleNamespace(enforces_grammar_after=enforces_grammar_after), None)
+    assert found.after == {NEXT_MESSAGE}
+    assert plan_for(model, grammar_start=found, **JSON).grammar.timing is HELD

@@ -8,6 +8,7 @@ from gateway.parsing.arguments.writer import ArgumentWriter
 from gateway.parsing.cursor import Cursor, Reader
 from gateway.parsing.loose import loose_words, stray_closers
 from gateway.parsing.syntax import CallSyntax, Words
+from gateway.profiles.forms import is_punctuation
 
 
 class ArgumentReader(ABC):
@@ -45,9 +46,10 @@ class ArgumentReader(ABC):
         return (yield from cursor.at_end()) and not cursor.cut
 
     def closer_follows(self, closer: Words) -> Reader[bool]:
-        """Whether the call ends here though its closer is damaged or missing."""
+        """Whether the call ends here though its closer is damaged or missing, or its form has none."""
         if not closer:
-            return False
+            separator = self.syntax.separator
+            return not is_punctuation("".join(separator)) and (yield from self.cursor.any_ahead(separator))
         return (yield from self.cursor.any_ahead(*self.syntax.followers)) or (
             yield from self.cursor.ahead(self._damaged_call_closer(closer))
         )

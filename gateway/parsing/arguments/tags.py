@@ -68,6 +68,8 @@ class TagReader(ArgumentReader):
             return True
         if (yield from self.cursor.ahead(self._damaged_head())):
             return True
+        if self.syntax.has_headers and not closer and (yield from self.arguments_end(closer)):
+            return True  # after a header, the end of the message is all that a call with no arguments has
         yield from self._skip_stray_closers()
         return (yield from self.cursor.any_ahead(self.syntax.before_key)) or (yield from self.closer_follows(closer))
 

@@ -2,6 +2,7 @@ version: 1
 description: gpt-oss
 match:
   template: ["<|start|>", "<|channel|>", "<|message|>"]
+  template_lacks: ["rfl:parameter"] # Beam has these headers too, but vLLM needs other parsers for it
   names: ["*gpt-oss*"]
 # <|end|> ends one message, and a turn can hold several.
 stop_tokens: ["<|return|>", "<|call|>"]
