@@ -27,6 +27,16 @@ STILL_IN_FORCE = """
     lora-modules max-log-len max-tokenize-tokens sse-keep-alive-interval tool-call-parser tool-parser-plugin
     trust-request-chat-template trust-request-mm-kwargs
 """
+# They act on all of vLLM's routes, or on none that generates.
+OF_VLLMS_SERVER = """
+    allow-credentials allowed-headers allowed-methods allowed-origins api-key data-parallel-supervisor-port
+    disable-access-log-for-endpoints disable-fastapi-docs disable-uvicorn-access-log
+    dp-supervisor-probe-failure-threshold dp-supervisor-probe-interval-s dp-supervisor-probe-timeout-s
+    enable-flash-late-interaction enable-offline-docs enable-request-id-headers enable-ssl-refresh
+    endpoint-plugin-stop-timeout grpc-port h11-max-header-count h11-max-incomplete-event-size host middleware
+    mm-tensor-refs-config port root-path ssl-ca-certs ssl-cert-reqs ssl-certfile ssl-ciphers ssl-keyfile uds
+    uvicorn-log-level
+"""
 SHOWS_ALL = (
     "{{ reasoning_effort }}|"
     "{% for m in messages %}{% if m.content is string %}{{ m.content }}"
@@ -47,9 +57,10 @@ def launched(folder, flags=""):
 @pytest.mark.vllm
 def test_every_flag_of_the_newest_vllm_is_decided():
     [file] = standin_python().parent.parent.glob("lib/*/site-packages/vllm/entrypoints/*/cli_args.py")
-    [flags] = [node for node in ast.parse(file.read_text()).body if getattr(node, "name", "") == "BaseFrontendArgs"]
-    theirs = {node.target.id.replace("_", "-") for node in flags.body if isinstance(node, ast.AnnAssign)}
-    assert theirs - {*STILL_IN_FORCE.split()} == {*HONOURED.split(), *REFUSED}
+    groups = [node for node in ast.parse(file.read_text()).body if getattr(node, "name", "").endswith("FrontendArgs")]
+    fields = [node for group in groups for node in group.body if isinstance(node, ast.AnnAssign)]
+    theirs = {field.target.id.replace("_", "-") for field in fields}
+    assert theirs - {*STILL_IN_FORCE.split(), *OF_VLLMS_SERVER.split()} == {*HONOURED.split(), *REFUSED}
 
 
 @pytest.mark.vllm
