@@ -29,7 +29,7 @@ from gateway.upstream.affinity import Assignment, conversation_key
 from gateway.upstream.failover import Failover
 from gateway.upstream.pool import Pool
 from gateway.vllm.backend import read_prompt_logprobs
-from gateway.vllm.chat import RENDERING_PATH, read_prompt_ids
+from gateway.vllm.chat import RENDERING_PATH, TOKENIZE_PATH, read_prompt_ids
 from gateway.vllm.refusals import Cause
 
 # Below this many characters, handing the work to a thread costs more than it spares the other streams.
@@ -157,7 +157,7 @@ class Pipeline:
             return list(plan.prompt.token_ids)
         # Only vLLM can expand the placeholders of media, and it takes those only in messages.
         body = {"model": served.upstream_name} | chat_prompt_of(plan).fields()
-        return read_prompt_ids(await failover.post("/tokenize", body))
+        return read_prompt_ids(await failover.post(TOKENIZE_PATH, body))
 
     def failover(self, served: ServedModel, record: Record, turn: Turn | None = None) -> Failover:
         """The way to the model's replicas. With a turn, it leads to the one that has the conversation in its cache."""

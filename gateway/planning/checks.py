@@ -47,6 +47,5 @@ def _answer_schema(turn: Turn) -> Json | None:
 
 
 def _is_greedy(turn: Turn, served: ServedModel) -> bool:
-    vllms_defaults = served.model.checkpoint.sampling if served.server.sampling is None else served.server.sampling
-    sampling = {**vllms_defaults, **turn.sampling.fields}
+    sampling = {**served.default_sampling, **turn.sampling.fields}
     return bool(sampling.get("temperature", 1) < _GREEDY_BELOW or sampling.get("top_k") == 1)

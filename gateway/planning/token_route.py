@@ -180,8 +180,7 @@ def _backend(
     common = served.upstream_name, vocabulary, turn.sampling, turn.reporting, has_grammar, ids, interval
     if not media:
         return VersionedBackend(*common) if turn.reporting.weight_versions else CompletionsBackend(*common)
-    defaults = served.model.checkpoint.sampling if served.server.sampling is None else served.server.sampling
-    return GenerateBackend(*common, media, defaults, turn.prompting.chat_fields)
+    return GenerateBackend(*common, media, served.default_sampling, turn.prompting.chat_fields)
 
 
 def token_limit(turn: Turn, context_length: int | None, prompt_tokens: int) -> int | None:

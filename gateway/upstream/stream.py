@@ -154,7 +154,7 @@ class EventStream:
                 return
             for choice in chunk["choices"]:
                 reason = choice.get("finish_reason")
-                if reason in ("abort", "error"):
+                if reason in wire.GIVEN_UP:
                     self._failure = broken(f"gave the answer up (finish reason {reason})")
                     return
                 self._finished[choice.get("index", 0)] = reason is not None

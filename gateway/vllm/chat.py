@@ -17,6 +17,7 @@ from gateway.vllm.refusals import Cause
 from gateway.vllm.server import ServerFacts
 
 RENDERING_PATH = "/v1/chat/completions/render"
+TOKENIZE_PATH = "/tokenize"
 
 
 @dataclass(frozen=True, slots=True)

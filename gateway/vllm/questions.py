@@ -7,7 +7,7 @@ import orjson
 from gateway.checkpoint.files import sampling_in
 from gateway.core.errors import TimedOut, UpstreamError
 from gateway.core.turn import Json
-from gateway.vllm.chat import RENDERING_PATH
+from gateway.vllm.chat import RENDERING_PATH, TOKENIZE_PATH
 from gateway.vllm.fingerprint import FINGERPRINT_PATH, Fingerprint, read_fingerprint
 from gateway.vllm.generate import GenerateBackend
 from gateway.vllm.refusals import Cause, media_limit_in, token_limit_in
@@ -76,7 +76,7 @@ class Questions:
         limits: dict[str, int] = {}
         for kind in MEDIA_KINDS:
             part = {"type": f"{kind}_url", f"{kind}_url": {"url": _EMPTY_MEDIA[kind]}}
-            answer = await self._ask("/tokenize", {"messages": [{"role": "user", "content": [part] * _TOO_MANY}]})
+            answer = await self._ask(TOKENIZE_PATH, {"messages": [{"role": "user", "content": [part] * _TOO_MANY}]})
             if not isinstance(answer, UpstreamError):
                 continue
             if answer.status in _NOT_NOW:
@@ -122,7 +122,7 @@ class Questions:
     ) -> list[int]:
         """The same, where a refusal must be told from a failure. Raises UpstreamError for both."""
         body = _chat(messages, arguments, tools) | {"add_generation_prompt": opens_a_turn}
-        if isinstance(answer := await self._ask("/tokenize", body), UpstreamError):
+        if isinstance(answer := await self._ask(TOKENIZE_PATH, body), UpstreamError):
             raise answer
         return await self._tokens(body) or []
 
@@ -186,7 +186,7 @@ class Questions:
         return sampling_in(sampling) if isinstance(sampling, dict) and "temperature" in sampling else None
 
     async def _tokens(self, body: Json) -> list[int] | None:
-        answer = await self._answer("/tokenize", body)
+        answer = await self._answer(TOKENIZE_PATH, body)
         ids, length = answer.get("tokens"), answer.get("max_model_len")
         if type(length) is int and length > 0:
             self.context_length = length
@@ -211,7 +211,7 @@ class Questions:
         except (ValueError, TypeError):
             return {}
         except UpstreamError as error:
-            if isinstance(error, TimedOut) and path == "/tokenize":
+            if isinstance(error, TimedOut) and path == TOKENIZE_PATH:
                 self._silence = error  # requests are waiting, and each further question would take as long
             return error.with_traceback(None)
 

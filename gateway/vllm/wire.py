@@ -10,6 +10,7 @@ from gateway.core.prompt import BlockIds
 from gateway.core.turn import Json
 
 LONG_CHUNK = 10_000  # bytes
+GIVEN_UP = ("abort", "error")  # finish reasons
 _PROMPT_IDS = b'"prompt_token_ids":['
 
 
