@@ -112,9 +112,9 @@ async def test_a_curl_line_gets_an_answer(fake, gateway, arguments, monkeypatch)
     assert response.status_code == 200, response.text
 
 
-# The agents page needs Pydantic AI, which the tests do not install.
+# The agents page needs Pydantic AI, which the tests do not install. The batch page has tests of its own.
 @pytest.mark.slow
-@pytest.mark.parametrize("code", examples([block for block in blocks("python") if block[0] != "agents.md"]))
+@pytest.mark.parametrize("code", examples([b for b in blocks("python") if b[0] not in ("agents.md", "batch.md")]))
 async def test_an_sdk_example_runs(fake, code):
     async with serving(fake.url, aliases={"MODEL": "m"}) as gateway:
         await asyncio.to_thread(exec, code.replace(GATEWAY_URL, gateway.url), {})

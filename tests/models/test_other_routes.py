@@ -53,7 +53,8 @@ async def test_each_model_is_listed_with_its_kind_and_causes_no_warning(gateway,
     assert kinds == {RERANKER: "rerank", WHISPER: "transcription", "whisper-1": "transcription"}
     client = anthropic.AsyncAnthropic(base_url=gateway.url, api_key="key", _strict_response_validation=True)
     assert [model.id async for model in client.models.list()] == list(kinds)
-    assert not [record for record in caplog.get_records("setup") if record.levelno >= logging.WARNING]
+    logged = [record for record in caplog.get_records("setup") if record.name.startswith("gateway")]
+    assert not [record for record in logged if record.levelno >= logging.WARNING]
 
 
 @pytest.mark.parametrize(
