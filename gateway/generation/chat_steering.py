@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from gateway.core.prompt import Prompt, packed
+from gateway.core.turn import Json
 from gateway.generation.output import Mark, TokenOutput
 from gateway.generation.steering import Redrawable, Verdict
 from gateway.generation.text_output import TextOutput
@@ -22,11 +23,12 @@ class ChatSteering(Redrawable):
 
     output: TokenOutput | TextOutput
 
-    def __init__(self, plan: ChatPlan, choice: int) -> None:
+    def __init__(self, plan: ChatPlan, choice: int, grammar: Json | None = None) -> None:
         super().__init__()
         self.output = TextOutput(plan, choice, plan.start)
         self._plan = plan
         self._choice = choice
+        self._grammar = grammar or (plan.grammar.of_first_request if plan.grammar else None)
         self._model = plan.served.model
         self._start = plan.start
         self._prompt_ids: Sequence[int] = ()
@@ -35,8 +37,7 @@ class ChatSteering(Redrawable):
     def next_ask(self) -> Ask | None:
         if self.output.is_finished:
             return None
-        grammar = self._plan.grammar.of_first_request if self._plan.grammar else None
-        return Ask(self._choice, max_tokens=self._plan.max_tokens, grammar=grammar)
+        return Ask(self._choice, max_tokens=self._plan.max_tokens, grammar=self._grammar)
 
     def take(self, chunk: Chunk) -> Verdict:
         parsed = chunk.parsed or _NOTHING
@@ -70,7 +71,7 @@ class ChatSteering(Redrawable):
         return None if self.output.has_sent_anything else Mark()
 
     def redrawn(self, place: Place | None, grammar: Grammar | None) -> "ChatSteering":
-        return ChatSteering(self._plan, self._choice)
+        return ChatSteering(self._plan, self._choice, grammar.of_whole_redraw if grammar and place else None)
 
     def take_usage(self, usage: ReportedUsage) -> None:
         if usage.completion_tokens:

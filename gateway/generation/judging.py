@@ -3,6 +3,7 @@
 from gateway.checking.checker import Finding
 from gateway.core.draws import Flaw
 from gateway.core.errors import SCHEMA_VIOLATION, GatewayError
+from gateway.core.json_text import gives_key_two_values
 from gateway.grammar.planned import Grammar
 from gateway.grammar.turn import NO_ARGUMENTS
 from gateway.parsing.written import WrittenCall
@@ -18,11 +19,13 @@ class Judge:
         # The calls before one that is drawn again are read again, and must fare as they did.
         self._findings: dict[tuple[str, str, bool], Finding] = {}
         self._has_strict_tool = any(map(plan.turn.is_strict, plan.tools.values()))
+        self._unordered_tools = plan.grammar.unordered_tools if plan.grammar else frozenset()
 
     @property
     def may_redraw_calls(self) -> bool:
         plan, grammar = self._plan, self._checks.grammar
-        return bool(plan.tools and (self.draws_for(Flaw("no_structure")) or (grammar and grammar.loose_tools)))
+        has_tighter_grammar = self._unordered_tools or (grammar and grammar.loose_tools)
+        return bool(plan.tools and (self.draws_for(Flaw("no_structure")) or has_tighter_grammar))
 
     def awaits_grammar(self, name: str) -> bool:
         """Whether a first draw of this tool is free of a grammar that the request has asked for."""
@@ -38,6 +41,9 @@ class Judge:
         tool = self._plan.tools.get(call.name)
         if call.fault or not tool:
             return Flaw(call.fault or "unknown_tool", tool.name if tool else ""), False
+        # A model that wants a key which the schema lacks may be pushed into one that it has already given.
+        if tool.name in self._unordered_tools and gives_key_two_values(call.arguments):
+            return Flaw("invalid_json", tool.name), False
         # The check then stands in for the grammar, and must ask as much.
         is_free = self.awaits_grammar(tool.name) and not had_grammar
         if not (schema := tool.parameters or (NO_ARGUMENTS if is_free else None)):
@@ -71,6 +77,8 @@ class Judge:
 
     def draws_for(self, flaw: Flaw, *, follows_call: bool = False) -> int:
         redraws = self._checks.redraws
+        if flaw.tool in self._unordered_tools and flaw.cause == "invalid_json":
+            return max(redraws, 1)
         if not self._is_token_route:
             # There a draw is the whole reply, so it would cost the calls before this one.
             return redraws if self.breaks_promise(flaw) or not (follows_call or flaw.cause == "cut") else 0

@@ -9,7 +9,7 @@ from gateway.grammar import elements as el
 from gateway.grammar.compacting import compact
 from gateway.grammar.schema_walker import ANY_KEY
 from gateway.grammar.tags import TagGrammar, nested_tags, tags
-from gateway.grammar.value_grammar import ValueGrammar
+from gateway.grammar.value_grammar import JsonGrammar, ValueGrammar
 from gateway.profiles.schema import Calls
 
 _ANY_KEY = el.regex("[A-Za-z_][A-Za-z0-9_]{0,63}")
@@ -18,21 +18,27 @@ _SINGLE_QUOTED = el.regex(r"'([^'\\]|\\[\\'nrt])*'")
 _STRING_LIMITS = ("pattern", "format", "minLength", "maxLength")
 
 
-def arguments_grammar(syntax: str, schema: Json | None, calls: Calls, literals: el.Literals) -> Json:
+def arguments_grammar(syntax: str, schema: Json | None, calls: Calls, literals: el.Literals, any_order: bool) -> Json:
     """For a tool's schema, or with None for any arguments."""
     builders = {"json": _json, "tags": tags, "nested_tags": nested_tags, "bare_keys": _bare_keys, "python": _python}
-    return builders[syntax](schema, calls, literals)
+    return builders[syntax](schema, calls, literals, any_order)
 
 
-def _json(schema: Json | None, calls: Calls, literals: el.Literals) -> Json:
+def _json(schema: Json | None, calls: Calls, literals: el.Literals, any_order: bool) -> Json:
+    if schema and any_order:
+        walker = JsonGrammar(calls, literals, schema, any_order)
+        element = compact(walker.value(schema), walker)
+        # The rules for a recursive or very large schema would not enforce formats.
+        if element["type"] != "grammar" or '"format": "' not in json.dumps(schema):
+            return element
     return el.json_value(schema or {"type": "object"})
 
 
-def _bare_keys(schema: Json | None, calls: Calls, literals: el.Literals) -> Json:
+def _bare_keys(schema: Json | None, calls: Calls, literals: el.Literals, any_order: bool) -> Json:
     if schema is None:
         closer = calls.forms[0].partition("{arguments}")[2] or calls.end
         return el.sequence(el.text("{"), literals.anything_but(closer))
-    return _BareKeyGrammar(calls, literals, schema).arguments()
+    return _BareKeyGrammar(calls, literals, schema, any_order).arguments()
 
 
 class _BareKeyGrammar(ValueGrammar):
@@ -84,8 +90,8 @@ def _with_commas(elements: list[Json]) -> list[Json]:
     return [*elements[:1], *(el.sequence(el.text(","), element) for element in elements[1:])]
 
 
-def _python(schema: Json | None, calls: Calls, literals: el.Literals) -> Json:
-    arguments = _PythonGrammar(calls, literals, schema or {"type": "object"}).arguments()
+def _python(schema: Json | None, calls: Calls, literals: el.Literals, any_order: bool) -> Json:
+    arguments = _PythonGrammar(calls, literals, schema or {"type": "object"}, any_order).arguments()
     return el.sequence(el.text("("), arguments, el.text(")"))
 
 
@@ -96,7 +102,7 @@ class _PythonGrammar(TagGrammar):
         if self.is_open(schema):
             return el.optional(el.one_or_more(self._argument(_ANY_KEY, {}), _COMMA))
         members = [(self._argument(el.text(key), value), needed) for key, value, needed in self.properties(schema)]
-        return el.in_order(members, _COMMA)
+        return (el.any_order if self.any_order else el.in_order)(members, _COMMA)
 
     def _argument(self, key: Json, schema: Any) -> Json:
         def value() -> Json:
@@ -107,7 +113,7 @@ class _PythonGrammar(TagGrammar):
     def _spellings(self, schema: Json) -> list[Json]:
         if "const" in schema:
             return [el.text(text) for text in dict.fromkeys([quoted(schema["const"]), repr(schema["const"])])]
-        spellings = [el.part_of_schema(schema)]
+        spellings = [self.json_value(schema)]
         kind = schema.get("type")
         if kind in ("string", None) and not any(limit in schema for limit in _STRING_LIMITS):
             spellings.append(_SINGLE_QUOTED)

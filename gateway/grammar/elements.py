@@ -93,6 +93,21 @@ def in_order(members: list[tuple[Json, bool]], separator: Json) -> Json:
     return sequence(*before, members[first_needed][0], *(m if needed else optional(m) for m, needed in after))
 
 
+def any_order(members: list[tuple[Json, bool]], separator: Json) -> Json:
+    """The same with the optional ones anywhere, so that none is lost for coming late.
+
+    A grammar of this size cannot remember what it has had: required ones keep their order, and the others may repeat.
+    """
+    required, others = ([member for member, needed in members if needed is kind] for kind in (True, False))
+    if not others:
+        return in_order(members, separator)
+    other, most = either(others), len(others)
+    if not required:
+        return optional(sequence(other, repeat(sequence(separator, other), 0, most - 1)))
+    before, after = repeat(sequence(other, separator), 0, most), repeat(sequence(separator, other), 0, most)
+    return sequence(before, required[0], after, *(sequence(separator, member, after) for member in required[1:]))
+
+
 class Literals:
     """A profile's literals. A marker must be named by id, or vLLM lets the model spell it in ordinary tokens."""
 

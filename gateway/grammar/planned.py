@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import replace
 from enum import Enum, auto
+from functools import cached_property
 from typing import Any
 
 from gateway.core.markers import Markers
@@ -40,10 +41,17 @@ class Grammar:
         self.leaves_text_free = not (turn.must_call or self.constrains_answer)
         # It lives as long as the reply, so of the history it keeps only a message that is continued.
         continued = turn.messages[-1:] if turn.prompting.continue_final_message else ()
-        # Strict tools that get any arguments at first, since a grammar's order of keys could lose one.
-        strict = filter(turn.is_strict, turn.tools if can_redraw and turn.tool_choice != "none" else ())
-        self.loose_tools = frozenset(tool.name for tool in strict if _has_optional_keys(tool.parameters))
-        self._source = TurnGrammar(replace(turn, messages=continued), profile, markers, self.loose_tools)
+        # A fixed order of keys could lose an optional one, so it is only for a call that is drawn again.
+        held = [tool for tool in turn.tools if turn.must_call or (turn.is_strict(tool) and turn.tool_choice != "none")]
+        at_risk = [tool for tool in held if _has_optional_keys(tool.parameters)]
+        # At first these get any arguments, and are held back whole.
+        self.loose_tools = frozenset(tool.name for tool in at_risk if can_redraw and turn.is_strict(tool))
+        # These get their schemas with the optional keys anywhere, and may stream. A key can then come twice.
+        may_repeat_keys = turn.sampling.redraws or not turn.sampling.is_models_own
+        self.unordered_tools = frozenset(tool.name for tool in at_risk if may_repeat_keys) - self.loose_tools
+        self._inputs = replace(turn, messages=continued), profile, markers
+        self._start = state
+        self._source = TurnGrammar(*self._inputs, self.loose_tools, self.unordered_tools)
         self._built: dict[str, Json] = {}
         thoughts = [spec.exact_markers() for spec in profile.output.states.values() if spec.part == "reasoning"]
         exits = {closer: to for thought in thoughts for closer, to in thought.items()}
@@ -69,6 +77,11 @@ class Grammar:
         `lead` is text that must come first.
         """
         return self._source.request_for_call(state, follows_call, lead)
+
+    @cached_property
+    def of_whole_redraw(self) -> Json | None:
+        """For a reply that is drawn again from its start."""
+        return TurnGrammar(*self._inputs).request_from(self._start) if self.unordered_tools else self.of_first_request
 
     def from_state(self, state: str) -> Json:
         """vLLM's `structured_outputs` for a model in this state, which is to think no more."""

@@ -25,10 +25,11 @@ def bound(schema: Json, keyword: str) -> int | None:
 
 
 class SchemaWalker:
-    def __init__(self, calls: Calls, literals: Literals, root: Json) -> None:
+    def __init__(self, calls: Calls, literals: Literals, root: Json, any_order: bool = False) -> None:
         self.calls = calls
         self.literals = literals
         self.root = root
+        self.any_order = any_order  # of optional keys
         self._made: dict[Hashable, Any] = {}
         self._unbuilt: list[tuple[Json, Callable[[], Json]]] = []
 

@@ -1,5 +1,6 @@
 """Grammars for arguments in tags, flat or nested."""
 
+from functools import cached_property
 from typing import Any
 
 from gateway.core.json_text import as_text
@@ -8,11 +9,12 @@ from gateway.core.turn import Json
 from gateway.grammar import elements as el
 from gateway.grammar.compacting import compact
 from gateway.grammar.schema_walker import ANY_KEY, SchemaWalker
+from gateway.grammar.value_grammar import JsonGrammar
 from gateway.profiles.schema import Calls
 
 
-def tags(schema: Json | None, calls: Calls, literals: el.Literals) -> Json:
-    return TagGrammar(calls, literals, schema or {"type": "object"}).arguments()
+def tags(schema: Json | None, calls: Calls, literals: el.Literals, any_order: bool) -> Json:
+    return TagGrammar(calls, literals, schema or {"type": "object"}, any_order).arguments()
 
 
 class TagGrammar(SchemaWalker):
@@ -30,7 +32,21 @@ class TagGrammar(SchemaWalker):
         if self.is_open(schema):
             return el.any_number(self._parameter(ANY_KEY, {}))
         parameters = [(self._parameter(el.text(key), value), needed) for key, value, needed in self.properties(schema)]
-        return el.sequence(*(parameter if needed else el.optional(parameter) for parameter, needed in parameters))
+        return self._row(parameters)
+
+    def json_value(self, schema: Json) -> Json:
+        value = self._json.value(schema)
+        self._json.complete()
+        return value
+
+    @cached_property
+    def _json(self) -> JsonGrammar:
+        return JsonGrammar(self.calls, self.literals, self.root, self.any_order)
+
+    def _row(self, tags: list[tuple[Json, bool]]) -> Json:
+        if self.any_order:
+            return el.any_order(tags, el.NOTHING)
+        return el.sequence(*(tag if needed else el.optional(tag) for tag, needed in tags))
 
     def _parameter(self, key: Json, schema: Any) -> Json:
         head, _, closer = self.calls.parameter.partition("{value}")
@@ -71,11 +87,11 @@ class TagGrammar(SchemaWalker):
             return self.string(schema, closer)
         if schema["type"] == "boolean":
             return el.regex("true|false|True|False")  # some templates write values as Python does
-        return el.part_of_schema(schema)
+        return self.json_value(schema)
 
 
-def nested_tags(schema: Json | None, calls: Calls, literals: el.Literals) -> Json:
-    return _NestedTagGrammar(calls, literals, schema or {"type": "object"}).arguments()
+def nested_tags(schema: Json | None, calls: Calls, literals: el.Literals, any_order: bool) -> Json:
+    return _NestedTagGrammar(calls, literals, schema or {"type": "object"}, any_order).arguments()
 
 
 def _anything_before(closer: str) -> Json:
@@ -89,8 +105,7 @@ class _NestedTagGrammar(TagGrammar):
         return _anything_before(closer) if self.is_open(schema) else self._object(schema)
 
     def _object(self, schema: Json) -> Json:
-        tags = [(self._tag(key, value), needed) for key, value, needed in self.properties(schema)]
-        return el.sequence(*(tag if needed else el.optional(tag) for tag, needed in tags))
+        return self._row([(self._tag(key, value), needed) for key, value, needed in self.properties(schema)])
 
     def _tag(self, key: str, schema: Any) -> Json:
         head, _, closer = (text.replace("{key}", key) for text in self.calls.parameter.partition("{value}"))

@@ -34,6 +34,7 @@ _BEYOND_STRUCTURAL_TAGS = ('"multipleOf"', '"uniqueItems"', '"contains"', '"patt
 class _Held(NamedTuple):
     tool: Tool
     has_schema: bool  # else any arguments will do
+    any_order: bool  # of its optional keys
 
 
 def constrains_answer(turn: Turn) -> bool:
@@ -76,8 +77,16 @@ def _check_size(turn: Turn, what: str, size: int, most: int) -> None:
 class TurnGrammar:
     """The work that grows with the schemas is done once, for the first request, so that further ones come quickly."""
 
-    def __init__(self, turn: Turn, profile: Profile, markers: Markers, loose_tools: Container[str] = ()) -> None:
+    def __init__(
+        self,
+        turn: Turn,
+        profile: Profile,
+        markers: Markers,
+        loose_tools: Container[str] = (),
+        unordered_tools: Container[str] = (),
+    ) -> None:
         self._loose_tools = loose_tools
+        self._unordered_tools = unordered_tools
         self._parts: dict[Hashable, Json] = {}
         self._written_bytes = 0
         self._turn = turn
@@ -101,7 +110,7 @@ class TurnGrammar:
             return None  # it holds the answer several times. `request_from` tells if that is at fault by itself
 
     def request_for_call(self, state: str, follows_call: bool, lead: str) -> Json:
-        """The same from where a call begins, which is held to its schema even if its tool is a loose one."""
+        """The same from where a call begins, which is held to all of its schema, and to its order of keys."""
         calls = self._calls
         assert calls
 
@@ -292,12 +301,14 @@ class TurnGrammar:
         named = turn.tool_choice.name if isinstance(turn.tool_choice, NamedTool) else None
         tools = [tool for tool in turn.tools if named in (None, tool.name)]
 
-        def call(loose_tools: Container[str]) -> Json:
-            held = [_Held(tool, self._has_schema(tool) and tool.name not in loose_tools) for tool in tools]
+        def call(loose: Container[str], unordered: Container[str]) -> Json:
+            held = [
+                _Held(tool, self._has_schema(tool) and tool.name not in loose, tool.name in unordered) for tool in tools
+            ]
             return el.either(el.sequence(*(self._step(calls, step, each) for step in steps)) for each in held)
 
-        later = call(self._loose_tools)
-        first = call(()) if is_redrawn else later
+        later = call(self._loose_tools, self._unordered_tools)
+        first = call((), ()) if is_redrawn else later
         several = calls.parallel and turn.parallel_tool_calls and not named
         return el.sequence(first, el.any_number(el.sequence(separator, later))) if several else first
 
@@ -331,10 +342,12 @@ class TurnGrammar:
         return self._step(calls, step, held)
 
     def _arguments_of(self, held: _Held, calls: Calls, syntax: str) -> Json:
-        tool, has_schema = held
+        tool, has_schema, any_order = held
         return self._part(
-            (tool.name, has_schema, syntax),
-            lambda: arguments_grammar(syntax, _schema_of(tool) if has_schema else None, calls, self._literals),
+            (tool.name, has_schema, any_order, syntax),
+            lambda: arguments_grammar(
+                syntax, _schema_of(tool) if has_schema else None, calls, self._literals, any_order
+            ),
         )
 
     def _part(self, key: Hashable, build: Callable[[], Json]) -> Json:

@@ -12,6 +12,7 @@ ANY_VALUE = [{"type": name} for name in ("string", "number", "boolean", "null", 
 _CHARACTER = r'([^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})'
 _FRACTION = r"(\.[0-9]+)?"
 _LARGEST_BOUND = 10**18
+_ONLY_VLLM_KNOWS = ("additionalProperties", "patternProperties", "minProperties", "maxProperties", "prefixItems")
 
 BLANKS = el.regex(rf"[ \n\t]{{0,{el.MOST_BLANKS}}}")
 STRING_REST = el.regex(f'{_CHARACTER}*"')
@@ -38,7 +39,7 @@ class ValueGrammar(SchemaWalker):
             (el.sequence(self.key(key), self.sign(":"), self.value(value)), needed)
             for key, value, needed in self.properties(schema)
         ]
-        return el.in_order(members, comma)
+        return (el.any_order if self.any_order else el.in_order)(members, comma)
 
     def sign(self, text: str) -> Json:
         return self.once(("sign", text), lambda: el.sequence(el.text(text), self.gap))
@@ -91,6 +92,25 @@ class ValueGrammar(SchemaWalker):
             further = el.repeat(el.sequence(self.sign(","), item), max(least - 1, 0), most and most - 1)
             items = el.sequence(item, further)
         return items if least else el.optional(items)
+
+
+class JsonGrammar(ValueGrammar):
+    """Writes only the objects whose keys may come in any order, and the lists of them. The rest is left to vLLM."""
+
+    def value(self, schema: Any) -> Json:
+        if self.any_order and any(map(self._has_keys, self.options(schema))):
+            return super().value(schema)
+        return el.part_of_schema(schema if isinstance(schema, dict) else {})
+
+    def _option(self, schema: Json) -> Json:
+        return super()._option(schema) if self._has_keys(schema) else el.part_of_schema(schema)
+
+    def _has_keys(self, schema: Json, *, in_list: bool = False) -> bool:
+        if "const" in schema or any(map(schema.get, _ONLY_VLLM_KNOWS)):
+            return False
+        if schema.get("type") == "array":
+            return in_list or any(self._has_keys(item, in_list=True) for item in self.options(schema.get("items")))
+        return schema.get("type") == "object" and bool(schema.get("properties"))
 
 
 def _number_pattern(schema: Json) -> str:

@@ -58,6 +58,19 @@ async def test_a_strict_call_arrives_whole_in_any_order(gateway, fields):
 
 
 @pytest.mark.parametrize("route", [{}, CHAT_ROUTE])
+async def test_a_forced_call_keeps_optional_keys_needs_required_ones_and_repeats_none(gateway, route):
+    async def forced(written):
+        fields = {"tool_choice": "required", "temperature": 0, "parallel_tool_calls": False, "max_tokens": 200}
+        output = turn(*([""] if route else []), called(written, "read"))  # there the grammar begins a new message
+        return arguments_of(await gateway.chat(output, tools=tools(), **fields, **route))[0]
+
+    given = {"limit": 5, "mode": "text", "offset": 7}
+    assert await forced(json.dumps(given)) == given
+    assert (await forced('{"limit": 5}'))["mode"] == "text"
+    assert await forced('{"mode": "text", "limit": 5, "limit": 6}') == {"mode": "text", "limit": 5}
+
+
+@pytest.mark.parametrize("route", [{}, CHAT_ROUTE])
 async def test_what_the_grammar_lets_through_is_an_error(gateway, route):
     output = turn(called('{"code": "aaaa"}', "read"))
     response = await gateway.chat(output, tools=tools(CODE), tool_choice="required", **route)

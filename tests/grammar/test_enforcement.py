@@ -90,7 +90,7 @@ class Family:
         calls = self.profile.calls
         if calls.arguments in ("python", "nested_tags") or "{type}" in calls.parameter:
             arguments = write_arguments(given, calls.model_copy(update={"quotes_all_values": False}))
-            arguments = arguments.replace("['mm']", '["mm"]')
+            arguments = re.sub(r"\[.*\]", lambda match: match[0].replace("'", '"'), arguments)
         elif calls.arguments == "tags":
             values = {k: v if isinstance(v, str) else json.dumps(v) for k, v in given.items()}
             arguments = "".join(calls.parameter.format(key=key, value=value) for key, value in values.items())
@@ -155,7 +155,7 @@ async def test_tool_choice(pipeline, name):
     named = {"type": "function", "function": {"name": "forecast"}}
     forced, chosen, strict, free, forbidden = await asyncio.gather(
         family.answer(talk, tools=[CLOCK], tool_choice="required", parallel_tool_calls=False),
-        family.answer("No.", tools=[CLOCK, forecast(FINITE_SCHEMA)], tool_choice=named),
+        family.answer("No.", tools=[CLOCK, forecast(FINITE_SCHEMA)], tool_choice=named, max_tokens=700),
         family.answer(call, tools=[CLOCK, forecast(strict=True)]),
         family.answer(talk, tools=[forecast(strict=True)]),
         family.answer(call, tools=[forecast()], tool_choice="none"),
@@ -183,6 +183,17 @@ async def test_a_strict_call_that_fails_is_drawn_again_under_its_grammar(pipelin
     answers = [family.answer(f"{family.thought('call')}⟦⟧{each}{family.stop}", tools=tools) for each in outputs]
     for count, answer in enumerate(await asyncio.gather(*answers), 1):
         assert (answer.content, calls_of(answer)) == ("", [("forecast", first)] * count)
+
+
+@pytest.mark.parametrize("name", [name for name in distinct_syntaxes() if library().get(name).calls])
+async def test_a_forced_call_has_its_optional_keys_in_any_order(pipeline, name):
+    family, numbers = Family(name, pipeline), {key: {"type": "integer"} for key in "abc"}
+    inner = {"type": "object", "properties": numbers, "required": ["b"]}
+    schema = inner | {"properties": numbers | {"rows": {"type": "array", "items": inner}}}
+    given = {"rows": [{"c": 4, "b": 5, "a": 6}], "c": 1, "b": 2, "a": 3}
+    output = f"{family.thought('call')}⟦⟧{family.call(given)}{family.stop}"
+    answer = await family.answer(output, tools=[forecast(schema)], tool_choice="required")
+    assert (calls_of(answer), answer.requests) == ([("forecast", given)], 1)
 
 
 @pytest.mark.parametrize("name", distinct_syntaxes())

@@ -49,16 +49,22 @@ def nested_lists(count):
     return obj(p=schema)
 
 
-def grammar_size(model, schema):
+def half_required(count):
+    return free_form(count) | {"required": [f"p{n}" for n in range(0, count, 2)]}
+
+
+def grammar_size(model, schema, unordered):
     turn = Turn([], tools=[Tool("forecast", None, schema)], tool_choice="required")
-    return len(TurnGrammar(turn, model.profile, model.syntax.markers).request_from("content")["structural_tag"])
+    grammar = TurnGrammar(turn, model.profile, model.syntax.markers, unordered_tools=unordered)
+    return len(grammar.request_from("content")["structural_tag"])
 
 
-@pytest.mark.parametrize("name", ["qwen3.5", "glm4.7", "gemma4", "python", "nested"])
-@pytest.mark.parametrize("schema", [chained, free_form, one_large_enum, nested_lists])
-def test_a_grammar_grows_in_proportion_to_its_schema(name, schema):
+@pytest.mark.parametrize("name", ["qwen3.5", "glm4.7", "gemma4", "python", "nested", "qwen3"])
+@pytest.mark.parametrize("schema", [chained, free_form, one_large_enum, nested_lists, half_required])
+@pytest.mark.parametrize("unordered", [[], ["forecast"]])
+def test_a_grammar_grows_in_proportion_to_its_schema(name, schema, unordered):
     model = syntaxes.model_of(name) if name in syntaxes.CALLS else model_of(name)
-    small, large = (grammar_size(model, schema(count)) for count in (40, 160))
+    small, large = (grammar_size(model, schema(count), unordered) for count in (40, 160))
     assert large < 5 * small + 50_000
     assert large < 1_000_000
 
