@@ -52,6 +52,21 @@ class ObjectReader:
             yield from cursor.closing_words([",", "]"])
         return True
 
+    def begins_plainly(self) -> Reader[bool]:
+        """With a name, and then the arguments."""
+        cursor, keys = self._cursor, []
+        self._is_opened = False
+        if not (yield from cursor.words(["{"])):
+            return False
+        while (key := (yield from self._key())) in self._name_keys | self._envelope_keys:
+            keys.append(key)
+            if not (
+                (yield from cursor.any_ahead(['"'])) and (yield from self._json()) and (yield from cursor.words([","]))
+            ):
+                return False
+        has_name = not self._name_keys.isdisjoint(keys)
+        return has_name and key in ("arguments", "parameters") and (yield from cursor.words(["{"]))
+
     def _next_object(self) -> Reader[bool]:
         yield from self._cursor.attempt(self._cursor.words([","]))
         return (yield from self._object())

@@ -49,7 +49,7 @@ class CallOutput:
 
     def start(self, name: str) -> None:
         self._tail = ""
-        self.arguments.begin(self.expected(name), retypes=self._retypes and not self.is_rehearsing)
+        self.arguments.begin(self.expected(name), retypes=self._retypes and not self.is_rehearsing, name=name)
         place = Place(self._cursor.settled_up_to, self.follows_call)
         if not self.is_rehearsing:
             self._cursor.commit()
@@ -59,8 +59,10 @@ class CallOutput:
             self.writer.faults.append("unknown_tool")
 
     def end(self) -> None:
-        """The call is sound."""
-        self.arguments.finish()
+        """The call's syntax is sound."""
+        if not self.arguments.finish():
+            self.spoil("invalid_json")
+            return
         self.writer.end_call()
         self.writer.repairs |= self.slips
         self.slips.clear()

@@ -33,6 +33,7 @@ _READERS: dict[str, type[ArgumentReader]] = {
     "python": PythonReader,
 }
 _NAME = re.compile(r"[\w./:-]*")
+_PLAIN_NAME = re.compile(r"[A-Za-z0-9_-]*")
 _NAME_BEFORE_COLON = re.compile(r"[\w./-]*")
 
 
@@ -82,6 +83,16 @@ class CallReader:
             if (yield from self._cursor.attempt(reader.section(is_opened=is_opened))):
                 return True
         return False
+
+    def begins_plainly(self) -> Reader[bool]:
+        """Whether text begins just as this family's calls with no opener do, whatever the name."""
+        cursor, syntax = self._cursor, self._syntax
+        if syntax.has_bare_objects:
+            return (yield from self._objects.begins_plainly())
+        if syntax.forms[0][0] is not Slot.NAME or not (yield from cursor.words(syntax.begin)):
+            return False
+        opening = "(" if syntax.spec.arguments == "python" else "\n{"
+        return bool((yield from cursor.run(_PLAIN_NAME))) and (yield from cursor.literal(opening))
 
     def arguments_of(self, name: str) -> Reader[None]:
         """The rest of a call whose name stood in a message's header."""
@@ -257,6 +268,8 @@ class CallReader:
                 self._output.slips.add(Repair.CALL_MARKUP)
             is_sure = name in self._tools or form[n - 1] is not Slot.NAME
             found = yield from self._named(name, form[n + 1 :], is_sure=is_sure, is_loose=is_loose)
+            if found and is_loose and not isinstance(after_name := form[n - 1], Slot) and after_name[0][-1] == ">":
+                yield from self._cursor.literal(after_name[0])  # the arguments stood within the name's tag
         else:
             found = False
         if found:

@@ -161,7 +161,11 @@ class Machine:
             return None
         if cursor.next_character in calls.syntax.first_characters and (target := (yield from self._call_section())):
             return target
-        return calls.syntax.spec.then if (yield from calls.end_answer(state, is_all_of_it=True)) else None
+        if (yield from calls.end_answer(state, is_all_of_it=True)):
+            return calls.syntax.spec.then
+        if (yield from calls.is_undeclared_call(state)):
+            self._writer.note_bare_opener(Place(cursor.settled_up_to), "unknown_tool", is_quoted=False)
+        return None
 
     def _stray_thought_marker(self) -> Reader[str | None]:
         cursor, thoughts = self._cursor, self._syntax.thoughts

@@ -75,6 +75,14 @@ class PlacedCalls:
         self._writer.repairs.add(Repair.ANSWER_AS_CALL)
         return (yield from cursor.attempt(read()))
 
+    def is_undeclared_call(self, state: State) -> Reader[bool]:
+        """Whether all of the answer is a call with no opener, of a tool that is not there."""
+        if not (yield from self._cursor.ahead(self.reader.begins_plainly())):
+            return False
+        with self._output.rehearsal() as rehearsed:
+            found = yield from self._cursor.ahead(self._is_last(self.reader.section(is_opened=True), state))
+        return found and set(rehearsed.faults) == {"unknown_tool"}
+
     def _are_last_in_thought(self, state: State) -> Reader[bool]:
         # A draft that is left open would swallow the end of the thought, and all that follows.
         closers = [self._markers.spell(marker).strip() for marker, _ in state.markers]

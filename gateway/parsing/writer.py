@@ -167,7 +167,7 @@ class PartWriter:
         self._arguments = []
 
     def note_bare_opener(self, place: Place, fault: str, *, is_quoted: bool) -> None:
-        """A call's opener with no call after it, which stays text. Within a line or a quote it is likely prose."""
+        """What only begins as a call does, and stays text. Within a line or a quote it is likely prose."""
         self.faults.append(fault)
         begins_line = self.open_kind != "content" or self._newlines or self._blanks is not None
         if begins_line and not (is_quoted or self.stopped):

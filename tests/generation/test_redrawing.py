@@ -140,6 +140,20 @@ def test_an_opener_with_no_call_is_drawn_again_unless_it_is_prose():
 
 
 @streamed_or_not
+@pytest.mark.parametrize("name", ["llama3", "llama4", "llama4-pythonic", "glm4-0414"])
+def test_an_answer_that_is_plainly_a_call_of_no_tool_is_drawn_again(name, stream):
+    family = Family(name, None)
+    request = {"model": family.model, "tools": [forecast()], "stop": vocabulary.encode(family.stop), "stream": stream}
+    good, spoilt = family.call(), family.call().replace("forecast", "weather")
+    assert Run(spoilt, good, **request).seen() == Run(good, **request).seen()
+    stubborn = Run(spoilt, **request)
+    assert (stubborn.answer.content, stubborn.outcome.malformed_calls) == (spoilt, ["unknown_tool"])
+    for text in (f"{spoilt} is the form.", '{"name": "Ana", "age": 3}', '{"name": "Ana"}', 'Result:\n{"a": 1}'):
+        run = Run(text, **request)
+        assert (len(run.asks), run.answer.content) == (1, text)
+
+
+@streamed_or_not
 def test_if_every_draw_fails_the_first_is_delivered_to_the_end_of_its_turn(stream):
     first = f"{BEFORE}{BAD}\n{OTHER}"
     run = Run(first, BEFORE + WORSE, BEFORE, stream=stream)
@@ -282,6 +296,16 @@ def test_a_forced_strict_call_gets_its_schema_at_once_unless_order_could_lose_a_
     assert ["maximum" in ask.grammar["structural_tag"] for ask in run.asks] == [False, True]
     all_required = tools(READ | {"required": list(READ["properties"])}, strict=True)
     assert "maximum" in Run(GOOD, tools=all_required, **forced).asks[0].grammar["structural_tag"]
+
+
+@streamed_or_not
+def test_a_forced_call_that_gives_a_key_twice_is_drawn_with_its_keys_in_order(stream):
+    twice = call(path="a", limit=1, offset=2).replace("offset", "limit")
+    run = Run(twice, GOOD, tool_choice="required", reasoning_effort="none", temperature=0, stream=stream)
+    assert (run.calls, ['"required"' in ask.grammar["structural_tag"] for ask in run.asks]) == (
+        [{"path": "a"}],
+        [False, True],
+    )
 
 
 @streamed_or_not

@@ -292,6 +292,22 @@ def test_a_key_that_wraps_more_or_less_than_the_arguments_stays(arguments):
     assert read("qwen3", calls_text("qwen3", call)) == (("", "", [call]), set())
 
 
+@pytest.mark.parametrize("name", ["qwen3", "llama3", "qwen3-coder", "gemma4"])
+def test_a_call_within_its_own_arguments_is_unwrapped_and_any_other_cannot_be_run(name):
+    def within(inner):
+        return calls_text(name, ("forecast", {"name": inner, "arguments": {"city": "Lima"}}))
+
+    assert read(name, within("forecast")) == (("", "", [LIMA]), {"call_format"})
+    assert fed(name, pieces_of(model_of(name), within("clock"))).faults == ["invalid_json"]
+    takes_calls = {"forecast": Tool("forecast", "", {"properties": {"name": {}, "arguments": {"type": "object"}}})}
+    assert read(name, within("clock"), tools=takes_calls)[0][2][0][1]["name"] == "clock"
+
+
+@pytest.mark.parametrize("closers", ["\n</function>\n</tool_call>", "\n</tool_call>", ""])
+def test_arguments_within_the_names_tag_leave_no_text(closers):
+    assert read("qwen3-coder", f'<tool_call>\n<function=forecast(city="Lima")>{closers}')[0] == ("", "", [LIMA])
+
+
 @pytest.mark.parametrize("written", ["sky.rain", "rain.clock", "Wind"])
 def test_a_name_that_may_mean_another_tool_stays(written):
     tools = {name: Tool(name, "", {}) for name in ("rain", "clock", "sky.snow", "wind", "WIND")}

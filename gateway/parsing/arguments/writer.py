@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from gateway.core.json_text import escaped, is_json, quoted
+from gateway.core.json_text import escaped, gives_key_two_values, is_json, quoted
 from gateway.core.names import Repair
 from gateway.core.schemas import NOT_STRING
 from gateway.parsing.arguments.expected import Expected
@@ -57,9 +57,10 @@ class ArgumentWriter:
         self._spell = spell
         self.begin(ANYTHING, retypes=False)
 
-    def begin(self, expected: Expected, *, retypes: bool) -> None:
+    def begin(self, expected: Expected, *, retypes: bool, name: str = "") -> None:
         """A call's arguments. With `retypes`, a value gets the type that the schema declares, if it reads as one."""
         self._retypes = retypes
+        self._name = name  # of the tool
         self._root = _Container("}", expected)
         self._open: list[_Container] = []
         self._sent: list[str] = []
@@ -100,10 +101,9 @@ class ArgumentWriter:
         self._key, self._written_key = key, written or f"{quoted(key)}: "
         if len(self._open) > 1:
             return
-        self._release()
-        expected = self._root.expected
-        may_wrap = key in _WRAPPERS and self._retypes and self._root.is_empty and key not in expected.keys
-        if may_wrap and (expected.takes_no_keys or not expected.takes_other_keys):
+        if not self._may_wrap(key):
+            self._release()
+        elif self._root.is_empty:
             self._wrapped_from = len(self._sent)
 
     def scalar(self, word: str) -> bool:
@@ -186,15 +186,18 @@ class ArgumentWriter:
         """Whether whole arguments give one key two values."""
         if len(set(self._root.keys)) == len(self._root.keys):
             return False
-        members = json.loads(self.sent + self._unsent, object_pairs_hook=list, parse_int=_digits, parse_float=_digits)
-        last = dict(members)
-        return any(last[key] != value for key, value in members)
+        return gives_key_two_values(self.sent + self._unsent)
 
-    def finish(self) -> None:
+    def finish(self) -> bool:
+        """False, and unfinished, if the arguments are themselves a call that cannot be taken for this one."""
         if self._wrapped_from is not None:
             self._unwrap()
+        keys = set(self._root.keys)
+        if any(keys == {"name", key} and self._may_wrap(key) for key in ("arguments", "parameters")):
+            return False
         self._release()
         self._send(self._unsent)
+        return True
 
     def abandon(self, rest: str) -> Remains:
         """`rest` is what the model wrote of the call after that."""
@@ -212,14 +215,22 @@ class ArgumentWriter:
 
     # Arguments within one more object.
 
+    def _may_wrap(self, key: str) -> bool:
+        expected = self._root.expected
+        is_undeclared = self._retypes and (key in _WRAPPERS or key == "name") and key not in expected.keys
+        return is_undeclared and (expected.takes_no_keys or not expected.takes_other_keys)
+
     def _unwrap(self) -> None:
-        """If their one key is none of the tool's, and holds only keys that are, those are the arguments."""
+        """If their one key, beside the tool's own name, holds only keys of the tool's, those are the arguments."""
         try:
-            [inner] = expression_of(self.sent + self._unsent).values()
+            members = expression_of(self.sent + self._unsent)
+            if members.get("name") == self._name:
+                del members["name"]
+            [inner] = members.values()
         except ValueError:
             return
         inner = meant_by(inner) if isinstance(inner, str) else inner
-        if not (isinstance(inner, dict) and inner.keys() <= self._root.expected.keys):
+        if "name" in members or not (isinstance(inner, dict) and inner.keys() <= self._root.expected.keys):
             return
         self.slip(Repair.CALL_FORMAT)
         del self._sent[self._wrapped_from :]
@@ -298,11 +309,6 @@ class ArgumentWriter:
         self._sent.append(text)
         if self._wrapped_from is None:
             self._sink(text)
-
-
-def _digits(number: str) -> tuple[str]:
-    """Unlike a float or an int, it equals no rounded number, and no boolean."""
-    return (number,)
 
 
 def _json_of(value: Number | bool | None) -> str:
