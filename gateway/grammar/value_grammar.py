@@ -106,7 +106,7 @@ class JsonGrammar(ValueGrammar):
         return super()._option(schema) if self._has_keys(schema) else el.part_of_schema(schema)
 
     def _has_keys(self, schema: Json, *, in_list: bool = False) -> bool:
-        if "const" in schema or any(map(schema.get, _ONLY_VLLM_KNOWS)):
+        if "const" in schema or any(schema.get(keyword, False) is not False for keyword in _ONLY_VLLM_KNOWS):
             return False
         if schema.get("type") == "array":
             return in_list or any(self._has_keys(item, in_list=True) for item in self.options(schema.get("items")))

@@ -69,6 +69,13 @@ def test_a_grammar_grows_in_proportion_to_its_schema(name, schema, unordered):
     assert large < 1_000_000
 
 
+@pytest.mark.parametrize("others", [True, {}])
+def test_a_forced_call_may_have_further_keys_where_its_schema_says_so(others):
+    schema = obj(a=obj(b={}, c={}) | {"additionalProperties": others}, d={})
+    plan = plan_for(model_of("qwen3"), tools=[forecast(schema)], tool_choice="required")
+    assert "additionalProperties" in plan.grammar.from_state("content")["structural_tag"]
+
+
 def test_schemas_past_the_limit_are_refused():
     with pytest.raises(InvalidRequest, match="the limit is 1048576") as refusal:
         plan_for(model_of("gemma4"), tools=[forecast(free_form(40_000))], tool_choice="required")
