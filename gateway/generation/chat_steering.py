@@ -71,7 +71,7 @@ class ChatSteering(Redrawable):
         return None if self.output.has_sent_anything else Mark()
 
     def redrawn(self, place: Place | None, grammar: Grammar | None) -> "ChatSteering":
-        return ChatSteering(self._plan, self._choice, grammar.of_whole_redraw if grammar and place else None)
+        return ChatSteering(self._plan, self._choice, grammar.of_whole_redraw if grammar else None)
 
     def take_usage(self, usage: ReportedUsage) -> None:
         if usage.completion_tokens:

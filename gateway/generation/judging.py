@@ -58,7 +58,8 @@ class Judge:
 
     def answer(self, text: str) -> tuple[Flaw | None, bool]:
         checks = self._checks
-        assert checks.answer_schema is not None
+        if checks.answer_schema is None:
+            return Flaw("empty"), False  # a call was forced, and vLLM has held its grammar back
         finding = checks.checker.check(checks.answer_prefill + text, checks.answer_schema)
         if finding.path:
             return Flaw("schema", "", finding.path, finding.keyword), False
@@ -95,6 +96,9 @@ class Judge:
 
 
 def broken_promise(flaw: Flaw) -> GatewayError:
+    if flaw.cause == "empty":
+        message = "The model wrote no call, though `tool_choice` forces one. Check vLLM's --reasoning-parser."
+        return GatewayError(502, message, code=SCHEMA_VIOLATION)
     what = f"call of {flaw.tool[:200]!r}" if flaw.tool else "answer" if flaw.cause == "schema" else "call"
     if flaw.cause == "schema":
         problem = f"does not fit its schema: `{flaw.keyword}` fails at {flaw.path}"

@@ -120,10 +120,11 @@ class Output(ABC):
 
     @property
     def promised_answer(self) -> str | None:
-        """An answer that should fit a schema, once the model has ended it. The client's own stops may cut it short."""
+        """An answer that should fit a schema or be a call, once the model itself has ended it."""
         if not (self._finished and self._finish_reason == "stop" and self._checks):
             return None
-        if self._checks.answer_schema is None or self._plan.is_clients_stop(self._finished.stop_reason):
+        is_promised = self._checks.answer_schema is not None or self._plan.turn.must_call
+        if not is_promised or self._plan.is_clients_stop(self._finished.stop_reason):
             return None
         return "".join([*self._sent_answer, *_answer_in(self._writer.events)])
 

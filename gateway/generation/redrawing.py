@@ -197,9 +197,10 @@ class CheckedSteering(Steering):
         return None if output.has_answer_after(trial.mark) else Flaw("empty")
 
     def _redraw(self, trial: _Trial) -> None:
-        first, grammar = trial.first, self._judge.grammar_for(trial.flaw)
+        first, place = trial.first, trial.first.place(trial.n)
+        grammar = self._judge.grammar_for(trial.flaw) if place else None
         constrained = frozenset(n for n in first.constrained if n < trial.n) | ({trial.n} if grammar else set())
-        steering = first.steering.redrawn(first.place(trial.n), grammar)
+        steering = first.steering.redrawn(place, grammar)
         self._draw, self._trial = _Draw(steering, len(self._redraws) + 1, constrained), trial
         trial.draws_left -= 1
 

@@ -316,6 +316,18 @@ def test_a_promised_call_that_never_fits_is_an_error_and_is_not_sent(stream):
     assert (run.outcome.finish_reason, run.outcome.malformed_calls) == (None, ["schema"])
 
 
+def test_text_in_place_of_a_forced_call_is_drawn_again_or_is_an_error():
+    """vLLM holds a grammar back for as long as its reasoning parser takes the output for a thought."""
+    forced = {"tool_choice": "required", "reasoning_effort": "none"}
+    run = Run("No.", GOOD, stream=False, **forced)
+    assert (run.calls, run.answer.content, run.outcome.finish_reason) == ([{"path": "a"}], "", "tool_calls")
+    for stream, asks in [(False, 3), (True, 1)]:
+        run = Run("No.", stream=stream, **forced)
+        assert (run.error.code, len(run.asks), run.outcome.finish_reason) == ("schema_violation", asks, None)
+        assert "wrote no call" in run.error.message
+    assert Run("No. Never.", max_tokens=2, **forced).outcome.finish_reason == "length"
+
+
 def test_a_promised_call_that_has_begun_to_stream_is_never_completed():
     run = Run(call(code="a " * 300), tools=tools(CODE), tool_choice="required", reasoning_effort="none")
     assert (run.error.code, len(run.asks), run.calls) == ("schema_violation", 1, [None])

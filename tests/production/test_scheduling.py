@@ -201,6 +201,7 @@ async def test_a_conversation_stays_on_one_rank_also_after_scaling_down(fake):
             assert (await gateway.chat(messages=conversation(number))).status_code == 200
 
 
+@pytest.mark.slow
 async def test_an_overloaded_rank_sheds(fake):
     released = asyncio.Event()
 
