@@ -67,8 +67,12 @@ class _FrontEnd(Proxy):
 
 
 def _listening_at(url: str) -> Proxy:
-    listeners = [each for each in psutil.net_connections("tcp") if each.status == psutil.CONN_LISTEN]
-    return _FrontEnd(url, next(each.pid for each in listeners if each.laddr.port == urlsplit(url).port), 0)
+    """Among this process's own children, since a forked engine holds the socket too."""
+    port = urlsplit(url).port
+    for child in psutil.Process().children():
+        if any(each.status == psutil.CONN_LISTEN and each.laddr.port == port for each in child.net_connections()):
+            return _FrontEnd(url, child.pid, 0)
+    raise SystemExit(f"The benchmark did not start the vLLM at {url}, so it cannot measure its CPU time.")
 
 
 async def _tokenized(url: str, length: int) -> Json:
