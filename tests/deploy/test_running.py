@@ -114,7 +114,9 @@ def test_the_gateway_as_compose_starts_it(image, vllm, tmp_path):
     services = compose("examples/smollm2-cpu.env", VLLM_ARGS='--override-generation-config {"max_new_tokens": 3}')
     service, ui = services["gateway"], services["open-webui"]["environment"]
     files = {v["target"]: Path(v["source"]).read_text() for v in service["volumes"] if v["type"] == "bind"}
-    container = image.container(tmp_path, service["environment"], files, {"http://vllm:8000": vllm})
+    # Compose leaves a variable unset if it has no value.
+    environment = {name: value for name, value in service["environment"].items() if value is not None}
+    container = image.container(tmp_path, environment, files, {"http://vllm:8000": vllm})
     with container.serving(service["command"]) as gateway:
         container.check_health()
         metrics_key = Path(container.environment["GATEWAY_METRICS_KEY_FILE"]).read_text()
