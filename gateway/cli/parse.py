@@ -13,8 +13,8 @@ from gateway.core.errors import GatewayError, SetupError
 from gateway.core.events import Answer, collect
 from gateway.core.turn import Json, Tool
 from gateway.documents import decode_text
-from gateway.generation.output import TokenOutput
 from gateway.generation.text_output import TextOutput
+from gateway.generation.token_output import TokenOutput
 from gateway.models.examples import wrong_operator_examples
 from gateway.parsing.whole import before_stop
 from gateway.planning.plan import Plan, TokenPlan

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from gateway.core.prompt import Prompt, packed
 from gateway.core.turn import Json
-from gateway.generation.output import Mark, TokenOutput
+from gateway.generation.output import Mark
 from gateway.generation.steering import Redrawable, Verdict
 from gateway.generation.text_output import TextOutput
+from gateway.generation.token_output import TokenOutput
 from gateway.grammar.planned import Grammar
 from gateway.parsing.machine import Start
 from gateway.parsing.written import Place

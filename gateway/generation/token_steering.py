@@ -10,8 +10,9 @@ from enum import Enum, auto
 from gateway.core.events import Logprob
 from gateway.core.names import Repair
 from gateway.core.turn import Json
-from gateway.generation.output import Mark, TokenOutput
+from gateway.generation.output import Mark
 from gateway.generation.steering import Redrawable, Verdict
+from gateway.generation.token_output import TokenOutput
 from gateway.grammar.planned import Grammar, Timing
 from gateway.parsing.written import Place
 from gateway.planning.defaults import skipped_thought

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from gateway.generation.output import TokenOutput
+from gateway.generation.token_output import TokenOutput
 from tests.support import vocabulary
 from tests.support.models import answer_of, model_for, plan_for
 from tests.support.serving import serving

@@ -5,8 +5,8 @@ import random
 import pytest
 
 from gateway.core.events import PartStart, Tokens
-from gateway.generation.output import TokenOutput
 from gateway.generation.steering import Verdict
+from gateway.generation.token_output import TokenOutput
 from gateway.generation.token_steering import TokenSteering
 from gateway.vllm.chunks import Chunk, Ending
 from gateway.vllm.server import GrammarStart
