@@ -8,6 +8,7 @@ from collections import deque
 from contextlib import suppress
 from pathlib import Path
 from threading import Condition, Thread
+from typing import NamedTuple
 
 from gateway.core.errors import SetupError
 from gateway.core.record import Record
@@ -41,6 +42,11 @@ def prepare_trace(path: Path) -> None:
         raise SetupError(f"--trace: {path}: {error.strerror}") from None
 
 
+class _Line(NamedTuple):
+    data: bytes
+    left_out_before: int
+
+
 class TraceFile:
     """A thread does the writing. While the disk is too slow, requests are left out, and the next line counts them.
 
@@ -51,7 +57,7 @@ class TraceFile:
         self._path = path.expanduser()
         self._half = most_bytes // 2
         self._changed = Condition()
-        self._waiting: deque[bytes] = deque()
+        self._waiting: deque[_Line] = deque()
         self._waiting_bytes = 0
         self._left_out = 0
         self._closed = False
@@ -65,8 +71,8 @@ class TraceFile:
                 self._left_out += 1
                 return
             line = line_of(entry_of(record, duration) | {"left_out_before": self._left_out}, self._half)
+            self._waiting.append(_Line(line, self._left_out))
             self._left_out = 0
-            self._waiting.append(line)
             self._waiting_bytes += len(line)
             self._changed.notify()
 
@@ -80,22 +86,21 @@ class TraceFile:
     def _write_all(self) -> None:
         while line := self._next_line():
             try:
-                self._append(line)
+                self._append(line.data)
                 self._failing = False
             except OSError as error:
                 with self._changed:
-                    self._left_out += 1
+                    self._left_out += 1 + line.left_out_before
                 if not self._failing:
                     log.warning("requests are left out of the trace: %s: %s", self._path, error.strerror)
                 self._failing = True
+            with self._changed:
+                self._waiting_bytes -= len(line.data)
 
-    def _next_line(self) -> bytes | None:
+    def _next_line(self) -> _Line | None:
         with self._changed:
             self._changed.wait_for(lambda: self._waiting or self._closed)
-            if not self._waiting:
-                return None
-            self._waiting_bytes -= len(self._waiting[0])
-            return self._waiting.popleft()
+            return self._waiting.popleft() if self._waiting else None
 
     def _append(self, line: bytes) -> None:
         """Opens the file each time, since another worker or the operator may have moved it."""

@@ -177,17 +177,29 @@ async def test_the_trace_and_the_store_outlast_a_reload(fake, path):
     assert "Before." in entries(path)[1]["prompt"]
 
 
-async def test_a_stuck_file_holds_up_no_request(fake, path, monkeypatch):
-    monkeypatch.setattr(trace_file, "_MOST_WAITING_BYTES", 2000)
+async def test_a_stuck_file_holds_up_no_request(fake, path):
     async with serving(fake.url, trace=path) as gateway:
         with path.open("rb") as holder:
             fcntl.flock(holder, fcntl.LOCK_EX)
             responses = await asyncio.gather(*(gateway.chat() for _ in range(20)))
-        await until(lambda: len(path.read_bytes().splitlines()) > 2)
-        await gateway.chat()
+            assert path.read_bytes() == b""
+        await until(lambda: path.read_bytes().count(b"\n") == 20)
     assert {response.status_code for response in responses} == {200}
-    left_out = sum(entry["left_out_before"] for entry in entries(path))
-    assert (left_out > 0, left_out + len(entries(path))) == (True, 21)
+
+
+def test_the_next_line_counts_the_requests_that_a_stuck_file_left_out(path, monkeypatch):
+    monkeypatch.setattr(trace_file, "_MOST_WAITING_BYTES", 25_000)
+    trace = TraceFile(path, 10**6)
+    with path.open("wb") as holder:
+        fcntl.flock(holder, fcntl.LOCK_EX)
+        for n in range(20):
+            add(trace, f"r{n}", "x" * 10_000)
+    wait_until(lambda: path.read_bytes().count(b"\n") == 3, "the waiting lines")
+    add(trace, "next")
+    trace.close()
+    wait_until(lambda: path.read_bytes().count(b"\n") == 4, "the next line")
+    counts = {entry["request_id"]: entry["left_out_before"] for entry in entries(path)}
+    assert counts == {"r0": 0, "r1": 0, "r2": 0, "next": 17}
 
 
 def test_several_writers_keep_to_the_bound_and_to_whole_lines(path):
