@@ -1,20 +1,60 @@
-"""orjson for what clients send, which alone would round an integer of more than 64 bits, and refuse to write one."""
+"""orjson for what clients send, which alone would round an integer of more than 64 bits, and refuse to write one.
+
+A decimal with more digits than a float holds keeps them only in past calls, which nothing but a template reads.
+"""
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 import orjson
 
-_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"000000000")
-_LONG_NUMBER = b"0" * 19
+from gateway.core.json_text import LongDecimal
+from gateway.core.turn import Json
+
+_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789.", b"0000000000")
+_LONG_NUMBER = b"0" * 17  # a float holds any 15 digits, beside their point
 
 
 def loads(text: bytes | str) -> Any:
     """Raises ValueError for what is not JSON, and for half a surrogate pair."""
     value = orjson.loads(text)
     data = text.encode() if isinstance(text, str) else text
-    return json.loads(data) if _LONG_NUMBER in data.translate(_DIGITS_AS_ZEROS) else value
+    return json.loads(data) if has_long_number(data) else value
+
+
+def has_long_number(data: bytes) -> bool:
+    return _LONG_NUMBER in data.translate(_DIGITS_AS_ZEROS)
+
+
+def reread_body(data: bytes) -> Json:
+    """An object that orjson has read, and may have rounded."""
+    members = json.loads(data, parse_float=_decimal)
+    return {key: member if key == "messages" else _with_floats(member) for key, member in members.items()}
+
+
+def loads_arguments(text: str) -> Any:
+    orjson.loads(text)  # it refuses what Python's parser would let pass
+    return json.loads(text, parse_float=_decimal)
+
+
+def _decimal(digits: str) -> float | LongDecimal:
+    """Where a float loses nothing, a template gets one, as from vLLM: `3.10` shows as 3.1."""
+    number = float(digits)
+    with suppress(ArithmeticError):  # an exponent past even Decimal's range
+        if Decimal(repr(number)) != Decimal(digits):
+            return LongDecimal(digits)
+    return number
+
+
+def _with_floats(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_floats(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [*map(_with_floats, value)]
+    return float(value) if type(value) is LongDecimal else value
 
 
 def dumps(value: Any, default: Callable[[Any], Any] | None = None) -> bytes:
@@ -29,4 +69,4 @@ def _with_digits(value: Any) -> Any:
         return {key: _with_digits(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [*map(_with_digits, value)]
-    return orjson.Fragment(str(value)) if type(value) is int else value
+    return orjson.Fragment(str(value)) if type(value) in (int, LongDecimal) else value

@@ -28,26 +28,27 @@ def parse_body(data: bytes, deepest: int) -> Json:
 
 def read_body(data: bytes, deepest: int) -> tuple[Json, frozenset[Change]]:
     try:
-        body, changes = _loads(data.removeprefix(b"\xef\xbb\xbf"))
+        body, data, changes = _loads(data.removeprefix(b"\xef\xbb\xbf"))
     except ValueError as error:
         raise InvalidRequest(f"The body is not valid JSON: {error}", code="invalid_json") from None
     if not isinstance(body, dict):
         raise InvalidRequest("The body must be a JSON object.", code="invalid_json")
     if _is_deeper(body, deepest):
         raise InvalidRequest(f"The body is nested more than {deepest} levels deep.", code="limit_exceeded")
-    return body, changes
+    return exact_json.reread_body(data) if exact_json.has_long_number(data) else body, changes
 
 
-def _loads(data: bytes) -> tuple[Any, frozenset[Change]]:
+def _loads(data: bytes) -> tuple[Any, bytes, frozenset[Change]]:
     """JavaScript cuts strings within an emoji, and a client then sends that half with every later turn."""
     try:
-        return exact_json.loads(data), frozenset()
+        return orjson.loads(data), data, frozenset()
     except ValueError:
         # Escaped backslashes are set aside, so that each one left begins an escape. No valid JSON holds a NUL.
         mended, count = _LONE_SURROGATE.subn(rb"\\ufffd", data.replace(b"\\\\", b"\0"))
         if not count or b"\0" in data:
             raise
-    return exact_json.loads(mended.replace(b"\0", b"\\\\")), frozenset([Change.SURROGATES_REPLACED])
+    data = mended.replace(b"\0", b"\\\\")
+    return orjson.loads(data), data, frozenset([Change.SURROGATES_REPLACED])
 
 
 def compacted(value: Any) -> orjson.Fragment:

@@ -1,9 +1,41 @@
 """Small tools for JSON text."""
 
 import json
+import re
+import secrets
+from decimal import Decimal
 from typing import Any
 
 quoted = json.JSONEncoder(ensure_ascii=False).encode
+_DIGITS_FOLLOW = secrets.token_hex(12)
+_DIGITS_IN_QUOTES = re.compile(f'"{_DIGITS_FOLLOW}([^"]*)"')
+
+
+class LongDecimal(Decimal):
+    """A number in a past call's arguments that a float would round. It prints as it was written."""
+
+    def __init__(self, digits: str) -> None:
+        self.digits = digits
+
+    def __repr__(self) -> str:
+        return self.digits
+
+    __str__ = __repr__
+
+
+def _marked_digits(value: object) -> str:
+    if not isinstance(value, LongDecimal):
+        raise TypeError(f"Object of type {type(value).__name__} is not JSON serializable")
+    return _DIGITS_FOLLOW + value.digits
+
+
+_PLAIN = json.JSONEncoder(ensure_ascii=False, default=_marked_digits)  # json.dumps would make one at each call
+
+
+def dumps(value: object, **options: Any) -> str:
+    """For a value that may hold a LongDecimal. Python's encoder can write that only as a string, so it is unquoted."""
+    text = json.dumps(value, default=_marked_digits, **options) if options else _PLAIN.encode(value)
+    return _DIGITS_IN_QUOTES.sub(r"\1", text) if _DIGITS_FOLLOW in text else text
 
 
 def escaped(text: str) -> str:
@@ -21,7 +53,7 @@ def loads(text: str) -> object:
 
 def as_text(value: object) -> str:
     """A value where strings have no quotes."""
-    return value if isinstance(value, str) else quoted(value)
+    return value if isinstance(value, str) else dumps(value)
 
 
 def is_json(text: str) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from gateway.core.json_text import LongDecimal
 from gateway.core.turn import Json
 
 _JSON_TYPES = {
@@ -143,4 +144,4 @@ def allowed_types(schemas: list[Any], root: Json) -> set[str]:
 
 
 def type_of(value: object) -> str:
-    return _json_type(type(value).__name__) or "string"
+    return "number" if isinstance(value, LongDecimal) else _json_type(type(value).__name__) or "string"

@@ -212,7 +212,7 @@ def _mapping(arguments: str, changes: set[Change]) -> Json:
 
 def _value(text: str) -> object:
     try:
-        return exact_json.loads(text)
+        return exact_json.loads_arguments(text)
     except (ValueError, RecursionError):
         return None
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
-from gateway.core.json_text import as_text, escaped, quoted
+from gateway.core.json_text import as_text, dumps, escaped, quoted
 from gateway.core.schemas import type_of
 from gateway.core.turn import Json
 from gateway.profiles.forms import Slot, split_form
@@ -117,7 +117,7 @@ def _bare_keys(value: Any, calls: Calls) -> str:
         return "{" + ",".join(f"{key}:{_bare_keys(item, calls)}" for key, item in value.items()) + "}"
     if isinstance(value, list):
         return "[" + ",".join(_bare_keys(item, calls) for item in value) + "]"
-    return calls.quote + value + calls.quote if isinstance(value, str) else quoted(value)
+    return calls.quote + value + calls.quote if isinstance(value, str) else dumps(value)
 
 
 def _python(arguments: Json, calls: Calls) -> str:
@@ -130,7 +130,7 @@ def _python(arguments: Json, calls: Calls) -> str:
 
 
 _WRITERS: dict[str, Callable[[Json, Calls], str]] = {
-    "json": lambda arguments, _: quoted(arguments),
+    "json": lambda arguments, _: dumps(arguments),
     "tags": _tags,
     "nested_tags": _nested_tags,
     "bare_keys": _bare_keys,

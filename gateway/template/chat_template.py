@@ -1,6 +1,5 @@
 """Chat templates, run in a sandbox and with the helpers that transformers gives them."""
 
-import json
 from copy import copy, deepcopy
 from datetime import datetime
 from functools import cached_property
@@ -13,12 +12,12 @@ from jinja2.filters import do_indent
 from jinja2.parser import Parser
 
 from gateway.core.errors import InvalidRequest, SetupError
+from gateway.core.json_text import LongDecimal, dumps
 from gateway.core.turn import Json
 from gateway.template.inspection import arguments_of, edits_of, may_change_values, separators_of
 from gateway.template.limits import FILTERS, OverLimit, time_limit, with_checks
 from gateway.template.sandbox import Sandbox
 
-_PLAIN_JSON = json.JSONEncoder(ensure_ascii=False)  # json.dumps would make one at each call
 _MOST_TAGS = 10_000  # compiling so many takes seconds
 _LONGEST_SOURCE = 2_000_000
 _REQUEST_SECONDS, _ITEM_SECONDS = 2, 0.02  # of CPU: for a request, and for each message or tool in it
@@ -42,8 +41,8 @@ def _to_json(
     value: Any, ensure_ascii: bool = False, indent: Any = None, separators: Any = None, sort_keys: bool = False
 ) -> str:
     if indent is None and separators is None and not (ensure_ascii or sort_keys):
-        return _PLAIN_JSON.encode(value)
-    return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
+        return dumps(value)
+    return dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
 
 
 def _indent(s: Any, *args: Any, **kwargs: Any) -> str:
@@ -56,6 +55,7 @@ class _Strict(Sandbox):
         extensions: list[Any] = [_GenerationTag, "jinja2.ext.loopcontrols"]
         super().__init__(trim_blocks=True, lstrip_blocks=True, extensions=extensions, undefined=undefined)
         self.filters |= {"tojson": _to_json, "indent": _indent, **FILTERS}
+        self.tests["float"] = lambda value: isinstance(value, float | LongDecimal)
         self.globals |= {
             "raise_exception": _raise_exception,
             "strftime_now": lambda form: datetime.now().strftime(form),

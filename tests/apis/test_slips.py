@@ -207,3 +207,21 @@ async def test_a_long_integer_reaches_the_model_with_its_digits(gateway, fake):
             response = await gateway.http.post(f"/v1/{path}", json=body)
             assert "OK" in response.text
             assert (prompt_of(fake).count(str(number)), fake.received[-1].body["vllm_xargs"]["tag"]) == (2, number)
+
+
+async def test_a_long_decimal_in_a_past_call_reaches_the_model_with_its_digits(gateway, fake):
+    given, digits = {"days": [424242], "ratio": 0.25}, "1.000000000000000001"
+    schema = {"type": "object", "properties": {"days": {"items": {"maximum": 424242}}}}
+    in_chat = [{"role": "assistant", "tool_calls": [{"id": "c", "function": {"name": "f", "arguments": given}}]}]
+    in_messages = [{"role": "assistant", "content": [{"type": "tool_use", "id": "c", "name": "f", "input": given}]}]
+    in_responses = [{"type": "function_call", "call_id": "c", "name": "f", "arguments": json.dumps(given)}]
+    for path, key, history, tool in [
+        ("chat/completions", "messages", in_chat, {"function": {"name": "f", "parameters": schema, "strict": True}}),
+        ("messages", "messages", in_messages, {"name": "f", "input_schema": schema}),
+        ("responses", "input", in_responses, {"type": "function", "name": "f", "parameters": schema}),
+    ]:
+        body = {key: [*HELLO, *history, *HELLO], "tools": [tool], "max_tokens": 20, "temperature": 424242} | script(OK)
+        response = await gateway.http.post(f"/v1/{path}", content=json.dumps(body).replace("424242", digits))
+        assert "OK" in response.text
+        assert f'{{"days": [{digits}], "ratio": 0.25}}' in prompt_of(fake)
+        assert fake.received[-1].body["temperature"] == 1

@@ -11,8 +11,9 @@ from gateway.core.turn import Message, Tool, ToolCall, Turn
 from gateway.profiles.schema import History
 from gateway.prompt.conversation import build_conversation
 from gateway.prompt.shield import Shield
+from tests.support import publishers
 from tests.support.models import library, model_for, plan_for
-from tests.support.parsing import REQUEST_TOOLS
+from tests.support.parsing import CALLING, REQUEST_TOOLS, one_of_each
 from tests.support.publishers import assistant, result, system, user
 
 CALL = "({{ c.id }} {{ c.function.name }} {{ c.function.arguments | tojson }})"
@@ -93,6 +94,8 @@ def test_repair(source, messages, text, changes):
     [
         ("", "{}", set()),
         ('{"n": 123456789012345678901234567890}', '{"n": 123456789012345678901234567890}', set()),
+        ('{"n": [1.000000000000000001e5, 1e-400]}', '{"n": [1.000000000000000001e5, 1e-400]}', set()),
+        ('{"n": [3.10, 1e3, 0.30000000000000004]}', '{"n": [3.1, 1000.0, 0.30000000000000004]}', set()),
         ("null", "{}", {"arguments_repaired"}),
         (json.dumps('{"a": 1}'), '{"a": 1}', {"arguments_repaired"}),
         ('{"a": "cu', json.dumps({"invalid_arguments": '{"a": "cu'}), {"arguments_repaired"}),
@@ -102,6 +105,25 @@ def test_repair(source, messages, text, changes):
 def test_arguments(arguments, shown, changes):
     messages = [user("U"), assistant(None, ("a", "f", arguments)), result("a", "X")]
     assert rendered(ANY, *messages) == (f"user:U|assistant:(a f {shown})|tool:X|", changes)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name",
+    [
+        *one_of_each(CALLING, lambda profile: profile.calls.arguments),
+        *publishers.names("gemma-4-31B*", "GLM-4.7*", "LFM2*", "*firefunction*"),
+    ],
+)
+def test_a_long_decimal_is_written_as_any_other(name):
+    model = model_for(template("{{ m.content }}|"), profile=name) if name in CALLING else publishers.model(name)
+
+    def prompt(digits):
+        arguments = '{"a": 4242.5, "b": [4242.5], "c": {"d": 4242.5}}'.replace("4242.5", digits)
+        messages = [user("U"), assistant(None, ("abcdefghi", "clock", arguments)), result("abcdefghi", "X")]
+        return plan_for(model, messages=messages).prompt.text
+
+    assert prompt("-0.1000000000000000000001") == prompt("4242.5").replace("4242.5", "-0.1000000000000000000001")
 
 
 def test_arguments_nested_too_deeply_are_a_400():

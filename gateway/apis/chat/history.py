@@ -3,7 +3,7 @@
 from gateway.apis.chat.request import CalledFunction, ChatMessage
 from gateway.apis.decoding import file_at
 from gateway.core.errors import InvalidRequest
-from gateway.core.json_text import quoted
+from gateway.core.json_text import dumps
 from gateway.core.turn import Json, Media, Message, ToolCall
 
 _TEXT_KEYS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
@@ -71,5 +71,5 @@ def _call(call_id: str | None, function: CalledFunction) -> ToolCall:
     return ToolCall(
         call_id or "",
         function.name,
-        quoted(arguments) if isinstance(arguments, dict) else arguments or "",
+        dumps(arguments) if isinstance(arguments, dict) else arguments or "",
     )

@@ -10,7 +10,7 @@ from gateway.apis.messages import request as shapes
 from gateway.apis.transcript import Parts, Transcript
 from gateway.apis.typed import Other, not_served, not_stored
 from gateway.core.errors import InvalidRequest
-from gateway.core.json_text import quoted
+from gateway.core.json_text import dumps
 from gateway.core.names import Change
 from gateway.core.turn import Format, Json, Media, Message, NamedTool, Tool, ToolCall, ToolChoice
 from gateway.settings import Settings
@@ -156,7 +156,7 @@ def _add_assistant(transcript: Transcript, blocks: Sequence[shapes.Block], param
                 changes.add(Change.CONTENT_LEFT_OUT)
             transcript.think(thought or "")
         elif isinstance(block, shapes.ToolUseBlock):
-            transcript.call(ToolCall(block.id, block.name, quoted(block.input)))
+            transcript.call(ToolCall(block.id, block.name, dumps(block.input)))
         elif block.type == "redacted_thinking":
             changes.add(Change.CONTENT_LEFT_OUT)
         elif block.type.endswith(_SERVER_BLOCK_ENDINGS):
