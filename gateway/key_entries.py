@@ -12,8 +12,12 @@ from gateway.documents import read_text
 _ENTRY = re.compile(r"(?:(?P<name>\w[^:]*?)\s*:\s+)?(?P<quote>[\"']?)(?P<key>[!-~]+?)(?P=quote)")
 _MARKUP = re.compile(r"[\W_]*|\[.*\]|<.*>|\{.*\}|(```|~~~).*")
 _BEARER_TOKEN = re.compile(r"[\w.~+/-]+=*")
-_SHORT_KEY = re.compile(r"[A-Za-z][A-Za-z_]*[0-9-][\w-]*(?<!-)")  # as against a title, a date or a file's name
-_LONG_KEY = 16
+_CALLED_A_KEY = re.compile(
+    r"sk[_-].+|k\d+|(key|token|secret)[_-]?\d+|(key|token|secret)[_-].+|.+[_-](key|token|secret)"
+)
+# A title, a date, a version or a file's name is made of these. A key that was drawn at random is not.
+_WORD = re.compile(r"([a-z]{1,15}|[A-Z]{1,15}|([A-Z][a-z]{2,15})+)?(\d{1,4}[a-z]?)?")
+_SHORTEST_RANDOM_KEY = 8
 # What follows the colon in a heading, a remark or a line that was never filled in.
 _REMARK = re.compile(
     r"""(api[_-]?)?keys? | [\d.:/-]{1,10} | \w+://.* | [\w.]+@[\w.]+\.[a-z]+
@@ -24,10 +28,14 @@ _REMARK = re.compile(
 # With a name or without: a placeholder, a title, a path, a key that is struck out, or one with a list's punctuation.
 _STRAY = re.compile(
     r"""(sk-)?(x{3,} | (your|change|replace)[_-]?(me|api|key|secret)[a-z_-]*) | ([a-z]+[_-])*keys([_-][a-z]+)*
-    | /.*\.[a-z]+ | (//|~~).* | .*[,;]""",
+    | /.*\.[a-z]+ | ~~.* | .*[,;] | (?!([a-z\d+/=]{4}){5,}$)//.*  # Base64, too, may begin with two slashes""",
     re.I | re.X,
 )
-_LABELS = ("name", "note", "todo", "fixme", "warning", "comment", "keys", "owner", "expires")  # before a plain word
+# Before a plain word, these are no key's name.
+_LABEL = re.compile(
+    r"name|note|todo|fixme|warning|comment|description|keys|owner|expires|team|group|role|status|type|env(ironment)?",
+    re.I,
+)
 _DIGITS_OF_DIGEST = 12
 
 
@@ -101,10 +109,13 @@ def _plain(name: str) -> str:
 
 
 def _looks_like_key(text: str, name: str | None) -> bool:
-    if _STRAY.fullmatch(text):
+    """A name says that a key follows. With none, the text must say so itself, or be random."""
+    if _STRAY.fullmatch(text) or _REMARK.fullmatch(text):
         return False
     if name:
-        return not (_REMARK.fullmatch(text) or (text.isalpha() and name.casefold() in _LABELS))
-    if len(text) < _LONG_KEY:
-        return _SHORT_KEY.fullmatch(text) is not None
-    return _BEARER_TOKEN.fullmatch(text) is not None and 2 * sum(map(str.isalnum, text)) > len(text)
+        return not (text.isalpha() and _LABEL.fullmatch(name))
+    if not _BEARER_TOKEN.fullmatch(text):
+        return False
+    runs = re.findall(r"[^\W_]+", text)
+    is_random = sum(map(len, runs)) >= _SHORTEST_RANDOM_KEY and not all(map(_WORD.fullmatch, runs))
+    return is_random or _CALLED_A_KEY.fullmatch(text) is not None

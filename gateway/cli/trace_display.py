@@ -15,6 +15,7 @@ from gateway.terminal import visible
 
 _PROMPT_TAIL = 4000  # characters
 _ASKED = 60
+_MARKED = "⟦control tokens⟧ are marked"
 # Before each line of a text, so that the text cannot pass for a heading.
 _GUTTER = "  │ "
 
@@ -54,9 +55,10 @@ class Display:
             self.heading("Left out", remark, "bold yellow")
         self.facts(entry, "Request")
         if entry.prompt is not None:
-            prompt = entry.prompt
+            prompt = _marked(entry.prompt, entry.prompt_markers)
             remark = "an estimate, since vLLM renders it" if entry.prompt_is_estimate else ""
             remark = remark or f"{entry.prompt_tokens:,} tokens"
+            remark += f"; {_MARKED}" if entry.prompt_markers else ""
             if len(prompt) > _PROMPT_TAIL and not whole_prompt:
                 prompt, remark = prompt[-_PROMPT_TAIL:], f"{remark}; this is its end, and --full shows all"
             self.heading("Prompt", remark)
@@ -96,7 +98,7 @@ class Display:
         for n, choice in enumerate(choices):
             remarks = [f"choice {n}"] if len(choices) > 1 else []
             if raw or (choice.output and not choice.parts):
-                self.heading("Output", "; ".join(remarks + ["⟦control tokens⟧ are marked"] * bool(choice.markers)))
+                self.heading("Output", "; ".join(remarks + [_MARKED] * bool(choice.markers)))
                 self.text(_marked(choice.output, choice.markers))
             elif remarks:
                 self.heading("Choice", str(n))

@@ -68,6 +68,11 @@ def test_the_page_refuses_a_pipe(tmp_path):
     assert (result.exit_code, "is a pipe" in result.stderr) == (2, True)
 
 
+def test_it_marks_the_control_tokens_of_the_prompt(trace):
+    prompt = run("trace", trace, "second").stdout.partition("\nPrompt ")[2].partition("\nOutput ")[0]
+    assert "are marked" in prompt and "⟦<|im_start|>⟧user" in prompt
+
+
 def test_it_shows_the_sampling_and_who_chose_it(trace):
     assert "Sampling  temperature=1.9 (request), top_p=0.6 (gateway)" in run("trace", trace, "second").stdout
 

@@ -144,6 +144,8 @@ def test_a_bad_key_file_does_not_leave_the_gateway_open(tmp_path, text, message)
         *["Team: Research", "expires: never", "intern: revoked", "intern: TODO", "intern: changeme", "intern: sk-xxxx"],
         *["production-keys", "API_KEYS_PRODUCTION", "your-api-key-here", "/etc/gateway/keys.txt", "intern: sk-a,"],
         *["//sk-0123456789abcdef", "~~sk-0123456789abcdef~~"],
+        *["team-a", "v1", "team2", "api-key", "research-team-berlin", "ResearchAndDevelopment", "h100-pool-2026"],
+        *["gateway.example.com", "team: research", "Env: production"],
     ],
 )
 def test_a_line_that_is_not_clearly_a_key_is_refused_and_not_repeated(tmp_path, line):
@@ -153,7 +155,14 @@ def test_a_line_that_is_not_clearly_a_key_is_refused_and_not_repeated(tmp_path, 
     assert line not in str(error.value).partition("line 3")[2]
 
 
-@pytest.mark.parametrize("line", ["sk-a", "k1", "0f" * 16, "-Zq_x8LmP0aQr7sT1uVw", "+bC/dEfGhIjKlMnOpQrS==", "'Keys'"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        *["sk-a", "k1", "token-abc123", "webui-key", "'Keys'", "0f" * 16, "7" * 32, "qzvkxmwhdtrbnplsgj", "x7Kq2mPw"],
+        *["-Zq_x8LmP0aQr7sT1uVw", "+bC/dEfGhIjKlMnOpQrS==", "abcd1234-ab12-4321-beef-0f3a9c5e7b1d", "prod_4f9a1c7e"],
+        "//2gsQwILKO7Az8KQedYKh0SlY0BPG5p",
+    ],
+)
 def test_a_key_needs_no_name(tmp_path, line):
     (tmp_path / "keys").write_text(line)
     assert list(Settings(api_key_file=tmp_path / "keys").client_keys()) == [line.strip("'")]
