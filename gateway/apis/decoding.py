@@ -31,7 +31,8 @@ from gateway.settings import Limits, Settings
 Shown = TypeVar("Shown")
 
 _SAMPLING = frozenset(SamplingFields.model_fields)
-ANY_FORMAT, _NO_REPORTS = Format(), Reporting()
+# Most requests leave these groups alone, and share them: a frozen value is slow to make.
+ANY_FORMAT, NO_REPORTS, _ANY_REASONING, _USUAL_PROMPTING = Format(), Reporting(), Reasoning(), Prompting()
 
 
 class Decoded(NamedTuple, Generic[Shown]):
@@ -111,7 +112,7 @@ def answer_schema(kind: str, schema: Json | None, param: str) -> Json | None:
 def prompt_reporting(request: TurnFields, notes: Notes) -> Reporting:
     """For an API whose streams have no place for the prompt."""
     if not request.return_prompt_text:
-        return _NO_REPORTS
+        return NO_REPORTS
     if request.stream:
         notes.ignore("return_prompt_text")
     return Reporting(prompt_text=not request.stream)
@@ -130,7 +131,7 @@ def turn_of(
     thinks: bool | None = None,
     budget: int | None = None,
     answer: Format = ANY_FORMAT,
-    reporting: Reporting = _NO_REPORTS,
+    reporting: Reporting = NO_REPORTS,
     n: int = 1,
     sampling: Fields = NO_FIELDS,
     template_arguments: Fields = NO_FIELDS,
@@ -152,6 +153,13 @@ def turn_of(
         continues = request.continue_final_message
     if answer.schema is not None:
         answer = Format(answer.schema, answer.name, answer.description, request.show_schema)
+    reasoning, prompting = _ANY_REASONING, _USUAL_PROMPTING
+    if (effort, thinks, budget) != (None, None, None):
+        reasoning = Reasoning(effort, thinks, budget)
+    template_arguments = {**(request.chat_template_kwargs or {}), **template_arguments}
+    opens, (keeps, side) = request.add_generation_prompt, truncation
+    if template_arguments or chat_fields or (continues, opens, keeps) != (None, None, None):
+        prompting = Prompting(template_arguments, continues, opens, keeps, side, chat_fields=chat_fields)
     return Turn(
         messages=tuple(messages),
         model=request.model,
@@ -161,7 +169,7 @@ def turn_of(
         bars_other_tools=offer.bars_others,
         parallel_tool_calls=offer.is_parallel,
         strict_tools=request.strict_tools,
-        reasoning=Reasoning(effort, thinks, budget),
+        reasoning=reasoning,
         format=answer,
         sampling=Sampling(
             n=n,
@@ -173,14 +181,7 @@ def turn_of(
             redraws=request.redraws,
             fields={**_fields_for_vllm(request, extra, settings, notes), **sampling},
         ),
-        prompting=Prompting(
-            template_arguments={**(request.chat_template_kwargs or {}), **template_arguments},
-            continue_final_message=continues,
-            add_generation_prompt=request.add_generation_prompt,
-            truncate_to=truncation[0],
-            truncation_side=truncation[1],
-            chat_fields=chat_fields,
-        ),
+        prompting=prompting,
         reporting=reporting,
         changes=frozenset(notes.changes),
         ignored_fields=frozenset(notes.ignored),

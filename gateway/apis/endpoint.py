@@ -54,8 +54,7 @@ class Endpoint(ABC):
         return exchange.streaming
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        exchange = Exchange(self.api, self.settings, scope, receive, send)
-        exchange.record.is_traced = self.pipeline.observer.traces
+        exchange = Exchange(self.api, self.pipeline, scope, receive, send)
         try:
             await self._answer_or_fail(exchange)
         except ClientLeft:
@@ -92,8 +91,7 @@ class Endpoint(ABC):
 
     async def refuse(self, error: GatewayError, scope: Scope, receive: Receive, send: Send) -> None:
         """Answer without reading the body."""
-        exchange = Exchange(self.api, self.settings, scope, receive, send)
-        exchange.record.is_traced = self.pipeline.observer.traces
+        exchange = Exchange(self.api, self.pipeline, scope, receive, send)
         await self._fail(exchange, note_failure(error, exchange.record))
         self.pipeline.observer.request_ended(exchange.record)
 

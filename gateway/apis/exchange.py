@@ -15,7 +15,7 @@ from gateway.core.eager import eagerly
 from gateway.core.errors import GatewayError
 from gateway.core.record import Record
 from gateway.core.turn import Json
-from gateway.settings import Settings
+from gateway.pipeline import Pipeline
 from gateway.store.base import Store
 
 Headers = list[tuple[bytes, bytes]]
@@ -34,6 +34,7 @@ _STREAM_HEADERS = [
 ]
 _LONGEST = 256
 _OPEN_WEBUI_HEADERS = (b"x-openwebui-user-email", b"x-openwebui-user-name", b"x-openwebui-user-id")
+_NOTED_HEADERS = frozenset([b"x-request-id", *_TRACE_HEADERS, *_OPEN_WEBUI_HEADERS])
 # JSON leaves these as they are, and some readers of a log end a line at them.
 _LINE_ENDS = str.maketrans("\x85\u2028\u2029", "   ")
 
@@ -43,8 +44,9 @@ class ClientLeft(Exception):
 
 
 class Exchange:
-    def __init__(self, api: str, settings: Settings, scope: Scope, receive: Receive, send: Send) -> None:
-        self.record = Record(api, key=scope.get(KEY))
+    def __init__(self, api: str, pipeline: Pipeline, scope: Scope, receive: Receive, send: Send) -> None:
+        settings = pipeline.settings
+        self.record = Record(api, key=scope.get(KEY), is_traced=pipeline.observer.traces)
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         self.method: str = scope["method"]
         self.path: str = scope["path"]
@@ -63,12 +65,8 @@ class Exchange:
         self._watcher: asyncio.TimerHandle | asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._comment: asyncio.Task[None] | None = None
-        self.record.user = user_in_headers(self.headers)
-        if _SAFE_HEADER.fullmatch(request_id := self.headers.get(b"x-request-id", b"")):
-            self.record.request_id = request_id.decode()
-        for name in (*_TRACE_HEADERS, *map(str.encode, settings.allow_headers)):
-            if name in self.headers and _PRINTABLE.fullmatch(self.headers[name]):
-                self.record.upstream_headers[name.decode()] = self.headers[name].decode()
+        if settings.allow_headers or not _NOTED_HEADERS.isdisjoint(self.headers):
+            self._note_headers()
 
     @property
     def query(self) -> dict[str, str]:
@@ -156,11 +154,18 @@ class Exchange:
         if self.record.admission:
             # Before the last bytes go out, or the client's next request might find its place still taken.
             self.record.admission.end(self.record.spent_tokens)
-        for pending in (self._watcher, self._timer, self._comment):
-            if pending:
-                pending.cancel()
+        for pending in filter(None, (self._watcher, self._timer, self._comment)):
+            pending.cancel()
         # They point back here, and such a cycle would keep the request in memory until a full collection.
         self._watcher = self._timer = self._comment = self.heartbeat = self.error_event = None
+
+    def _note_headers(self) -> None:
+        self.record.user = user_in_headers(self.headers)
+        if _SAFE_HEADER.fullmatch(request_id := self.headers.get(b"x-request-id", b"")):
+            self.record.request_id = request_id.decode()
+        for name in (*_TRACE_HEADERS, *map(str.encode, self._settings.allow_headers)):
+            if name in self.headers and _PRINTABLE.fullmatch(self.headers[name]):
+                self.record.upstream_headers[name.decode()] = self.headers[name].decode()
 
     def _headers(self, headers: Sequence[tuple[bytes, bytes]]) -> Headers:
         headers = [*headers, (b"x-request-id", self.record.request_id.encode())]

@@ -81,9 +81,9 @@ class Choice:
     def output(self) -> Output:
         return self._steering.output
 
-    async def open(self) -> None:
+    def open(self) -> Awaitable[object]:
         """Send its first request, and wait until vLLM has taken it."""
-        await self._ask()
+        return self._ask()
 
     async def run(self, deliver: Deliver) -> None:
         while request := self._request or await self._ask():

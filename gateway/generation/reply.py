@@ -46,8 +46,8 @@ class Reply:
             self.close()
             raise
 
-    async def run(self, deliver: Deliver) -> None:
-        await (self._run_merged(self._queue, deliver) if self._queue else self._choices[0].run(deliver))
+    def run(self, deliver: Deliver) -> Awaitable[None]:
+        return self._run_merged(self._queue, deliver) if self._queue else self._choices[0].run(deliver)
 
     def __enter__(self) -> Self:
         return self
@@ -90,12 +90,12 @@ class TracedReply(Reply):
         super().__init__(plan, failover, record, most_resumes)
         self._parsed = [Answer() for _ in self._choices]
 
-    async def run(self, deliver: Deliver) -> None:
+    def run(self, deliver: Deliver) -> Awaitable[None]:
         def note_and_deliver(events: list[Event]) -> Awaitable[None] | None:
             collect(events, self._parsed)
             return deliver(events)
 
-        await super().run(note_and_deliver)
+        return super().run(note_and_deliver)
 
     def close(self) -> None:
         super().close()

@@ -30,6 +30,12 @@ def first_characters(literals: Iterable[str]) -> re.Pattern[str]:
     return re.compile(f"[{characters}]") if characters else NO_STOPS
 
 
+def start_unlike(literals: Iterable[str]) -> re.Pattern[str]:
+    """Matches where none of the literals can follow, with or without blanks before it."""
+    unlike = f"(?!{first_characters(literals).pattern})"
+    return re.compile(rf"(?:{unlike}[ \t\r\n]){{0,{_LONGEST_RUN}}}+{unlike}\S")
+
+
 class Cursor:
     def __init__(self) -> None:
         self.text = ""

@@ -129,6 +129,8 @@ class Machine:
 
     def _decide(self) -> Reader[str | None]:
         cursor, headers = self._cursor, self._syntax.headers
+        if not (headers or self._calls) and self.state.plain_start.match(cursor.text, cursor.position):
+            return self.state.otherwise
         if target := (yield from self._call_section()) or (yield from cursor.attempt(self._marker_after_blanks())):
             return target
         if cursor.ended:

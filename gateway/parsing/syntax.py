@@ -9,7 +9,7 @@ from typing import Literal
 
 from gateway.core.markers import Markers
 from gateway.core.turn import Tool
-from gateway.parsing.cursor import first_characters, words_of
+from gateway.parsing.cursor import first_characters, start_unlike, words_of
 from gateway.parsing.headers import HeaderSyntax
 from gateway.parsing.quoting import QUOTE_SIGNS
 from gateway.parsing.thought_markers import ThoughtMarkers
@@ -50,6 +50,7 @@ class State:
     calls: bool
     may_hold_calls: bool
     otherwise: str
+    plain_start: re.Pattern[str]  # of text that cannot be a marker, even after blanks
     # Where reading plain text must pause: at first, in a request without tools, with them, and then within a code span.
     first_stops: re.Pattern[str]
     stops: re.Pattern[str]
@@ -181,6 +182,7 @@ class Syntax:
                 calls=state.calls,
                 may_hold_calls=self._may_hold_calls(state),
                 otherwise=state.otherwise,
+                plain_start=start_unlike([*table, *self.thoughts.closers]),
                 first_stops=re.compile(f"[^\0{blanks}]"),
                 stops=first_characters(stops),
                 stops_with_tools=first_characters(with_tools),

@@ -47,8 +47,8 @@ def settled(turn: Turn, served: ServedModel, settings: Settings, may_block: bool
     if settings.background_tasks:
         turn = tame_background_task(turn)
     turn = with_request_defaults(turn, served)
-    check_schema_size(turn)
     if turn.tools or constrains_answer(turn):
+        check_schema_size(turn)
         load_validator(may_block=may_block)
     turn = with_media_settled(turn, served.server)
     return _with_continuation_settled(turn, served.model.profile), served

@@ -69,7 +69,7 @@ class OutputSpec(Section):
 
     def turn_start_in(self, prompt: str) -> int | None:
         ends = [at + len(start) for start in self.turn_starts if (at := prompt.rfind(start)) >= 0]
-        return max(ends, default=None)
+        return max(ends) if ends else None
 
     def tail_of(self, prompt: str) -> str:
         """The model's own turn at the end of a prompt."""
@@ -77,7 +77,10 @@ class OutputSpec(Section):
             return prompt[start:]
         # With no known start, only a marker at the very end of the prompt tells anything.
         ending = prompt[-200:].rstrip()
-        return next((m for m in self.states["start"].markers if m.strip() and ending.endswith(m.rstrip())), "")
+        for marker in self.states["start"].markers:
+            if marker.strip() and ending.endswith(marker.rstrip()):
+                return marker
+        return ""
 
     def thought_openers(self) -> list[str]:
         markers = self.states["start"].exact_markers()

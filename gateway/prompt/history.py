@@ -13,7 +13,7 @@ from gateway.prompt.schema_text import shows_schema, with_schema
 # Stands between a result and a user message. Some templates refuse an empty one.
 _ACKNOWLEDGEMENT = Message("assistant", ("OK.",))
 _NOTICE_LABEL = "[System message]"
-_ROLE = attrgetter("role")
+_ROLE, _CALLS = attrgetter("role"), attrgetter("tool_calls")
 
 
 def mend(turn: Turn, profile: Profile, added_system: str = "") -> tuple[list[Message], set[Change]]:
@@ -25,7 +25,7 @@ def mend(turn: Turn, profile: Profile, added_system: str = "") -> tuple[list[Mes
     if shows_schema(turn, is_prescribed=bool(profile.schema_prompt)):
         changes.add(Change.SCHEMA_SHOWN)
         messages = with_schema(messages, turn, profile)
-    uses_tools = any(message.tool_calls or message.role == "tool" for message in messages)
+    uses_tools = any(map(_CALLS, messages)) or "tool" in map(_ROLE, messages)
     if uses_tools:
         messages = pair_results(messages, history, changes, open_ended=not turn.prompting.opens_a_turn)
         if not (history.writes_results and (history.writes_calls or profile.calls)):
@@ -98,7 +98,7 @@ def _as_prose(message: Message, calls_too: bool, changes: set[Change]) -> Messag
 def _place_system(messages: list[Message], history: History, changes: set[Change]) -> list[Message]:
     if history.system == "anywhere":
         return messages
-    first = next((n for n, message in enumerate(messages) if message.role != "system"), len(messages))
+    first = _after_system(messages)
     opening, rest = messages[:first], messages[first:]
     if "system" in map(_ROLE, rest):
         changes.add(Change.SYSTEM_INLINED)
@@ -138,15 +138,20 @@ def _with_notices(run: list[Message]) -> Message:
 
 
 def _user_first(messages: list[Message], history: History, has_tools: bool, changes: set[Change]) -> list[Message]:
-    first = next((n for n, message in enumerate(messages) if message.role != "system"), len(messages))
     if history.alternate or history.user_first == "always" or (history.user_first == "with_tools" and has_tools):
+        first = _after_system(messages)
         needed = first == len(messages) or messages[first].role != "user"
     else:
         needed = history.user_first == "if_none" and "user" not in map(_ROLE, messages)
     if not needed:
         return messages
     changes.add(Change.TURN_INSERTED)
+    first = _after_system(messages)
     return [*messages[:first], Message("user"), *messages[first:]]
+
+
+def _after_system(messages: list[Message]) -> int:
+    return next((n for n, message in enumerate(messages) if message.role != "system"), len(messages))
 
 
 def _merge_runs(messages: list[Message], history: History, changes: set[Change]) -> list[Message]:

@@ -26,7 +26,7 @@ def is_shielded(text: str) -> bool:
 
 
 def unshield(text: str) -> str:
-    return "".join(unshielded_pieces(text))
+    return "".join(unshielded_pieces(text)) if _SECRET in text else text
 
 
 def unshielded_pieces(text: str) -> list[str]:

@@ -161,24 +161,22 @@ class ModelSeries(UnroutedSeries):
         super().count(record, duration)
         self.in_flight.dec()
         usage = record.usage
-        for series, values in (
-            (self._finishes, record.finish_reasons),
-            (self._changes, record.changes),
-            (self._loops, record.loops),
-            (self._malformed, record.malformed_calls),
-            (self._repairs, record.repairs),
-        ):
-            for value in values:
-                series[value].inc()
+        for reason in record.finish_reasons:
+            self._finishes[reason].inc()
+        for change in record.changes:
+            self._changes[change].inc()
+        for part in record.loops:
+            self._loops[part].inc()
+        for cause in record.malformed_calls:
+            self._malformed[cause].inc()
+        for repair in record.repairs:
+            self._repairs[repair].inc()
         _count_tokens(self._tokens, record)
-        for counter, amount in (
-            (self._retries, record.retries),
-            (self._resumes, record.resumes),
-            (self._budgets, record.budgets_spent),
-            (self._empty, record.empty_answers),
-        ):
-            if amount > 0:
-                counter.inc(amount)
+        if record.retries or record.resumes or record.budgets_spent or record.empty_answers:
+            self._retries.inc(record.retries)
+            self._resumes.inc(record.resumes)
+            self._budgets.inc(record.budgets_spent)
+            self._empty.inc(record.empty_answers)
         if record.redraws or record.unchecked:
             for outcome in record.redraws:
                 self._redraws[outcome].inc()

@@ -21,6 +21,30 @@ _LAST_LINES_SECONDS = 1
 _CLOSED = -1
 
 
+class _Dropped:
+    """Lines, of both streams."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._lock = threading.RLock()
+
+    def add(self, lines: int) -> None:
+        with self._lock:
+            self._count += lines
+
+    def take(self) -> int:
+        """Those since the last call."""
+        if not self._count:
+            return 0
+        with self._lock:
+            count, self._count = self._count, 0
+        return count
+
+
+_dropped = _Dropped()
+take_dropped_lines = _dropped.take
+
+
 class QueuedOutput(io.TextIOBase):
     """A thread does the writing. O_NONBLOCK would also change the pipe or terminal for all who share it."""
 
@@ -29,7 +53,6 @@ class QueuedOutput(io.TextIOBase):
         self._lock = threading.RLock()
         self._queue: list[bytes] = []
         self._size = 0  # of the queue, and of what is being written
-        self._dropped = 0
         self._has_warned = False
         self._writing_since: float | None = None
         self._has_lines = threading.Event()
@@ -55,22 +78,13 @@ class QueuedOutput(io.TextIOBase):
             self._has_lines.set()
         return len(text)
 
-    def take_dropped(self) -> int:
-        """The lines that were dropped since the last call."""
-        if not self._dropped:
-            return 0
-        with self._lock:
-            dropped, self._dropped = self._dropped, 0
-        return dropped
-
     def wait_until_written(self) -> None:
         deadline = time.monotonic() + _LAST_LINES_SECONDS
         while self._size and time.monotonic() < deadline:
             time.sleep(_GATHER_SECONDS)
 
     def _drop(self, data: bytes, cause: str) -> None:
-        with self._lock:
-            self._dropped += data.count(b"\n")
+        _dropped.add(data.count(b"\n"))
         if not self._has_warned and self is sys.stdout:
             self._has_warned = True
             log.warning("standard output is losing lines: %s. gateway_log_lines_dropped_total counts them.", cause)
@@ -124,7 +138,3 @@ def queued_output() -> Iterator[None]:
         stack.callback(err.wait_until_written)
         stack.callback(out.wait_until_written)
         yield
-
-
-def take_dropped_lines() -> int:
-    return sum(stream.take_dropped() for stream in (sys.stdout, sys.stderr) if isinstance(stream, QueuedOutput))

@@ -4,6 +4,7 @@ import heapq
 import logging
 import sys
 from datetime import UTC, datetime
+from itertools import compress
 
 import orjson
 
@@ -55,25 +56,24 @@ def log_request(record: Record, duration: float) -> None:
         "first_token_ms": round((record.first_token - record.started) * 1000, 2) if record.first_token else None,
         "overhead_ms": round(record.own_seconds * 1000, 2),
     }
-    for name, value in (
-        ("error", record.error_code),
-        ("error_message", record.may_log_message and record.error_message),
-        ("key_name", record.key_name),
-        ("user", record.user),
-        ("rollout", record.rollout),
-        ("traceparent", record.upstream_headers.get("traceparent")),
-        ("changes", sorted(record.changes)),
-        ("ignored_fields", record.ignored_fields and bounded_names(record.ignored_fields)),
-        ("retries", record.retries),
-        ("resumes", record.resumes),
-        ("loops", record.loops),
-        ("thinking_budgets_spent", record.budgets_spent),
-        ("malformed_calls", record.malformed_calls),
-        ("repairs", record.repairs),
-        ("empty_answers", record.empty_answers),
-    ):
-        if value:
-            line[name] = value
+    if_any = {
+        "error": record.error_code,
+        "error_message": record.may_log_message and record.error_message,
+        "key_name": record.key_name,
+        "user": record.user,
+        "rollout": record.rollout,
+        "traceparent": record.upstream_headers.get("traceparent"),
+        "changes": sorted(record.changes),
+        "ignored_fields": record.ignored_fields and bounded_names(record.ignored_fields),
+        "retries": record.retries,
+        "resumes": record.resumes,
+        "loops": record.loops,
+        "thinking_budgets_spent": record.budgets_spent,
+        "malformed_calls": record.malformed_calls,
+        "repairs": record.repairs,
+        "empty_answers": record.empty_answers,
+    }
+    line.update(compress(if_any.items(), if_any.values()))
     if record.schema_failures or record.redraws or record.unchecked:
         line |= {name: value for name, value in _checks(record).items() if value}
     try:

@@ -3,8 +3,8 @@
 import math
 import threading
 import time
-from collections.abc import Iterator, Sized
-from contextlib import contextmanager
+from collections.abc import Sized
+from contextlib import AbstractContextManager
 from typing import Any
 
 from jinja2 import nodes
@@ -33,6 +33,12 @@ class _Deadline(threading.local):
     at: float | None = None
     next_look = math.inf  # by the wall clock
 
+    def __enter__(self) -> None:
+        self.at, self.next_look = None, time.monotonic() + _SHORT_SECONDS
+
+    def __exit__(self, *_: object) -> None:
+        self.next_look = math.inf
+
     def look(self) -> None:
         if self.at is None:
             self.at = time.thread_time() + self.seconds
@@ -44,14 +50,9 @@ class _Deadline(threading.local):
 _deadline = _Deadline()
 
 
-@contextmanager
-def time_limit(seconds: float) -> Iterator[None]:
-    _deadline.seconds, _deadline.at = seconds, None
-    _deadline.next_look = time.monotonic() + _SHORT_SECONDS
-    try:
-        yield
-    finally:
-        _deadline.next_look = math.inf
+def time_limit(seconds: float) -> AbstractContextManager[None]:
+    _deadline.seconds = seconds
+    return _deadline
 
 
 def _within_time(value: Any) -> Any:

@@ -45,7 +45,7 @@ class EventSplitter:
         while (end := data.find(b"\n", start)) >= 0:
             if data.startswith(b"data:", start):
                 payloads.append(data[start + 5 : end])
-            start = end + 1
+            start = end + (2 if data[end + 1 : end + 2] == b"\n" else 1)
         if start < len(data):
             self._partial.append(data[start:])
         return payloads

@@ -4,9 +4,17 @@ from typing import NamedTuple
 
 from gateway.apis.body import check_count, validated
 from gateway.apis.chat.history import read_message
-from gateway.apis.chat.request import AllowedToolsChoice, ChatRequest, ChosenTool, Function, FunctionName
+from gateway.apis.chat.request import (
+    AllowedToolsChoice,
+    ChatRequest,
+    ChosenTool,
+    Function,
+    FunctionName,
+    ReportingFields,
+)
 from gateway.apis.decoding import (
     ANY_FORMAT,
+    NO_REPORTS,
     Decoded,
     Notes,
     Offer,
@@ -29,6 +37,7 @@ _GUIDED = {
     "guided_grammar": "grammar",
     "structural_tag": "structural_tag",
 }
+_REPORTING = frozenset([*ReportingFields.model_fields, "return_prompt_text"])
 
 
 class Presentation(NamedTuple):
@@ -61,9 +70,9 @@ def decode_chat(body: Json, settings: Settings) -> Decoded[Presentation]:
         stop=request.stop,
         effort=request.reasoning_effort,
         answer=answer,
-        reporting=_reporting(request, notes),
+        reporting=NO_REPORTS if _REPORTING.isdisjoint(body) else _reporting(request, notes),
         n=request.n or 1,
-        sampling=_further_sampling(request, answer, notes),
+        sampling=_further_sampling(request, body, answer, notes),
         template_arguments={"documents": request.documents} if request.documents else {},
         chat_fields=chat_fields | {"add_special_tokens": True} if request.add_special_tokens else chat_fields,
         truncation=(request.truncate_prompt_tokens, request.truncation_side or "left"),
@@ -105,11 +114,11 @@ def _answer_format(request: ChatRequest) -> Format:
     return Format(schema, named.name, named.description) if named else Format(schema)
 
 
-def _further_sampling(request: ChatRequest, answer: Format, notes: Notes) -> Json:
+def _further_sampling(request: ChatRequest, body: Json, answer: Format, notes: Notes) -> Json:
     fields: Json = {}
     if structured := _structural_tag(request):
         fields["structured_outputs"] = structured
-    if guided := {name: value for name in _GUIDED if (value := getattr(request, name))}:
+    if guided := {name: value for name in _GUIDED if name in body and (value := getattr(request, name))}:
         if structured or request.structured_outputs or answer.schema is not None:
             notes.ignore(*guided)
         else:

@@ -79,7 +79,20 @@ class StreamOptions(RequestPart):
     continuous_usage_stats: bool | None = None
 
 
-class ChatRequest(TurnFields, MediaFields):
+class ReportingFields(RequestPart):
+    """These ask for more than the reply."""
+
+    logprobs: bool | None = None
+    top_logprobs: Annotated[int, Field(ge=0, le=10_000)] | None = None
+    prompt_logprobs: Annotated[int, Field(ge=-1, le=10_000)] | None = None
+    return_tokens_as_token_ids: bool | None = None
+    return_token_ids: bool | None = None
+    return_weight_versions: bool | None = None
+    stream_options: StreamOptions | None = None
+    echo: bool | None = None
+
+
+class ChatRequest(TurnFields, MediaFields, ReportingFields):
     without_effect = ("metadata", "store", "service_tier", "safety_identifier", "prompt_cache_key", "priority")
 
     messages: Annotated[list[ChatMessage], Field(min_length=1, fail_fast=True)]
@@ -94,18 +107,10 @@ class ChatRequest(TurnFields, MediaFields):
     reasoning_effort: Effort | None = None
     include_reasoning: bool | None = None
     documents: list[Any] | None = None
-    logprobs: bool | None = None
-    top_logprobs: Annotated[int, Field(ge=0, le=10_000)] | None = None
-    return_token_ids: bool | None = None
-    return_weight_versions: bool | None = None
-    stream_options: StreamOptions | None = None
 
     truncate_prompt_tokens: Annotated[int, Field(ge=-1, lt=2**63)] | None = None
     truncation_side: Literal["left", "right"] | None = None
-    prompt_logprobs: Annotated[int, Field(ge=-1, le=10_000)] | None = None
     logprob_token_ids: Many[Count] | None = None
-    return_tokens_as_token_ids: bool | None = None
-    echo: bool | None = None
     add_special_tokens: bool | None = None
     use_beam_search: bool | None = None
 
