@@ -81,6 +81,7 @@ def causes(report, severity="fault"):
 
 
 LLAMA = opening("<|head|>assistant\n", "{% for m in messages %}<|head|>{{ m.role }}\n{{ m.content }}</s>{% endfor %}")
+IN_THE_LOOP = CHATML.replace("{% endfor %}", "") + "{% endfor %}"
 ESCAPED = TURNS.replace("\n", "\\n")
 MOVED = {str(START): {"content": "<|im_end|>"}, str(END): {"content": "<|im_start|>"}}
 # Each with the cause, some words of the fix, and whether the gateway makes up for it.
@@ -94,6 +95,7 @@ BROKEN = {
     "no newline": ({"template": opening("<|im_start|>assistant")}, "other_generation_prompt", r"assistant\n'", False),
     "a space": ({"template": opening("<|im_start|>assistant\n ")}, "other_generation_prompt", "exactly", False),
     "opened twice": ({"template": opening("<|im_start|>assistant\n" * 2)}, "other_generation_prompt", "exactly", False),
+    "opened in the loop": ({"template": IN_THE_LOOP}, "other_generation_prompt", "out of the loop", False),
     "spelled": ({"template": LLAMA, "eos": "</s>", "ends": [EOS]}, "markers_not_tokens", "special tokens", False),
     "the base's EOS": ({"eos": "</s>", "ends": [EOS]}, "eos_not_turn_end", f"Add {END} to eos_token_id", True),
     "no ending": ({"template": CHATML.replace("<|im_end|>", "")}, "eos_not_turn_end", "{{ eos_token }}", False),

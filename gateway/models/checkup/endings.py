@@ -124,7 +124,7 @@ def _never_stops(model: LoadedModel, vocabulary: Vocabulary, turns: Turns, files
 
 
 def _named(tokenizer: Tokenizer, token_id: int) -> str:
-    return f"{tokenizer.token_name(token_id) or 'no token'} (id {token_id})"
+    return f"{tokenizer.token_name(token_id) or 'an unknown token'} (id {token_id})"
 
 
 def _all_named(tokenizer: Tokenizer, ends: list[End]) -> str:

@@ -13,6 +13,16 @@ _WHERE = "under {% if add_generation_prompt %} at the end of the chat template"
 
 
 def generation_prompt_findings(model: LoadedModel, turns: Turns) -> Iterator[Finding]:
+    if turns.generation_prompts > 1:
+        opening = turns.prompt_end.removeprefix(turns.question_end)
+        yield Finding(
+            "fault",
+            "other_generation_prompt",
+            "Answers get worse after a system message, and from the second question on.",
+            f"The template writes {quoted(opening)} after earlier messages too.",
+            "Move {% if add_generation_prompt %} out of the loop over the messages, to the end of the chat template.",
+        )
+        return
     # Whether a prompt opens, closes or skips the reasoning is the publisher's choice.
     thought = re.compile(any_of(_thought_markers(model, turns)))
     prompt, *leads = (thought.split(text)[0] for text in (turns.prompt_end, *turns.answer_leads))

@@ -9,6 +9,7 @@ from gateway.models.model import LoadedModel
 
 _QUESTION, _ANSWER, _NEXT = "Qyxwv", "Ayxwv", "Nyxwv"
 _ASKED, _ANSWERED = Message("user", (_QUESTION,)), Message("assistant", (_ANSWER,))
+_ASKED_AGAIN = Message("user", (_NEXT,))
 _THOUGHT = Message("assistant", (_ANSWER,), reasoning="Tyxwv")
 _CALLED = Message("assistant", tool_calls=(ToolCall("a1B2c3D4e", "f", f'{{"x": "{_ANSWER}"}}'),))
 _TOOL = Tool("f", "A tool.", {"type": "object", "properties": {"x": {"type": "string", "description": "X."}}})
@@ -24,6 +25,7 @@ class Turns:
     # After a question:
     prompt_end: str  # with the generation prompt
     question_end: str  # without it
+    generation_prompts: int  # how often a longer conversation gets it
     answer_leads: tuple[str, ...]  # up to the answer: as the last message, and with another question after it
     other_leads: tuple[str, ...]  # up to reasoning, and up to a call's argument
     # After an answer:
@@ -49,7 +51,7 @@ def turns_of(model: LoadedModel) -> Turns:
     prompt, refusal = "", None
     try:
         prompt = render(_ASKED, opens_a_turn=True)
-        longer = render(_ASKED, _ANSWERED, Message("user", (_NEXT,)), opens_a_turn=True)
+        longer = render(_ASKED, _ANSWERED, _ASKED_AGAIN, opens_a_turn=True)
     except InvalidRequest as error:
         longer, refusal = "", error.message.partition(": ")[2] or error.message
     answered = if_taken(_ASKED, _ANSWERED)
@@ -61,10 +63,13 @@ def turns_of(model: LoadedModel) -> Turns:
         if word not in longer and not refusal:
             raise Unusable(f"leaves {what} out of the prompt")
     others = [if_taken(_ASKED, _THOUGHT), if_taken(_ASKED, _CALLED, tools=(_TOOL,)) if model.profile.calls else ""]
+    prompt_end, question_end = _after(prompt, _QUESTION), _after(if_taken(_ASKED) or prompt, _QUESTION)
+    opening, unopened = prompt_end.removeprefix(question_end).strip(), if_taken(_ASKED, _ANSWERED, _ASKED_AGAIN)
     return Turns(
         start=prompt.partition(_QUESTION)[0],
-        prompt_end=_after(prompt, _QUESTION),
-        question_end=_after(if_taken(_ASKED) or prompt, _QUESTION),
+        prompt_end=prompt_end,
+        question_end=question_end,
+        generation_prompts=longer.count(opening) - unopened.count(opening) if opening and unopened else 0,
         answer_leads=_leads([answered, longer]),
         other_leads=_leads(others),
         answer_end=_after(answered, _ANSWER),
