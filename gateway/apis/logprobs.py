@@ -4,11 +4,11 @@ from gateway.core.events import Logprob
 from gateway.core.turn import Json
 
 
-def logprob_entry(entry: Logprob, *, with_bytes: bool = True) -> Json:
-    written = _token(entry, with_bytes) | {"top_logprobs": [_token(top, with_bytes) for top in entry.top]}
+def logprob_entry(entry: Logprob) -> Json:
+    written = _token(entry) | {"top_logprobs": [*map(_token, entry.top)]}
     return written | {"inserted": True} if entry.is_inserted else written
 
 
-def _token(entry: Logprob, with_bytes: bool) -> Json:
-    written: Json = {"token": entry.label or entry.token.decode(errors="replace"), "logprob": entry.logprob}
-    return written | {"bytes": list(entry.token)} if with_bytes else written
+def _token(entry: Logprob) -> Json:
+    token = entry.label or entry.token.decode(errors="replace")
+    return {"token": token, "logprob": entry.logprob, "bytes": list(entry.token)}

@@ -56,7 +56,15 @@ async def test_a_text_has_the_logprobs_of_its_own_tokens(gateway, text):
     assert b"".join(bytes(entry["top_logprobs"][0]["bytes"]) for entry in logprobs) == text.encode()
     events = wire.responses_events(await post_responses(gateway, output, stream=True, **fields))
     streamed = [entry for each in events if each["type"] == "response.output_text.delta" for entry in each["logprobs"]]
-    assert [entry["logprob"] for entry in streamed] == [entry["logprob"] for entry in logprobs]
+    assert streamed == logprobs
+
+
+@pytest.mark.parametrize(("given", "mode"), [({}, "auto"), ({"mode": "none"}, "none")])
+async def test_allowed_tools_take_the_modes_of_open_responses(gateway, given, mode):
+    choice = {"type": "allowed_tools", "tools": [{"type": "function", "name": RESPONSES_TOOL["name"]}]}
+    response = await respond(gateway, turn(called(LIMA)), tools=[RESPONSES_TOOL], tool_choice=choice | given)
+    assert response["tool_choice"] == (choice | {"mode": mode} if mode == "auto" else "none")
+    assert [item["type"] for item in response["output"]] == ["function_call" if mode == "auto" else "message"]
 
 
 async def test_token_ids_are_those_of_chat(gateway):

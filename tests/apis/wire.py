@@ -91,7 +91,8 @@ def _check_keys(value):
     if isinstance(value, pydantic.BaseModel):
         # The SDK's type for a custom call lacks the status that marks a broken one.
         # Its type for a response lacks `store` and the penalties, which the API sends.
-        sent = ("store", "presence_penalty", "frequency_penalty")
+        # Those for streamed logprobs lack the `bytes` that Open Responses requires.
+        sent = ("store", "presence_penalty", "frequency_penalty", "bytes")
         unknown = {key: item for key, item in (value.model_extra or {}).items() if key not in sent}
         assert not unknown or (value.type, unknown) == (
             "custom_tool_call",

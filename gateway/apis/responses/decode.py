@@ -107,13 +107,17 @@ def _echoed(request: shapes.ResponsesRequest, body: Json) -> Json:
     if text_format["type"] == "json_schema":
         # A request may leave these out, but a response must have them.
         text_format = {"name": "answer", "description": None, "strict": False} | _without_nulls(text_format)
+    choice = body.get("tool_choice") or "auto"
+    if isinstance(request.tool_choice, shapes.AllowedTools):
+        mode = request.tool_choice.mode
+        choice = mode if mode == "none" else body["tool_choice"] | {"mode": mode}  # OpenAI's schema has no such mode
     return {
         "instructions": request.instructions,
         "metadata": request.metadata or {},
         "previous_response_id": body.get("previous_response_id"),
         "store": bool(body.get("store")),
         "text": {"format": text_format},
-        "tool_choice": body.get("tool_choice") or "auto",
+        "tool_choice": choice,
         "tools": [echoed_tool(tool) for tool in body.get("tools") or () if is_served(tool)],
         **{name: body[name] for name, kind in _ONLY_ECHOED.items() if type(body.get(name)) is kind},
     }

@@ -168,7 +168,7 @@ class ChosenTool(RequestPart):
 
 class AllowedTools(RequestPart):
     type: Literal["allowed_tools"]
-    mode: Literal["auto", "required"]
+    mode: Literal["none", "auto", "required"] = "auto"
     tools: Many[ToolName]
 
 

@@ -83,7 +83,7 @@ class TokensEncoder(ResponsesEncoder):
             return super()._delta(event)
         self._parts[-1].pieces.append(event.text)
         self._logprobs += logprobs
-        delta = {"delta": event.text, "logprobs": [logprob_entry(each, with_bytes=False) for each in logprobs]}
+        delta = {"delta": event.text, "logprobs": [*map(logprob_entry, logprobs)]}
         return self._event("response.output_text.delta", self._place(self._item) | delta)
 
     def _text_done(self, item: Json, part: Part) -> bytes:
@@ -96,7 +96,7 @@ class TokensEncoder(ResponsesEncoder):
     def _text_fields(self, item: Json) -> Json:
         fields = super()._text_fields(item)
         if "logprobs" in fields:
-            fields["logprobs"] = [logprob_entry(each, with_bytes=False) for each in self._logprobs]
+            fields["logprobs"] = [*map(logprob_entry, self._logprobs)]
         return fields
 
 

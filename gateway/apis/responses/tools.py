@@ -92,6 +92,8 @@ def chosen(offer: Offer, choice: Literal["none", "auto", "required"] | ChosenToo
         within = [tool.name for tool in offer.tools if isinstance(tool, ClientTool) and tool.own_name == name]
         return offer._replace(choice=NamedTool(within[0] if len(within) == 1 else name))
     if isinstance(choice, AllowedTools):
+        if choice.mode == "none":
+            return offer._replace(choice="none")
         names = {flat_name(tool.name, tool.namespace) for tool in choice.tools}
         namespaces = {tool.name for tool in choice.tools if tool.type == "namespace"}
         allowed = [tool for tool in offer.tools if tool.name in names or getattr(tool, "namespace", None) in namespaces]
