@@ -142,7 +142,7 @@ def _config_file_args(path: str | None) -> list[object]:
 
 
 def _refuse_other_listeners(flags: Flags) -> None:
-    refused = [name for name in ("uds", "ssl-certfile", "ssl-keyfile", "headless") if name in flags]
+    refused = [name for name in ("uds", "ssl-certfile", "ssl-keyfile", "headless", "grpc") if name in flags]
     if flags.value("host") not in (None, _LOOPBACK):
         refused.append("host")
     if refused:

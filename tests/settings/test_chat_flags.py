@@ -1,8 +1,9 @@
-"""Each flag of vLLM's front end is honoured, refused by name, or known not to bear on a chat reply."""
+"""Each flag of `vllm serve` is honoured, refused by name, or known not to bear on a chat reply."""
 
 import ast
 import re
 import shlex
+from pathlib import Path
 
 import pytest
 
@@ -17,8 +18,9 @@ from tests.support.real_vllm import standin_python, write_model_config
 from tests.support.serving import events_of, serving
 
 HONOURED = """
-    chat-template chat-template-content-format default-chat-template-kwargs enable-force-include-usage
-    exclude-tools-when-tool-choice-none reasoning-effort-map tool-strict-level
+    chat-template chat-template-content-format default-chat-template-kwargs default-mm-loras enable-force-include-usage
+    exclude-tools-when-tool-choice-none generation-config override-generation-config reasoning-effort-map revision
+    served-model-name tokenizer tokenizer-revision tool-strict-level
 """
 # They act on the completions that the gateway asks for, or on the requests that take the chat route.
 STILL_IN_FORCE = """
@@ -26,6 +28,8 @@ STILL_IN_FORCE = """
     enable-scale-out enable-server-load-tracking enable-tokenizer-info-endpoint log-config-file log-error-stack
     lora-modules max-log-len max-tokenize-tokens sse-keep-alive-interval tool-call-parser tool-parser-plugin
     trust-request-chat-template trust-request-mm-kwargs
+    interleave-mm-strings reasoning-config reasoning-parser reasoning-parser-plugin structured-outputs-config
+    tokenizer-mode
 """
 # They act on all of vLLM's routes, or on none that generates.
 OF_VLLMS_SERVER = """
@@ -35,8 +39,10 @@ OF_VLLMS_SERVER = """
     enable-flash-late-interaction enable-offline-docs enable-request-id-headers enable-ssl-refresh
     endpoint-plugin-stop-timeout grpc-port h11-max-header-count h11-max-incomplete-event-size host middleware
     mm-tensor-refs-config port root-path ssl-ca-certs ssl-cert-reqs ssl-certfile ssl-ciphers ssl-keyfile uds
-    uvicorn-log-level
+    uvicorn-log-level api-server-count config grpc headless headless-client-handshake-address
 """
+# They act on any request, whichever route it came by.
+OF_THE_ENGINE = Path(__file__).with_name("engine_flags.txt").read_text()
 SHOWS_ALL = (
     "{{ reasoning_effort }}|"
     "{% for m in messages %}{% if m.content is string %}{{ m.content }}"
@@ -54,13 +60,23 @@ def launched(folder, flags=""):
     return launch.plan_launch(Settings(), str(folder), shlex.split(flags))
 
 
+def flags_in(file):
+    """The front end's are made from the fields of its classes. The others are added one by one."""
+    for node in ast.walk(ast.parse(file.read_text())):
+        if isinstance(node, ast.ClassDef) and node.name.endswith("FrontendArgs"):
+            yield from (each.target.id.replace("_", "-") for each in node.body if isinstance(each, ast.AnnAssign))
+        elif isinstance(node, ast.Call) and getattr(node.func, "attr", "") == "add_argument":
+            names = [each.value for each in node.args if isinstance(each, ast.Constant)]
+            yield from [name[2:] for name in names if name.startswith("--")][:1]
+
+
 @pytest.mark.vllm
 def test_every_flag_of_the_newest_vllm_is_decided():
-    [file] = standin_python().parent.parent.glob("lib/*/site-packages/vllm/entrypoints/*/cli_args.py")
-    groups = [node for node in ast.parse(file.read_text()).body if getattr(node, "name", "").endswith("FrontendArgs")]
-    fields = [node for group in groups for node in group.body if isinstance(node, ast.AnnAssign)]
-    theirs = {field.target.id.replace("_", "-") for field in fields}
-    assert theirs - {*STILL_IN_FORCE.split(), *OF_VLLMS_SERVER.split()} == {*HONOURED.split(), *REFUSED}
+    [package] = standin_python().parent.parent.glob("lib/*/site-packages/vllm")
+    files = [*package.glob("entrypoints/*/cli_args.py"), package / "engine" / "arg_utils.py"]
+    theirs = {flag for file in files for flag in flags_in(file)}
+    in_force = {*STILL_IN_FORCE.split(), *OF_VLLMS_SERVER.split(), *OF_THE_ENGINE.split()}
+    assert theirs - in_force == {*HONOURED.split(), *REFUSED}
 
 
 @pytest.mark.vllm
@@ -77,7 +93,7 @@ def test_a_model_that_vllm_renders_in_code_gets_its_parsers(tmp_path, monkeypatc
     assert [code_renderer(executable, [name]) for name in ("ErgoForCausalLM", "LlamaForCausalLM")] == ["ergo", None]
 
 
-@pytest.mark.parametrize("flag", ["--response_role bot", "--tool-server demo", "--return-tokens-as-token-ids"])
+@pytest.mark.parametrize("flag", ["--response_role bot", "--tool-server demo", "--enable-return-routed-experts"])
 def test_a_flag_that_would_do_nothing_is_refused_by_name(hyperclovax_folder, flag):
     with pytest.raises(SetupError, match=flag.split()[0].replace("_", "-")):
         launched(hyperclovax_folder, flag)
