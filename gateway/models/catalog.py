@@ -13,7 +13,7 @@ from gateway.profiles.library import ProfileLibrary
 from gateway.settings import Defaults, Settings, StartedUpstream
 from gateway.upstream.affinity import Assignment, conversation_key
 from gateway.upstream.pool import Pool
-from gateway.vllm.server import ListedModel, common_to
+from gateway.vllm.server import ListedModel, common_to, with_media_adapters
 
 log = logging.getLogger(__name__)
 
@@ -199,7 +199,8 @@ class Catalog:
     def _served(self, listed: ListedModel, group: list[Check]) -> ServedModel:
         """For replicas that run the same model."""
         fits: list[Fit] = [check.fit for check in group if check.fit]
-        server, replica = common_to([fit.server for fit in fits]), group[0].replica
+        replica = group[0].replica
+        server = with_media_adapters(common_to([fit.server for fit in fits]), listed.name, replica.models)
         parent = self._listed[replica.parent_of(replica.models[listed.name]).name]
         own = self._settings.for_model(listed.name, listed.root, parent.name, parent.root)
         # Each request goes through these, and most are empty.

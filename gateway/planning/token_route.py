@@ -177,10 +177,13 @@ def _backend(
     is_steered = has_grammar or turn.reasoning.budget is not None
     needs_each_token = turn.stream or is_steered or turn.reporting.top_logprobs is not None
     interval = turn.sampling.fields.get("stream_interval", 1 if needs_each_token else _UNSTREAMED_INTERVAL)
-    common = served.upstream_name, vocabulary, turn.sampling, turn.reporting, has_grammar, ids, interval
+    name, common = served.upstream_name, (vocabulary, turn.sampling, turn.reporting, has_grammar, ids, interval)
     if not media:
-        return VersionedBackend(*common) if turn.reporting.weight_versions else CompletionsBackend(*common)
-    return GenerateBackend(*common, media, served.default_sampling, turn.prompting.chat_fields)
+        return (VersionedBackend if turn.reporting.weight_versions else CompletionsBackend)(name, *common)
+    # Only vLLM's chat endpoint picks the adapter for a kind of media by itself, and only where just one fits.
+    if len(adapters := served.server.media_adapters & {item.kind for item in media}) == 1:
+        [name] = adapters
+    return GenerateBackend(name, *common, media, served.default_sampling, turn.prompting.chat_fields)
 
 
 def token_limit(turn: Turn, context_length: int | None, prompt_tokens: int) -> int | None:

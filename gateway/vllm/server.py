@@ -78,6 +78,8 @@ class ServerFacts:
     grammar_start: GrammarStart | None = None  # once it is known
     # The most items that a prompt may hold, by kind. One whose limit is unknown is left out, and so left to vLLM.
     media_limits: Mapping[str, int] = field(default_factory=dict)
+    # The kinds of media that an adapter is named after, as with --default-mm-loras.
+    media_adapters: frozenset[str] = frozenset()
     # Only refusals show these two.
     refuses: frozenset[Cause] = frozenset()
     damaged_media: frozenset[int] = frozenset()  # the hashes of items that it cannot open
@@ -135,6 +137,12 @@ def read_listing(data: bytes) -> dict[str, ListedModel]:
     except (ValueError, KeyError, TypeError):
         raise broken("sent a model list that cannot be read") from None
     return {model.name: model for model in models}
+
+
+def with_media_adapters(facts: ServerFacts, name: str, listing: Mapping[str, ListedModel]) -> ServerFacts:
+    """An adapter that a request names comes before those."""
+    kinds = frozenset(kind for kind in MEDIA_KINDS if kind in listing and listing[kind].parent)
+    return facts if listing[name].parent else replace(facts, media_adapters=kinds)
 
 
 def _listed_model(entry: Json) -> ListedModel:

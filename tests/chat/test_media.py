@@ -84,6 +84,16 @@ async def test_options_for_media_keep_the_token_route_where_vllm_reads_them_ther
     assert [each.path for each in vllm.fake.received if each.body.items() >= options.items()] == [path]
 
 
+async def test_a_kind_of_media_gets_the_adapter_that_vllms_chat_endpoint_would_pick(vllm):
+    vllm.fake.cards += [{"id": name, "root": f"/{name}", "parent": "m"} for name in ("audio", "video", "tuned")]
+    cases = [("m", [AUDIO, IMAGE]), ("m", [IMAGE]), ("m", [AUDIO, VIDEO]), ("tuned", [AUDIO])]
+    vllm.outputs *= len(cases)
+    async with serving(vllm.url) as gateway:
+        for model, parts in cases:
+            assert (await gateway.chat(model=model, messages=saying(*parts))).json()["model"] == model
+    assert [body["model"] for body in vllm.bodies] == ["audio", "m", "m", "tuned"]
+
+
 async def test_a_budget_and_a_grammar_after_free_reasoning_hold_beside_an_image(vllm):
     vllm.outputs = ["one two three four five six<|im_end|>", "{}<|im_end|>"]
     fields = {"reasoning_effort": "high", "thinking_token_budget": 2, "response_format": {"type": "json_object"}}
