@@ -82,14 +82,15 @@ class Backend(ABC):
         return body | {"prompt_logprobs": self.reporting.prompt_logprobs}
 
     def stop_ids_left_out(self) -> frozenset[int]:
-        """Those of the client's for which the model's own leave no room. The gateway must watch for them."""
+        """Those for which vLLM has no room. The gateway must watch for them."""
         fields = self.sampling.fields
         asked = fields.get("stop_token_ids")
         if not (asked and self.tokens) or len(asked) > _MOST_STOP_IDS or fields.get("ignore_eos"):
             return frozenset()
-        if self.has_grammar or fields.get("structured_outputs") or fields.get("min_tokens"):
-            return frozenset()  # vLLM must know them all, to hold them back
-        return frozenset(self.stop_ids[_MOST_STOP_IDS:])
+        # vLLM holds stop ids back for these. So it gets all the client's, as with no gateway, and adds its end tokens.
+        are_held_back = self.has_grammar or fields.get("structured_outputs") or fields.get("min_tokens")
+        ids = [*dict.fromkeys([*asked, *self.stop_ids])] if are_held_back else self.stop_ids
+        return frozenset(ids[_MOST_STOP_IDS:])
 
     def _shared_fields(self, ask: Ask) -> Json:
         fields, tokens = self.sampling.fields, self.tokens
@@ -102,7 +103,8 @@ class Backend(ABC):
             "skip_special_tokens": False,
         }
         if tokens and not fields.get("ignore_eos"):
-            body["stop_token_ids"] = self.stop_ids[:_MOST_STOP_IDS] if self.stop_ids_left_out() else self.stop_ids
+            left_out = self.stop_ids_left_out()
+            body["stop_token_ids"] = [n for n in self.stop_ids if n not in left_out] if left_out else self.stop_ids
             if tokens.overrides_eos:
                 body["ignore_eos"] = True
         if (ask.choice or ask.draw) and body.get("seed") is not None:

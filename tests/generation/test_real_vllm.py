@@ -53,6 +53,13 @@ async def test_a_client_may_send_as_many_stop_ids_as_vllm_takes(standin, stream)
     assert (reply.content, reply.stop_reason, usage["completion_tokens"]) == ("One", two, 3)
 
 
+@pytest.mark.parametrize("fields", [{"min_tokens": 2}, {"response_format": {"type": "json_object"}}])
+async def test_also_where_vllm_holds_them_back(standin, fields):
+    async with serving(standin) as gateway:
+        reply, _ = await ask(gateway, f'\n{{"a": 1}}{END}', stop_token_ids=[*range(40_000, 40_128)], **fields)
+    assert (reply.content, reply.finish_reason) == ('{"a": 1}', "stop")
+
+
 async def test_one_key_cannot_confirm_anothers_prompt(standin):
     async with serving(standin, api_keys=["ann: k1", "ann: k2", "bob: k3"]) as gateway:
         request = {"messages": LONG, "cache_salt": secrets.token_hex()}
