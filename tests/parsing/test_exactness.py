@@ -135,6 +135,9 @@ def saved(name, output, tools=TOOLS, **options):
         ({"type": ["string", "boolean"]}, "TRUE", "TRUE"),
         ({"type": ["string", "array"]}, '["a",1]', ["a", 1]),
         ({"type": ["string", "array"]}, "[1]\n", "[1]\n"),
+        ({"type": ["string", "array"]}, "['a',None]", ["a", None]),
+        ({"type": ["string", "array"]}, "[1,]", "[1,]"),
+        ({}, "['a' 'b']", "['a' 'b']"),
         ({"allOf": [{"type": "number"}, {"description": "Ratio."}]}, "3.10", 3.1),
         ({"type": "string", "anyOf": [{"format": "date"}, {"pattern": "^[0-9]{4}$"}]}, "2024", "2024"),
         ({"allOf": [STRING, {"oneOf": [{"minLength": 1}, {"format": "uri"}]}]}, "true", "true"),
@@ -180,15 +183,28 @@ def test_a_file_of_example_calls_comes_whole_or_runs_nothing_however_it_is_cut(n
         assert runnable(parse_pieces(model, [text[:end]], tools=TOOLS, cut=end < len(text))) in ([], [call]), text[:end]
 
 
-@pytest.mark.parametrize("name", [*TAGGED, "deepseek-v4", "kimi-k3", "minimax-m3"])
+@pytest.mark.parametrize("name", [*TAGGED, "deepseek-v4", "kimi-k3", "minimax-m3", "lfm2", "llama4-pythonic"])
 @pytest.mark.parametrize("lost", [{"text": "hello"}, {"mode": 7}])
 @pytest.mark.parametrize("earlier", ["a.py", 'echo "hi"'])
 @pytest.mark.parametrize("tools", [TOOLS, {"save": Tool("save", "", {"additionalProperties": STRING})}])
 def test_a_value_whose_opening_tag_is_lost_does_not_run_into_the_one_before(name, lost, earlier, tools):
     [(key, value)] = lost.items()
-    head = write_arguments(lost, model_of(name).profile.calls).partition(str(value))[0]
+    head = write_arguments(lost, model_of(name).profile.calls).lstrip("(").partition(str(value))[0]
     output = calls_text(name, ("save", {"path": earlier, key: value})).replace(head, "")
     assert runnable(parse(model_of(name), output, tools=tools)) == []
+
+
+def test_nor_into_one_that_ends_in_a_space():
+    output = calls_text("seed-oss", ("save", {"path": "x = ", "text": "hello"})).replace("<parameter=text>", "")
+    assert runnable(parse(model_of("seed-oss"), output, tools=TOOLS)) == []
+
+
+@pytest.mark.parametrize("name", SYNTAXES)
+@pytest.mark.parametrize("key", ["dc:year", "filter[a]", "a b", "a/b"])
+def test_a_declared_key_may_hold_punctuation(name, key):
+    model, tools = model_named(name), tool(dc=STRING, **{key: {"type": "integer"}})
+    for call in [("save", {key: 7, "dc": "a"}), ("save", {"dc": "a", key: 7})]:
+        assert runnable(parse_pieces(model, written(model, [call]), tools=tools)) == [call]
 
 
 @pytest.mark.parametrize("name", [*TAGGED, "gemma4", "lfm2"])

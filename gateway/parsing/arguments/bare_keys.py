@@ -5,8 +5,8 @@ import re
 from gateway.core.json_text import quoted
 from gateway.core.names import Repair
 from gateway.parsing.arguments.expected import Expected
-from gateway.parsing.arguments.literals import NUMBER, is_scalar
-from gateway.parsing.arguments.notation import PLAIN_KEY, NotationReader
+from gateway.parsing.arguments.literals import NUMBER, PLAIN_KEY, is_scalar
+from gateway.parsing.arguments.notation import NotationReader
 from gateway.parsing.cursor import Reader, Sink, first_characters
 from gateway.parsing.loose import ends_in_piece_of
 from gateway.parsing.syntax import Words
@@ -190,8 +190,9 @@ class BareKeyReader(NotationReader):
 
     def _key(self, expected: Expected) -> Reader[tuple[str, str] | None]:
         cursor, quote = self.cursor, self.syntax.quote
-        key = yield from cursor.attempt(self._declared_key(expected.keys))
-        if key:
+        if key := (yield from cursor.one_of(f"{key}:" for key in expected.unusual_keys)):
+            key = key[:-1]
+        elif key := (yield from cursor.attempt(self._declared_key(expected.keys))):
             if self._closing == "}" and not (yield from cursor.any_ahead([":"])):
                 self._note()
             yield from cursor.attempt(self._sign())

@@ -6,7 +6,7 @@ from typing import Any
 from gateway.core.json_text import quoted
 from gateway.core.schemas import allowed_types, allows_any_type, alternatives, member_schemas
 from gateway.core.turn import Json
-from gateway.parsing.arguments.literals import Number, json_type
+from gateway.parsing.arguments.literals import PLAIN_KEY, Number, json_type
 
 
 class Expected:
@@ -37,6 +37,11 @@ class Expected:
         return {
             key for each in self._alternatives if isinstance(each.get("properties"), dict) for key in each["properties"]
         }
+
+    @cached_property
+    def unusual_keys(self) -> list[str]:
+        """Such as `dc:year`, which no reader would take for one key if it were not declared. The longest first."""
+        return sorted((key for key in self.keys if not PLAIN_KEY.fullmatch(key)), key=len, reverse=True)
 
     @cached_property
     def required(self) -> set[str]:

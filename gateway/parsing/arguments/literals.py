@@ -8,10 +8,11 @@ import warnings
 from decimal import Decimal
 from typing import Any
 
-from gateway.core.json_text import quoted
+from gateway.core.json_text import is_json, quoted
 from gateway.core.schemas import type_of
 
 NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?")
+PLAIN_KEY = re.compile(r"[\w.$@-]*")
 KEYWORDS = {"true": True, "false": False, "null": None, "True": True, "False": False, "None": None}
 _ANY_CASE = {word.lower(): word for word in KEYWORDS}
 # Both are well within what the SDKs' parsers take.
@@ -71,8 +72,17 @@ def written_as(text: str) -> Any:
     value = meant_by(text)
     if isinstance(value, Number):
         return value if text == str(int(value) if json_type(value) == "integer" else float(value)) else text
-    is_container = isinstance(value, list | dict)
-    return value if text in KEYWORDS or (is_container and text == text.strip()) else text
+    is_container = isinstance(value, list | dict) and text == text.strip()
+    return value if text in KEYWORDS or (is_container and (is_json(text) or _is_as_python_writes(text))) else text
+
+
+def _is_as_python_writes(text: str) -> bool:
+    """Python reads more than it writes: `[1,]`, `[0x10]`, `['a' 'b']`."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return "".join(repr(ast.literal_eval(text)).split()) == "".join(text.split())
+    except ValueError:
+        return False
 
 
 def _python_value(node: ast.expr | None, lines: list[bytes]) -> Any:

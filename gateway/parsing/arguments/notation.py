@@ -6,12 +6,10 @@ from gateway.core.json_text import escaped, loads, quoted
 from gateway.core.names import Repair
 from gateway.parsing.arguments.base import ArgumentReader
 from gateway.parsing.arguments.expected import Expected
-from gateway.parsing.arguments.literals import DEEPEST, KEYWORDS
+from gateway.parsing.arguments.literals import DEEPEST, KEYWORDS, PLAIN_KEY
 from gateway.parsing.arguments.writer import ANYTHING
 from gateway.parsing.cursor import Reader, Sink
 from gateway.parsing.syntax import Words
-
-PLAIN_KEY = re.compile(r"[\w.$@-]*")
 
 _AFTER_SCALAR = re.compile(r"[^\w.+-]")
 _IN_STRING = {quote: re.compile(f'["{quote}\\\\\x00-\x1f\ud800-\udfff]') for quote in "\"'"}

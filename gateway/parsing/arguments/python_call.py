@@ -8,11 +8,10 @@ from gateway.core.markers import MARKER_CHARACTER
 from gateway.core.names import Repair
 from gateway.parsing.arguments.base import ArgumentReader
 from gateway.parsing.arguments.expected import Expected
-from gateway.parsing.arguments.literals import expression_of, is_scalar
+from gateway.parsing.arguments.literals import PLAIN_KEY, expression_of, is_scalar
 from gateway.parsing.cursor import Reader, Sink
 from gateway.parsing.syntax import Words
 
-_KEY = re.compile(r"[\w.$@-]*")
 _LEADING_SCALAR = re.compile(r"-?\d+(\.\d+)?|[Tt]rue|[Ff]alse|null|None")
 _IN_STRING = re.compile("[\"'\\\\]")
 _IN_ARGUMENT = re.compile("[\"'\\\\,]")
@@ -20,6 +19,7 @@ _STRUCTURE = re.compile("[\"'()\\[\\]{},\ud800-\udfff]")
 _OPERATORS = re.compile(r"[+*%]|\.\w+\(|(if|or|and) ")
 _AFTER_STRING = re.compile(r"[\w +*%.(]*")
 _NOT_WORDS = re.compile(r"[(\[{]|^\w?[\"']|[\"']$|\w=")
+_BEFORE_INNER_STRING = tuple(" ([{=,+")
 _ESCAPE = re.compile(r"\\.")
 _ESCAPES = dict(zip("ntrbfva\\'\"/", "\n\t\r\b\f\v\a\\'\"/", strict=True)) | {"\n": ""}
 _HEX_DIGITS = {"x": 2, "u": 4, "U": 8}
@@ -30,17 +30,21 @@ _CHARACTER_NAME = re.compile(r"[\w -]*")
 
 class PythonReader(ArgumentReader):
     brackets = "()"
+    _expected: Expected
     _keys_to_come: set[str]
+    _maybe_lost: set[str]  # keys whose values may have run into another's
     _closer: Words
 
     def begins(self, expected: Expected, closer: Words) -> Reader[bool]:
+        self._expected = expected
         if not (yield from self.cursor.literal("(")):
             return False
         return (yield from self.cursor.any_ahead([")"])) or bool((yield from self._key()))
 
     def read(self, expected: Expected, closer: Words) -> Reader[bool]:
         cursor = self.cursor
-        self._keys_to_come, self._closer = set(expected.keys), closer
+        self._expected, self._closer = expected, closer
+        self._keys_to_come, self._maybe_lost = set(expected.keys), set()
         yield from cursor.literal("(")
         self.out.open("{")
         while key := (yield from cursor.attempt(self._key())):
@@ -50,6 +54,8 @@ class PythonReader(ArgumentReader):
                 return False
             if not ((yield from cursor.attempt(cursor.words([","]))) or (yield from cursor.any_ahead([")"]))):
                 self.out.slip(Repair.ARGUMENT_SYNTAX)
+        if self._maybe_lost & self._keys_to_come:
+            return False
         if not ((yield from cursor.attempt(cursor.words([")"]))) or (yield from self._call_closes())):
             return False
         self.out.close()
@@ -62,7 +68,9 @@ class PythonReader(ArgumentReader):
 
     def _key(self) -> Reader[str]:
         yield from self.cursor.blanks()
-        key = yield from self.cursor.run(_KEY)
+        if key := (yield from self.cursor.one_of(f"{key}=" for key in self._expected.unusual_keys)):
+            return key[:-1]
+        key = yield from self.cursor.run(PLAIN_KEY)
         return key if key and (yield from self.cursor.words(["="])) else ""
 
     def _value(self, types: set[str]) -> Reader[bool]:
@@ -96,7 +104,7 @@ class PythonReader(ArgumentReader):
         start = _LEADING_SCALAR.match(joined)
         if start and joined[start.end() :] in self._keys_to_come and (yield from self.cursor.literal(start[0])):
             return start[0]  # some templates write nothing at all between a value and the next key
-        word = yield from self.cursor.run(_KEY)
+        word = yield from self.cursor.run(PLAIN_KEY)
         return word if is_scalar(word) and (yield from self.cursor.ahead(self._key())) in self._keys_to_come else ""
 
     def _string(self, sink: Sink, quote: str, *, is_raw: bool) -> Reader[bool]:
@@ -124,6 +132,12 @@ class PythonReader(ArgumentReader):
             elif (yield from cursor.ahead(self._operator_follows(quote))):
                 return False
             if (yield from cursor.literal(quote)):
+                may_open = last_text.endswith(_BEFORE_INNER_STRING)
+                if not (in_inner_string or may_open) and (yield from cursor.ahead(cursor.literal(", "))):
+                    # It may be the string's end, before a value that has lost its key.
+                    if self._expected.takes_other_keys:
+                        return False
+                    self._maybe_lost |= self._keys_to_come
                 in_inner_string = not (in_inner_string or last_text[-1:].isdigit())  # as in 5" nails
                 write(quote)
             else:
@@ -164,7 +178,9 @@ class PythonReader(ArgumentReader):
         if not (yield from cursor.words([","])):
             return False
         yield from cursor.blanks()
-        return bool((yield from cursor.run(_KEY)) and (yield from cursor.literal("(")) and (yield from self._key()))
+        return bool(
+            (yield from cursor.run(PLAIN_KEY)) and (yield from cursor.literal("(")) and (yield from self._key())
+        )
 
     def _argument_ends(self) -> Reader[bool]:
         cursor = self.cursor

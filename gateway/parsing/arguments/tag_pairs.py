@@ -8,7 +8,7 @@ from gateway.core.markers import Markers
 from gateway.parsing.syntax import CallSyntax, Words
 
 # The characters on either side of a tag that prose only mentions.
-_AROUND_A_MENTION = re.compile(r"""([`"'])\1| [\s.,;:)]?""")
+_AROUND_A_MENTION = re.compile(r"""([`"'])\1| [ .,;:)]?""")
 
 
 class TagPairs:

@@ -9,8 +9,7 @@ from gateway.core.names import Repair
 from gateway.core.schemas import NOT_STRING
 from gateway.parsing.arguments.base import ArgumentReader
 from gateway.parsing.arguments.expected import Expected
-from gateway.parsing.arguments.literals import json_type, meant_by
-from gateway.parsing.arguments.notation import PLAIN_KEY
+from gateway.parsing.arguments.literals import PLAIN_KEY, json_type, meant_by
 from gateway.parsing.arguments.tag_pairs import TagPairs, tag_pairs
 from gateway.parsing.cursor import NO_STOPS, Reader, Sink, first_characters
 from gateway.parsing.loose import ends_in_piece_of, ends_in_stray_tag, loose_words, stump
