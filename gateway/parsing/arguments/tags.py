@@ -9,26 +9,20 @@ from gateway.core.names import Repair
 from gateway.core.schemas import NOT_STRING
 from gateway.parsing.arguments.base import ArgumentReader
 from gateway.parsing.arguments.expected import Expected
-from gateway.parsing.arguments.literals import PLAIN_KEY, json_type, meant_by
+from gateway.parsing.arguments.literals import json_type, meant_by
+from gateway.parsing.arguments.tag_heads import Head, TagHeads
 from gateway.parsing.arguments.tag_pairs import TagPairs, tag_pairs
 from gateway.parsing.cursor import NO_STOPS, Reader, Sink, first_characters
-from gateway.parsing.loose import ends_in_piece_of, ends_in_stray_tag, loose_words, stump
+from gateway.parsing.loose import ends_in_piece_of, ends_in_stray_tag, loose_words
 from gateway.parsing.syntax import Words
 from gateway.profiles.forms import is_punctuation
 
-_KEY = re.compile('[^<>"\n\ud800-\udfff]*')
-_TYPE = re.compile(r"[\w.-]*")
-_BEFORE_KEY = re.compile("[ =\"']*")
 _LINE_BREAKS = re.compile("\n{0,3}")
 _TAG_SIGNS = re.compile("[</]{0,2}")
 _TAG_ENDING = re.compile("[ /]{0,2}>?")
-_SPACES = re.compile(" *")
-_QUOTE = re.compile("[\"']?")
 _REST_OF_A_TAG = re.compile("[^<>\n]*>")
 
 _ANY_BUT_A_STRING = Expected([{"type": sorted(NOT_STRING)}], {})
-
-Head = dict[str, str]  # the key, perhaps the type, and any word of its markup that it `lacks`
 
 
 class _Ending(Enum):
@@ -57,15 +51,15 @@ class TagReader(ArgumentReader):
     _pairs: TagPairs
     _expected: Expected
     _maybe_lost: set[str]  # keys whose values may have run into another's
-    _keys_to_come: set[str]
+    _heads: TagHeads
     _closer: Words
     _key = ""
 
     def begins(self, expected: Expected, closer: Words) -> Reader[bool]:
-        self._keys_to_come, self._closer = expected.keys, closer
+        self._prepare(expected, closer)
         if (yield from self.cursor.any_ahead(self.syntax.before_key, closer[:1])):
             return True
-        if (yield from self.cursor.ahead(self._damaged_head())):
+        if (yield from self.cursor.ahead(self._heads.damaged())):
             return True
         if self.syntax.has_headers and not closer and (yield from self.arguments_end(closer)):
             return True  # after a header, the end of the message is all that a call with no arguments has
@@ -73,24 +67,28 @@ class TagReader(ArgumentReader):
         return (yield from self.cursor.any_ahead(self.syntax.before_key)) or (yield from self.closer_follows(closer))
 
     def read(self, expected: Expected, closer: Words) -> Reader[bool]:
-        self._expected, self._keys_to_come, self._maybe_lost = expected, set(expected.keys), set()
-        self._closer, self._pairs = closer, tag_pairs(self.syntax, self.markers, closer)
+        self._prepare(expected, closer)
+        self._pairs, self._maybe_lost = tag_pairs(self.syntax, self.markers, closer), set()
         self.out.open("{")
         yield from self._skip_stray_closers()
         while head := (yield from self._next_head()):
             self._key = head["key"]
-            self._keys_to_come.discard(self._key)
+            self._heads.keys_to_come.discard(self._key)
             self.out.key(self._key)
             self._begin_value(head.get("type"))
             if not ((yield from self._text(head.get("lacks", ""))) and self.out.end_text(self._value_closer)):
                 return False
-        if self._maybe_lost & self._keys_to_come or not (yield from self.arguments_end(closer)):
+        if self._maybe_lost & self._heads.keys_to_come or not (yield from self.arguments_end(closer)):
             return False
         self.out.close()
         return True
 
     def endings(self, closer: Words) -> list[Words]:
         return [(*self.syntax.after_value, *words) for words in (self.syntax.before_key, *self.syntax.tags_in(closer))]
+
+    def _prepare(self, expected: Expected, closer: Words) -> None:
+        self._expected, self._closer = expected, closer
+        self._heads = TagHeads(self.cursor, self.syntax, self.markers.spell, expected.keys)
 
     @cached_property
     def _value_closer(self) -> str:
@@ -103,104 +101,14 @@ class TagReader(ArgumentReader):
 
     def _next_head(self) -> Reader[Head]:
         cursor = self.cursor
-        head = yield from cursor.attempt(self._head())
-        if not head and (head := (yield from cursor.attempt(self._damaged_head()))):
+        head = yield from cursor.attempt(self._heads.exact())
+        if not head and (head := (yield from cursor.attempt(self._heads.damaged()))):
             self._note()
         if head:
-            while (yield from cursor.ahead(self._head_again(head))) and (yield from self._rest_of_value()) is None:
-                yield from cursor.attempt(self._head_again(head))
+            while (yield from cursor.ahead(self._heads.again(head))) and (yield from self._rest_of_value()) is None:
+                yield from cursor.attempt(self._heads.again(head))
                 self._note()
         return head
-
-    def _head(self) -> Reader[Head]:
-        """What stands before a value."""
-        if not (yield from self.cursor.words(self.syntax.before_key)):
-            return {}
-        head = {}
-        for slot, words in self.syntax.head_slots:
-            head[slot] = (yield from self.cursor.run(_KEY if slot == "key" else _TYPE)).strip()
-            if not (yield from self.cursor.words(words)):
-                return {}
-        has_attribute = "=" in head["key"] and head["key"].partition(" ")[0] in self._keys_to_come
-        return head if head["key"] and not has_attribute else {}
-
-    def _head_again(self, head: Head) -> Reader[bool]:
-        """The whole head once more, or its last word where no value would begin like that."""
-        cursor, last = self.cursor, self.syntax.head_slots[-1][1][-1:]
-        if (yield from cursor.attempt(self._head_of(head["key"]))):
-            return True
-        if not (last and (yield from cursor.literal(last[0]))):
-            return False
-        return not is_punctuation(last[0]) or (self.syntax.newline_before_value and (yield from cursor.peek()) == "\n")
-
-    def _head_of(self, key: str) -> Reader[bool]:
-        return (yield from self._head()).get("key") == key
-
-    def _damaged_head(self) -> Reader[Head]:
-        if not self._keys_to_come:
-            return {}
-        head = yield from self.cursor.attempt(self._loose_head(allows_stumps=False))
-        return head or (yield from self._loose_head(allows_stumps=True))
-
-    def _loose_head(self, allows_stumps: bool) -> Reader[Head]:
-        """It needs a declared key, and some of the markup around that."""
-        cursor, syntax = self.cursor, self.syntax
-        spell = self.markers.spell if allows_stumps else None
-        if allows_stumps and not (yield from cursor.ahead(stump(cursor, self.markers.spell(syntax.before_key[0])))):
-            yield from cursor.attempt(cursor.words([self.markers.spell(syntax.before_key[0])[0]]))
-        before = yield from loose_words(cursor, syntax.before_key, spell)
-        yield from cursor.blanks()
-        is_marked = bool(before.whole or before.stumps)
-        is_replaced = not is_marked and (yield from cursor.one_of(syntax.opening_tags))
-        yield from cursor.attempt(cursor.words(["name", "="]))
-        yield from cursor.run(_BEFORE_KEY)
-        head = {"key": (yield from cursor.run(PLAIN_KEY))}
-        if head["key"] not in self._keys_to_come:
-            return {}
-        if is_replaced:
-            head["lacks"] = syntax.before_key[0]
-        for slot, words in syntax.head_slots:
-            if slot != "key":
-                head[slot] = yield from cursor.run(_TYPE)
-            elif not (words and words[0].startswith('"')):
-                yield from cursor.attempt(cursor.literal('"'))
-            if len(syntax.head_slots) == 1 and (typed := (yield from cursor.attempt(self._type_attribute(words)))):
-                return head | typed if is_marked else {}
-            after = yield from loose_words(cursor, words[:-1], spell)
-            if (yield from cursor.attempt(cursor.words(words[-1:]))):
-                is_marked = True
-            elif not (yield from self._does_without(words[-1])):
-                return {}
-            elif (yield from cursor.peek()) != "\n":
-                head["lacks"] = words[-1]
-            is_marked = is_marked or bool(after.whole)
-        return head if is_marked else {}
-
-    def _type_attribute(self, words: Words) -> Reader[Head]:
-        """As other families write one after the key, and then the rest of the head. Any other may hold the value."""
-        cursor = self.cursor
-        yield from cursor.run(_QUOTE)
-        yield from cursor.run(_SPACES)
-        if not (attribute := (yield from cursor.one_of(["string=", "type="]))):
-            return {}
-        yield from cursor.run(_QUOTE)
-        is_string = attribute + (yield from cursor.run(_TYPE)) in ("string=true", "type=string")
-        yield from cursor.run(_QUOTE)
-        if not (words and (yield from cursor.words([words[0].lstrip('"'), *words[1:]]))):
-            return {}
-        return {"type": self.syntax.spec.type_name("string") if is_string else ""}
-
-    def _does_without(self, word: str) -> Reader[bool]:
-        """Whether the value's beginning is clear, though the word before it is missing or lacks its last letter."""
-        cursor, spelled = self.cursor, self.markers.spell(word)
-        stem = cursor.literal(spelled[:-1]) if is_punctuation(word) else cursor.words([spelled[:-1]])
-        if len(spelled) > 1 and (yield from cursor.attempt(stem)):
-            return (yield from cursor.peek()) != spelled[-1]
-        if is_punctuation(word):
-            return self.syntax.newline_before_value and (yield from cursor.peek()) == "\n"
-        if self.syntax.newline_after_key:
-            yield from cursor.literal("\n")
-        return (yield from cursor.peek()) not in (spelled[0], "\n")
 
     def _begin_value(self, type_name: str | None) -> None:
         if not type_name:
@@ -253,8 +161,8 @@ class TagReader(ArgumentReader):
         if ending is _Ending.RIGHT and not value.still_open:
             return 0
         if ending is not _Ending.RIGHT:
-            key = (yield from cursor.ahead(self._head())).get("key")
-            if value.has_tags or (key and self._expected.keys and key not in self._keys_to_come):
+            key = (yield from cursor.ahead(self._heads.exact())).get("key")
+            if value.has_tags or (key and self._expected.keys and key not in self._heads.keys_to_come):
                 return 1  # beside tags that no parameter explains, a damaged one has no single reading
         if (rest := (yield from self._rest_of_value())) is not None:
             return cursor.position - start + rest
@@ -280,7 +188,7 @@ class TagReader(ArgumentReader):
         )
         for piece in self._pairs.after_unopened(text):
             kinds = "string", json_type(meant_by(piece))
-            keys |= {key for key in self._keys_to_come if any(map(self._expected.member(key).allows, kinds))}
+            keys |= {key for key in self._heads.keys_to_come if any(map(self._expected.member(key).allows, kinds))}
         return keys
 
     def _may_be_tag(self, tags: list[str]) -> Reader[bool]:
@@ -312,7 +220,7 @@ class TagReader(ArgumentReader):
         if ending is _Ending.NAMED_FOR_KEY:
             return f"<{self._key}" not in text
         closer = [self.markers.spell(word) for word in self.syntax.after_value]
-        holds_a_key = any(f"<{key}>" in text for key in self._keys_to_come)
+        holds_a_key = any(f"<{key}>" in text for key in self._heads.keys_to_come)
         if holds_a_key or ends_in_stray_tag(text) or self.syntax.is_shown_in(text):
             return False
         return not (ends_in_piece_of(text.rstrip(), closer) or (closer and closer[0] in text))
@@ -375,7 +283,7 @@ class TagReader(ArgumentReader):
         cursor = self.cursor
         if (yield from cursor.any_ahead(self.syntax.before_key, *self.syntax.tags_in(self._closer))):
             return True
-        return (yield from self.closer_follows(self._closer)) or bool((yield from cursor.ahead(self._damaged_head())))
+        return (yield from self.closer_follows(self._closer)) or bool((yield from cursor.ahead(self._heads.damaged())))
 
     def _call_ends(self) -> Reader[bool]:
         fit = yield from loose_words(self.cursor, self._closer)
@@ -384,14 +292,14 @@ class TagReader(ArgumentReader):
     def _next_parameter(self) -> Reader[bool]:
         """Whether a parameter that is still due stands here, and not just text about one within the open value."""
         cursor, syntax = self.cursor, self.syntax
-        if not self._keys_to_come or cursor.overworked:
+        if not self._heads.keys_to_come or cursor.overworked:
             return False
-        key = (yield from self._head()).get("key")
-        if key not in self._keys_to_come:
+        key = (yield from self._heads.exact()).get("key")
+        if key not in self._heads.keys_to_come:
             return False
         while (yield from cursor.scan(first_characters([*syntax.after_value[:1], *self._closer[:1]]), len)):
             if (yield from cursor.attempt(cursor.words(syntax.after_value))):
-                return not (yield from cursor.ahead(self._head_of(key))) and (
+                return not (yield from cursor.ahead(self._heads.is_of(key))) and (
                     (yield from cursor.any_ahead(syntax.before_key)) or (yield from self._call_ends())
                 )
             if (yield from cursor.ahead(self._call_ends())):
