@@ -43,6 +43,7 @@ class _Choice:
     # What vLLM's render route refuses, if the model's prompts are to come from there.
     rendering_refuses: frozenset[Cause] | None = None
     lacks_answers: bool = False
+    is_adapters_own: bool = False  # the template, where vLLM's writes another prompt
 
 
 async def find_fit(listed: ListedModel, loader: Loader, arguments: Json, questions: Questions) -> Fit:
@@ -57,12 +58,19 @@ async def find_fit(listed: ListedModel, loader: Loader, arguments: Json, questio
     notes = _notes_on_model(model, choice)
     if listed.is_a_gateways and not model.vocabulary:  # such as an alias, which names no checkpoint
         notes = [(logging.INFO, "is served by another gateway, which renders its prompts")]
-    parses_calls = await _serves_tools(model, questions, notes)
     takes_media = await _takes_media(model, questions, notes)
     media_limits = await questions.media_limits()
     fingerprint, frames_grammars = await questions.fingerprint(), await uses_familys_renderer(model, questions)
+    may_differ = choice.is_adapters_own or bool(loader.templates and model.takes_chat_route)  # which is not compared
+    takes_templates = not (frames_grammars or (fingerprint and fingerprint.renders_in_code))
+    if lacks_template := may_differ and takes_templates:
+        level = logging.WARNING if model.takes_chat_route else logging.INFO
+        notes.append((level, "has its own template, so the chat route needs vLLM's --trust-request-chat-template"))
+    may_show_tools = model.facts.reads_tools or not lacks_template
+    parses_calls = may_show_tools and await _serves_tools(model, questions, notes)
     server = ServerFacts(
         checkpoint=(listed.name, digest),
+        lacks_template=lacks_template,
         defaults=fingerprint.defaults if fingerprint else {},
         gives_prompt_ids=choice.rendering_refuses is not None,
         frames_grammars=frames_grammars,
@@ -99,7 +107,9 @@ async def _choose(root: str, loader: Loader, arguments: Json, questions: Questio
     async for identified in _candidates(current, root, loader, questions):
         choice = _Choice(identified, await compare(identified[0], arguments, questions))
         if loader.templates:  # vLLM renders an adapter with its base model's template
-            choice.comparison = replace(choice.comparison, other_rendering=None, other_tool_rendering=None)
+            found = choice.comparison
+            choice.is_adapters_own = bool(found.other_rendering or found.other_tool_rendering)
+            choice.comparison = replace(found, other_rendering=None, other_tool_rendering=None)
         if identified is current or choice.comparison.was_compared:
             best = min(best or choice, choice, key=_distance)
         if best and not any(_distance(best)):
@@ -121,9 +131,11 @@ async def _choose(root: str, loader: Loader, arguments: Json, questions: Questio
 
 
 async def _only_vllm_can_render(model: LoadedModel, found: Comparison, loader: Loader, questions: Questions) -> bool:
+    fingerprint = await questions.fingerprint()
+    if loader.templates and not (fingerprint and fingerprint.renders_in_code):
+        return False  # its prompts would be those of the base model's template
     if model.cannot_chat or model.takes_chat_route:
         return bool(await questions.render(CHAT))
-    fingerprint = await questions.fingerprint()
     has_only_a_guess = fingerprint and fingerprint.renders_in_code and not model.checkpoint.template
     return bool(found.other_rendering or has_only_a_guess) and not _template_was_chosen(model, loader)
 

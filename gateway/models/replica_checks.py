@@ -122,19 +122,14 @@ class ReplicaChecks:
         return ListedModel(parent.name, parent.root, None, None, parent.is_a_gateways)
 
     def _templates_of(self, replica: Replica, name: str) -> Templates | None:
-        """An adapter's own, unless the operator has named a template for its parent, or has vLLM render it."""
+        """An adapter's own, unless the operator has named a template for its parent."""
         listed = replica.models.get(name)
         if not listed or (parent := replica.parent_of(listed)) is listed:
             return None
         if (key := (replica, replica.health.run, listed)) not in self._adapter_templates:
             settings = self._settings.for_model(parent.name, parent.root)
             base = settings.tokenizer or parent.root
-            templates = None if settings.chat_template else own_templates(listed.root, base)
-            if templates and ((self._own_settings(listed) or settings).route or settings.route) == "chat":
-                # The history must be mended for the template that vLLM uses.
-                log.warning("%s has its own chat template, but under `route: chat` it gets its parent's", name)
-                templates = None
-            self._adapter_templates[key] = templates
+            self._adapter_templates[key] = None if settings.chat_template else own_templates(listed.root, base)
         return self._adapter_templates[key]
 
     def _own_settings(self, listed: ListedModel) -> ModelSettings | None:

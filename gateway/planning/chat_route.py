@@ -45,6 +45,9 @@ def plan_chat_route(turn: Turn, served: ServedModel) -> ChatPlan:
     start = model.start_after(estimate)
     profile = _profile_for_vllms_template(served)
     prompt, repairs = _chat_prompt(turn, profile, arguments.values, model.shield, estimate)
+    if served.server.lacks_template and "chat_template" not in turn.sampling.fields:
+        own = model.checkpoint
+        prompt = replace(prompt, template=own.tool_template if prompt.tools and own.tool_template else own.template)
     turn = with_sampling_defaults(turn, served, start.state, {Change.CHAT_ROUTE, *arguments.changes, *repairs})
 
     grammar = None
@@ -53,8 +56,10 @@ def plan_chat_route(turn: Turn, served: ServedModel) -> ChatPlan:
         grammar = Grammar(_gateways_part(turn, model), model.profile, model.syntax.markers, Timing.NOW, state)
     turn, backend = _without_refused(turn, _backend(turn, served, prompt, is_constrained), served)
     max_tokens = turn.sampling.max_tokens
-    if max_tokens and served.context_length and max_tokens > served.context_length:
-        turn, max_tokens = turn.changed(Change.MAX_TOKENS_CLAMPED), served.context_length
+    limits = served.server.token_limits
+    most = min(filter(None, [served.context_length, limits.most if limits else None]), default=None)
+    if max_tokens and most and max_tokens > most:
+        turn, max_tokens = turn.changed(Change.MAX_TOKENS_CLAMPED), most
     return ChatPlan(
         turn=turn,
         served=served,

@@ -28,6 +28,7 @@ class ChatPrompt:
     tools: list[Json] | None
     template_arguments: Json
     prompting: Prompting
+    template: str | None = None  # in place of vLLM's own
 
     def fields(self) -> Json:
         """As its chat endpoint and /tokenize take them."""
@@ -37,6 +38,8 @@ class ChatPrompt:
             "continue_final_message": bool(self.prompting.continue_final_message),
             "add_generation_prompt": self.prompting.opens_a_turn,
         }
+        if self.template:
+            fields["chat_template"] = self.template
         if self.template_arguments:  # a vLLM that renders in code may refuse even an empty mapping
             fields["chat_template_kwargs"] = self.template_arguments
         return fields | {"tools": self.tools} if self.tools else fields

@@ -30,6 +30,7 @@ class Cause(Enum):
     THINKING_BUDGET = "thinking_token_budget"
     TEMPLATE_ARGUMENTS = "chat_template is not supported"  # by a vLLM that renders in code
     NO_TEMPLATE = "must provide.*chat template|chat template.*must provide"
+    UNTRUSTED_TEMPLATE = "trust.request.chat.template"
     GRAMMAR = "(?i)structural.tag|Invalid structured outputs"
     NOT_MULTIMODAL = "is not a multimodal model"
     MEDIA_PARTS = "content_parts"
@@ -117,4 +118,6 @@ def from_payload(payload: object, status: int | None = None) -> UpstreamError:
         return UpstreamError(400, f"prompt is too long: {message}", code="context_length_exceeded", param=param)
     if status == 400 and re.search(Cause.NO_TEMPLATE.value, message):
         return UpstreamError(400, f"{message} Start vLLM with --chat-template.", code="no_chat_template", param="model")
+    if status == 400 and re.search(Cause.UNTRUSTED_TEMPLATE.value, message):
+        message += " A LoRA adapter that has its own template needs that flag of vLLM's on the chat route."
     return UpstreamError(status, message, code="upstream_error" if status >= 500 else None, param=param)

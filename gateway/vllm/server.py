@@ -67,6 +67,7 @@ class ServerFacts:
     defaults: Json = field(default_factory=dict)  # what its other chat flags ask for, as the config's `defaults`
     # For a model whose prompts only vLLM can write: whether it gives their ids, so that the gateway can steer.
     gives_prompt_ids: bool = False
+    lacks_template: bool = False  # that of an adapter, so that a request for it must bring the template along
     # Whether its chat endpoint puts any grammar within an answer of the model's own format, and so must build them.
     frames_grammars: bool = False
     forces_calls: bool = True
@@ -104,6 +105,7 @@ def common_to(servers: list[ServerFacts]) -> ServerFacts:
         context_length=min(filter(None, (server.context_length for server in servers)), default=None),
         parses_calls=all(server.parses_calls for server in servers),
         gives_prompt_ids=all(server.gives_prompt_ids for server in servers),
+        lacks_template=any(server.lacks_template for server in servers),
         forces_calls=all(server.forces_calls for server in servers),
         refuses=frozenset().union(*(server.refuses for server in servers)),
         takes_media=all(server.takes_media for server in servers),

@@ -50,6 +50,12 @@ def test_vllms_limits_become_the_replys(limits, asked, expected, is_clamped):
     assert ("max_tokens_clamped" in plan.changes) == is_clamped
 
 
+def test_vllms_cap_is_named_on_the_chat_route_too():
+    plain = plan_for(model_for(vocabulary.shipped_template("chatml")), max_tokens=500, add_special_tokens=True)
+    plan = make_plan(plain.turn, plain.served.knowing(ServerFacts(token_limits=TokenLimits(100, 100))), Settings())
+    assert plan.max_tokens == 100 and {"chat_route", "max_tokens_clamped"} <= plan.changes
+
+
 @pytest.mark.parametrize("limits", [TokenLimits(), TokenLimits(100), TokenLimits(100, 100), None])
 async def test_vllms_limits_are_read_from_its_refusals(limits):
     async def send(path, body):

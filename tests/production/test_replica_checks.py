@@ -303,15 +303,34 @@ async def test_an_adapter_is_rendered_with_the_template_in_its_folder(start, tmp
     assert [text.split()[0] for text in explained.stdout.split("\n\n") if "the adapter's" in text] == ["own"]
 
 
-async def test_on_the_chat_route_an_adapters_history_fits_the_template_that_vllm_uses(start, tmp_path, caplog):
-    fake, running = await start(vocabulary.shipped_template("gemma2"))
+@pytest.mark.parametrize(("route", "fields"), [("chat", {}), (None, {"add_special_tokens": True})])
+async def test_on_the_chat_route_an_adapters_template_goes_with_the_request(start, tmp_path, route, fields):
+    fake, running = await start()
     (tmp_path / "chat_template.jinja").write_text(OTHER)
     fake.cards.append({"id": "own", "root": str(tmp_path), "parent": "m"})
-    async with serving(fake.url, models={"m": {"route": "chat"}}) as gateway:
+    async with serving(fake.url, models={"m": {"route": route}}) as gateway:
         for name in ("m", "own"):
-            await gateway.chat(model=name, messages=[*HELLO, *HELLO])
-    assert [chat["messages"] for chat in running.chats] == [[{"role": "user", "content": "Hello.\n\nHello."}]] * 2
-    assert "own has its own chat template, but" in caplog.text
+            await gateway.chat(model=name, **fields)
+    assert [chat.get("chat_template") for chat in running.chats] == [None, OTHER]
+
+
+async def test_an_adapters_template_that_writes_its_parents_prompts_needs_no_trust_of_vllm(start, tmp_path):
+    fake, running = await start()
+    (tmp_path / "chat_template.jinja").write_text("{# saved by the trainer #}" + CHATML)
+    fake.cards.append({"id": "own", "root": str(tmp_path), "parent": "m"})
+    async with serving(fake.url) as gateway:
+        await gateway.chat(model="own", add_special_tokens=True)
+    assert [chat.get("chat_template") for chat in running.chats] == [None]
+
+
+async def test_tools_are_described_to_an_adapter_whose_template_has_none_though_its_parents_has(start, tmp_path):
+    fake, running = await start(LISTS_TOOLS)
+    running.has_tool_parser = True
+    (tmp_path / "chat_template.jinja").write_text(OTHER)
+    fake.cards.append({"id": "own", "root": str(tmp_path), "parent": "m"})
+    async with serving(fake.url) as gateway:
+        assert "tools_described" in changes(await gateway.chat(model="own", tools=TOOLS))
+    assert "clock" in running.prompts[0]
 
 
 async def test_an_adapters_own_template_and_profile_are_obeyed(start, tmp_path):
