@@ -1,7 +1,7 @@
 """Reading the YAML that operators write, with errors that name the file and the key."""
 
-import codecs
 import difflib
+import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,12 +14,6 @@ from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from gateway.core.errors import SetupError
 
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 _PASTING_FAULTS = [
     (r"^ *\t", "is indented with a tab; use spaces"),
     ("\u00a0", "holds a no-break space; use a plain one"),
@@ -86,9 +80,8 @@ def read_text(path: Path) -> str:
 
 
 def decode_text(data: bytes, source: object) -> str:
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS.items() if data.startswith(mark)), "utf-8-sig")
     try:
-        return data.decode(encoding).replace("\r\n", "\n")
+        return data.decode(json.detect_encoding(data)).replace("\r\n", "\n")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise SetupError(f"{source}, line {line}: not UTF-8 text; save the file as UTF-8") from None

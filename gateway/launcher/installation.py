@@ -11,9 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 _WHERE = "import importlib.util as u; print(u.find_spec('vllm').submodule_search_locations[0])"
-# A table in the package's __init__.py; in older releases, a decorator on each parser.
 _TABLE_ENTRY = re.compile(r'^\s+"([\w.-]+)":\s*\(', re.M)
-_DECORATOR = re.compile(r"^@\w+\.register_module\(([^)]*)\)", re.M)
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,10 +28,7 @@ def installed_parsers(executable: str) -> Parsers:
     """None at all when the package cannot be found: a parser that vLLM lacks would keep it from starting."""
     if not (package := _package(Path(executable))):
         return Parsers()
-    return Parsers(
-        _registered(package / "reasoning"),
-        _registered(package / "tool_parsers") or _registered(package / "entrypoints/openai/tool_parsers"),
-    )
+    return Parsers(_registered(package / "reasoning"), _registered(package / "tool_parsers"))
 
 
 def code_renderer(executable: str, architectures: Collection[str]) -> str | None:
@@ -72,6 +67,5 @@ def _package(executable: Path) -> Path | None:
 
 
 def _registered(folder: Path) -> frozenset[str]:
-    sources = {file.name: file.read_text("utf-8") for file in folder.glob("*.py")}
-    decorated = " ".join(names for source in sources.values() for names in _DECORATOR.findall(source))
-    return frozenset([*_TABLE_ENTRY.findall(sources.get("__init__.py", "")), *re.findall(r'"([\w.-]+)"', decorated)])
+    table = folder / "__init__.py"
+    return frozenset(_TABLE_ENTRY.findall(table.read_text("utf-8")) if table.is_file() else ())
