@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from gateway.core.sequences import shared_length
+
 _BEFORE, _AFTER = 240, 400  # characters
 
 
@@ -12,15 +14,6 @@ class Departure:
     before: str  # the last of those
     old: str  # how each goes on
     new: str
-
-
-def shared_length(old: str, new: str) -> int:
-    """By halving, since a loop over the characters of a long prompt takes a tenth of a second."""
-    low, high = 0, min(len(old), len(new))
-    while low < high:
-        middle = (low + high + 1) // 2
-        low, high = (middle, high) if old[low:middle] == new[low:middle] else (low, middle - 1)
-    return low
 
 
 def departure(old: str, new: str) -> Departure:

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from gateway.core.sequences import shared_length
 from gateway.core.turn import Message
-from gateway.inspector.departure import Departure, departure, shared_length
+from gateway.inspector.departure import Departure, departure
 from gateway.inspector.entry import Entry
 from gateway.inspector.index import Indexed
 from gateway.inspector.row import Row, preview

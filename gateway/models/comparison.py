@@ -2,11 +2,12 @@
 
 import asyncio
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from gateway.core.errors import InvalidRequest
+from gateway.core.sequences import shared_length
 from gateway.core.turn import Json, Message, Tool, Turn
 from gateway.models.model import LoadedModel, Vocabulary
 from gateway.vllm.fingerprint import Fingerprint
@@ -115,7 +116,7 @@ async def _compare_tokenizers(
         found.was_compared = True
         if ours == theirs:
             continue
-        at = _shared_length(ours, theirs)
+        at = shared_length(ours, theirs)
         spelled = tokenizer.decode(ours[at : at + 4])
         difference = f"{spelled!r} gives {ours[at : at + 4]} here and {theirs[at : at + 4]} there"
         if not await _is_one_vocabulary(vocabulary, ours, theirs, questions):
@@ -190,7 +191,7 @@ def _difference(vocabulary: Vocabulary, renderings: list[str], ids: list[int]) -
         if re.fullmatch(".{0,40}".join(map(re.escape, pieces)), theirs):
             return None
     ours = _comparable(vocabulary, vocabulary.tokenizer.encode(renderings[0] if renderings else ""))
-    start = max(0, _shared_length(ours, theirs) - 20)
+    start = max(0, shared_length(ours, theirs) - 20)
     return f"{ours[start : start + 80]!r} here and {theirs[start : start + 80]!r} there"
 
 
@@ -207,11 +208,6 @@ def _comparable(vocabulary: Vocabulary, ids: list[int]) -> str:
 
 def _spell(vocabulary: Vocabulary, ids: list[int]) -> str:
     return b"".join(vocabulary.tokenizer.token_bytes(n) or b"[%d]" % n for n in ids).decode(errors="replace")
-
-
-def _shared_length(left: Sequence[object], right: Sequence[object]) -> int:
-    shorter = min(len(left), len(right))
-    return next((n for n in range(shorter) if left[n] != right[n]), shorter)
 
 
 def _squeezed(text: str) -> str:

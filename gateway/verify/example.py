@@ -8,10 +8,10 @@ from pathlib import Path
 from gateway import exact_json
 from gateway.apis.chat.decode import decode_chat
 from gateway.core.errors import GatewayError, SetupError
+from gateway.core.sequences import shared_length
 from gateway.core.turn import Json
 from gateway.documents import decode_text
 from gateway.models.checkup.findings import Finding
-from gateway.models.checkup.turns import shared_length
 from gateway.models.model import LoadedModel, Vocabulary
 from gateway.models.served import ServedModel
 from gateway.planning.planner import make_plan

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from gateway.core.sequences import shared_length
 from gateway.models.checkup.findings import Finding
 from gateway.models.model import LoadedModel
 
@@ -110,8 +111,7 @@ def first_difference(model: LoadedModel | None, *named_ids: tuple[str, Sequence[
     (left_name, left), (right_name, right) = named_ids
     if list(left) == list(right):
         return None
-    shared = min(len(left), len(right))
-    at = next((n for n in range(shared) if left[n] != right[n]), shared)
+    at = shared_length(list(left), list(right))
 
     def side(name: str, ids: Sequence[int]) -> Side:
         after = spell(model, ids[at + 1 : at + 1 + _TOKENS_AFTER])

@@ -1,10 +1,11 @@
 """The checks that are made once for a model: its tokenizer and its stop tokens."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
-from gateway.core.errors import GatewayError, InvalidRequest
-from gateway.core.turn import Message, Prompting, Tool, ToolCall, Turn
+from gateway.core.errors import GatewayError
+from gateway.models.checkup.turns import Unusable, turns_of
 from gateway.models.model import LoadedModel, Vocabulary
 from gateway.verify.clients import Direct
 from gateway.verify.findings import Check, Departure, first_difference
@@ -15,7 +16,6 @@ _TEXTS = [
 ]
 _SAMPLED_IDS = range(300, 300_000, 149)
 _PIECES_A_REQUEST = 50  # few enough for a short context
-_LAST_WORD = "Zyxwv"
 
 
 async def check_tokenizer(model: LoadedModel, vocabulary: Vocabulary, direct: Direct, *texts: str) -> Check:
@@ -61,7 +61,11 @@ def _probes(vocabulary: Vocabulary) -> Iterator[str]:
 
 def check_stops(model: LoadedModel, vocabulary: Vocabulary) -> Check:
     """The gateway must stop at one of the tokens with which the chat template ends the model's turn."""
-    for what, ending in _turn_endings(model):
+    endings = {}
+    with suppress(Unusable):  # that has a finding of its own
+        turns = turns_of(model)
+        endings = {"an answer": turns.answer_end, "a tool call": turns.call_end}
+    for what, ending in endings.items():
         ids = vocabulary.tokenizer.encode(ending)
         if any(n in vocabulary.stop_ids for n in ids) or any(text in ending for text in model.stop_texts):
             continue
@@ -80,33 +84,10 @@ def check_stops(model: LoadedModel, vocabulary: Vocabulary) -> Check:
     return Check("ok", message=" ".join([*stops, *model.stop_texts]))
 
 
-def _turn_endings(model: LoadedModel) -> Iterator[tuple[str, str]]:
-    """What the template writes after the last word of an answer, and after that of a call."""
-    question, ended = Message("user", ("?",)), Prompting(add_generation_prompt=False)
-    turns = {"an answer": Turn((question, Message("assistant", (_LAST_WORD,))), prompting=ended)}
-    if model.profile.calls:
-        call = Message("assistant", tool_calls=(ToolCall("a1B2c3D4e", "f", f'{{"x": "{_LAST_WORD}"}}'),))
-        tool = Tool("f", "A tool.", {"type": "object", "properties": {"x": {"type": "string", "description": "X."}}})
-        turns["a tool call"] = Turn((question, call), tools=(tool,), prompting=ended)
-    for what, turn in turns.items():
-        try:
-            _, found, ending = model.renderer.render(turn, model.profile.chat_template_kwargs).text.rpartition(
-                _LAST_WORD
-            )
-        except InvalidRequest:
-            continue
-        if found:
-            yield what, ending
-
-
 async def text_prompt_departures(model: LoadedModel, direct: Direct) -> list[Departure]:
     """The trap for whoever renders the template and sends the text to /v1/completions."""
     bos = model.checkpoint.named_tokens.get("bos_token")
-    try:
-        prompt = model.renderer.render(Turn((Message("user", ("?",)),)), model.profile.chat_template_kwargs).text
-    except InvalidRequest:
-        return []
-    if bos and prompt.startswith(bos):
+    if bos and model.facts.prompt.startswith(bos):
         first, second, *_ = await direct.tokenize(f"{bos}a", add_special_tokens=True)
         if first == second:
             message = f"A rendered prompt that is sent to /v1/completions as text gets a second {bos}."

@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterator
 
 from gateway.checkpoint.tokenizer import Tokenizer
+from gateway.core.sequences import shared_length
 from gateway.models.checkup.files import End, Files
 from gateway.models.checkup.findings import Finding, listed, quoted
 from gateway.models.checkup.markers import spelled_markers
-from gateway.models.checkup.turns import Turns, shared_length
+from gateway.models.checkup.turns import Turns
 from gateway.models.model import LoadedModel, Vocabulary
 
 _IN_BRACKETS = re.compile(r"[^\w\s].*[^\w\s]")

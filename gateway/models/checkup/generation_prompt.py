@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterator
 
 from gateway.core.markers import any_of
+from gateway.core.sequences import shared_length
 from gateway.models.checkup.findings import Finding, quoted
 from gateway.models.checkup.markers import MARKER
-from gateway.models.checkup.turns import Turns, shared_length
+from gateway.models.checkup.turns import Turns
 from gateway.models.model import LoadedModel
 
 _WHERE = "under {% if add_generation_prompt %} at the end of the chat template"
@@ -76,7 +77,7 @@ def _shared_start(model: LoadedModel, texts: list[str]) -> str:
     """In whole markers and words."""
     unit = re.compile(rf"{model.shield.pattern.pattern}|{MARKER.pattern}|\w+|.", re.S)
     units = [unit.findall(text) for text in texts]
-    return "".join(units[0][: shared_length(*units)])
+    return "".join(units[0][: min(shared_length(units[0], each) for each in units)])
 
 
 def _unwritten(model: LoadedModel, turns: Turns, prompt: str) -> str:

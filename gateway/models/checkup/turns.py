@@ -1,6 +1,5 @@
 """What a chat template writes around the words of a conversation."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gateway.core.errors import InvalidRequest
@@ -31,6 +30,7 @@ class Turns:
     # After an answer:
     answer_end: str  # as the last message
     question_lead: str  # up to the next question
+    call_end: str  # after a call's last argument, as the last message
     refusal: str | None  # of a second question
 
 
@@ -62,7 +62,7 @@ def turns_of(model: LoadedModel) -> Turns:
     for word, what in {_QUESTION: "earlier questions", _ANSWER: "earlier answers", _NEXT: "a second question"}.items():
         if word not in longer and not refusal:
             raise Unusable(f"leaves {what} out of the prompt")
-    others = [if_taken(_ASKED, _THOUGHT), if_taken(_ASKED, _CALLED, tools=(_TOOL,)) if model.profile.calls else ""]
+    called = if_taken(_ASKED, _CALLED, tools=(_TOOL,)) if model.profile.calls else ""
     prompt_end, question_end = _after(prompt, _QUESTION), _after(if_taken(_ASKED) or prompt, _QUESTION)
     opening, unopened = prompt_end.removeprefix(question_end).strip(), if_taken(_ASKED, _ANSWERED, _ASKED_AGAIN)
     return Turns(
@@ -71,17 +71,12 @@ def turns_of(model: LoadedModel) -> Turns:
         question_end=question_end,
         generation_prompts=longer.count(opening) - unopened.count(opening) if opening and unopened else 0,
         answer_leads=_leads([answered, longer]),
-        other_leads=_leads(others),
+        other_leads=_leads([if_taken(_ASKED, _THOUGHT), called]),
         answer_end=_after(answered, _ANSWER),
         question_lead=_after(longer, _ANSWER).partition(_NEXT)[0],
+        call_end=_after(called, _ANSWER),
         refusal=refusal,
     )
-
-
-def shared_length(*sequences: Sequence[str]) -> int:
-    """Of the start that they all have."""
-    differing = (n for n, items in enumerate(zip(*sequences, strict=False)) if len(set(items)) > 1)
-    return next(differing, min(map(len, sequences)))
 
 
 def _after(text: str, word: str) -> str:
