@@ -5,6 +5,7 @@ import copy
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from time import perf_counter
 
 from gateway.core.abandon import in_thread
@@ -21,7 +22,7 @@ from gateway.models.catalog import Catalog
 from gateway.models.served import ServedModel
 from gateway.planning.chat_route import chat_prompt_of
 from gateway.planning.plan import Plan, TokenPlan
-from gateway.planning.planner import begin_plan
+from gateway.planning.planner import make_plan
 from gateway.planning.token_route import Unrendered
 from gateway.profiles.library import ProfileLibrary
 from gateway.settings import Settings
@@ -118,19 +119,19 @@ class Pipeline:
 
     async def plan(self, turn: Turn, served: ServedModel) -> Plan:
         served.check_generates_text()
-        plan = await self._begin_plan(turn, served)
-        if not isinstance(plan, Unrendered):
-            return plan
-        answer = await self.failover(served, Record("setup")).post(RENDERING_PATH, plan.body)
-        ids = read_prompt_ids(answer, "token_ids")
-        return await in_thread(lambda: plan.plan(ids)) if _is_long(turn) else plan.plan(ids)
+        try:
+            return await self._make_plan(turn, served)
+        except Unrendered as unrendered:
+            answer = await self.failover(served, Record("setup")).post(RENDERING_PATH, unrendered.body)
+            finish = partial(unrendered.plan, read_prompt_ids(answer, "token_ids"))
+        return await in_thread(finish) if _is_long(turn) else finish()
 
-    async def _begin_plan(self, turn: Turn, served: ServedModel) -> Plan | Unrendered:
+    async def _make_plan(self, turn: Turn, served: ServedModel) -> Plan:
         """In a thread, if it may take long."""
         if not (served.model.facts.broken_limit or _is_long(turn)):
             with suppress(WouldBlock):
-                return begin_plan(turn, served, self.settings, may_block=False)
-        return await in_thread(lambda: begin_plan(turn, served, self.settings))
+                return make_plan(turn, served, self.settings, may_block=False)
+        return await in_thread(lambda: make_plan(turn, served, self.settings))
 
     async def open_reply(self, plan: Plan, failover: Failover, record: Record) -> Reply:
         if plan.turn.reporting.prompt_logprobs is not None:

@@ -13,7 +13,7 @@ from gateway.planning.chat_route import plan_chat_route
 from gateway.planning.defaults import with_request_defaults
 from gateway.planning.media import with_media_settled
 from gateway.planning.plan import Plan
-from gateway.planning.token_route import Unrendered, plan_rendering, plan_token_route
+from gateway.planning.token_route import plan_token_route
 from gateway.planning.tools import able_to_call, check_tool_choice
 from gateway.profiles.schema import Profile
 from gateway.prompt.history import ends_with_result
@@ -23,18 +23,10 @@ from gateway.settings import Settings
 def make_plan(turn: Turn, served: ServedModel, settings: Settings, *, may_block: bool = True) -> Plan:
     """A pure function, so a plan that is not used leaves nothing behind.
 
-    Without `may_block` it raises WouldBlock rather than do slow one-time work.
+    Raises Unrendered if only vLLM can give the prompt's ids, and without `may_block` WouldBlock for slow one-time work.
     """
     turn, served = settled(turn, served, settings, may_block)
     return plan_token_route(turn, served, may_block) or plan_chat_route(turn, served)
-
-
-def begin_plan(turn: Turn, served: ServedModel, settings: Settings, *, may_block: bool = True) -> Plan | Unrendered:
-    """The same for a caller that can ask vLLM for a prompt's ids."""
-    if not served.server.gives_prompt_ids:
-        return make_plan(turn, served, settings, may_block=may_block)
-    turn, served = settled(turn, served, settings, may_block)
-    return plan_rendering(turn, served) or plan_chat_route(turn, served)
 
 
 def settled(turn: Turn, served: ServedModel, settings: Settings, may_block: bool) -> tuple[Turn, ServedModel]:

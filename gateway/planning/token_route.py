@@ -31,9 +31,9 @@ _UNSTREAMED_INTERVAL = 8
 _LEAST_PROBE = 1_000_000  # characters
 
 
-@dataclass(frozen=True, slots=True)
-class Unrendered:
-    """A request that waits for vLLM's render route to give the ids of its prompt."""
+@dataclass(eq=False)
+class Unrendered(Exception):
+    """Planning waits for vLLM's render route to answer `body` with the prompt's ids, and goes on with `plan`."""
 
     turn: Turn
     served: ServedModel
@@ -49,19 +49,11 @@ class Unrendered:
         return plan_with_ids(self.turn, self.served, self.vocabulary, Rendered(text, (), set()), ids)
 
 
-def plan_rendering(turn: Turn, served: ServedModel) -> Unrendered | None:
-    """None for media, whose placeholders would come back expanded, and for a prompt that vLLM has to cut."""
-    model, vocabulary = served.model, served.model.vocabulary
-    if not vocabulary or turn.has_media or turn.prompting.truncate_to is not None or _asks_for_vllm(turn, model):
-        return None
-    arguments = template_arguments(turn, served)
-    turn, body = rendering_request(turn.changed(*arguments.changes), served, arguments.values)
-    return Unrendered(turn, served, vocabulary, body, arguments.thinking is False and not model.has_thinking_switch)
-
-
 def plan_token_route(turn: Turn, served: ServedModel, may_block: bool) -> TokenPlan | None:
     """None where vLLM knows more than the gateway."""
     model, vocabulary = served.model, served.model.vocabulary
+    if vocabulary and served.server.gives_prompt_ids and _may_have_vllms_ids(turn, model):
+        raise _unrendered(turn, served, vocabulary)
     if not vocabulary or needs_chat_route(turn, served):
         return None
     if model.cannot_chat:
@@ -116,6 +108,18 @@ def _asks_for_vllm(turn: Turn, model: LoadedModel) -> bool:
     has_unknown_calls = turn.tools and not model.profile.calls
     has_chat_fields = turn.prompting.chat_fields and not turn.has_media  # beside media, the back end knows best
     return bool(has_chat_fields or "chat_template" in turn.sampling.fields or has_unknown_calls)
+
+
+def _may_have_vllms_ids(turn: Turn, model: LoadedModel) -> bool:
+    """Not with media, whose placeholders would come back expanded, and not for a prompt that vLLM has to cut."""
+    return not (turn.has_media or turn.prompting.truncate_to is not None or _asks_for_vllm(turn, model))
+
+
+def _unrendered(turn: Turn, served: ServedModel, vocabulary: Vocabulary) -> Unrendered:
+    arguments = template_arguments(turn, served)
+    turn, body = rendering_request(turn.changed(*arguments.changes), served, arguments.values)
+    skips_thought = arguments.thinking is False and not served.model.has_thinking_switch
+    return Unrendered(turn, served, vocabulary, body, skips_thought)
 
 
 def needs_chat_route(turn: Turn, served: ServedModel) -> bool:

@@ -56,7 +56,8 @@ async def _check(
 ) -> None:
     settings, model = gateway.pipeline.settings, served.model
     turn = decode_chat(request, settings).turn
-    plan = make_plan(turn, served, settings)
+    # Where only vLLM can render the model, its chat endpoint is asked directly for the prompt.
+    plan = make_plan(turn, served.knowing(replace(served.server, gives_prompt_ids=False)), settings)
     ours, record = await gateway.chat(request, stream=False)
     plan = replace(plan, turn=plan.turn.changed(*record.changes))
     report.changes = sorted(plan.changes)

@@ -111,15 +111,15 @@ def test_a_compiled_look_up_gives_what_the_sandbox_gives(source):
 
 
 async def test_work_for_a_client_that_left_is_dropped(start_fake, tmp_path, monkeypatch):
-    def begin_plan(*arguments, **options):
+    def make_plan(*arguments, **options):
         running.add(threading.get_ident())
         try:
             return real(*arguments, **options)
         finally:
             running.discard(threading.get_ident())
 
-    running, real = set(), pipeline.begin_plan
-    monkeypatch.setattr(pipeline, "begin_plan", begin_plan)
+    running, real = set(), pipeline.make_plan
+    monkeypatch.setattr(pipeline, "make_plan", make_plan)
     cubic = "{% for a in messages %}{% for b in messages %}{% for c in messages %}{% endfor %}{% endfor %}{% endfor %}"
     fake = await start_fake(
         vocabulary.write_checkpoint(tmp_path / "model", cubic + vocabulary.shipped_template("chatml"))
