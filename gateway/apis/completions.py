@@ -9,16 +9,13 @@ from gateway.apis.decoding import check_choices
 from gateway.apis.endpoint import DONE, Endpoint, sse
 from gateway.apis.exchange import Exchange
 from gateway.apis.fields import Positive, RequestPart, SamplingFields, refuse_operator_fields
-from gateway.apis.relayed.base import note_usage, read_answer
-from gateway.core.errors import broken
 from gateway.core.prompt import packed
 from gateway.core.record import Record
 from gateway.core.turn import Json
 from gateway.generation.traced import note_sampling, spelt_markers
 from gateway.models.served import ServedModel
 from gateway.planning.raw_completions import completion_defaults
-
-_FINISH_REASONS = ("stop", "length", "repetition")
+from gateway.vllm.relayed import check_finished, is_token_ids, note_completion, read_answer
 
 
 class _CompletionRequest(RequestPart):
@@ -51,7 +48,7 @@ class Completions(Endpoint):
         check_count(body.get("stop"), limits.stops, "stop")
         request = validated(_CompletionRequest, body)
         check_choices(request.n, limits)
-        if not _is_token_ids(body.get("prompt")):
+        if not is_token_ids(body.get("prompt")):
             check_count(body.get("prompt"), max(1, limits.messages // (request.n or 1)), "prompt")
         refuse_operator_fields(body, self.settings)
         if request.stream:
@@ -65,7 +62,7 @@ class Completions(Endpoint):
             note_sampling(body, served, record)
         if record.is_traced:
             trace_prompt(body, served, record)
-        if _is_token_ids(body.get("prompt")):
+        if is_token_ids(body.get("prompt")):
             with suppress(TypeError, OverflowError):  # vLLM names what is wrong with them
                 body["prompt"] = packed(body["prompt"])
         elif isinstance(body.get("prompt"), str):
@@ -74,8 +71,8 @@ class Completions(Endpoint):
             await self._relay(exchange, served, body, request.stream_options or {})
         else:
             answer = read_answer(await self.pipeline.failover(served, record).post(self.path, body))
-            _check_finished(answer.get("choices"))
-            _note(answer, record)
+            check_finished(answer.get("choices"))
+            note_completion(answer, record)
             if record.is_traced:
                 trace_output([answer], served, record)
             await exchange.respond(answer | {"model": served.name})
@@ -100,7 +97,7 @@ class Completions(Endpoint):
                     traced += chunks
                 for chunk in chunks:
                     chunk["model"] = served.name
-                    _note(chunk, record)
+                    note_completion(chunk, record)
                     if counts_along and chunk["choices"]:
                         chunk["usage"] = None
                 if data := b"".join([sse(chunk) for chunk in chunks if wants_usage or chunk["choices"]]):
@@ -110,26 +107,6 @@ class Completions(Endpoint):
             if traced:
                 trace_output(traced, served, record)
         await exchange.write(DONE, last=True)
-
-
-def _is_token_ids(prompt: object) -> bool:
-    return isinstance(prompt, list) and bool(prompt) and isinstance(prompt[0], int)
-
-
-def _check_finished(choices: object) -> None:
-    if not (choices and isinstance(choices, list) and all(isinstance(choice, dict) for choice in choices)):
-        raise broken("sent an answer with no choices")
-    if any(choice.get("finish_reason") not in _FINISH_REASONS for choice in choices):
-        raise broken("gave the answer up before it was finished")
-
-
-def _note(answer: Json, record: Record) -> None:
-    if not record.reply_id and isinstance(answer.get("id"), str):
-        record.reply_id = answer["id"]
-    for choice in answer.get("choices", ()):
-        if choice.get("finish_reason") in _FINISH_REASONS:
-            record.finish_reasons.append(choice["finish_reason"])
-    note_usage(answer, record)
 
 
 def trace_prompt(body: Json, served: ServedModel, record: Record) -> None:

@@ -5,15 +5,16 @@ from gateway.core.turn import Json
 from gateway.models.model import LoadedModel
 from gateway.models.served import ServedModel
 from gateway.planning.defaults import sampling_defaults
+from gateway.vllm.relayed import prompts_in, stop_fields
 
 _TAIL_TOKENS = 32
 
 
 def completion_defaults(body: Json, served: ServedModel) -> tuple[Json, set[Change]]:
     """The values for what the request leaves out, and the names of these changes."""
-    model, prompts = served.model, _prompts(body.get("prompt"))
+    model, prompts = served.model, prompts_in(body)
     has_own_stops = body.get("stop") and body.get("skip_special_tokens") is not None
-    filled = {} if has_own_stops else _stops(body, model)
+    filled = {} if has_own_stops else stop_fields(body, model.vocabulary, model.stop_texts)
     changes = {Change.STOP_TOKENS_ADDED} if filled.keys() - {"ignore_eos"} else set()
     for name in ("max_tokens", "stop"):
         if body.get(name) is None and name not in filled and (value := served.default(name)) is not None:
@@ -29,25 +30,6 @@ def completion_defaults(body: Json, served: ServedModel) -> tuple[Json, set[Chan
     if sampling := sampling_defaults(body, served, start.state):
         changes.add(Change.SAMPLING_DEFAULTS)
     return filled | sampling, changes
-
-
-def _prompts(prompt: object) -> list[object]:
-    is_batch = isinstance(prompt, list) and not (prompt and isinstance(prompt[0], int))
-    return prompt if isinstance(prompt, list) and is_batch else [prompt]
-
-
-def _stops(body: Json, model: LoadedModel) -> Json:
-    if body.get("stop_token_ids") is not None or body.get("ignore_eos"):
-        return {}
-    if not (vocabulary := model.vocabulary):
-        return {"stop": model.stop_texts} if model.stop_texts and not body.get("stop") else {}
-    # vLLM drops a stop token before it looks for stop strings, which would hide a string that ends with one.
-    stop = body.get("stop") or []
-    strings = [stop] if isinstance(stop, str) else stop
-    ending = {n for n in vocabulary.stop_ids if any(s.endswith(vocabulary.tokenizer.decode([n])) for s in strings)}
-    stop_ids = [n for n in vocabulary.stop_ids if n not in ending]
-    fields: Json = {"stop_token_ids": stop_ids} if stop_ids else {}
-    return fields | {"ignore_eos": True} if vocabulary.overrides_eos else fields
 
 
 def _is_rendered(prompt: object, model: LoadedModel) -> bool:

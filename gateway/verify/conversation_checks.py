@@ -10,15 +10,15 @@ from gateway.planning.chat_route import chat_prompt_of
 from gateway.planning.plan import Plan, TokenPlan
 from gateway.planning.planner import make_plan
 from gateway.verify import departures
-from gateway.verify.clients import Direct, Gateway, Observed, is_refusal
+from gateway.verify.clients import Gateway
 from gateway.verify.conversations import BUILT_IN, SampleConversation
 from gateway.verify.departures import reshaping_behind
 from gateway.verify.findings import Check, ConversationReport, ModelAnswer
-from gateway.verify.media import chat_logprobs
 from gateway.verify.outputs import NextLogprobs, check_output, check_stream
 from gateway.verify.prompts import check_prompt
 from gateway.verify.syntax import leaked_marker
 from gateway.verify.vocabulary import check_tokenizer
+from gateway.vllm.direct import Direct, Observed, is_refusal
 from gateway.vllm.refusals import Cause
 
 _PROMPT_FIELDS = (
@@ -88,7 +88,7 @@ async def _check(
         reference = _with_same_sampling(_with_changes(plain_request, plan), plan)
 
         async def likeliest(ids: list[int]) -> dict[int, float]:
-            return await chat_logprobs(direct, reference, len(ids) - len(ours.prompt_ids))
+            return await direct.chat_logprobs(reference, len(ids) - len(ours.prompt_ids))
 
         theirs, _ = await _own_chat(direct, reference)
         if theirs.prompt_ids != ours.prompt_ids or plan.grammar:

@@ -10,9 +10,9 @@ from gateway.planning.defaults import template_arguments
 from gateway.planning.plan import TokenPlan
 from gateway.prompt.conversation import build_conversation
 from gateway.prompt.shield import Shield
-from gateway.verify.clients import Observed
 from gateway.verify.findings import Departure, spell
 from gateway.verify.prompts import begins_twice
+from gateway.vllm.direct import Observed
 from gateway.vllm.refusals import Cause
 
 _CALLS = Departure(

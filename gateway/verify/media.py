@@ -5,13 +5,11 @@ import struct
 import zlib
 
 from gateway.core.errors import GatewayError
-from gateway.core.turn import Json
 from gateway.models.model import LoadedModel
-from gateway.verify.clients import Direct
 from gateway.verify.conversations import SampleConversation
+from gateway.vllm.direct import Direct
 
 _SIDE = 64  # pixels
-_BEST_TOKENS = 10
 
 
 def _red_square() -> str:
@@ -32,17 +30,6 @@ IMAGE = SampleConversation("image", {"messages": [{"role": "user", "content": _C
 async def takes_images(model: LoadedModel, direct: Direct) -> bool:
     """A template with a place for images proves nothing, since text-only models of its family share it."""
     try:
-        return bool((await direct.post("/tokenize", IMAGE.request)).get("tokens"))
+        return await direct.renders(IMAGE.request)
     except GatewayError as error:
         return error.status != 400 and "image" in model.facts.placeholders
-
-
-async def chat_logprobs(direct: Direct, request: Json, position: int) -> dict[int, float]:
-    """The likeliest tokens at this position of vLLM's own answer; none when the server does not tell."""
-    fields = {"logprobs": True, "top_logprobs": _BEST_TOKENS, "return_tokens_as_token_ids": True}
-    try:
-        answer = await direct.post("/v1/chat/completions", request | fields | {"max_tokens": position + 1})
-        best = answer["choices"][0]["logprobs"]["content"][position]["top_logprobs"]
-        return {int(entry["token"].removeprefix("token_id:")): entry["logprob"] for entry in best}
-    except (GatewayError, LookupError, TypeError, ValueError):
-        return {}

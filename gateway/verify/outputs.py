@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable
 from gateway.core.record import Record
 from gateway.grammar.planned import Timing
 from gateway.planning.plan import Plan
-from gateway.verify.clients import Observed
 from gateway.verify.findings import Check, Difference, first_difference
+from gateway.vllm.direct import Observed
 
 # Batching changes the order of a GPU's sums. This is two steps of a bfloat16 logit between 16 and 32.
 _NEAR_TIE = 0.25

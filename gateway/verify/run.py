@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from gateway.checkpoint.files import load_checkpoint
 from gateway.core.errors import GatewayError, SetupError
+from gateway.core.turn import Json
 from gateway.models.checkup.examine import examine, examine_checkpoint
 from gateway.models.checkup.findings import Finding
 from gateway.models.loading import load_model
@@ -15,13 +16,14 @@ from gateway.pipeline import open_pipeline
 from gateway.profiles.library import ProfileLibrary
 from gateway.settings import Settings
 from gateway.upstream.replica import Replica
-from gateway.verify.clients import Direct, Gateway, Records, is_refusal
+from gateway.verify.clients import Gateway, Records
 from gateway.verify.conversation_checks import check_conversation
 from gateway.verify.conversations import BUILT_IN, SampleConversation
 from gateway.verify.findings import Check, ConversationReport, ModelReport
 from gateway.verify.media import IMAGE, takes_images
 from gateway.verify.syntax import check_syntax
 from gateway.verify.vocabulary import check_stops, check_tokenizer, text_prompt_departures
+from gateway.vllm.direct import Direct, is_refusal
 from gateway.vllm.refusals import Cause
 from gateway.vllm.server import ListedModel
 
@@ -77,7 +79,11 @@ async def _verify_model(
     report: ModelReport, job: _Job, gateway: Gateway, replica: Replica, listed: ListedModel
 ) -> None:
     settings = gateway.pipeline.settings
-    direct = Direct(replica, listed.name, settings.timeouts.first_token)
+
+    async def post(path: str, body: Json) -> bytes:
+        return (await replica.fetch(path, body, {}, settings.timeouts.first_token)).data
+
+    direct = Direct(post, listed.name)
     if not await _generates(direct):
         report.skipped = "It has no /v1/completions, so it is no chat model."
         return

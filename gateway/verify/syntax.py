@@ -2,8 +2,8 @@
 
 from gateway.models.model import LoadedModel
 from gateway.planning.plan import Plan
-from gateway.verify.clients import Observed
 from gateway.verify.findings import Check
+from gateway.vllm.direct import Observed
 
 _REMEDY = "Run `gateway profiles MODEL --yaml`, correct that profile, and pass its folder with --profile-dir."
 

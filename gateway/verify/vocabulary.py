@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-from gateway.core.errors import GatewayError
 from gateway.models.checkup.turns import Unusable, turns_of
 from gateway.models.model import LoadedModel, Vocabulary
-from gateway.verify.clients import Direct
 from gateway.verify.findings import Check, Departure, first_difference
+from gateway.vllm.direct import Direct
 
 _TEXTS = [
     "Hello, world!  It's 2,048.50, and they'd've paid 1234567.\r\n\r\n\tdef f(x):\n        return x**2   \n",
@@ -43,10 +42,7 @@ async def _only_spells_markers(vocabulary: Vocabulary, ours: list[int], theirs: 
     markers, decode = set(vocabulary.controls.values()), vocabulary.tokenizer.decode
     if markers.isdisjoint(ours) or not markers.isdisjoint(theirs) or decode(ours) != decode(theirs):
         return False
-    try:
-        return (await direct.post("/detokenize", {"tokens": ours})).get("prompt") == decode(ours)
-    except GatewayError:
-        return False
+    return await direct.detokenize(ours) == decode(ours)
 
 
 def _probes(vocabulary: Vocabulary) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """A chat reply in one shape, streamed or not."""
 
-from gateway.verify.clients import Observed
+from gateway.vllm.direct import Observed
 from tests.support.serving import events_of
 
 THINK = {"chat_template_kwargs": {"force_reasoning": True}}

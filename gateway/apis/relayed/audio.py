@@ -6,11 +6,12 @@ from gateway.apis.body import parse_body
 from gateway.apis.endpoint import DONE, sse
 from gateway.apis.exchange import Exchange
 from gateway.apis.fields import refuse_operator_fields
-from gateway.apis.relayed.base import Relayed, note_usage
+from gateway.apis.relayed.base import Relayed
 from gateway.apis.relayed.form import Form, read_form
 from gateway.apis.relayed.requests import AudioRequest
 from gateway.core.errors import InvalidRequest, broken
 from gateway.models.served import ServedModel
+from gateway.vllm.relayed import note_usage
 
 
 class Transcriptions(Relayed):

@@ -3,19 +3,18 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import orjson
-
 from gateway.apis.body import check_count, validated
 from gateway.apis.endpoint import Endpoint
 from gateway.apis.exchange import Exchange
 from gateway.apis.fields import refuse_operator_fields
 from gateway.apis.relayed.requests import Named
-from gateway.core.errors import GatewayError, UpstreamError, broken
+from gateway.core.errors import GatewayError, UpstreamError
 from gateway.core.record import Record
 from gateway.core.turn import Json
 from gateway.models.served import ServedModel
 from gateway.upstream.transport import Body, Whole
 from gateway.vllm import refusals
+from gateway.vllm.relayed import note_usage, read_answer
 
 
 class Relayed(Endpoint):
@@ -60,26 +59,6 @@ class Relayed(Endpoint):
                 raise
             message = f"The vLLM that serves the {served.server.kind} model {served.name!r} has no route {self.path}."
             raise GatewayError(404, message, code="unsupported_route", param="model") from None
-
-
-def read_answer(data: bytes) -> Json:
-    try:
-        answer = orjson.loads(data)
-    except ValueError:
-        answer = None
-    if not isinstance(answer, dict):
-        raise broken("sent an answer that is not a JSON object")
-    if answer.get("error"):
-        raise refusals.from_payload(answer)
-    return answer
-
-
-def note_usage(answer: Json, record: Record) -> None:
-    if usage := answer.get("usage"):
-        record.usage.prompt_tokens = usage.get("prompt_tokens") or usage.get("input_tokens") or 0
-        record.usage.completion_tokens = usage.get("completion_tokens") or usage.get("output_tokens") or 0
-        details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details") or {}
-        record.usage.cached_tokens = details.get("cached_tokens")
 
 
 def _binary_headers(whole: Whole, record: Record) -> list[tuple[bytes, bytes]]:
