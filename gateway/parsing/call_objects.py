@@ -163,12 +163,13 @@ class ObjectReader:
         return True
 
     def _stream_arguments(self, name: str, earlier_members: dict[str, str]) -> Reader[None]:
-        """A parameter that stands outside the arguments would be lost, so it spoils the call."""
+        """A parameter that stands outside the arguments would be lost, so it spoils the call. So does a second name."""
         expected = self._output.expected(name)
         self._output.start(name)
-        is_whole = (yield from self._notation.read(expected, self._closer)) and expected.keys.isdisjoint(
-            earlier_members
-        )
+        if earlier_members:
+            self._output.slips.add(Repair.CALL_FORMAT)
+        is_clear = earlier_members.keys().isdisjoint(expected.keys | self._name_keys)
+        is_whole = (yield from self._notation.read(expected, self._closer)) and is_clear
         is_whole = is_whole and (yield from self._cursor.attempt(self._rest_of_object(expected.keys)))
         yield from self._end(name, is_whole, self._notation.open_braces)
 
@@ -205,7 +206,8 @@ class ObjectReader:
             return (yield from self._ending.is_sound(notation, self._closer, allows_braces=not has_members))
         if cursor.cut and (yield from cursor.at_end()):
             return True
-        if (yield from cursor.ahead(self._unknown_members(parameters | self._argument_keys))):
+        if (yield from cursor.ahead(self._unknown_members(parameters | self._argument_keys | self._name_keys))):
+            self._output.slips.add(Repair.CALL_FORMAT)
             return True  # they stay text
         self._output.slips.add(Repair.ARGUMENT_SYNTAX)
         return not is_in_doubt and (yield from self._ending.is_sound(notation, self._closer))

@@ -9,6 +9,7 @@ import pytest
 
 from gateway.core.turn import Tool
 from gateway.parsing.machine import Machine, Start
+from gateway.parsing.whole import read_whole
 from gateway.parsing.writer import PartWriter
 from gateway.prompt.tool_text import write_arguments
 from tests.parsing.test_damage import model_named, written
@@ -238,11 +239,21 @@ def test_json_that_fits_its_schema_is_not_retyped(schema, value):
         ('"text": "x", "arguments": {"id": "1"}', []),
         ('"arguments": {"id": "1"}, "text": "x"', [("save", {"id": "1", "text": "x"})]),
         ('"arguments": {"size": 1E+400}', []),
+        ('"name": "now", "arguments": {"text": "x"}', []),
+        ('"arguments": {"text": "x"}, "name": "now"', []),
     ],
 )
 def test_no_member_of_a_call_object_is_lost(members, calls):
     output = f'<tool_call>{{"name": "save", {members}}}</tool_call>'
     assert runnable(parse(model_of("hermes"), output, tools=tool(id=STRING, type=STRING, text=STRING))) == calls
+
+
+@pytest.mark.parametrize("members", ['"why": "So.", "arguments": {}', '"arguments": {}, "why": "So."'])
+def test_a_member_that_is_no_argument_is_a_named_slip(members):
+    model = model_of("mistral-v3")
+    output = model.syntax.markers.mark(f'[TOOL_CALLS][{{"name": "now", {members}}}]')
+    answer, writer = read_whole(model.syntax, "", output, TOOLS)
+    assert (runnable(answer), writer.repairs) == ([("now", {})], {"call_format"})
 
 
 @pytest.mark.parametrize("other", ["true", "1.000000000000000001"])
