@@ -15,6 +15,8 @@ from gateway.upstream.replica import Replica
 # The margin is wide, because a turn that goes elsewhere has its whole prompt computed again.
 _OVERLOAD_FACTOR = 1.4
 _OVERLOAD_SLACK = 6
+# How long a home may sleep while another replica is awake. Replicas that are paused together wake a little apart.
+_SECONDS_BEFORE_LEAVING = 10
 
 
 def conversation_key(turn: Turn) -> bytes:
@@ -47,7 +49,7 @@ class Assignment:
     failed_at: dict[Replica, float] = field(default_factory=dict)
     checkpoint: tuple[str, str] | None = None  # that the request was planned for
     stays: bool = False  # whatever the load, since another replica may have other weights
-    home: Replica | None = None  # where it stays. No other is asked while that one lives.
+    home: Replica | None = None  # where it stays. No other is asked while that one is worth waiting for.
 
     def fits(self, replica: Replica) -> bool:
         return not replica.health.is_frozen and (self.checkpoint is None or replica.health.runs(self.checkpoint))
@@ -66,7 +68,7 @@ class Assignment:
         """The best first. Those that are down come last, since their last check may be out of date."""
         if len(replicas) < 2:
             return list(replicas)
-        if (home := self.home) and home in replicas and home.health.is_alive and not home.leaving:
+        if (home := self.home) and home in replicas and _is_worth_waiting_for(home, replicas):
             return [home]
         healthy = [replica for replica in replicas if replica.health.is_up]
         in_flight = sum(replica.in_flight for replica in healthy)
@@ -101,6 +103,14 @@ class Assignment:
 
             self.rank = replica, min(range(ranks), key=order)
         return self.rank[1]
+
+
+def _is_worth_waiting_for(home: Replica, replicas: Sequence[Replica]) -> bool:
+    if home.leaving or not home.health.is_alive:
+        return False
+    long_ago = monotonic() - _SECONDS_BEFORE_LEAVING
+    has_overslept = home.health.is_asleep and home.health.changed_at < long_ago
+    return not (has_overslept and any(each.health.is_up and each.health.changed_at < long_ago for each in replicas))
 
 
 def _is_overloaded(own: int, total: int, among: int) -> bool:

@@ -16,7 +16,7 @@ from gateway.upstream.replica import Replica
 from gateway.upstream.stream import EventStream
 from gateway.upstream.transport import Body, Whole
 from gateway.vllm.keyed import for_key
-from gateway.vllm.refusals import ranks_in
+from gateway.vllm.refusals import Cause, ranks_in
 from gateway.vllm.scheduling import RANK_HEADER, as_follow_up
 
 T = TypeVar("T")
@@ -129,7 +129,7 @@ class Failover:
             try:
                 return await self._send_to_each(send, tries, moves_on_timeout)
             except UpstreamError as error:
-                is_put_off = errors.is_not_now(error) and (waits_for_room or isinstance(error, errors.Asleep))
+                is_put_off = errors.is_not_now(error) and (waits_for_room or self._waits_out_pause(error))
                 may_be_outage = isinstance(error, errors.Unreachable | Broken) or error.status == 500
                 may_be_outage = may_be_outage or bool(self.assignment.home and isinstance(error, TimedOut))
                 may_wait = may_be_outage and tries.left > 0 and waits < _MOST_WAITS
@@ -146,6 +146,10 @@ class Failover:
                 raise failure
             waits += 1
             self._record.retries += 1
+
+    def _waits_out_pause(self, error: UpstreamError) -> bool:
+        """A paused vLLM may refuse a new request. One that stays has nowhere else to go."""
+        return isinstance(error, errors.Asleep) or (self.assignment.stays and Cause.SLEEPING.explains(error))
 
     async def _wait_for_room(self, pause: float, deadline: float) -> None:
         def is_not_asleep() -> bool:

@@ -21,6 +21,7 @@ class Health:
         self._unreachable: Unreachable | None = None
         self._checked_at = 0.0
         self._last_up = 0.0
+        self._changed_at = 0.0
         self._run = 0
         self._forget_run()
 
@@ -64,6 +65,11 @@ class Health:
         return self._last_up
 
     @property
+    def changed_at(self) -> float:
+        """When it was last seen to come up, fall asleep or wake."""
+        return self._changed_at
+
+    @property
     def run(self) -> int:
         return self._run
 
@@ -99,6 +105,8 @@ class Health:
         self._checked_at = began
 
     def note_up(self, *, is_asleep: bool = False) -> None:
+        if not self.is_alive or is_asleep != self._is_asleep:
+            self._changed_at = monotonic()
         if not self.is_alive:
             self._run += 1
             self._forget_run()

@@ -34,7 +34,7 @@ class Cause(Enum):
     GRAMMAR = "(?i)structural.tag|Invalid structured outputs"
     NOT_MULTIMODAL = "is not a multimodal model"
     MEDIA_PARTS = "content_parts"
-    SLEEPING = "sleeping or paused"
+    SLEEPING = "sleeping or paused|Generation is paused"
     ROUTE_NOT_SUPPORTED = "not support"
 
     def explains(self, error: GatewayError) -> bool:

@@ -28,9 +28,9 @@ async def begun(start_fake, checkpoint):
         yield gateway, own, others
 
 
-def refusal(status):
+def refusal(status, message="Not now."):
     async def refuse(request, body):
-        return web.json_response({"error": {"message": "Not now.", "code": status}}, status=status)
+        return web.json_response({"error": {"message": message, "code": status}}, status=status)
 
     return refuse
 
@@ -75,7 +75,8 @@ async def test_a_reply_that_breaks_off_goes_on_there(begun):
     assert asked([own, *others]) == [0, 0, 3]
 
 
-async def test_it_waits_out_a_pause(begun):
+async def test_it_waits_out_a_pause(begun, monkeypatch):
+    monkeypatch.setattr("gateway.upstream.affinity._SECONDS_BEFORE_LEAVING", float("inf"))
     gateway, own, others = begun
     (replica,) = [each for each in gateway.pipeline.pool.replicas if each.url == own.url]
     own.sleeper.awake.clear()
@@ -87,6 +88,31 @@ async def test_it_waits_out_a_pause(begun):
     await replica.check()
     await turn
     assert asked(others) == [0, 0]
+
+
+async def test_also_one_in_which_vllm_refuses_requests(begun):
+    gateway, own, others = begun
+    handlers = iter([refusal(503, "Generation is paused. Please retry after it resumes.")] * 2 + [own.complete])
+    own.handlers["/v1/completions"] = lambda *asked: next(handlers)(*asked)
+    await reply_to(gateway, [user("Go.")])
+    assert asked([own, *others]) == [0, 0, 4]
+
+
+async def test_it_leaves_a_replica_that_sleeps_on_while_another_is_awake(begun, monkeypatch):
+    gateway, own, others = begun
+    (replica,) = [each for each in gateway.pipeline.pool.replicas if each.url == own.url]
+    own.sleeper.awake.clear()
+    monkeypatch.setattr("gateway.upstream.affinity._SECONDS_BEFORE_LEAVING", float("inf"))
+    monkeypatch.setattr("gateway.upstream.replica._SECONDS_BEFORE_MOVING", 0)
+    turn = asyncio.create_task(first_round(gateway))
+    await until(lambda: own.running)
+    await gateway.pipeline.pool.check(replica)
+    monkeypatch.setattr("gateway.upstream.affinity._SECONDS_BEFORE_LEAVING", 0)
+    history = await turn
+    own.sleeper.awake.set()
+    await replica.check()
+    await reply_to(gateway, history)
+    assert asked(others) == [0, 2]
 
 
 @pytest.mark.parametrize("still_listens", [False, True])
