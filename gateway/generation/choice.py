@@ -28,6 +28,7 @@ from gateway.vllm.chunks import Ask, Chunk, Ending, ReportedUsage
 Deliver = Callable[[list[Event]], Awaitable[None] | None]
 
 _GO_ON = Verdict.GO_ON
+_MOST_PAUSED_REQUESTS = 8  # of one choice, since a stop string may stand in its reasoning many times
 
 
 class _Request:
@@ -73,6 +74,7 @@ class Choice:
         self._request: _Request | None = None
         self._crashes = Tries(most_resumes + 1)
         self._crash: UpstreamError | None = None  # that the next request resumes from
+        self._furthest = 0  # the most tokens that it had when a request broke off
         # Only a replica's first request shows what it had cached before this reply, and the first choice goes first.
         self._seeks_cached_tokens = index == 0
         self._replicas_asked: list[Replica] = []
@@ -109,8 +111,10 @@ class Choice:
         ask = self._steering.next_ask()
         if not ask:
             return None
-        if self._seeks_cached_tokens and not self._replicas_asked:
-            ask = with_pauses(ask, self._plan, reports_cached_tokens=self._budget_hides_cached_tokens())
+        if self._backend.needs_last_chunk and len(self._replicas_asked) < _MOST_PAUSED_REQUESTS:
+            ask = with_pauses(ask, self._plan, at_budget=True)
+        elif self._seeks_cached_tokens and not self._replicas_asked:
+            ask = with_pauses(ask, self._plan, at_budget=self._budget_hides_cached_tokens())
         try:
             self._request = await (self._resume(ask) if self._crash else self._open(ask, None))
         except GatewayError:
@@ -138,7 +142,11 @@ class Choice:
         self._failover.assignment.note_crash(replica)
         if not self._can_resume():
             return False
-        self._crashes.left -= 1
+        # A reply may outlast any number of pauses, as long as it gets further between them.
+        tokens = self.output.token_count
+        if not (replica.has_paused(error) and tokens > self._furthest):
+            self._crashes.left -= 1
+        self._furthest = max(self._furthest, tokens)
         self._steering.recover()
         self._crash = error.with_traceback(None)
         return True
@@ -175,6 +183,8 @@ class Choice:
                     request.wanted = steering.take(chunk) is _GO_ON
                     if not (request.wanted or (reads_on := request.is_about_to_end)):
                         break
+                elif self._backend.needs_last_chunk:
+                    request.chunk(payload)
             record.own_seconds += perf_counter() - began
             delivery = deliver(steering.output.drain())
             return reads_on and not delivery

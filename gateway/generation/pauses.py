@@ -1,8 +1,8 @@
-"""Having vLLM end a reply's first request itself, where the gateway would otherwise close it.
+"""Having vLLM end a request itself, where the gateway would otherwise close it.
 
-vLLM tells how much of the prompt it found in its cache only at the end of a request, and a later request finds all of
-it there. So the first one is given stop strings, or a token limit, at the points where the gateway expects to step in.
-If it did not mean to after all, the reply carries on with a further request.
+Only at the end of a request does vLLM tell which weights sampled it, and how much of the prompt it found in its cache.
+So a request for which that matters is given stop strings, or a token limit, at the points where the gateway expects to
+step in. If it did not mean to after all, the reply carries on with a further request.
 """
 
 from dataclasses import replace
@@ -16,7 +16,7 @@ BUDGET_SLACK = 8
 _STATEFUL_SAMPLING = ("presence_penalty", "frequency_penalty", "min_tokens")
 
 
-def with_pauses(ask: Ask, plan: Plan, *, reports_cached_tokens: bool) -> Ask:
+def with_pauses(ask: Ask, plan: Plan, *, at_budget: bool) -> Ask:
     if ask.grammar or (not plan.grammar and plan.turn.structured_outputs):
         return ask  # a grammar cannot be taken up half way
     if not isinstance(plan, TokenPlan):
@@ -24,7 +24,7 @@ def with_pauses(ask: Ask, plan: Plan, *, reports_cached_tokens: bool) -> Ask:
         stops = [stop for stop in plan.turn.sampling.stop or () if stop.strip()] if is_all_answer else []
         return replace(ask, pause_at=stops) if stops else ask
     pause_at = () if plan.grammar else _stop_strings(plan)
-    pause_after = _budget_limit(plan, ask) if reports_cached_tokens else None
+    pause_after = _budget_limit(plan, ask) if at_budget else None
     return replace(ask, pause_at=pause_at, pause_after=pause_after) if pause_at or pause_after else ask
 
 

@@ -15,8 +15,14 @@ class Dropped(Broken):
         super().__init__(502, "vLLM closed the connection without an answer.", code="upstream_broken")
 
 
+class GivenUp(Broken):
+    def __init__(self, reason: str) -> None:
+        super().__init__(502, f"vLLM gave the answer up (finish reason {reason}).", code="upstream_broken")
+        self.reason = reason
+
+
 class Asleep(UpstreamError):
-    """The gateway took the request from a replica that sleeps or is paused, since another is awake."""
+    """A replica that sleeps or is paused has aborted the request, or the gateway took it since another is awake."""
 
     def __init__(self) -> None:
         super().__init__(503, "vLLM is asleep or paused.", code="upstream_error")

@@ -46,6 +46,7 @@ class Replica:
         self._stream_client: Client = self._client if address.needs_httpx else StreamClient(address, timeouts.connect)
         self._requests = InFlight(timeouts)
         self._abandoned = False
+        self._can_be_paused = False
 
     @property
     def check_seconds(self) -> float:
@@ -108,8 +109,10 @@ class Replica:
         self._requests.add(stream, target)
         try:
             await stream.begin()
-        except BaseException:
+        except BaseException as error:
             stream.close()
+            if isinstance(error, errors.GivenUp) and self.has_paused(error):
+                raise errors.Asleep from None
             raise
         return stream
 
@@ -146,6 +149,11 @@ class Replica:
             self._requests.fail_movable(can_move, monotonic() - _SECONDS_BEFORE_MOVING, errors.Asleep)
         elif self.health.is_known and not self.health.is_up and self._is_silent():
             self._requests.fail_waiting_for(can_move, lambda: broken("stopped answering"))
+
+    def has_paused(self, error: UpstreamError) -> bool:
+        """Whether that is why a request failed. A pause may be over before any check sees it."""
+        is_aborted = isinstance(error, errors.GivenUp) and error.reason == wire.ABORTED
+        return isinstance(error, errors.Asleep) or (self._can_be_paused and (is_aborted or errors.is_not_now(error)))
 
     def abandon(self) -> None:
         """End every request with an error, and take no more."""
@@ -199,6 +207,8 @@ class Replica:
             is_asleep = refusals.Cause.SLEEPING.explains(error) or None
             if not is_asleep and error.status >= 500:
                 return health.is_asleep
+        if path == IS_SLEEPING:
+            self._can_be_paused = is_asleep is not None
         if is_asleep is None:
             health.note_missing_route(path)
         else:

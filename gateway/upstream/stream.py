@@ -9,8 +9,10 @@ import orjson
 from gateway.core.errors import TimedOut, UpstreamError, broken
 from gateway.core.turn import Json
 from gateway.settings import Timeouts
+from gateway.upstream.errors import GivenUp
 from gateway.upstream.transport import Response
 from gateway.vllm import refusals, wire
+from gateway.vllm.weight_versions import tells_versions
 
 Take = Callable[[list[Json]], bool]
 
@@ -155,7 +157,9 @@ class EventStream:
             for choice in chunk["choices"]:
                 reason = choice.get("finish_reason")
                 if reason in wire.GIVEN_UP:
-                    self._failure = broken(f"gave the answer up (finish reason {reason})")
+                    self._failure = GivenUp(reason)
+                    if (self.has_begun or chunks) and tells_versions(choice):
+                        chunks.append(chunk | {"choices": [choice | {"finish_reason": None}]})
                     return
                 self._finished[choice.get("index", 0)] = reason is not None
         except (ValueError, AttributeError, KeyError, TypeError):

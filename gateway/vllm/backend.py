@@ -38,6 +38,7 @@ class Backend(ABC):
     path: ClassVar[str]
     # If so, only vLLM knows the prompt's length, and no request can begin with what the reply has so far.
     renders_prompt: ClassVar[bool] = False
+    needs_last_chunk: ClassVar[bool] = False  # of each request, which one that the gateway closes never sends
 
     model: str
     tokens: TokenFacts | None

@@ -15,6 +15,11 @@ from gateway.vllm.completions import CompletionsBackend
 Span = tuple[str, int, int]  # a weight version, and the first and the end of the tokens that it sampled
 
 
+def tells_versions(choice: Json) -> bool:
+    """So does the last chunk of a request that is aborted for new weights."""
+    return bool(choice.get("weight_versions"))
+
+
 @dataclass(slots=True)
 class _Request:
     ids: list[int]  # of the reply, from its beginning
@@ -24,6 +29,8 @@ class _Request:
 @dataclass(frozen=True, slots=True)
 class VersionedBackend(CompletionsBackend):
     """Releases of vLLM that have no weight versions pass over the field that asks for them."""
+
+    needs_last_chunk = True
 
     _requests: dict[int, list[_Request]] = field(default_factory=lambda: defaultdict(list))  # by choice
 

@@ -10,7 +10,9 @@ from gateway.core.prompt import BlockIds
 from gateway.core.turn import Json
 
 LONG_CHUNK = 10_000  # bytes
-GIVEN_UP = ("abort", "error")  # finish reasons
+# Finish reasons.
+ABORTED = "abort"
+GIVEN_UP = (ABORTED, "error")
 _PROMPT_IDS = b'"prompt_token_ids":['
 
 
