@@ -1,4 +1,4 @@
-"""What two coding agents need, and no other client, to recover from a full context."""
+"""What two coding agents need, and no other client, to recover from a full context or a cut call."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -22,8 +22,11 @@ def with_room_for_claude_code(turn: Turn, headers: Mapping[bytes, bytes]) -> Tur
     return turn
 
 
+def is_codex(headers: Mapping[bytes, bytes]) -> bool:
+    return headers.get(b"originator", b"").lower().startswith(b"codex")
+
+
 def codex_needs_it_streamed(error: GatewayError, headers: Mapping[bytes, bytes]) -> bool:
     """It knows a full context only as a `response.failed` event, and takes any 400 as final."""
-    is_codex = headers.get(b"originator", b"").lower().startswith(b"codex")
     is_streamed = b"text/event-stream" in headers.get(b"accept", b"")
-    return is_codex and is_streamed and error.code == "context_length_exceeded"
+    return is_codex(headers) and is_streamed and error.code == "context_length_exceeded"

@@ -10,12 +10,14 @@ from gateway.prompt.inlining import inlined
 from gateway.settings import Settings
 from tests.apis.wire import (
     FUNCTION,
+    RESPONSES_TOOL,
     called,
     changes_of,
     claude,
     post_messages,
     post_responses,
     prompt_of,
+    responses_events,
     said,
     tokens_before,
     turn,
@@ -82,6 +84,19 @@ async def test_over_messages_a_spoilt_call_is_text_if_any_input_would_run(gatewa
             [notice] = reply.content
             assert (reply.stop_reason, notice.type) == ("max_tokens", "text")
             assert '{"city": "Lima,' in notice.text
+
+
+@pytest.mark.parametrize(
+    ("originator", "cut_at", "status"),
+    [("codex_exec", " west", "completed"), ("codex_exec", " look", "incomplete"), ("other", " west", "incomplete")],
+)
+async def test_only_codex_gets_a_completed_response_around_a_cut_call(gateway, originator, cut_at, status):
+    output = turn(said("I will look."), called('{"city": "Lima, in the west"}'))
+    body = {"input": "Hello.", "tools": [RESPONSES_TOOL], "max_output_tokens": tokens_before(output, cut_at)}
+    headers = {"originator": originator}
+    response = await gateway.http.post("/v1/responses", json=body | script(output) | {"stream": True}, headers=headers)
+    last = responses_events(response)[-1]
+    assert (last["type"], last["response"]["output"][-1]["status"]) == (f"response.{status}", "incomplete")
 
 
 @pytest.mark.parametrize("use_responses_api", [False, True])

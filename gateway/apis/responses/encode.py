@@ -57,6 +57,11 @@ class ResponsesEncoder(Encoder):
             self._finished = self._opening | ended
         return self._finished
 
+    def complete_after_cut_call(self) -> None:
+        """Only the call's item is then incomplete."""
+        if self._parts and self._parts[-1].kind == "call" and not self._parts[-1].complete:
+            self._cut = False
+
     def settle(self, *, is_stored: bool) -> None:
         self._finished = self.whole() | {"store": is_stored}
 

@@ -1,4 +1,4 @@
-from gateway.apis.agents import codex_needs_it_streamed
+from gateway.apis.agents import codex_needs_it_streamed, is_codex
 from gateway.apis.decoding import Decoded
 from gateway.apis.endpoint import Endpoint
 from gateway.apis.exchange import Exchange
@@ -43,6 +43,8 @@ class Responses(_ResponsesEndpoint, TurnEndpoint[Json]):
             await delivery.run(await self.ask(await state.whole_body(await exchange.json()), exchange, delivery))
         encoder = delivery.encoder
         assert isinstance(encoder, ResponsesEncoder)
+        if is_codex(exchange.headers):
+            encoder.complete_after_cut_call()  # it answers such a call with an error, but quits at `incomplete`
         encoder.settle(is_stored=await state.save(encoder.whole()))
         await delivery.end()
 
