@@ -27,7 +27,7 @@ def _json_type(name: object) -> str | None:
     return _JSON_TYPES.get(str(name).partition("[")[0].strip().lower())
 
 
-def _as_list(value: Any) -> list[Any]:
+def as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
@@ -59,7 +59,7 @@ def standardize(schema: Any) -> Any:
         if key in result and not (isinstance(result[key], list) and result[key]):
             del result[key]  # no value could fit
     _update_old_drafts(result)
-    names = [_json_type(name) for name in _as_list(result.get("type", []))]
+    names = [_json_type(name) for name in as_list(result.get("type", []))]
     if names and all(names):
         result["type"] = names if isinstance(result["type"], list) else names[0]
     else:
@@ -91,7 +91,7 @@ def alternatives(schema: Any, root: Json) -> list[Json]:
             continue
         found.append(current)
         for key in ("anyOf", "oneOf", "allOf"):
-            waiting += _as_list(current.get(key))
+            waiting += as_list(current.get(key))
         if isinstance(reference := current.get("$ref"), str) and (references := references + 1) < _MOST_REFERENCES:
             waiting.append(resolve(reference, root))
     return found
@@ -105,10 +105,10 @@ def allows_any_type(schema: Any, root: Json) -> bool:
             return each is not False
         if id(each) not in known:
             known[id(each)] = False  # for a reference that leads back here
-            conjuncts = _as_list(each.get("allOf", []))
+            conjuncts = as_list(each.get("allOf", []))
             if isinstance(reference := each.get("$ref"), str):
                 conjuncts = [*conjuncts, resolve(reference, root)]
-            choices = [_as_list(each[key]) for key in ("anyOf", "oneOf") if key in each]
+            choices = [as_list(each[key]) for key in ("anyOf", "oneOf") if key in each]
             groups = [*choices, *([conjunct] for conjunct in conjuncts)]
             known[id(each)] = each.keys().isdisjoint(("type", "const", "enum")) and all(
                 any(is_open(member, depth + 1) for member in group) for group in groups
@@ -123,7 +123,7 @@ def member_schemas(schemas: list[Any], key: str | None, root: Json) -> list[Any]
     found = []
     for owner in (alternative for schema in schemas for alternative in alternatives(schema, root)):
         if key is None:
-            found += [*_as_list(owner.get("items")), *_as_list(owner.get("prefixItems")), owner.get("additionalItems")]
+            found += [*as_list(owner.get("items")), *as_list(owner.get("prefixItems")), owner.get("additionalItems")]
             if owner.get("type") == "array" and owner.keys().isdisjoint(_MAY_DESCRIBE_ITEMS):
                 found.append({})
         elif isinstance(properties := owner.get("properties"), dict) and key in properties:
@@ -137,8 +137,8 @@ def allowed_types(schemas: list[Any], root: Json) -> set[str]:
     """The JSON types that a value may have; empty when the schemas do not say."""
     names: list[object] = []
     for schema in (alternative for each in schemas for alternative in alternatives(each, root)):
-        names += _as_list(schema.get("type", []))
-        values = [schema["const"]] if "const" in schema else _as_list(schema.get("enum", []))
+        names += as_list(schema.get("type", []))
+        values = [schema["const"]] if "const" in schema else as_list(schema.get("enum", []))
         names += [type(value).__name__ for value in values]
     return {json_type for name in names if (json_type := _json_type(name))}
 

@@ -2,18 +2,36 @@
 
 from typing import Any
 
-from gateway.core.schemas import map_subschemas, resolve, standardize
+from gateway.core.schemas import as_list, map_subschemas, resolve, standardize
 from gateway.core.turn import Json
 
 _DEFINITIONS = ("$defs", "definitions")
 _SHAPING = ("properties", "required")
+_READ_ALONE = ("$ref", "const", "anyOf", "oneOf", "allOf")
 # Each copies a part of the schema, and references may go round in circles.
 _MOST_COPIES = 64
 
 
 def enforceable(schema: Any) -> Any:
     root = standardize(schema)
-    return _with_room_for_required(_Combiner(root).at_root()) if isinstance(root, dict) else root
+    if not isinstance(root, dict):
+        return root
+    return map_subschemas(_with_room_for_required(_Combiner(root).at_root()), _with_room_for_null)
+
+
+def _with_room_for_null(schema: Any) -> Any:
+    """OpenAPI's `nullable` in JSON Schema's terms. Properties and items stay where a `$ref` would look for them."""
+    if not isinstance(schema, dict):
+        return schema
+    result = map_subschemas(schema, _with_room_for_null)
+    if result.pop("nullable", None) is not True:
+        return result
+    if not result.keys().isdisjoint(_READ_ALONE):
+        return {"anyOf": [result, {"type": "null"}]}
+    for keyword, null in (("type", "null"), ("enum", None)):
+        if keyword in result and null not in (allowed := as_list(result[keyword])):
+            result[keyword] = [*allowed, null]
+    return result
 
 
 def _with_room_for_required(schema: Any) -> Any:

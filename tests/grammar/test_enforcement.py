@@ -276,6 +276,8 @@ async def test_combined_and_loosely_written_schemas(pipeline, name):
     all_of = {"allOf": [{"$ref": "#/$defs/city"}, days], "$defs": {"city": city}}
     either = {"properties": both.fromkeys(both, days["properties"]["days"]), "anyOf": [city, {"required": ["days"]}]}
     pair = {"type": "array", "items": [{"type": "string"}], "additionalItems": {"type": "integer"}}
+    kinds = {"a": {"type": "integer"}, "b": {"type": "integer", "enum": [1]}, "c": {"$ref": "#/$defs/n"}}
+    nullable, nulls = {key: each | {"nullable": True} for key, each in kinds.items()}, dict.fromkeys(kinds)
     cases = [
         (all_of, both, both),
         (all_of, both | {"days": 7}, both),
@@ -288,6 +290,7 @@ async def test_combined_and_loosely_written_schemas(pipeline, name):
         ({"properties": {"days": {"type": "integer", "minimum": 1, "exclusiveMinimum": True}}}, only_days, only_days),
         ({"properties": {"days": {"type": "integer", "enum": []}}}, only_days, only_days),
         ({"properties": {"at": pair}}, {"at": ["a", 1]}, {"at": ["a", 1]}),
+        ({"properties": nullable, "required": [*nullable], "$defs": {"n": {"type": "integer"}}}, nulls, nulls),
     ]
     found = await asyncio.gather(*(strict_call(family, schema, given) for schema, given, _ in cases))
     assert found == [wanted for *_, wanted in cases]
