@@ -71,8 +71,8 @@ class ChatSteering(Redrawable):
     def unsent_from(self, place: Place | None) -> Mark | None:
         return None if self.output.has_sent_anything else Mark()
 
-    def redrawn(self, place: Place | None, grammar: Grammar | None) -> "ChatSteering":
-        return ChatSteering(self._plan, self._choice, grammar.of_whole_redraw if grammar else None)
+    def redrawn(self, place: Place | None, grammar: Grammar | None, *, orders_keys: bool) -> "ChatSteering":
+        return ChatSteering(self._plan, self._choice, grammar.with_ordered_keys if grammar and orders_keys else None)
 
     def take_usage(self, usage: ReportedUsage) -> None:
         if usage.completion_tokens:

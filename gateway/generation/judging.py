@@ -3,12 +3,14 @@
 from gateway.checking.checker import Finding
 from gateway.core.draws import Flaw
 from gateway.core.errors import SCHEMA_VIOLATION, GatewayError
-from gateway.core.json_text import gives_key_two_values
+from gateway.core.json_text import gives_key_two_values, loads
 from gateway.grammar.planned import Grammar
 from gateway.grammar.turn import NO_ARGUMENTS
 from gateway.parsing.written import WrittenCall
 from gateway.planning.checks import Checks
 from gateway.planning.plan import Plan, TokenPlan
+
+_UNIQUE_KEYS = "unique keys"  # stands for a keyword, since every schema takes that for granted
 
 
 class Judge:
@@ -41,9 +43,8 @@ class Judge:
         tool = self._plan.tools.get(call.name)
         if call.fault or not tool:
             return Flaw(call.fault or "unknown_tool", tool.name if tool else ""), False
-        # A model that wants a key which the schema lacks may be pushed into one that it has already given.
-        if tool.name in self._unordered_tools and gives_key_two_values(call.arguments):
-            return Flaw("invalid_json", tool.name), False
+        if gives_key_two_values(call.arguments):
+            return Flaw("schema", tool.name, "$", _UNIQUE_KEYS), False
         # The check then stands in for the grammar, and must ask as much.
         is_free = self.awaits_grammar(tool.name) and not had_grammar
         if not (schema := tool.parameters or (NO_ARGUMENTS if is_free else None)):
@@ -55,6 +56,11 @@ class Judge:
         if finding.path:
             return Flaw("schema", tool.name, finding.path, finding.keyword), False
         return Flaw("unchecked", tool.name) if finding.is_partial and is_free else None, finding.is_partial
+
+    def fits_so_far(self, call: WrittenCall) -> bool:
+        """Whether an open call is within a string parameter, such as a file, and would pass if it ended here."""
+        ended = call._replace(arguments=call.arguments + '"}')
+        return loads(ended.arguments) is not None and self.call(ended, had_grammar=False) == (None, False)
 
     def answer(self, text: str) -> tuple[Flaw | None, bool]:
         checks = self._checks
@@ -76,9 +82,17 @@ class Judge:
             return turn.must_call or turn.is_strict(self._plan.tools[flaw.tool])
         return flaw.cause == "schema" or turn.must_call or self._has_strict_tool
 
+    def needs_ordered_keys(self, flaw: Flaw, *, had_grammar: bool = False) -> bool:
+        """Where keys may come in any order, a model that is barred from what it wanted may give one of them again."""
+        grammar = self._checks.grammar
+        was_unordered = flaw.tool in self._unordered_tools or (
+            had_grammar and grammar and flaw.tool in grammar.loose_tools
+        )
+        return bool(was_unordered) and (flaw.keyword == _UNIQUE_KEYS or flaw.cause == "invalid_json")
+
     def draws_for(self, flaw: Flaw, *, follows_call: bool = False) -> int:
         redraws = self._checks.redraws
-        if flaw.tool in self._unordered_tools and flaw.cause == "invalid_json":
+        if self.needs_ordered_keys(flaw):
             return max(redraws, 1)
         if not self._is_token_route:
             # There a draw is the whole reply, so it would cost the calls before this one.

@@ -106,6 +106,10 @@ class Output(ABC):
         return self._writer.open_call
 
     @property
+    def open_arguments(self) -> str:
+        return self._writer.open_arguments
+
+    @property
     def possible_call(self) -> Place | None:
         """Where text begins that may yet turn out to be a call."""
         return None

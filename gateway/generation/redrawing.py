@@ -33,6 +33,7 @@ class _Draw:
         self.unchecked = 0
         self.accepted = 0  # how many of those will be delivered as they are
         self._calls: Sequence[WrittenCall] = ()
+        self._fits_so_far: dict[tuple[Place, int], bool] = {}
 
     def judge(self, judge: Judge) -> None:
         output = self.steering.output
@@ -44,6 +45,18 @@ class _Draw:
             self._note(*judge.call(calls[n], had_grammar=n in self.constrained))
         if not self.flaws and (answer := output.promised_answer) is not None:
             self._note(*judge.answer(answer))
+
+    def may_stream(self, call: WrittenCall, tokens: int, judge: Judge) -> bool:
+        """A call that is still being written, and is so long by now."""
+        if tokens <= _LONGEST_HELD_CALL:
+            return False
+        if not judge.awaits_grammar(call.name):
+            return True
+        # Once sent, it can only pass or be an error. It is looked at again when its length has doubled.
+        key = call.place, tokens.bit_length()
+        if key not in self._fits_so_far:
+            self._fits_so_far[key] = judge.fits_so_far(call._replace(arguments=self.steering.output.open_arguments))
+        return self._fits_so_far[key]
 
     def place(self, n: int) -> Place | None:
         """None for the answer."""
@@ -63,6 +76,7 @@ class _Trial:
     flaw: Flaw
     mark: Mark
     draws_left: int
+    orders_keys: bool  # as the schema does, which can lose an optional one, and so is the last resort
 
 
 class CheckedSteering(Steering):
@@ -143,7 +157,7 @@ class CheckedSteering(Steering):
                     if not draw.steering.output.is_finished:
                         return mark
                     self._trials += 1
-                    self._redraw(_Trial(draw, draw.accepted, flaw, mark, draws))
+                    self._redraw(_Trial(draw, draw.accepted, flaw, mark, draws, self._judge.needs_ordered_keys(flaw)))
                     return Mark()
                 self._put_up_with(flaw)
             draw.accepted += 1
@@ -155,8 +169,8 @@ class CheckedSteering(Steering):
         if output.is_finished:
             return None
         if (call := output.open_call) and (mark := steering.unsent_from(call.place)):
-            is_short = (len(output.ids) or output.token_count) - mark.ids <= _LONGEST_HELD_CALL
-            if is_short or self._judge.awaits_grammar(call.name):  # once sent, it could not be held to its schema
+            tokens = (len(output.ids) or output.token_count) - mark.ids
+            if not self._draw.may_stream(call, tokens, self._judge):
                 return mark
         place = output.possible_call
         return steering.unsent_from(place) if place else None
@@ -200,13 +214,17 @@ class CheckedSteering(Steering):
         first, place = trial.first, trial.first.place(trial.n)
         grammar = self._judge.grammar_for(trial.flaw) if place else None
         constrained = frozenset(n for n in first.constrained if n < trial.n) | ({trial.n} if grammar else set())
-        steering = first.steering.redrawn(place, grammar)
+        steering = first.steering.redrawn(place, grammar, orders_keys=trial.orders_keys)
         self._draw, self._trial = _Draw(steering, len(self._redraws) + 1, constrained), trial
         trial.draws_left -= 1
 
     def _reject(self, trial: _Trial, flaw: Flaw) -> None:
         self._redraws.append("failed")
         self._discarded.append(self._as_discarded(self._draw, trial, flaw))
+        if not trial.orders_keys and self._judge.needs_ordered_keys(
+            flaw, had_grammar=trial.n in self._draw.constrained
+        ):
+            trial.orders_keys, trial.draws_left = True, max(trial.draws_left, 1)
         if trial.draws_left:
             self._redraw(trial)
             return

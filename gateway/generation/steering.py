@@ -58,7 +58,7 @@ class Redrawable(Steering):
         """The point from which that would be drawn again; None if some of it has been sent."""
 
     @abstractmethod
-    def redrawn(self, place: Place | None, grammar: Grammar | None) -> "Redrawable":
+    def redrawn(self, place: Place | None, grammar: Grammar | None, *, orders_keys: bool) -> "Redrawable":
         """Another steering, which goes on from that point."""
 
     def outcome(self) -> Outcome:

@@ -106,7 +106,7 @@ class TokenSteering(Redrawable):
         mark = self.output.mark_before(place) if place else self._asked_at
         return mark if mark and self.output.is_unsent(mark) else None
 
-    def redrawn(self, place: Place | None, grammar: Grammar | None) -> "TokenSteering":
+    def redrawn(self, place: Place | None, grammar: Grammar | None, *, orders_keys: bool) -> "TokenSteering":
         twin = copy.copy(self)
         if not place:
             twin.output = self.output.copy_up_to(self._asked_at)
@@ -124,8 +124,9 @@ class TokenSteering(Redrawable):
             output.inject(self._tokenizer.encode(skipped_thought(self._model, output.state.name)))
             if is_unwritten:
                 output.count_as(0)
-        state = output.state.name
-        twin._grammar = grammar.for_call(state, follows_call=place.follows_call, lead=lead) if grammar else None
+        twin._grammar, state = None, output.state.name
+        if grammar:
+            twin._grammar = grammar.for_call(state, follows_call=place.follows_call, lead=lead, orders_keys=orders_keys)
         return twin
 
     def _apply_limits(self) -> Verdict:

@@ -41,10 +41,10 @@ class Grammar:
         self.leaves_text_free = not (turn.must_call or self.constrains_answer)
         # It lives as long as the reply, so of the history it keeps only a message that is continued.
         continued = turn.messages[-1:] if turn.prompting.continue_final_message else ()
-        # A fixed order of keys could lose an optional one, so it is only for a call that is drawn again.
+        # A fixed order of keys could lose an optional one, so it is only for a call that has repeated one.
         held = [tool for tool in turn.tools if turn.must_call or (turn.is_strict(tool) and turn.tool_choice != "none")]
         at_risk = [tool for tool in held if _has_optional_keys(tool.parameters)]
-        # At first these get any arguments, and are held back whole.
+        # At first these get any arguments, and are checked.
         self.loose_tools = frozenset(tool.name for tool in at_risk if can_redraw and turn.is_strict(tool))
         # These get their schemas with the optional keys anywhere, and may stream. A key can then come twice.
         may_repeat_keys = turn.sampling.redraws or not turn.sampling.is_models_own
@@ -71,17 +71,17 @@ class Grammar:
         if self.loose_tools:
             self.for_call(state if timing is Timing.NOW else "content", follows_call=False)
 
-    def for_call(self, state: str, *, follows_call: bool, lead: str = "") -> Json:
+    def for_call(self, state: str, *, follows_call: bool, lead: str = "", orders_keys: bool = False) -> Json:
         """The same for a call that is drawn again, and held to its schema, and for what follows it.
 
         `lead` is text that must come first.
         """
-        return self._source.request_for_call(state, follows_call, lead)
+        return self._source.request_for_call(state, follows_call, lead, orders_keys)
 
     @cached_property
-    def of_whole_redraw(self) -> Json | None:
+    def with_ordered_keys(self) -> Json:
         """For a reply that is drawn again from its start."""
-        return TurnGrammar(*self._inputs).request_from(self._start) if self.unordered_tools else self.of_first_request
+        return TurnGrammar(*self._inputs).request_from(self._start)
 
     def from_state(self, state: str) -> Json:
         """vLLM's `structured_outputs` for a model in this state, which is to think no more."""

@@ -82,8 +82,8 @@ class TurnGrammar:
         turn: Turn,
         profile: Profile,
         markers: Markers,
-        loose_tools: Container[str] = (),
-        unordered_tools: Container[str] = (),
+        loose_tools: frozenset[str] = frozenset(),
+        unordered_tools: frozenset[str] = frozenset(),
     ) -> None:
         self._loose_tools = loose_tools
         self._unordered_tools = unordered_tools
@@ -109,13 +109,13 @@ class TurnGrammar:
         except (InvalidRequest, RecursionError):
             return None  # it holds the answer several times. `request_from` tells if that is at fault by itself
 
-    def request_for_call(self, state: str, follows_call: bool, lead: str) -> Json:
-        """The same from where a call begins, which is held to all of its schema, and to its order of keys."""
-        calls = self._calls
+    def request_for_call(self, state: str, follows_call: bool, lead: str, orders_keys: bool) -> Json:
+        """The same from where a call begins, which is held to all of its schema."""
+        calls, unordered = self._calls, () if orders_keys else self._loose_tools | self._unordered_tools
         assert calls
 
         def build() -> Json:
-            section = self._call_section(calls, state, is_redrawn=True, follows_call=follows_call)
+            section = self._call_section(calls, state, redrawn_unordered=unordered, follows_call=follows_call)
             return self._structural_tag(el.sequence(self._literals.exactly(lead), section))
 
         return self._within_limits(build)
@@ -279,15 +279,20 @@ class TurnGrammar:
                 marked.append(calls.begin if calls.begin.strip() and form.startswith(calls.begin) else opener)
         return [*unmarked, *marked] if unmarked or self._states[state].calls else []
 
-    def _call_section(self, calls: Calls, state: str, *, is_redrawn: bool = False, follows_call: bool = False) -> Json:
-        """With `follows_call`, only what is left of it after a call."""
+    def _call_section(
+        self, calls: Calls, state: str, *, redrawn_unordered: Container[str] | None = None, follows_call: bool = False
+    ) -> Json:
+        """With `follows_call`, only what is left of it after a call.
+
+        Where its first call is drawn again, `redrawn_unordered` names the tools whose keys may come in any order there.
+        """
         exactly, steps = self._literals.exactly, split_form(calls.forms[0])
         opening, separator, closing = el.NOTHING, calls.separator, el.NOTHING
         if Slot.OBJECTS in steps:
             before, _, after = calls.forms[0].partition("{objects}")
             opening, closing = el.sequence(exactly(before), el.text("[")), el.sequence(el.text("]"), exactly(after))
             separator, steps = ", ", [Slot.OBJECT]
-        row = self._row(calls, steps, exactly(separator), is_redrawn)
+        row = self._row(calls, steps, exactly(separator), redrawn_unordered)
         rest = el.sequence(row, closing, exactly(calls.end))
         if follows_call:
             return el.sequence(_BLANKS, *([exactly(separator.strip()), _BLANKS] if separator.strip() else []), rest)
@@ -296,7 +301,9 @@ class TurnGrammar:
         gap = el.NOTHING if in_header else _BLANK_LINES
         return el.sequence(exactly(markers), gap, exactly(calls.begin), opening, rest)
 
-    def _row(self, calls: Calls, steps: Sequence[Slot | str], separator: Json, is_redrawn: bool) -> Json:
+    def _row(
+        self, calls: Calls, steps: Sequence[Slot | str], separator: Json, redrawn_unordered: Container[str] | None
+    ) -> Json:
         turn = self._turn
         named = turn.tool_choice.name if isinstance(turn.tool_choice, NamedTool) else None
         tools = [tool for tool in turn.tools if named in (None, tool.name)]
@@ -308,7 +315,7 @@ class TurnGrammar:
             return el.either(el.sequence(*(self._step(calls, step, each) for step in steps)) for each in held)
 
         later = call(self._loose_tools, self._unordered_tools)
-        first = call((), ()) if is_redrawn else later
+        first = later if redrawn_unordered is None else call((), redrawn_unordered)
         several = calls.parallel and turn.parallel_tool_calls and not named
         return el.sequence(first, el.any_number(el.sequence(separator, later))) if several else first
 

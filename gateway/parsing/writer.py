@@ -101,6 +101,11 @@ class PartWriter:
         return self._stops.stops if self._stops else ()
 
     @property
+    def open_arguments(self) -> str:
+        """Of the open call, so far."""
+        return "".join(self._arguments)
+
+    @property
     def ready_events(self) -> int:
         """How many are not held back."""
         return self._hold.events if self._hold else len(self.events)

@@ -40,7 +40,13 @@ def call(name="read", **arguments):
 
 
 GOOD, OTHER, BAD, WORSE = call(path="a"), call(path="b"), call(path="a", limit=10), call(limit=1)
+TWICE = call(path="a", limit=1, offset=2).replace("offset", "limit")
 LONG = " ".join(map(str, range(90)))
+
+
+def orders_keys(ask):
+    """Only then does vLLM get the whole schema."""
+    return bool(ask.grammar) and '"required"' in ask.grammar["structural_tag"]
 
 
 class Run:
@@ -117,6 +123,7 @@ def test_a_right_call_is_one_request_with_its_own_tokens(stream):
     ("spoilt", "flaw"),
     [
         (BAD, Flaw("schema", "read", "$.limit", "maximum")),
+        (TWICE, Flaw("schema", "read", "$", "unique keys")),
         (call("reed", path="a"), Flaw("unknown_tool")),
         (GOOD.replace('"a"', '"a "b" c"'), Flaw("invalid_json", "read")),
     ],
@@ -258,7 +265,7 @@ def test_a_strict_call_is_free_until_it_fails(strict):
     assert (valid.calls, [ask.grammar for ask in valid.asks]) == ([{"path": "a", "limit": 3, "offset": 9}], [None])
     run = Run(BEFORE + WORSE, BEFORE + GOOD, temperature=0, **strict)
     assert (run.seen(), run.written[1]) == (Run(BEFORE + GOOD).seen(), BEFORE)
-    assert "required" in run.asks[1].grammar["structural_tag"]
+    assert ("maximum" in run.asks[1].grammar["structural_tag"], orders_keys(run.asks[1])) == (True, False)
 
 
 @streamed_or_not
@@ -280,8 +287,24 @@ def test_the_function_level_holds_only_names_and_syntax():
     assert "maximum" not in run.asks[1].grammar["structural_tag"]
 
 
-def test_a_long_strict_call_is_held_until_it_is_known_to_fit():
-    assert Run(THOUGHT + call(limit=1, text=LONG * 2), THOUGHT + GOOD, strict_tools=True).calls == [{"path": "a"}]
+@pytest.mark.parametrize(
+    "spoilt",
+    [call(limit=1, text=LONG * 2), call(limit=10, path=LONG * 2), call(path="b", rows=[*range(150)], limit=10)],
+    ids=["lacks a key", "has a bad value", "is no text"],
+)
+def test_a_long_strict_call_is_held_while_it_is_in_doubt(spoilt):
+    assert Run(THOUGHT + spoilt, THOUGHT + GOOD, strict_tools=True).calls == [{"path": "a"}]
+
+
+@pytest.mark.parametrize("per_chunk", [1, 7])
+@pytest.mark.parametrize("fields", [{}, {"tool_choice": "required"}])
+def test_a_long_strict_call_streams_once_it_fits_so_far(fields, per_chunk):
+    request = {"tools": tools(strict=True), "per_chunk": per_chunk, **fields}
+    for given in ({"limit": 1, "path": LONG * 2, "offset": 2}, {"text": LONG, "path": LONG * 2}):
+        run = Run(THOUGHT + call(**given), **request)
+        assert (run.first_call_was_sent_early(), run.calls, run.outcome.checked.redraws) == (True, [given], [])
+    late = Run(THOUGHT + call(path=LONG * 2, limit=10), **request)
+    assert (late.error.code, late.calls) == ("schema_violation", [None])
 
 
 @pytest.mark.parametrize("path", [{"format": "date"}, {"pattern": "(?#cannot be checked)"}])
@@ -300,12 +323,15 @@ def test_a_forced_strict_call_gets_its_schema_at_once_unless_order_could_lose_a_
 
 @streamed_or_not
 def test_a_forced_call_that_gives_a_key_twice_is_drawn_with_its_keys_in_order(stream):
-    twice = call(path="a", limit=1, offset=2).replace("offset", "limit")
-    run = Run(twice, GOOD, tool_choice="required", reasoning_effort="none", temperature=0, stream=stream)
-    assert (run.calls, ['"required"' in ask.grammar["structural_tag"] for ask in run.asks]) == (
-        [{"path": "a"}],
-        [False, True],
-    )
+    run = Run(TWICE, GOOD, tool_choice="required", reasoning_effort="none", temperature=0, stream=stream)
+    assert (run.calls, [*map(orders_keys, run.asks)]) == ([{"path": "a"}], [False, True])
+
+
+@pytest.mark.parametrize("fields", [{"strict_tools": True}, {"tool_choice": "required"}])
+def test_a_redraw_has_its_keys_in_order_only_after_one_came_twice(fields):
+    run = Run(BAD, BAD, TWICE, GOOD, reasoning_effort="none", **fields)
+    assert (run.calls, [*map(orders_keys, run.asks)]) == ([{"path": "a"}], [False, False, False, True])
+    assert len(Run(BAD, TWICE, reasoning_effort="none", redraws=1, **fields).asks) == 3
 
 
 @streamed_or_not
