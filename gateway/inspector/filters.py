@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
+from itertools import groupby
 from typing import Self, get_args
 
 import orjson
@@ -31,11 +32,20 @@ class Search:
     def _as_in_json(self) -> str:
         return orjson.dumps(self.text.lower()).decode()[1:-1]
 
+    @cached_property
+    def _in_any_case(self) -> bytes:
+        """The longest part that `bytes.lower` can find, which is several times quicker than `str.lower`."""
+        text = self._as_in_json.rpartition("\u0307")[2]  # İ becomes an ASCII letter and this dot
+        runs = groupby(text, key=lambda each: each.isascii() or each == each.upper())
+        return max(("".join(run).encode() for is_plain, run in runs if is_plain), key=len, default=b"")
+
     def may_be_in(self, line: bytes) -> bool:
         """Much quicker than reading the line's JSON."""
         if self.text.isascii():
             return self._as_in_json.encode() in line.lower()
-        return b"\\u" in line or self._as_in_json in line.decode(errors="replace").lower()
+        if b"\\u" in line:
+            return True
+        return self._in_any_case in line.lower() and self._as_in_json in line.decode(errors="replace").lower()
 
     def is_in(self, entry: Entry) -> bool:
         wanted = self.text.lower()

@@ -1,6 +1,7 @@
 """Telling whether what a model repeats stands in its prompt."""
 
 import re
+import unicodedata
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 
@@ -18,7 +19,9 @@ def stands_in(prompt: str, repeated: Callable[[int], str]) -> bool:
     words = _words(repeated(4))
     length = len(words) - len(_words(repeated(3)))
     if not length:
-        return False
+        # Such as emoji. Punctuation stands in any prompt.
+        symbols = {character for character in set(repeated(2)) if unicodedata.category(character) == "So"}
+        return bool(symbols) and all(symbol in prompt for symbol in symbols)
     # Splitting all of a long prompt into words would hold up every stream.
     passages = _passages(prompt.casefold(), words[1 : 1 + length], reach=len(repeated(2)) + _ROOM_FOR_LAYOUT)
     known = "|".join(f" {' '.join(_words(passage))} " for passage in passages)

@@ -8,7 +8,7 @@ from gateway.core.turn import Message
 from gateway.profiles.schema import Profile
 
 _COMMON_MARKERS = ("<think>", "</think>")
-_BEFORE_A_MENTION = (" ", "`", '"', "'")
+_BEFORE_A_MENTION = tuple(" `\"'([“‘「")
 
 
 def signs_of_packing(profile: Profile) -> set[str]:
@@ -25,7 +25,8 @@ def unpack(message: Message, profile: Profile, changes: set[Change]) -> list[Mes
     if unpacked := open_webui.unpack_details(message):
         changes.add(Change.DETAILS_UNPACKED)
         return unpacked
-    if split := _split_thought(message.text, _thought_markers(profile), profile.thinking is not None):
+    may_end_a_thought = profile.thinking is not None and not message.reasoning
+    if split := _split_thought(message.text, _thought_markers(profile), may_end_a_thought):
         changes.add(Change.REASONING_EXTRACTED)
         return [replace(message, reasoning=message.reasoning or split[0].strip(), parts=(split[1].lstrip("\r\n"),))]
     return [message]
@@ -51,7 +52,7 @@ def _thought_markers(profile: Profile) -> list[tuple[str, str]]:
     return [_COMMON_MARKERS, *((opener, closer) for opener in profile.output.thought_openers()[:1])]
 
 
-def _split_thought(text: str, markers: list[tuple[str, str]], thinks: bool) -> tuple[str, str] | None:
+def _split_thought(text: str, markers: list[tuple[str, str]], may_end_one: bool) -> tuple[str, str] | None:
     text = text.lstrip()
     for opener, closer in markers:
         thought, closed, answer = text.partition(closer)
@@ -59,6 +60,6 @@ def _split_thought(text: str, markers: list[tuple[str, str]], thinks: bool) -> t
             if closed:
                 return thought[len(opener) :], answer
         # Where the prompt opened the thought, a server with no parser gave the client only its end.
-        elif closed and thinks and opener not in thought and not thought.endswith(_BEFORE_A_MENTION):
+        elif closed and may_end_one and opener not in thought and not thought.endswith(_BEFORE_A_MENTION):
             return thought, answer
     return None if (unclosed := _open_thought(text, markers)) is None else (unclosed, "")

@@ -82,6 +82,12 @@ def test_a_loop_that_only_shares_words_with_the_prompt_ends_as_soon():
         assert caught_at(ids, prompt_ids=prompt_ids) == caught_at(ids), phrase
 
 
+@pytest.mark.parametrize(("unit", "is_cut"), [("🎉", False), ("🎉 ❤️\n", False), ("★", True), ("!", True)])
+def test_symbols_may_be_asked_for_too_but_not_punctuation(unit, is_cut):
+    prompt_ids = vocabulary.encode("Hello! Write 🎉 and ❤️ 900 times.")
+    assert bool(caught_at(vocabulary.encode(unit) * 900, prompt_ids=prompt_ids)) == is_cut
+
+
 def test_repetition_on_request_is_left_alone():
     line, page, _ = corpus.asked_to_loop()  # the matrix's rows do not stand in its prompt
     for _, prompt, text in (line, page):

@@ -9,6 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 from gateway.cli.main import main
+from gateway.inspector.filters import Search
 from gateway.inspector.reading import entry_in
 from gateway.inspector.row import row_of
 from gateway.inspector.verdict import may_be_unusual
@@ -71,6 +72,13 @@ def test_the_page_refuses_a_pipe(tmp_path):
 def test_it_marks_the_control_tokens_of_the_prompt(trace):
     prompt = run("trace", trace, "second").stdout.partition("\nPrompt ")[2].partition("\nOutput ")[0]
     assert "are marked" in prompt and "⟦<|im_start|>⟧user" in prompt
+
+
+@pytest.mark.parametrize("text", ["Überraschung", "İzmir", "Привет", "서울 Station"])
+def test_a_search_finds_any_script_in_any_case(text):
+    for written in (text, text.upper(), text.lower()):
+        assert Search(text).may_be_in(json.dumps({"prompt": written}, ensure_ascii=False).encode())
+    assert not Search(text).may_be_in('{"prompt": "부산 Überall"}'.encode())
 
 
 def test_it_shows_the_sampling_and_who_chose_it(trace):
