@@ -12,7 +12,7 @@ from gateway.models.model import LoadedModel
 from gateway.models.served import ServedModel
 from gateway.planning.media import earlier_data
 from gateway.upstream.failover import Failover
-from gateway.vllm.chat import TOKENIZE_PATH
+from gateway.vllm.chat import TOKENIZE_PATH, showing_alone
 
 _MOST_VERDICTS = 4096
 _PATIENCE_SECONDS = 30
@@ -42,9 +42,8 @@ class DamagedMedia:
 
 async def _ask(item: Media, served: ServedModel, failover: Failover) -> str | None:
     """None if vLLM is in no state to tell."""
-    body = {"model": served.upstream_name, "messages": [{"role": "user", "content": [item.part]}]}
     try:
-        await failover.post(TOKENIZE_PATH, body, _PATIENCE_SECONDS)
+        await failover.post(TOKENIZE_PATH, showing_alone(served.upstream_name, item), _PATIENCE_SECONDS)
     except UpstreamError as error:
         return error.message if error.status in (400, 422) else None
     return ""

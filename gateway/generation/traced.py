@@ -9,13 +9,13 @@ from gateway.models.model import LoadedModel, Vocabulary
 from gateway.models.served import ServedModel
 from gateway.planning.plan import ChatPlan, Plan
 from gateway.vllm.chunks import Ask
-from gateway.vllm.sampling import sampling_of
+from gateway.vllm.sampling import sampling_of, sampling_part
 
 
 def note_planned_sampling(plan: Plan, record: Record) -> None:
     """Read from the very body that vLLM gets, with the limits that the gateway enforces itself."""
     body, turn = plan.backend.body(Ask(max_tokens=plan.max_tokens)), plan.turn
-    sent = body.get("sampling_params", body)
+    sent = sampling_part(body)
     own = {
         "n": turn.sampling.n if turn.sampling.n > 1 else None,
         "stop": [*(turn.sampling.stop or ()), *sent.get("stop", ())] or None,

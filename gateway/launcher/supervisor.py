@@ -12,6 +12,7 @@ import httpx
 from gateway.launcher.launch import Launch
 from gateway.launcher.output import EXCEPTION, Output
 from gateway.launcher.process import ProcessGroup
+from gateway.vllm.server import HEALTH_PATH
 
 log = logging.getLogger(__name__)
 
@@ -119,7 +120,7 @@ class Supervisor:
 
         def ask() -> None:
             with contextlib.suppress(httpx.HTTPError):
-                if self._http.get("/health").status_code == 200:
+                if self._http.get(HEALTH_PATH).status_code == 200:
                     healthy.set()
 
         asking = threading.Thread(target=ask, daemon=True)

@@ -6,7 +6,7 @@ from time import monotonic
 from gateway.core.errors import UpstreamError
 from gateway.upstream.pool import Pool
 from gateway.upstream.replica import Replica
-from gateway.vllm.chat import TOKENIZE_PATH
+from gateway.vllm.chat import TOKENIZE_PATH, asking_for_model
 from gateway.vllm.refusals import is_missing_model
 
 _LONGEST_NAME = 256  # that vLLM's refusal repeats whole
@@ -20,7 +20,7 @@ async def look_for(name: str, pool: Pool) -> None:
 
 async def _look_at(replica: Replica, name: str, pool: Pool) -> None:
     try:
-        await replica.ask(TOKENIZE_PATH, {"model": name, "prompt": ""})
+        await replica.ask(TOKENIZE_PATH, asking_for_model(name))
     except UpstreamError as error:
         if is_missing_model(error, name):
             return

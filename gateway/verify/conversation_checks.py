@@ -20,6 +20,7 @@ from gateway.verify.syntax import leaked_marker
 from gateway.verify.vocabulary import check_tokenizer
 from gateway.vllm.direct import Direct, Observed, is_refusal
 from gateway.vllm.refusals import Cause
+from gateway.vllm.sampling import sampling_part
 
 _PROMPT_FIELDS = (
     "messages",
@@ -148,8 +149,7 @@ def _with_changes(request: Json, plan: Plan) -> Json:
 
 
 def _with_same_sampling(request: Json, plan: Plan) -> Json:
-    body = plan.first_body()
-    sent = body.get("sampling_params", body)
+    sent = sampling_part(plan.first_body())
     stops = {key: sent[key] for key in ("stop_token_ids", "ignore_eos", "skip_special_tokens") if key in sent}
     return {**request, **plan.turn.sampling.fields, **stops}
 

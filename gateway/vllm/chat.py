@@ -10,7 +10,7 @@ from gateway.core.errors import UpstreamError, unusable
 from gateway.core.events import Logprob
 from gateway.core.json_text import as_text
 from gateway.core.prompt import Prompt, packed
-from gateway.core.turn import Json, NamedTool, Prompting, ToolChoice
+from gateway.core.turn import Json, Media, NamedTool, Prompting, ToolChoice
 from gateway.vllm.backend import MOST_STOP_STRINGS, Backend
 from gateway.vllm.chunks import Ask, CallPiece, Chunk, Parsed
 from gateway.vllm.refusals import Cause
@@ -115,6 +115,16 @@ class ChatBackend(Backend):
         if self.prompt.tools and self.tool_choice != "none" and Cause.NO_TOOL_PARSER.explains(refusal):
             refused.add(Cause.NO_AUTO_TOOL_CHOICE)  # a forced call is refused in other words
         return Backend.lesson_in(self, refusal, replace(facts, refuses=facts.refuses | refused))
+
+
+def asking_for_model(model: str) -> Json:
+    """The least that /tokenize takes. It makes vLLM look for the model, and load an adapter on first use."""
+    return {"model": model, "prompt": ""}
+
+
+def showing_alone(model: str, item: Media) -> Json:
+    """For /tokenize, which opens media as a chat request would, and generates nothing."""
+    return {"model": model, "messages": [{"role": "user", "content": [item.part]}]}
 
 
 def read_prompt_ids(data: bytes, key: str = "tokens") -> list[int]:

@@ -10,5 +10,11 @@ _NAMES = (
 )
 
 
+def sampling_part(body: Json) -> Json:
+    """The generate endpoint takes them nested."""
+    part: Json = body.get("sampling_params", body)
+    return part
+
+
 def sampling_of(body: Fields) -> Json:
     return {name: body[name] for name in _NAMES if body.get(name) is not None}

@@ -11,6 +11,7 @@ from gateway.core.errors import broken
 from gateway.core.turn import Json
 from gateway.vllm.refusals import Cause
 
+HEALTH_PATH, MODELS_PATH = "/health", "/v1/models"
 Kind = Literal["chat", "embedding", "rerank", "classification", "pooling", "transcription"]
 MEDIA_KINDS = ("image", "audio", "video")
 
