@@ -33,7 +33,8 @@ class ObjectReader:
         # For the object's other members.
         self._aside = NotationReader(cursor, syntax, markers, ArgumentWriter(len, markers.spell, output.slips))
         self._argument_keys = {syntax.object_keys.arguments, *_ARGUMENT_KEYS, *_STRAY_ARGUMENT_KEYS}
-        self._name_keys = {syntax.object_keys.name, "name", *(_KINDRED_NAME_KEYS if syntax.is_kindred else ())}
+        self._name_keys = {syntax.object_keys.name or "name", "name"}
+        self._name_keys.update(_KINDRED_NAME_KEYS if syntax.is_kindred else ())
         self._envelope_keys = {*syntax.object_keys.others, *_ENVELOPE_KEYS} - self._name_keys
         self._closer: Words = ()
         self._is_opened = False

@@ -18,7 +18,7 @@ from gateway.upstream.stream_client import StreamClient
 from gateway.upstream.transport import KEEP_ALIVE_SECONDS, Address, Body, Client, Encoded, Response, Whole, read_all
 from gateway.vllm import refusals, wire
 from gateway.vllm.scheduling import HEALTH_GENERATE, IS_SLEEPING, RANK_HEADER, says_sleeping
-from gateway.vllm.server import ListedModel, read_listing
+from gateway.vllm.server import HEALTH_PATH, MODELS_PATH, ListedModel, read_listing
 
 # A paused replica may be finishing its requests, so only one that has been silent for so long is moved.
 _SECONDS_BEFORE_MOVING = 1
@@ -182,11 +182,11 @@ class Replica:
         try:
             async with asyncio.timeout(self.check_seconds):
                 try:
-                    await self._fetch(self._check_client, "/health", None, {}, fresh=True)
+                    await self._fetch(self._check_client, HEALTH_PATH, None, {}, fresh=True)
                 except UpstreamError as error:
                     if error.status != 404:  # a proxy may pass /v1 alone
                         raise
-                listing = await self._fetch(self._check_client, "/v1/models", None, {}, fresh=False)
+                listing = await self._fetch(self._check_client, MODELS_PATH, None, {}, fresh=False)
                 return read_listing(listing.data)
         except TimeoutError:
             raise TimedOut(self.check_seconds) from None

@@ -150,7 +150,7 @@ def _with_changes(request: Json, plan: Plan) -> Json:
 
 def _with_same_sampling(request: Json, plan: Plan) -> Json:
     sent = sampling_part(plan.first_body())
-    stops = {key: sent[key] for key in ("stop_token_ids", "ignore_eos", "skip_special_tokens") if key in sent}
+    stops: Json = {key: sent[key] for key in ("stop_token_ids", "ignore_eos", "skip_special_tokens") if key in sent}
     return {**request, **plan.turn.sampling.fields, **stops}
 
 
