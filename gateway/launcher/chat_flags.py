@@ -38,6 +38,17 @@ def flags_without_effect(flags: Flags) -> list[str]:
             "The phrase in vLLM's --reasoning-config has no effect behind the gateway. "
             "Put it in a profile's thinking.close."
         )
+    grammars = {key.replace("-", "_"): value for key, value in flags.mapping("structured-outputs-config").items()}
+    if grammars.get("backend") in ("guidance", "outlines"):
+        found.append(
+            f"The backend {grammars['backend']} in vLLM's --structured-outputs-config cannot read the gateway's "
+            "grammars, so schemas and forced calls would fail. Leave it out."
+        )
+    if str(grammars.get("disable_any_whitespace")).lower() == "true":
+        found.append(
+            "disable_any_whitespace in vLLM's --structured-outputs-config has no effect behind the gateway, "
+            "which limits whitespace itself. Leave it out."
+        )
     return found
 
 

@@ -76,6 +76,9 @@ class _Plan:
     def in_clients_terms(self, refusal: UpstreamError) -> GatewayError:
         """vLLM refuses some things in terms that the client never used."""
         grammar = self.checks.grammar if self.checks else self.grammar
+        if refusal.status == 400 and grammar and Cause.GRAMMAR_BACKEND.explains(refusal):
+            message = f"`{grammar.field}` needs xgrammar. Start vLLM with no backend in --structured-outputs-config."
+            return InvalidRequest(message, param=grammar.field, code="unsupported_parameter")
         if refusal.status == 400 and grammar and Cause.GRAMMAR.explains(refusal):
             message = f"vLLM cannot enforce `{grammar.field}`: a schema or pattern is invalid or not supported."
             return InvalidRequest(message, param=grammar.field, code="invalid_schema")

@@ -32,6 +32,7 @@ class Cause(Enum):
     NO_TEMPLATE = "must provide.*chat template|chat template.*must provide"
     UNTRUSTED_TEMPLATE = "trust.request.chat.template"
     GRAMMAR = "(?i)structural.tag|Invalid structured outputs"
+    GRAMMAR_BACKEND = "Invalid grammar specification: 'triggers'|does not support structural_tag"  # guidance, outlines
     NOT_MULTIMODAL = "is not a multimodal model"
     MEDIA_PARTS = "content_parts"
     SLEEPING = "sleeping or paused|Generation is paused"

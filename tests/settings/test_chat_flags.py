@@ -13,6 +13,7 @@ from gateway.launcher.chat_flags import REFUSED
 from gateway.launcher.flags import Flags
 from gateway.launcher.installation import code_renderer
 from gateway.settings import Settings
+from tests.production.helpers import COMPLETIONS, answering, error_of
 from tests.support import vocabulary
 from tests.support.real_vllm import standin_python, write_model_config
 from tests.support.serving import events_of, serving
@@ -97,6 +98,20 @@ def test_a_model_that_vllm_renders_in_code_gets_its_parsers(tmp_path, monkeypatc
 def test_a_flag_that_would_do_nothing_is_refused_by_name(hyperclovax_folder, flag):
     with pytest.raises(SetupError, match=flag.split()[0].replace("_", "-")):
         launched(hyperclovax_folder, flag)
+
+
+@pytest.mark.parametrize(
+    ("rest", "name"),
+    [(".backend guidance", "guidance"), (""" '{"disable_any_whitespace": true}'""", "disable_any_whitespace")],
+)
+def test_so_is_a_setting_for_grammars(hyperclovax_folder, rest, name):
+    with pytest.raises(SetupError, match=name):
+        launched(hyperclovax_folder, f"--structured-outputs-config{rest}")
+
+
+async def test_a_running_vllm_with_another_backend_for_grammars_is_named_as_the_cause(gateway, fake):
+    fake.handlers[COMPLETIONS] = answering(400, {"error": {"message": "Invalid grammar specification: 'triggers'"}})
+    assert "needs xgrammar" in error_of(await gateway.chat(response_format={"type": "json_object"}))["message"]
 
 
 def test_a_value_that_asks_for_nothing_is_taken(hyperclovax_folder):
