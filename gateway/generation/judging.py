@@ -4,8 +4,8 @@ from gateway.checking.checker import Finding
 from gateway.core.draws import Flaw
 from gateway.core.errors import SCHEMA_VIOLATION, GatewayError
 from gateway.core.json_text import gives_key_two_values, loads
+from gateway.grammar.calls import NO_ARGUMENTS
 from gateway.grammar.planned import Grammar
-from gateway.grammar.turn import NO_ARGUMENTS
 from gateway.parsing.written import WrittenCall
 from gateway.planning.checks import Checks
 from gateway.planning.plan import Plan, TokenPlan

@@ -9,7 +9,8 @@ from typing import Any
 from gateway.core.markers import Markers
 from gateway.core.schemas import map_subschemas
 from gateway.core.turn import Json, Turn
-from gateway.grammar.turn import TurnGrammar, constrained_field, constrains_answer
+from gateway.grammar.demands import constrained_field, constrains_answer
+from gateway.grammar.turn import TurnGrammar
 from gateway.profiles.schema import Profile
 
 

@@ -2,76 +2,23 @@
 
 import json
 from collections import deque
-from collections.abc import Callable, Container, Hashable, Sequence
+from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple, cast
 
-import orjson
-
-from gateway import exact_json
 from gateway.core.errors import InvalidRequest
 from gateway.core.markers import Markers
-from gateway.core.turn import Json, NamedTool, Tool, Turn
+from gateway.core.turn import Json, Turn
 from gateway.grammar import elements as el
-from gateway.grammar.arguments import arguments_grammar
+from gateway.grammar.calls import CallGrammar
 from gateway.grammar.combining import enforceable
+from gateway.grammar.demands import begun_json, constrained_field
+from gateway.grammar.parts import Parts
 from gateway.grammar.prefill import rest_of_answer
-from gateway.profiles.forms import Slot, is_punctuation, object_keys, split_form
-from gateway.profiles.schema import Calls, Profile, StateSpec
+from gateway.profiles.schema import Profile, StateSpec
 
-_LARGEST_SCHEMAS = 2**20  # bytes, all together
-_LARGEST_GRAMMAR = 16 * 2**20
 _BLANK_LINES = el.regex(r"\n{0,2}")
-_BLANKS = el.regex(r"[ \n]{0,2}")
-# With no opener to mark a call, the grammar must know each way in which the parser lets one begin.
-_BEFORE_NAME = el.regex(r'\{(\n {0,4})?("type": ?"function",\n? {0,4})?"name": ?')
-NO_ARGUMENTS: Json = {"type": "object", "properties": {}, "additionalProperties": False}
-_ANSWER_KINDS = ("json", "json_object", "regex", "choice", "grammar")
 # Structural tags pass over these, while for a bare schema vLLM picks a backend that knows them.
 _BEYOND_STRUCTURAL_TAGS = ('"multipleOf"', '"uniqueItems"', '"contains"', '"patternProperties"', '"propertyNames"')
-
-
-class _Held(NamedTuple):
-    tool: Tool
-    has_schema: bool  # else any arguments will do
-    any_order: bool  # of its optional keys
-
-
-def constrains_answer(turn: Turn) -> bool:
-    asked = turn.structured_outputs
-    return turn.format.schema is not None or bool(asked and any(asked.get(kind) for kind in _ANSWER_KINDS))
-
-
-def constrained_field(turn: Turn) -> str | None:
-    """The request field that calls for a grammar, if any does."""
-    if turn.must_call:
-        return "tool_choice"
-    if constrains_answer(turn):
-        return "structured_outputs" if turn.format.schema is None else "response_format"
-    if turn.tools and (turn.tool_choice == "none" or turn.bars_other_tools):
-        return "tool_choice"
-    return "tools" if any(turn.strict_tools or turn.is_strict(tool) for tool in turn.tools) else None
-
-
-def begun_json(turn: Turn) -> str:
-    """The beginning of a JSON answer, if the request's last message is one."""
-    begun = turn.messages[-1].text if turn.prompting.continue_final_message and not turn.must_call else ""
-    return begun if begun.lstrip().startswith(("{", "[")) else ""
-
-
-def check_schema_size(turn: Turn) -> None:
-    """Before any work is spent on them."""
-    if not constrained_field(turn):
-        return
-    schemas = [tool.parameters for tool in turn.tools if turn.is_strict(tool) or turn.must_call]
-    size = len(json.dumps([*schemas, turn.format.schema, turn.structured_outputs]))
-    _check_size(turn, "The schemas to enforce", size, _LARGEST_SCHEMAS)
-
-
-def _check_size(turn: Turn, what: str, size: int, most: int) -> None:
-    if size > most:
-        message = f"{what} would take {size} bytes or more; the limit is {most}."
-        raise InvalidRequest(message, param=constrained_field(turn), code="limit_exceeded")
 
 
 class TurnGrammar:
@@ -85,38 +32,40 @@ class TurnGrammar:
         loose_tools: frozenset[str] = frozenset(),
         unordered_tools: frozenset[str] = frozenset(),
     ) -> None:
-        self._loose_tools = loose_tools
-        self._unordered_tools = unordered_tools
-        self._parts: dict[Hashable, Json] = {}
-        self._written_bytes = 0
         self._turn = turn
         self._states = profile.output.states
-        self._calls = profile.calls if turn.tools else None
         self._literals = el.Literals(markers)
+        self._parts = Parts(turn)
+        self._tools_at_risk = loose_tools | unordered_tools
+        self._calls: CallGrammar | None = None
+        if profile.calls and turn.tools:
+            self._calls = CallGrammar(turn, profile.calls, self._literals, self._parts, loose_tools, unordered_tools)
         self._to_answer = profile.thinking.close if profile.thinking else ""
         self._thought_ends = {m for state in self._states.values() if state.part == "reasoning" for m in state.markers}
 
     def request_from(self, state: str) -> Json:
         """vLLM's `structured_outputs` for a model in this state, which is to think no more."""
-        return self._within_limits(lambda: self._plain_request(state) or self._structural_tag(self._rest_from(state)))
+        return self._within_limits(
+            lambda: self._plain_request(state) or self._parts.structural_tag(self._rest_from(state))
+        )
 
     def request_with_thought(self, state: str) -> Json | None:
         """The same for one that may think first. None where the answer's grammar must stand alone, or is too large."""
         try:
             if self._plain_request("content"):
                 return None
-            return self._structural_tag(self._with_thought(state))
+            return self._parts.structural_tag(self._with_thought(state))
         except (InvalidRequest, RecursionError):
             return None  # it holds the answer several times. `request_from` tells if that is at fault by itself
 
     def request_for_call(self, state: str, follows_call: bool, lead: str, orders_keys: bool) -> Json:
         """The same from where a call begins, which is held to all of its schema."""
-        calls, unordered = self._calls, () if orders_keys else self._loose_tools | self._unordered_tools
+        calls, unordered = self._calls, () if orders_keys else self._tools_at_risk
         assert calls
 
         def build() -> Json:
-            section = self._call_section(calls, state, redrawn_unordered=unordered, follows_call=follows_call)
-            return self._structural_tag(el.sequence(self._literals.exactly(lead), section))
+            section = calls.section(self._way_to_calls(state), unordered, follows_call=follows_call)
+            return self._parts.structural_tag(el.sequence(self._literals.exactly(lead), section))
 
         return self._within_limits(build)
 
@@ -163,15 +112,17 @@ class TurnGrammar:
 
     def _rest_from(self, state: str) -> Json:
         if rest := self._rest_of_prefill:
-            return self._part("rest", lambda: rest)
+            return self._parts.once("rest", lambda: rest)
         answer, calls = self._answer, self._calls if self._turn.tool_choice != "none" else None
         markers, content = self._path(state, _is_content)
-        options = [self._call_section(calls, state)] if calls else []
+        options = [calls.section(self._way_to_calls(state))] if calls else []
         if not self._turn.must_call:
             if answer:
                 # Blank lines are layout only right after a marker. Elsewhere they would be part of the answer.
                 after_marker = not markers and state != "start" and not self._turn.prompting.continue_final_message
-                body = el.sequence(_BLANK_LINES if after_marker else el.NOTHING, self._part("answer", lambda: answer))
+                body = el.sequence(
+                    _BLANK_LINES if after_marker else el.NOTHING, self._parts.once("answer", lambda: answer)
+                )
             else:
                 body = self._free_answer(content, calls)
             openers = self._spellings(markers, content) if answer else [markers]
@@ -194,11 +145,6 @@ class TurnGrammar:
         after = _BLANK_LINES if f"{markers}\n" in self._to_answer else el.NOTHING
         return el.sequence(before, self._literals.exactly(markers), after)
 
-    def _structural_tag(self, element: Json) -> Json:
-        written = exact_json.dumps({"type": "structural_tag", "format": element})
-        _check_size(self._turn, "The grammar for the schemas", len(written), _LARGEST_GRAMMAR)
-        return {"structural_tag": written.decode()}
-
     @cached_property
     def _rest_of_prefill(self) -> Json | None:
         schema, begun = (self._answer or {}).get("json_schema"), begun_json(self._turn)
@@ -208,13 +154,13 @@ class TurnGrammar:
             return rest
         raise InvalidRequest("The final message is not the beginning of JSON that fits the schema.", param="messages")
 
-    def _free_answer(self, content: str, calls: Calls | None) -> Json:
+    def _free_answer(self, content: str, calls: CallGrammar | None) -> Json:
         """Any text, and then calls or the marker that ends it."""
         closers = self._states[content].exact_markers() or [""]
         endings = [el.optional(el.either(map(self._literals.exactly, closers)))]
         _, reached = self._path(content, _allows_calls)
         if calls and self._states[reached].calls:
-            endings.insert(0, self._call_section(calls, content))
+            endings.insert(0, calls.section(self._way_to_calls(content)))
         return el.sequence(self._free_text(content), el.either(endings))
 
     @cached_property
@@ -260,134 +206,14 @@ class TurnGrammar:
 
     def _free_text(self, state: str) -> Json:
         """Text up to a marker or a call."""
-        return self._literals.anything_but(*self._states[state].exact_markers(), *self._openers(state))
+        unmarked, marked = self._calls.openers() if self._calls else ([], [])
+        openers = [*unmarked, *marked] if unmarked or self._states[state].calls else []
+        return self._literals.anything_but(*self._states[state].exact_markers(), *openers)
 
-    def _openers(self, state: str) -> list[str]:
-        calls = self._calls
-        if not calls:
-            return []
-        forms = [calls.begin + form for form in calls.forms]
-        if calls.begin_optional:
-            forms += calls.forms
-        marked, unmarked = [], []
-        for form in forms:
-            first = split_form(form)[0]
-            opener = first if isinstance(first, str) else ""
-            if is_punctuation(opener):
-                unmarked += [start for tool in self._turn.tools for start in _beginnings(calls, form, tool.name)]
-            else:
-                marked.append(calls.begin if calls.begin.strip() and form.startswith(calls.begin) else opener)
-        return [*unmarked, *marked] if unmarked or self._states[state].calls else []
-
-    def _call_section(
-        self, calls: Calls, state: str, *, redrawn_unordered: Container[str] | None = None, follows_call: bool = False
-    ) -> Json:
-        """With `follows_call`, only what is left of it after a call.
-
-        Where its first call is drawn again, `redrawn_unordered` names the tools whose keys may come in any order there.
-        """
-        exactly, steps = self._literals.exactly, split_form(calls.forms[0])
-        opening, separator, closing = el.NOTHING, calls.separator, el.NOTHING
-        if Slot.OBJECTS in steps:
-            before, _, after = calls.forms[0].partition("{objects}")
-            opening, closing = el.sequence(exactly(before), el.text("[")), el.sequence(el.text("]"), exactly(after))
-            separator, steps = ", ", [Slot.OBJECT]
-        row = self._row(calls, steps, exactly(separator), redrawn_unordered)
-        rest = el.sequence(row, closing, exactly(calls.end))
-        if follows_call:
-            return el.sequence(_BLANKS, *([exactly(separator.strip()), _BLANKS] if separator.strip() else []), rest)
+    def _way_to_calls(self, state: str) -> list[Json]:
         markers, _ = self._path(state, _allows_calls)
         in_header = markers or not self._states[state].part
-        gap = el.NOTHING if in_header else _BLANK_LINES
-        return el.sequence(exactly(markers), gap, exactly(calls.begin), opening, rest)
-
-    def _row(
-        self, calls: Calls, steps: Sequence[Slot | str], separator: Json, redrawn_unordered: Container[str] | None
-    ) -> Json:
-        turn = self._turn
-        named = turn.tool_choice.name if isinstance(turn.tool_choice, NamedTool) else None
-        tools = [tool for tool in turn.tools if named in (None, tool.name)]
-
-        def call(loose: Container[str], unordered: Container[str]) -> Json:
-            held = [
-                _Held(tool, self._has_schema(tool) and tool.name not in loose, tool.name in unordered) for tool in tools
-            ]
-            return el.either(el.sequence(*(self._step(calls, step, each) for step in steps)) for each in held)
-
-        later = call(self._loose_tools, self._unordered_tools)
-        first = later if redrawn_unordered is None else call((), redrawn_unordered)
-        several = calls.parallel and turn.parallel_tool_calls and not named
-        return el.sequence(first, el.any_number(el.sequence(separator, later))) if several else first
-
-    def _step(self, calls: Calls, step: Slot | str, held: _Held) -> Json:
-        match step:
-            case str():
-                return self._literals.exactly(step)
-            case Slot.NAME:
-                return el.text(held.tool.name)
-            case Slot.ARGUMENTS:
-                return self._arguments_of(held, calls, calls.arguments)
-            case Slot.ID:
-                return el.regex("[A-Za-z0-9]{9}")
-            case Slot.INDEX:
-                return el.regex("[0-9]{1,4}")
-            case _:
-                return self._object(calls, held)
-
-    def _object(self, calls: Calls, held: _Held) -> Json:
-        if calls.object:
-            return el.sequence(*(self._member_step(calls, step, held) for step in split_form(calls.object)))
-        is_unmarked = not calls.begin and calls.forms[0].startswith("{object}")
-        before_name = _BEFORE_NAME if is_unmarked else el.text('{"name": ')
-        name = el.text(f'{json.dumps(held.tool.name, ensure_ascii=False)}, "{calls.arguments_key}": ')
-        arguments = self._arguments_of(held, calls, "json")
-        return el.sequence(before_name, name, arguments, el.text("}"))
-
-    def _member_step(self, calls: Calls, step: Slot | str, held: _Held) -> Json:
-        if step is Slot.NAME:
-            return el.text(json.dumps(held.tool.name, ensure_ascii=False)[1:-1])
-        return self._step(calls, step, held)
-
-    def _arguments_of(self, held: _Held, calls: Calls, syntax: str) -> Json:
-        tool, has_schema, any_order = held
-        return self._part(
-            (tool.name, has_schema, any_order, syntax),
-            lambda: arguments_grammar(
-                syntax, _schema_of(tool) if has_schema else None, calls, self._literals, any_order
-            ),
-        )
-
-    def _part(self, key: Hashable, build: Callable[[], Json]) -> Json:
-        """An element that may be large, built and written as JSON only once."""
-        if key not in self._parts:
-            element = build()
-            if element != el.NOTHING:
-                written = json.dumps(element, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
-                self._written_bytes += len(written)
-                _check_size(self._turn, "The grammar for the schemas", self._written_bytes, _LARGEST_GRAMMAR)
-                element = cast(Json, orjson.Fragment(written))
-            self._parts[key] = element
-        return self._parts[key]
-
-    def _has_schema(self, tool: Tool) -> bool:
-        return self._turn.is_strict(tool) or self._turn.must_call
-
-
-def _schema_of(tool: Tool) -> Json:
-    if not tool.parameters:
-        return NO_ARGUMENTS
-    schema: Json = enforceable(tool.parameters)
-    return {"type": "object"} | schema
-
-
-def _beginnings(calls: Calls, form: str, name: str) -> list[str]:
-    """With no marker before it, a call is known by the tool's name and what stands beside that."""
-    if "{name}" in form:
-        before, _, after = form.partition("{name}")
-        opening = {"python": "(", "json": "{", "bare_keys": "{"}.get(calls.arguments, "")
-        return [before + name + after.partition("{arguments}")[0] + opening]
-    key = object_keys(calls.object_layout()).name
-    return [f'"{key}":{gap}"{name}"' for gap in ("", " ")] if key else [f'{{"{name}":']
+        return [self._literals.exactly(markers), el.NOTHING if in_header else _BLANK_LINES]
 
 
 def _is_content(state: StateSpec) -> bool:

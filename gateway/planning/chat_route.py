@@ -6,8 +6,8 @@ from gateway.core.errors import InvalidRequest
 from gateway.core.names import Change
 from gateway.core.prompt import Prompt
 from gateway.core.turn import Json, ToolChoice, Turn
+from gateway.grammar.demands import constrained_field
 from gateway.grammar.planned import Grammar, Timing
-from gateway.grammar.turn import constrained_field
 from gateway.models.model import LoadedModel
 from gateway.models.served import ServedModel
 from gateway.planning.checks import plan_checks

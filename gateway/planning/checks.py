@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from gateway.checking.checker import Checker
 from gateway.core.json_text import loads
 from gateway.core.turn import Json, Turn
+from gateway.grammar.demands import begun_json
 from gateway.grammar.planned import Grammar
-from gateway.grammar.turn import begun_json
 from gateway.models.served import ServedModel
 
 _DEFAULT_REDRAWS = 2

@@ -6,7 +6,7 @@ from gateway.checking.checker import load_validator
 from gateway.core.errors import InvalidRequest
 from gateway.core.names import Change
 from gateway.core.turn import Turn
-from gateway.grammar.turn import check_schema_size, constrained_field, constrains_answer
+from gateway.grammar.demands import check_schema_size, constrained_field, constrains_answer
 from gateway.models.served import ServedModel
 from gateway.open_webui import tame_background_task
 from gateway.planning.chat_route import plan_chat_route

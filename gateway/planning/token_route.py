@@ -9,8 +9,8 @@ from gateway.core.errors import InvalidRequest
 from gateway.core.names import Change
 from gateway.core.prompt import LONG_PROMPT, Prompt, packed
 from gateway.core.turn import Json, Media, Turn
+from gateway.grammar.demands import constrained_field
 from gateway.grammar.planned import Grammar, Timing
-from gateway.grammar.turn import constrained_field
 from gateway.models.model import LoadedModel, Vocabulary
 from gateway.models.served import ServedModel
 from gateway.parsing.machine import Start
