@@ -55,7 +55,7 @@ def half_required(count):
 
 def grammar_size(model, schema, unordered):
     turn = Turn([], tools=[Tool("forecast", None, schema)], tool_choice="required")
-    grammar = TurnGrammar(turn, model.profile, model.syntax.markers, unordered_tools=unordered)
+    grammar = TurnGrammar(turn, model.profile, model.syntax.markers, unordered_tools=frozenset(unordered))
     return len(grammar.request_from("content")["structural_tag"])
 
 
