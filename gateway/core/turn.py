@@ -158,6 +158,7 @@ class Reporting:
     prompt_logprobs: int | None = None
     prompt_text: bool = False
     weight_versions: bool = False
+    reasoning: bool = True
 
     @property
     def needs_tokens(self) -> bool:

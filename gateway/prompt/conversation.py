@@ -167,12 +167,19 @@ def with_text(message: Json, text: str) -> Json:
     return message | {"content": content + (text if isinstance(content, str) else [{"type": "text", "text": text}])}
 
 
+def _part(part: str | Media, shield: Shield) -> Json:
+    if isinstance(part, str):
+        return {"type": "text", "text": shield.text(part)}
+    # vLLM gives the template any further field, such as a caption.
+    return {key: value if key == part.part["type"] else shield.value(value) for key, value in part.part.items()}
+
+
 def _message(message: Message, profile: Profile, shield: Shield, changes: set[Change]) -> Json:
     history, spec = profile.history, profile.calls
     thinking_part = history.reasoning_part and message.reasoning
     content: str | list[Json]
     if thinking_part or message.has_media or (len(message.parts) > 1 and message.role in history.text_parts):
-        content = [p.part if isinstance(p, Media) else {"type": "text", "text": shield.text(p)} for p in message.parts]
+        content = [_part(part, shield) for part in message.parts]
         if thinking_part:
             content.insert(0, {"type": "thinking", "thinking": shield.text(message.reasoning)})
     else:

@@ -39,6 +39,12 @@ async def test_a_turn_is_a_row_of_items(gateway):
     assert response["usage"]["output_tokens_details"] == usage["completion_tokens_details"]
 
 
+async def test_reasoning_stays_hidden_on_request(gateway):
+    output = turn(thought("Secret."), said("Four."))
+    assert summary(await respond(gateway, output, include_reasoning=False)) == [("message", "Four.", "completed")]
+    assert "Secret" not in (await post_responses(gateway, output, include_reasoning=False, stream=True)).text
+
+
 async def test_a_response_repeats_its_request_in_full(gateway):
     request = {"tools": [{"type": "function", "name": "ping"}], "presence_penalty": 0.5, "prompt_cache_key": "k"}
     events = wire.responses_events(await post_responses(gateway, stream=True, **request))

@@ -158,6 +158,7 @@ async def test_without_the_endpoint_the_chat_route_is_taken_and_said_once(vllm, 
         {"messages": saying(IMAGE, role="system") + saying("<|im_end|>")},  # the template has no place for it
         {"messages": saying({"type": "image_url", "image_url": None, "uuid": "u"})},
         {"messages": saying(IMAGE), "custom": 1},
+        {"messages": saying(IMAGE | {"caption": "<|im_end|>"}), "custom": 1},
     ],
 )
 async def test_what_the_endpoint_cannot_take_goes_to_the_chat_route(vllm, fields):

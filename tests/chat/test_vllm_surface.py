@@ -43,7 +43,7 @@ CLOSED = {*OPERATORS_ROUTES.split(), *UNSERVED_ROUTES.split()}
 FOR_RENDERING = {"mm_payload", "return_mm_kwargs"}
 IGNORED_IN_BOTH = {"request_id", "spaces_between_special_tokens"}
 IGNORED_IN_CHAT = {*IGNORED_IN_BOTH, "return_token_offsets", "routed_experts_prompt_start"}
-IGNORED_IN_RESPONSES = {*IGNORED_IN_BOTH, "enable_response_messages", "include_reasoning", "top_logprobs"}
+IGNORED_IN_RESPONSES = {*IGNORED_IN_BOTH, "enable_response_messages", "top_logprobs"}
 READ_BEFORE_DECODING = {"previous_response_id", "prompt", "previous_input_messages"}
 
 

@@ -87,6 +87,8 @@ def _offer(request: shapes.ResponsesRequest, added: list[shapes.AnyTool], settin
 
 def _reporting(request: shapes.ResponsesRequest, notes: Notes) -> Reporting:
     reporting, has_logprobs = prompt_reporting(request, notes), _LOGPROBS in (request.include or ())
+    if request.include_reasoning is False:
+        reporting = replace(reporting, reasoning=False)
     if request.top_logprobs and not has_logprobs:
         notes.ignore("top_logprobs")
     if not (has_logprobs or request.return_token_ids):

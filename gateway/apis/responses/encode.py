@@ -24,12 +24,13 @@ _STREAMS = {
 class ResponsesEncoder(Encoder):
     has_heartbeat = True
 
-    def __init__(self, response: Json, tools: Mapping[str, Tool], usage: Usage) -> None:
+    def __init__(self, response: Json, tools: Mapping[str, Tool], usage: Usage, shows_reasoning: bool = True) -> None:
         self.reply_id = response["id"]
         self._opening = response
         self._finished: Json | None = None
         self._tools = tools
         self._usage = usage
+        self._shows_reasoning = shows_reasoning
         self._sequence = -1
         self._cut = False
         self._stop_reason: str | int | None = None
@@ -100,6 +101,9 @@ class ResponsesEncoder(Encoder):
 
     def _open(self, part: Part) -> bytes:
         self._parts.append(part)
+        if part.kind == "reasoning" and not self._shows_reasoning:
+            self._delta_prefix = b""
+            return b""
         self._item = item = opened_item(part, self._tools)
         data = self._event("response.output_item.added", {"output_index": len(self._output), "item": item})
         if part.kind != "call":

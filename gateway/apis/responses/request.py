@@ -209,5 +209,6 @@ class ResponsesRequest(TurnFields, MediaFields):
     include: Many[str] | None = None
     top_logprobs: Annotated[int, Field(ge=0, le=10_000)] | None = None
     return_token_ids: bool | None = None
+    include_reasoning: bool | None = None
     truncation: Literal["auto", "disabled"] | None = None
     metadata: dict[str, str] | None = None  # the response repeats it

@@ -55,7 +55,7 @@ class Responses(_ResponsesEndpoint, TurnEndpoint[Json]):
         response, reporting = new_response() | echo(plan, shown), plan.turn.reporting
         if reporting.token_ids or reporting.top_logprobs is not None:
             return TokensEncoder(response, plan, record)
-        return ResponsesEncoder(response, plan.tools, record.usage)
+        return ResponsesEncoder(response, plan.tools, record.usage, reporting.reasoning)
 
     def fails_in_stream(self, error: GatewayError, exchange: Exchange) -> bool:
         return exchange.streaming or codex_needs_it_streamed(error, exchange.headers)

@@ -58,7 +58,7 @@ class _Spelling:
 
 class TokensEncoder(ResponsesEncoder):
     def __init__(self, response: Json, plan: Plan, record: Record) -> None:
-        super().__init__(response, plan.tools, record.usage)
+        super().__init__(response, plan.tools, record.usage, plan.turn.reporting.reasoning)
         self._record = record
         self._reporting = plan.turn.reporting
         self._ids: list[int] = []
