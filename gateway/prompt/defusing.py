@@ -19,7 +19,7 @@ def likely_markers(texts: Iterable[str]) -> set[str]:
     return found | {marker[0] + marker[2:] for marker in found if marker[1] == "/"}
 
 
-def defuse(value: Any, shield: Shield, rendered: str) -> tuple[Any, bool]:
+def defuse(value: Any, shield: Shield, rendered: str, spared: tuple[str, ...] = ()) -> tuple[Any, bool]:
     """A shielded JSON value as vLLM may have it, and whether that changed its text.
 
     `rendered` is the gateway's own rendering of it, which shows the markers that a template would put together.
@@ -32,10 +32,14 @@ def defuse(value: Any, shield: Shield, rendered: str) -> tuple[Any, bool]:
 
     def broken(text: str) -> str:
         first, *pieces = unshielded_pieces(text)
-        # A marker of one character cannot be broken, only replaced.
-        return first + "".join(("\ufffd" if shield.pattern.match(p[0]) else p[0] + _BREAK) + p[1:] for p in pieces)
+        return first + "".join(piece if piece.startswith(spared) else _broken(piece, shield) for piece in pieces)
 
     return _with_texts(value, broken), True
+
+
+def _broken(text: str, shield: Shield) -> str:
+    """A marker of one character cannot be broken, only replaced."""
+    return ("\ufffd" if shield.pattern.match(text[0]) else text[0] + _BREAK) + text[1:]
 
 
 def _texts(value: Any) -> Iterator[str]:

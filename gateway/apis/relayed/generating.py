@@ -6,9 +6,9 @@ from gateway.apis.exchange import Exchange
 from gateway.apis.relayed import requests
 from gateway.apis.relayed.base import Relayed
 from gateway.core.names import Change
+from gateway.models.model import LoadedModel
 from gateway.models.served import ServedModel
 from gateway.prompt.defusing import defuse
-from gateway.prompt.shield import Shield
 from gateway.upstream.transport import Body
 
 _RENDERED = ("messages", "input", "state", "questions", "instructions", "documents", "chat_template_kwargs")
@@ -19,18 +19,25 @@ class _Templated(Relayed):
 
     async def relay(self, exchange: Exchange, served: ServedModel, body: Body | None) -> None:
         assert isinstance(body, dict)
-        defused = body | {name: _defused(body[name], served.model.shield) for name in _RENDERED if name in body}
+        defused = body | {name: _defused(body[name], served.model) for name in _RENDERED if name in body}
         if defused != body:
             exchange.record.changes |= {Change.MARKERS_BROKEN}
         await super().relay(exchange, served, defused)
 
 
-def _defused(value: Any, shield: Shield) -> Any:
+def _defused(value: Any, model: LoadedModel) -> Any:
     if isinstance(value, list):
-        return [_defused(item, shield) for item in value]
-    if isinstance(value, dict) and value.get("role") == "assistant":
-        return value  # its reasoning and calls come with their markers, as vLLM gave them
-    return defuse(shield.value(value), shield, rendered="")[0]
+        return [_defused(item, model) for item in value]
+    shielded = model.shield.value(value)
+    # An assistant's reasoning and calls come with their markers, as vLLM gave them.
+    is_answer = shielded != value and isinstance(value, dict) and value.get("role") == "assistant"
+    return defuse(shielded, model.shield, rendered="", spared=_markers_within_a_turn(model) if is_answer else ())[0]
+
+
+def _markers_within_a_turn(model: LoadedModel) -> tuple[str, ...]:
+    profile, find = model.profile, model.shield.pattern.findall
+    around = find("\n".join([*profile.output.turn_starts, *profile.stop_tokens]))
+    return tuple(set(find("\n".join(profile.output_texts()))).difference(around))
 
 
 class Decisions(_Templated):
