@@ -1,7 +1,11 @@
-"""Steering on the chat route. vLLM renders the prompt, so a reply cannot be carried on: it is one request."""
+"""Steering on the chat route. vLLM renders the prompt, so a reply cannot be carried on from its tokens.
+
+It is one request, unless the model ends its turn with its reasoning.
+"""
 
 from collections.abc import Sequence
 
+from gateway.core.events import PartDelta
 from gateway.core.prompt import Prompt, packed
 from gateway.core.turn import Json
 from gateway.generation.output import Mark
@@ -13,7 +17,8 @@ from gateway.parsing.machine import Start
 from gateway.parsing.written import Place
 from gateway.planning.plan import ChatPlan
 from gateway.profiles.library import FALLBACK
-from gateway.vllm.chunks import Ask, Chunk, Parsed, ReportedUsage
+from gateway.prompt.defusing import defuse
+from gateway.vllm.chunks import Ask, Chunk, Ending, Parsed, ReportedUsage
 
 _TAIL_TOKENS = 64
 _NOTHING = Parsed("", "", [])
@@ -33,12 +38,22 @@ class ChatSteering(Redrawable):
         self._model = plan.served.model
         self._start = plan.start
         self._prompt_ids: Sequence[int] = ()
-        self._has_begun = False
+        self._has_begun = False  # the latest request's output
+        self._thought: list[str] = []
+        self._empty_ending: Ending | None = None  # of a first request that brought only reasoning
+        self._earlier_tokens = 0  # than the latest request's
 
     def next_ask(self) -> Ask | None:
+        limit = self._plan.max_tokens
         if self.output.is_finished:
             return None
-        return Ask(self._choice, max_tokens=self._plan.max_tokens, grammar=self._grammar)
+        if not self._empty_ending:
+            return Ask(self._choice, max_tokens=limit, grammar=self._grammar)
+        self._earlier_tokens = self.output.token_count
+        if limit and self._earlier_tokens >= limit:
+            self._finish("length")
+            return None
+        return Ask(self._choice, max_tokens=limit and limit - self._earlier_tokens, after_thought=self._as_message())
 
     def take(self, chunk: Chunk) -> Verdict:
         parsed = chunk.parsed or _NOTHING
@@ -47,8 +62,13 @@ class ChatSteering(Redrawable):
                 self._take_prompt(chunk.prompt)
             if not (chunk.ids or chunk.ending or parsed != _NOTHING):
                 return Verdict.GO_ON
-            self.output, self._has_begun = self._new_output(has_ids=bool(chunk.ids)), True
+            self._has_begun = True
+            if self._empty_ending:
+                self.output.begin_answer(self._start)
+            else:
+                self.output = self._new_output(has_ids=bool(chunk.ids))
         output = self.output
+        seen = len(output.unsent_events)
         if isinstance(output, TextOutput):
             output.add(parsed, chunk.ids, chunk.logprobs)
             if chunk.ending and chunk.ending.is_foreseen:
@@ -60,13 +80,23 @@ class ChatSteering(Redrawable):
             return self._finish("length", "repetition")
         if output.is_stopped:
             return self._finish("stop")
-        return self._finish(chunk.ending.reason, chunk.ending.stop_reason) if chunk.ending else Verdict.GO_ON
+        if output.is_empty:
+            self._thought += [event.text for event in output.unsent_events[seen:] if isinstance(event, PartDelta)]
+        return self._end(chunk.ending) if chunk.ending else Verdict.GO_ON
 
     def can_recover(self) -> bool:
         return not self.output.has_sent_anything
 
     def recover(self) -> None:
+        self._start, self._thought, self._empty_ending, self._earlier_tokens = self._plan.start, [], None, 0
         self.output, self._has_begun = TextOutput(self._plan, self._choice, self._start), False
+
+    def fall_back(self) -> bool:
+        """Not every template lets vLLM go on from a thought."""
+        if not self._empty_ending or self._has_begun:
+            return False
+        self._finish("stop", self._empty_ending.stop_reason)
+        return True
 
     def unsent_from(self, place: Place | None) -> Mark | None:
         return None if self.output.has_sent_anything else Mark()
@@ -76,7 +106,32 @@ class ChatSteering(Redrawable):
 
     def take_usage(self, usage: ReportedUsage) -> None:
         if usage.completion_tokens:
-            self.output.count_as(usage.completion_tokens)
+            self.output.count_as(self._earlier_tokens + usage.completion_tokens)
+
+    def _end(self, ending: Ending) -> Verdict:
+        output = self.output
+        if self._owes_answer(ending):
+            output.end_request()
+            if output.is_empty and not output.is_stopped:
+                self._empty_ending, self._has_begun, self._start = ending, False, Start("content")
+                return Verdict.LEAVE
+        return self._finish(ending.reason, ending.stop_reason)
+
+    def _owes_answer(self, ending: Ending) -> bool:
+        """Whether the model has ended its turn of its own accord, in or after reasoning, and for the first time."""
+        plan, turn = self._plan, self._plan.turn
+        if ending.reason != "stop" or self._empty_ending or plan.is_clients_stop(ending.stop_reason):
+            return False
+        is_constrained = self._grammar or turn.structured_outputs or turn.must_call
+        return bool(self._thought) and self.output.is_empty and turn.prompting.opens_a_turn and not is_constrained
+
+    def _as_message(self) -> Json:
+        """The template closes the thought. One that drops it lets the model begin anew, as vLLM's prompt will show."""
+        shield = self._model.shield
+        shielded = shield.text("".join(self._thought))
+        thought, _ = defuse(shielded, shield, shielded)
+        fields = dict.fromkeys(self._model.profile.history.reasoning_fields, thought)
+        return {"role": "assistant", "content": ""} | fields
 
     def _take_prompt(self, prompt: Prompt) -> None:
         """vLLM's own prompt says best where the model starts."""

@@ -45,6 +45,11 @@ class _Request:
         self._ended = False
 
     @property
+    def has_clients_prompt(self) -> bool:
+        """With nothing of the reply in it, where vLLM renders it."""
+        return not self._ask.after_thought
+
+    @property
     def is_about_to_end(self) -> bool:
         """Whether reading on is worth its usage and its connection."""
         limit = self._ask.pause_after
@@ -178,7 +183,7 @@ class Choice:
                     self._take_usage(request, self._backend.usage(payload))
                 elif request.wanted:
                     chunk = request.chunk(payload)
-                    if chunk.prompt:
+                    if chunk.prompt and request.has_clients_prompt:
                         self._take_prompt(chunk.prompt)
                     request.wanted = steering.take(chunk) is _GO_ON
                     if not (request.wanted or (reads_on := request.is_about_to_end)):
@@ -206,7 +211,7 @@ class Choice:
 
     def _take_usage(self, request: _Request, usage: ReportedUsage) -> None:
         self._steering.take_usage(usage)
-        if usage.prompt_tokens and self._backend.renders_prompt:
+        if usage.prompt_tokens and self._backend.renders_prompt and request.has_clients_prompt:
             self._record.usage.prompt_tokens = usage.prompt_tokens
         if usage.cached_tokens is None:
             return

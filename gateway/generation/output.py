@@ -89,6 +89,11 @@ class Output(ABC):
         return self._is_looping
 
     @property
+    def is_empty(self) -> bool:
+        """Of an answer and of calls."""
+        return self._writer.written <= {"reasoning"}
+
+    @property
     def is_finished(self) -> bool:
         return self._finish_reason is not None
 
@@ -134,6 +139,21 @@ class Output(ABC):
 
     def has_answer_after(self, mark: Mark) -> bool:
         return any(map(str.strip, _answer_in(self._writer.events[mark.events - self._sent_events :])))
+
+    @property
+    def unsent_events(self) -> Sequence[Event]:
+        return self._writer.events
+
+    def end_request(self) -> None:
+        """Only the end shows whether text that the parser held back was a call."""
+        self._end_text(cut=False)
+        self._machine = self._new_machine(Start("content"))  # a parser ends only once
+
+    def begin_answer(self, start: Start) -> None:
+        """With the output of another request, which has a prompt of its own."""
+        self._writer.boundary()
+        self._machine = self._new_machine(start)
+        self._own_repairs |= {Repair.EMPTY_TURN}
 
     def hold_from(self, mark: Mark | None) -> None:
         """Nothing past the mark leaves, since it may be drawn again."""

@@ -116,6 +116,9 @@ class CheckedSteering(Steering):
         self._draw.steering.recover()
 
     def fall_back(self) -> bool:
+        if self._draw.steering.fall_back():
+            self._review()
+            return True
         if not (trial := self._trial) or self._judge.breaks_promise(trial.flaw):
             return False
         trial.draws_left = 0

@@ -66,11 +66,6 @@ class TokenOutput(Output):
         is_open = machine.settled_up_to < machine.fed or self._detokenizer.mid_character
         return Place(machine.settled_up_to) if is_open else None
 
-    @property
-    def is_empty(self) -> bool:
-        """Of an answer and of calls."""
-        return self._writer.written <= {"reasoning"}
-
     def add(self, token_id: int, logprob: Logprob | None = None) -> None:
         machine = self._machine
         before = self.mark() if self._plan.tools else None

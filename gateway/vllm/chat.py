@@ -62,6 +62,9 @@ class ChatBackend(Backend):
         prompting, reporting = self.prompt.prompting, self.reporting
         body = self._shared_fields(ask) | self.rendering_body()
         body |= {"spaces_between_special_tokens": False, "return_prompt_text": True}
+        if ask.after_thought:
+            body |= {"continue_final_message": True, "add_generation_prompt": False, "min_tokens": 1}
+            body["messages"] = [*body["messages"], ask.after_thought]
         if ask.max_tokens:
             body["max_tokens"] = ask.max_tokens
         if self.stop_texts or ask.pause_at:

@@ -18,6 +18,7 @@ class Ask:
     grammar: Json | None = None  # vLLM's `structured_outputs`
     draw: int = 0  # how many others of this choice were begun before it
     may_end_at_once: bool = True
+    after_thought: Json | None = None  # on the chat route, the reply so far as a message
     # Where vLLM should end the request though the reply may go on. See generation/pauses.py.
     pause_at: Sequence[str] = ()
     pause_after: int | None = None  # tokens

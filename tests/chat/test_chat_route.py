@@ -17,13 +17,13 @@ TURN = (
 )
 
 
-def chat_endpoint(*deltas, finish_reason="stop"):
+def chat_endpoint(*deltas, finish_reason="stop", prompt_tokens=700):
     async def handle(request, _):
         response = await open_stream(request)
         for delta in [{"role": "assistant", "content": ""}, *deltas]:
             await response.write(event({"choices": [{"index": 0, "delta": delta, "finish_reason": None}]}))
         await response.write(event({"choices": [{"index": 0, "delta": {}, "finish_reason": finish_reason}]}))
-        await response.write(event({"choices": [], "usage": {"prompt_tokens": 700, "completion_tokens": 9}}))
+        await response.write(event({"choices": [], "usage": {"prompt_tokens": prompt_tokens, "completion_tokens": 9}}))
         return response
 
     return handle
@@ -64,6 +64,44 @@ async def test_what_vllm_has_split_is_taken_over(gateway, fake):
 async def test_what_vllm_left_whole_is_parsed(gateway, fake):
     fake.handlers["/v1/chat/completions"] = chat_endpoint(*({"content": letter} for letter in TURN))
     assert parts(await gateway.chat(messages=WITH_IMAGE, tools=TOOLS)) == ("Look.", "One moment.", [("clock", "{}")])
+
+
+def in_turn(fake, *handlers):
+    left = [*handlers]
+    fake.handlers["/v1/chat/completions"] = lambda request, body: left.pop(0)(request, body)
+
+
+@pytest.mark.parametrize("stream", [True, False])
+@pytest.mark.parametrize("first", [{"reasoning": "Look."}, {"content": "/think\nLook."}])
+@pytest.mark.parametrize("offered", [None, TOOLS])
+async def test_a_turn_that_ends_with_its_reasoning_is_carried_on(gateway, fake, offered, first, stream):
+    in_turn(fake, chat_endpoint(first), chat_endpoint({"content": "A cat."}, prompt_tokens=712))
+    fields = {"tools": offered, "max_tokens": 50, "stream": stream, "stream_options": {"include_usage": True}}
+    response = await gateway.chat(messages=WITH_IMAGE, **fields)
+    replies = events_of(response) if stream else [response.json()]
+    said = [choice.get("delta") or choice.get("message") or {} for each in replies for choice in each["choices"]]
+    assert ["".join(each.get(key) or "" for each in said) for key in ("reasoning", "content")] == ["Look.", "A cat."]
+    assert (replies[-1]["usage"]["prompt_tokens"], replies[-1]["usage"]["completion_tokens"]) == (700, 18)
+    body = fake.received[-1].body
+    assert (body["messages"][-1]["reasoning"], body["continue_final_message"], body["max_tokens"]) == (
+        "Look.",
+        True,
+        41,
+    )
+
+
+@pytest.mark.parametrize("offered", [None, TOOLS])
+async def test_an_empty_turn_is_carried_on_once_and_only_if_vllm_can(gateway, fake, offered):
+    async def refusing(request, body):
+        return web.json_response({"error": {"message": "No such message."}}, status=400)
+
+    for second in (refusing, chat_endpoint()):
+        in_turn(fake, chat_endpoint({"reasoning": "Is <|im_start|> text?"}), second)
+        response = await gateway.chat(messages=WITH_IMAGE, tools=offered)
+        assert parts(response) == ("Is <|im_start|> text?", "", [])
+        assert "<|im_start|>" not in fake.received[-1].body["messages"][-1]["reasoning"]
+    in_turn(fake, chat_endpoint({"reasoning": "Look."}, finish_reason="length"))
+    assert (await gateway.chat(messages=WITH_IMAGE)).json()["choices"][0]["finish_reason"] == "length"
 
 
 async def test_a_model_with_no_tokenizer_is_served_and_the_operator_is_told(start_fake, tmp_path, caplog):

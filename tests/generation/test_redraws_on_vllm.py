@@ -57,6 +57,12 @@ async def test_a_strict_call_arrives_whole_in_any_order(gateway, fields):
     assert arguments_of(response) == [given]
 
 
+async def test_a_strict_call_that_is_drawn_again_keeps_its_order_of_keys(gateway):
+    output = reads(limit=5, offset=7, mode="raw")
+    response = await gateway.chat(output, tools=tools(), strict_tools=True, temperature=0, **THINK)
+    assert arguments_of(response) == [{"limit": 5, "mode": "text", "offset": 7}]
+
+
 @pytest.mark.parametrize("route", [{}, CHAT_ROUTE])
 async def test_a_forced_call_keeps_optional_keys_needs_required_ones_and_repeats_none(gateway, route):
     async def forced(written):
@@ -77,7 +83,8 @@ async def test_what_the_grammar_lets_through_is_an_error(gateway, route):
     assert (response.status_code, response.json()["error"]["code"]) == (502, "schema_violation")
 
 
+@pytest.mark.parametrize("route", [{}, CHAT_ROUTE])
 @pytest.mark.parametrize("stream", [True, False])
-async def test_a_turn_that_ends_with_its_reasoning_gets_an_answer(gateway, stream):
-    reply, _ = await ask(gateway, turn(thought("Hm, well.")), stream=stream, max_tokens=60, **THINK)
+async def test_a_turn_that_ends_with_its_reasoning_gets_an_answer(gateway, stream, route):
+    reply, _ = await ask(gateway, turn(thought("Hm, well.")), stream=stream, max_tokens=60, **THINK, **route)
     assert (reply.reasoning, bool(reply.content)) == ("Hm, well.", True)
