@@ -32,7 +32,13 @@ def has_long_number(data: bytes) -> bool:
 def reread_body(data: bytes) -> Json:
     """An object that orjson has read, and may have rounded."""
     members = json.loads(data, parse_float=_decimal)
-    return {key: member if key == "messages" else _with_floats(member) for key, member in members.items()}
+    return {key: _outside_calls_as_floats(key, member) for key, member in members.items()}
+
+
+def _outside_calls_as_floats(key: str, member: Any) -> Any:
+    if key == "input" and isinstance(member, list):  # its other items may hold tools' schemas
+        return [item if isinstance(item, dict) and "arguments" in item else _with_floats(item) for item in member]
+    return member if key == "messages" else _with_floats(member)
 
 
 def loads_arguments(text: str) -> Any:
@@ -43,6 +49,8 @@ def loads_arguments(text: str) -> Any:
 def _decimal(digits: str) -> float | LongDecimal:
     """Where a float loses nothing, a template gets one, as from vLLM: `3.10` shows as 3.1."""
     number = float(digits)
+    if repr(number) == digits:
+        return number
     with suppress(ArithmeticError):  # an exponent past even Decimal's range
         if Decimal(repr(number)) != Decimal(digits):
             return LongDecimal(digits)

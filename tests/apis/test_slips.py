@@ -229,7 +229,7 @@ async def test_a_long_decimal_in_a_past_call_reaches_the_model_with_its_digits(g
     schema = {"type": "object", "properties": {"days": {"items": {"maximum": 424242}}}}
     in_chat = [{"role": "assistant", "tool_calls": [{"id": "c", "function": {"name": "f", "arguments": given}}]}]
     in_messages = [{"role": "assistant", "content": [{"type": "tool_use", "id": "c", "name": "f", "input": given}]}]
-    in_responses = [{"type": "function_call", "call_id": "c", "name": "f", "arguments": json.dumps(given)}]
+    in_responses = [{"type": "function_call", "call_id": "c", "name": "f", "arguments": given}]
     for path, key, history, tool in [
         ("chat/completions", "messages", in_chat, {"function": {"name": "f", "parameters": schema, "strict": True}}),
         ("messages", "messages", in_messages, {"name": "f", "input_schema": schema}),
