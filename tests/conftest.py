@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support import real_vllm, vocabulary
+from tests.support.clocks import no_stalls, patient_gateway  # noqa: F401
 from tests.support.fake_vllm import FakeVllm
 from tests.support.serving import serving
 from tests.support.shared_tokenizers import shared_tokenizers  # noqa: F401
@@ -91,6 +92,13 @@ def hyperclovax_folder(tmp_path_factory):
 def gemma2_folder(tmp_path_factory):
     template = vocabulary.shipped_template("gemma2")
     return vocabulary.write_checkpoint(tmp_path_factory.mktemp("gemma"), template, bos="<bos>", eos="<eos>")
+
+
+@pytest.fixture
+def two_workers(tmp_path):
+    """Arguments of `gateway serve`. One worker may be ready long before the other."""
+    (config := tmp_path / "two-workers.yaml").write_text("timeouts: {model_wait: 120}")
+    return ["--workers", 2, "--config", config]
 
 
 @pytest.fixture

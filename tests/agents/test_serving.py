@@ -90,7 +90,7 @@ async def test_each_client_is_told_of_a_full_context_in_its_own_way(checkpoint):
         assert (events[-1].type, events[-1].response.error.code) == ("response.failed", "context_length_exceeded")
 
 
-async def test_a_quiet_stream_gets_events_that_the_sdks_accept(checkpoint):
+async def test_a_quiet_stream_gets_events_that_the_sdks_accept(no_stalls, checkpoint):
     async with scripted_gateway(checkpoint, 8192, timeouts={"keep_alive": 0.02}) as (vllm, gateway):
 
         async def after_a_queue(request, body):

@@ -26,6 +26,7 @@ from tests.apis.wire import (
     turn,
 )
 from tests.chat.test_chat_route import chat_endpoint
+from tests.support.clocks import time_without_stalls
 from tests.support.fake_vllm import FakeVllm
 from tests.support.serving import events_of, script, serving
 from tests.telemetry.scraping import scrape
@@ -147,10 +148,11 @@ async def test_a_held_call_is_kept_alive_and_discarded_tokens_count_against_a_ke
     fake.handlers["/v1/completions"] = handler
     settings = {"api_keys": ["ann: k"], "keys": {"ann": {"tokens_per_minute": 10**6}}, "timeouts": {"keep_alive": 0.02}}
     try:
-        async with serving(fake.url, **settings) as gateway:
-            fields = {"tools": TOOLS, "seed": 0, "stream": True, "stream_options": {"include_usage": True}}
-            response = await gateway.chat(headers={"x-api-key": "k"}, **fields)
-            discarded = (await scrape(gateway))("discarded_tokens_total")
+        with time_without_stalls():
+            async with serving(fake.url, **settings) as gateway:
+                fields = {"tools": TOOLS, "seed": 0, "stream": True, "stream_options": {"include_usage": True}}
+                response = await gateway.chat(headers={"x-api-key": "k"}, **fields)
+                discarded = (await scrape(gateway))("discarded_tokens_total")
     finally:
         await fake.stop()
     assert ": keep-alive" in response.text.partition("Wait")[2].partition("tool_calls")[0]

@@ -12,6 +12,7 @@ from gateway.core.names import Change
 from gateway.models.catalog import ServedModel, with_aliases
 from gateway.settings import Defaults, Settings
 from tests.support import publishers, real_vllm, vocabulary
+from tests.support.clocks import TEMPLATES_NOW
 from tests.support.models import library, model_for, plan_for
 from tests.support.parsing import REQUEST_TOOLS, parse, turn_of
 from tests.support.publishers import BOS, EOS, TEMPLATES, assistant, names, result, system, user
@@ -98,7 +99,7 @@ def test_what_needs_no_repair_renders_as_transformers_renders_it():
         [TEMPLATES[name], messages, tools, variables, publishers.model(name).profile.history.arguments]
         for name, messages, tools in cases
     ]
-    command = [real_vllm.vllm_python(), Path(__file__).with_name("render_with_transformers.py")]
+    command = [real_vllm.vllm_python(), Path(__file__).with_name("render_with_transformers.py"), str(TEMPLATES_NOW)]
     prompts = json.loads(
         subprocess.run(command, input=json.dumps(rows), capture_output=True, text=True, check=True).stdout
     )

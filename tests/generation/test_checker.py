@@ -109,10 +109,12 @@ def test_a_schema_that_would_take_too_long_is_given_up(monkeypatch, schema, valu
 
 
 def test_many_distinct_objects_are_not_compared_in_pairs():
-    assert check([{"n": n} for n in range(3000)], {"uniqueItems": True}) == Finding()
+    # The second keyword is reached only while there is time left.
+    assert check([{"n": n} for n in range(10_000)], {"uniqueItems": True, "maxItems": 1}) == Finding("$", "maxItems")
 
 
 def test_a_requests_checks_share_their_time(monkeypatch):
+    monkeypatch.setattr("gateway.checking.checker._MOST_SECONDS", 0.1)
     allowed, run = [], validator.Run
     monkeypatch.setattr(validator, "Run", lambda seconds, formats: allowed.append(seconds) or run(seconds, formats))
     checker = Checker()

@@ -14,6 +14,8 @@ from tests.support import vocabulary
 from tests.support.fake_vllm import chunk, event, open_stream
 from tests.support.serving import serving, until
 
+pytestmark = pytest.mark.usefixtures("no_stalls")
+
 OUTPUT = turn(thought("서울은 맑음 🙂"), said("東京です"), called('{"city": "서울"}'))
 SCRIPT = vocabulary.encode(OUTPUT)
 FAST = {"connect": 0.25, "health_check": 0.02}

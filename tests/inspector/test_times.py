@@ -36,8 +36,10 @@ def test_a_time_lasts_as_long_as_its_last_unit(typed):
 
 
 def test_days_by_name_are_local_if_the_zone_is_unknown():
-    today = datetime.fromtimestamp(span_of("9:15")[0])
-    assert datetime.fromtimestamp(span_of("Yesterday 9:15", "No/Where")[0]) == today - timedelta(1)
+    before, yesterday, after = (
+        datetime.fromtimestamp(span_of(*typed)[0]) for typed in (["9:15"], ["Yesterday 9:15", "No/Where"], ["9:15"])
+    )
+    assert yesterday + timedelta(1) in (before, after)  # midnight may lie between
 
 
 @pytest.mark.parametrize("typed", ["15", "3 months", "25:00", "2026-13-01", "12/25/2026", "utc", " ", "14:30 PST"])

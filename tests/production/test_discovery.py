@@ -75,7 +75,7 @@ async def test_each_address_is_a_replica_that_is_asked_under_the_name(pods):
     assert {each.headers["host"] for fake in fakes for each in fake.received} == {f"{NAME}:{pods.port}"}
 
 
-async def test_one_that_leaves_finishes_its_stream_and_gets_no_more(pods):
+async def test_one_that_leaves_finishes_its_stream_and_gets_no_more(no_stalls, pods):
     old, go_on = await pods.start(), asyncio.Event()
 
     async def held(request, body):

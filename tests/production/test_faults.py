@@ -25,6 +25,8 @@ from tests.support.fake_vllm import chunk, event, open_stream
 from tests.support.serving import events_of, serving, until
 from tests.telemetry.scraping import scrape
 
+pytestmark = pytest.mark.usefixtures("no_stalls")
+
 ENGINE_DEAD = event({"error": {"message": "EngineCore died", "code": 500}})
 BREAKS = {
     "cut": (sending(SOME_TEXT, then="cut"), 502),

@@ -81,7 +81,7 @@ async def test_a_prompt_of_megabytes_is_refused_by_its_start(gateway):
     assert context < least < 1_100_000
 
 
-async def test_a_request_is_freed_without_waiting_for_the_collector(gateway):
+async def test_a_request_is_freed_without_waiting_for_the_collector(no_stalls, gateway):
     gc.collect()
     gc.disable()
     try:

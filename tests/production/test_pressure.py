@@ -41,19 +41,32 @@ async def is_ready(http):
         return (await http.get("/ready")).is_success
 
 
+async def read_some(process):
+    data = await asyncio.wait_for(asyncio.to_thread(os.read, process.stdout.fileno(), 65536), 60)
+    assert data, "the gateway has ended"
+    return data
+
+
 async def test_an_unread_log_loses_lines_and_no_request(fake):
     async with gateway_on_a_pipe(fake.url) as (process, http):
-        for number in range(300):
+
+        async def count_dropped():
+            return Scrape((await http.get("/metrics")).text)("log_lines_dropped_total")
+
+        sent = 0
+        while sent < 300 or not await count_dropped():
             assert (await http.post(CHAT, json={"user": "x" * 256})).status_code == 400
-            if number == 200:
-                await asyncio.sleep(0.7)
+            sent += 1
+            assert sent < 900
+            await asyncio.sleep(0.05 if sent >= 300 else 0)  # the gateway takes a moment to call the pipe stalled
         assert (await http.post(CHAT, json={"messages": HELLO})).status_code == 200
-        dropped = Scrape((await http.get("/metrics")).text)("log_lines_dropped_total")
-        assert dropped > 0
+        dropped, output = await count_dropped(), b""
+        while output.count(b'"request_id"') + dropped <= sent or b"losing lines" not in output:
+            output += await read_some(process)
         process.terminate()
-        output, _ = await asyncio.to_thread(process.communicate, timeout=30)
+        output += (await asyncio.to_thread(process.communicate, timeout=60))[0]
     written = [json.loads(line) for line in output.splitlines() if line.startswith(b"{")]
-    assert len(written) + dropped == 301
+    assert len(written) + dropped == sent + 1
     assert b"standard output is losing lines" in output
 
 
@@ -66,7 +79,7 @@ async def test_a_lack_of_files_is_named_and_the_replica_stays_up(fake):
         assert (error["code"], "limit of 3 open files" in error["message"]) == ("too_many_open_files", True)
         log = b""
         while b"run out of file descriptors: it is at its limit" not in log.partition(b" ERROR ")[2]:
-            log += await asyncio.wait_for(asyncio.to_thread(os.read, process.stdout.fileno(), 65536), 30)
+            log += await read_some(process)
         metric = Scrape((await http.get("/metrics")).text)
         assert (metric("upstream_healthy"), metric("config_valid")) == (1, 1)
         assert await is_ready(http)

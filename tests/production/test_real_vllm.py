@@ -30,6 +30,11 @@ vllm: {reasoning_parser: qwen3, tool_call_parser: hermes}
 """
 
 
+def endless_at(pace):
+    """While this request runs, each of vLLM's steps takes so many seconds."""
+    return ENDLESS | {"vllm_xargs": ENDLESS["vllm_xargs"] | {"pace": pace}}
+
+
 @pytest.mark.vllm
 def test_a_reply_outlives_a_killed_vllm_and_no_orphan_outlives_a_killed_gateway(tmp_path):
     def vllm_processes():
@@ -50,7 +55,9 @@ def test_a_reply_outlives_a_killed_vllm_and_no_orphan_outlives_a_killed_gateway(
         counting = " ".join(map(str, range(100)))
         chat = {"messages": HELLO, "stream": True} | script(f"\n{counting}<|endofturn|>")
         with (
-            http.stream("POST", COMPLETIONS, json={"prompt": "Hello.", "stream": True} | ENDLESS) as relayed,
+            http.stream(
+                "POST", COMPLETIONS, json={"prompt": "Hello.", "stream": True} | endless_at(pace=0.1)
+            ) as relayed,
             http.stream("POST", CHAT, json=chat) as steered,
         ):
             lines = steered.iter_lines()
@@ -95,19 +102,16 @@ async def test_a_client_that_leaves_stops_the_generation(standin, path, stream):
 
 
 async def test_a_client_that_leaves_before_the_first_token_stops_the_prefill(standin):
-    body = ENDLESS | {"messages": [{"role": "user", "content": " a" * 30_000}], "stream": True}
-    for _ in range(5):  # on a busy machine the first token may win the race
-        async with serving(standin) as gateway:
-            await wait_until_running(gateway, 0)
-            # vLLM reads a long prompt in several steps, and the salt keeps it out of the prefix cache.
-            async with raw_request(gateway.url, CHAT, body | {"cache_salt": secrets.token_hex()}):
-                await wait_until_running(gateway, 1)
-            await wait_until_running(gateway, 0)
-            metrics = (await gateway.http.get("/metrics")).text
-        assert 'gateway_client_disconnects_total{api="chat",model="standin"} 1' in metrics
-        if 'gateway_time_to_first_token_seconds_count{api="chat",model="standin"} 0' in metrics:
-            return
-    pytest.fail("the first token always came before the client could leave")
+    # vLLM reads a long prompt in several steps, and the salt keeps it out of the prefix cache.
+    body = {"messages": [{"role": "user", "content": " a" * 30_000}], "cache_salt": secrets.token_hex(), "stream": True}
+    async with serving(standin) as gateway:
+        await wait_until_running(gateway, 0)
+        async with raw_request(gateway.url, CHAT, body | endless_at(pace=0.7)):
+            await wait_until_running(gateway, 1)
+        await wait_until_running(gateway, 0)
+        metrics = (await gateway.http.get("/metrics")).text
+    assert 'gateway_client_disconnects_total{api="chat",model="standin"} 1' in metrics
+    assert 'gateway_time_to_first_token_seconds_count{api="chat",model="standin"} 0' in metrics
 
 
 async def test_refusals_keep_their_status(standin):

@@ -19,9 +19,9 @@ LONG = " ".join(f"word{n}" for n in range(30))
 
 @pytest.mark.parametrize("workers", [1, 2])
 def test_a_life_of_reloads(vllm, hyperclovax_folder, tmp_path, workers):
-    config, keys = tmp_path / "config.yaml", tmp_path / "keys"
-    config.write_text("api_key_file: keys")
-    keys.write_text("ann: first")
+    (config := tmp_path / "config.yaml").write_text("api_key_file: first-keys")
+    (tmp_path / "first-keys").write_text("ann: first")
+    (tmp_path / "keys").write_text("ann: second\nbob: third")
     vllm.behave(script=f"{LONG}<|endoftext|>", seconds_per_chunk=0.01)
     arguments = [
         hyperclovax_folder,
@@ -48,22 +48,24 @@ def test_a_life_of_reloads(vllm, hyperclovax_folder, tmp_path, workers):
         def metric(name, **labels):
             return Scrape(http.get("/metrics", headers=AS_OPERATOR).text)(name, **labels)
 
-        def wait_for_reloads(result, count):
-            wait_until(lambda: metric("config_reloads_total", result=result) == count, f"{result}:\n{gateway.log}")
+        def reload_with(text, result, *, by_signal=False):
+            before = metric("config_reloads_total", result=result)
+            (draft := tmp_path / "draft").write_text(text)
+            draft.replace(config)  # in one step, since the gateway may look at any moment
+            if by_signal:
+                os.killpg(gateway.process.pid, signal.SIGHUP)
+            wait_until(lambda: metric("config_reloads_total", result=result) > before, f"{result}:\n{gateway.log}")
 
         body = {"messages": HELLO, "stream": True}
         with http.stream("POST", CHAT, json=body, headers={"x-api-key": "first"}) as stream:
-            keys.write_text("ann: second\nbob: third")
-            config.write_text("api_key_file: keys\naliases: {gpt-4o: m}\nkeys: {bob: {requests_per_minute: 3}}")
-            os.killpg(gateway.process.pid, signal.SIGHUP)
-            wait_for_reloads("applied", 1)
+            changed = "api_key_file: keys\naliases: {gpt-4o: m}\nkeys: {bob: {requests_per_minute: 3}}"
+            reload_with(changed, "applied", by_signal=True)
             stream.read()
         assert text_of(stream) == LONG
         assert (set(statuses("first")), set(statuses("second", "gpt-4o"))) == ({401}, {200})
         assert statuses("third") == [200] * 3 + [429] * 5
 
-        config.write_text("api_key_file: keys\nalias: {}")
-        wait_for_reloads("refused", 1)
+        reload_with("api_key_file: keys\nalias: {}", "refused")
         wait_until(lambda: "did you mean 'aliases'?" in gateway.log, "the cause in the log")
         if workers > 1:
             children = psutil.Process(gateway.process.pid).children()
@@ -72,8 +74,7 @@ def test_a_life_of_reloads(vllm, hyperclovax_folder, tmp_path, workers):
         assert set(statuses("second", "gpt-4o")) == {200}
         assert metric("config_valid") == 0
 
-        config.write_text("api_key_file: keys\nvllm_args: --max-num-seqs 3")
-        wait_for_reloads("applied", 2)
+        reload_with("api_key_file: keys\nvllm_args: --max-num-seqs 3", "applied")
         wait_until(lambda: "a restart is needed to change vllm_args" in gateway.log, "the warning")
         assert set(statuses("second", "gpt-4o")) == {404}
         assert metric("config_valid") == 1

@@ -96,10 +96,10 @@ async def test_two_checkpoints_under_one_name_each_get_their_own_ids(start, tmp_
 async def test_a_reply_waits_for_its_own_checkpoint_while_another_is_up(start, tmp_path):
     (own, _), (other, _) = await start(), await start(name="other")
     on_other = Running(other, swap_words(tmp_path / "other"))
-    answer, own.handlers[COMPLETIONS] = own.handlers[COMPLETIONS], sending(SOME_TEXT, then="stall")
     async with serving(own.url, other.url, timeouts=QUICK | {"model_wait": 30}) as gateway:
         first, second = gateway.pipeline.pool.replicas
         await until(lambda: first.health.compared_models and second.health.compared_models)
+        answer, own.handlers[COMPLETIONS] = own.handlers[COMPLETIONS], sending(SOME_TEXT, then="stall")
         second.leaving = True  # so that the request begins on the first
         asking = asyncio.create_task(gateway.chat(stream=True))
         await until(lambda: first._requests._streams)

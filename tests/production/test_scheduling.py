@@ -12,6 +12,8 @@ from tests.production.helpers import COMPLETIONS, SOME_TEXT, answering, error_of
 from tests.support.fake_vllm import event, open_stream
 from tests.support.serving import serving, until
 
+pytestmark = pytest.mark.usefixtures("no_stalls")
+
 # Its budget makes this reply ask vLLM twice.
 TWICE = {"output": "/think\nOne two three four five", "thinking_token_budget": 3, "max_tokens": 12} | THINK
 FULL = answering(503, {"error": {"message": "The engine is currently busy."}})
@@ -202,7 +204,8 @@ async def test_a_conversation_stays_on_one_rank_also_after_scaling_down(fake):
 
 
 @pytest.mark.slow
-async def test_an_overloaded_rank_sheds(fake):
+async def test_an_overloaded_rank_sheds(fake, monkeypatch):
+    monkeypatch.setattr("gateway.models.replica_checks._SECONDS_FOR_PROBES", 0)  # the fake holds those too
     released = asyncio.Event()
 
     async def hold(request, body):
@@ -211,6 +214,7 @@ async def test_an_overloaded_rank_sheds(fake):
 
     Ranks(fake, 2).then = hold
     async with serving(fake.url) as gateway:
+        await until(lambda: gateway.pipeline.pool.replicas[0].health.ranks == 2)
         replies = asyncio.gather(*(gateway.chat() for _ in range(12)))
         await until(lambda: len(ranks_asked(fake)) == 12)
         released.set()

@@ -24,8 +24,11 @@ async def vllm(standin_with_reasoning_parser):
         await client.post("/resume")
 
 
-def slowly(output):
-    return {"vllm_xargs": {"script": vocabulary.encode(output), "pace": 0.03}}
+def start_endless(vllm, pace, **headers):
+    """Until the task is cancelled, it takes a place, and each step of its rank takes `pace` seconds."""
+    extra = {"script": vocabulary.encode(STORY), "pace": pace}
+    body = {"prompt": "Go.", "max_tokens": 30_000, "ignore_eos": True, "vllm_xargs": extra}
+    return asyncio.create_task(vllm.post("/v1/completions", json=body, headers=headers))
 
 
 async def counts(vllm, metric):
@@ -43,7 +46,7 @@ async def test_each_turn_finds_its_prefix_on_its_rank(vllm):
         health = gateway.pipeline.pool.replicas[0].health
         await until(lambda: health.ranks == 2)
         before = await counts(vllm, "prompt_tokens_total")
-        for number in range(12):
+        for number in range(20):  # all on one rank only once in 500,000 runs
             messages = [{"role": "user", "content": f"{secrets.token_hex()} {number} {STORY * 5}"}]
             for turn in range(3):
                 _, usage = await ask(gateway, f"\nHi.{END}", messages=messages)
@@ -55,10 +58,16 @@ async def test_each_turn_finds_its_prefix_on_its_rank(vllm):
 @pytest.mark.parametrize("mode", ["abort", "keep"])
 async def test_a_reply_outlasts_a_pause(vllm, mode):
     async with serving(str(vllm.base_url), timeouts={"health_check": 0.2, "model_wait": 0.1}) as gateway:
-        reply = asyncio.create_task(ask(gateway, stream=True, **slowly(f"\n{STORY}{END}")))
+        # These keep the reply from ending before the pause.
+        brakes = [start_endless(vllm, 0.25, **{"x-data-parallel-rank": rank}) for rank in "01"]
+        async with asyncio.timeout(60):
+            while await counts(vllm, "num_requests_running") != [1, 1]:
+                await asyncio.sleep(0.02)
+        reply = asyncio.create_task(ask(gateway, f"\n{STORY}{END}", stream=True))
         await until_a_reply_runs(gateway)
-        await asyncio.sleep(0.2)
         await vllm.post("/pause", params={"mode": mode})
+        for brake in brakes:
+            brake.cancel()
         await until(lambda: gateway.pipeline.pool.replicas[0].health.is_asleep)
         await asyncio.sleep(0.3)
         assert not reply.done()
@@ -67,21 +76,25 @@ async def test_a_reply_outlasts_a_pause(vllm, mode):
 
 
 async def test_a_reply_goes_on_past_a_full_queue(vllm, monkeypatch):
-    stream, others = Failover.stream, []
-    long = {"prompt": "Go.", "max_tokens": 30, "ignore_eos": True} | slowly(STORY)
+    stream, wait_for_room, others = Failover.stream, Failover._wait_for_room, []
 
     async def crowded_out_of_the_second(self, path, body, *rest):
         if self._has_begun:
-            others.extend(asyncio.create_task(vllm.post("/v1/completions", json=long)) for _ in range(10))
+            others.extend(start_endless(vllm, 0.03) for _ in range(10))
             refused, _ = await asyncio.wait(others, return_when=asyncio.FIRST_COMPLETED)
             assert refused.pop().result().status_code == 503
         return await stream(self, path, body, *rest)
 
+    async def make_room(self, *arguments):
+        for other in others:
+            other.cancel()
+        await wait_for_room(self, *arguments)
+
     monkeypatch.setattr(Failover, "stream", crowded_out_of_the_second)
+    monkeypatch.setattr(Failover, "_wait_for_room", make_room)
     async with serving(str(vllm.base_url)) as gateway:
         fields = {"thinking_token_budget": 15, "max_tokens": 25} | THINK
         answer, usage = await ask(gateway, f"/think\n{STORY}", stream=True, **fields)
-        await asyncio.wait(others)
         assert answer.content and usage["completion_tokens"] == 25
         assert (await scrape(gateway))("upstream_retries_total") > 0
 

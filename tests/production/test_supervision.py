@@ -47,7 +47,7 @@ def test_a_whole_life(serve, vllm, http):
             assert next(lines) == ": keep-alive"
             vllm.behave()
             assert '"content":"Hi' in "".join(lines)
-        assert "vllm | Loading weights" in gateway.log
+        wait_until(lambda: "vllm | Loading weights" in gateway.log, "vLLM's output")
 
         curl = wait_until(lambda: re.search(r"curl .*", gateway.log), "the curl line")[0]
         tried = subprocess.run(curl, shell=True, capture_output=True, text=True, env={"KEY": "first-key"}, check=True)

@@ -2,7 +2,7 @@ import pytest
 
 from tests.agents.scripted import TEMPLATE
 from tests.rollouts.agent import KEYS
-from tests.stored.conftest import store, valkey  # noqa: F401
+from tests.stored.conftest import let_pass, store, valkey  # noqa: F401
 from tests.support import vocabulary
 from tests.support.serving import serving
 

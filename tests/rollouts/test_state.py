@@ -64,11 +64,10 @@ async def test_a_turn_under_way_does_not_join_a_new_rollout_of_the_same_id(start
         assert await branches_of(gateway) == []
 
 
-@pytest.mark.slow
-async def test_one_that_expired_is_an_error_until_it_is_deleted(start):
-    async with start(max_age=0.5) as gateway:
+async def test_one_that_expired_is_an_error_until_it_is_deleted(start, let_pass):
+    async with start(max_age=500) as gateway:
         await gateway.http.put("/rollouts/r", json={})
-        await asyncio.sleep(0.55)
+        let_pass(550)
         for response in (await post(gateway, [user("Go.")]), await gateway.http.get("/rollouts/r")):
             assert failure(response) == (410, "rollout_gone")
         await gateway.http.delete("/rollouts/r")
@@ -117,7 +116,7 @@ async def test_gateways_on_one_valkey_lose_no_turn(fake, valkey):
 
 
 @pytest.mark.slow
-async def test_workers_on_one_valkey_carry_on_from_each_others_turns(fake, valkey):
+async def test_workers_on_one_valkey_carry_on_from_each_others_turns(fake, valkey, two_workers):
     """Each process has secrets of its own, by which it shields text and finds seams."""
 
     @agents.function_tool
@@ -127,9 +126,7 @@ async def test_workers_on_one_valkey_carry_on_from_each_others_turns(fake, valke
     outputs = [*(call(f'{{"{key}":"Oslo"}}') + END for key in ["city", "town"] * 6), ANSWER]
     play(fake, *outputs)
     env = {"GATEWAY_RESPONSE_STORE_URL": valkey.url}
-    with gateway_process(
-        "--upstream", fake.url, "--profile", "qwen3", "--workers", 2, env=env, wait_for=None
-    ) as gateway:
+    with gateway_process("--upstream", fake.url, "--profile", "qwen3", *two_workers, env=env, wait_for=None) as gateway:
         await asyncio.to_thread(gateway.wait_for, "/ready")
         url = f"{gateway.url}/rollouts/workers"
         # A new connection for each request, which the kernel gives to either worker.

@@ -160,13 +160,12 @@ async def test_a_deleted_or_unstored_response_is_gone_and_its_successor_is_whole
     assert await texts_of(responses, second.id) == ["Two.", "Noted.", "One."]
 
 
-@pytest.mark.slow
-async def test_a_response_expires_and_a_conversation_in_use_does_not(fake, store):
-    async with serving(fake.url, response_store=store | {"max_age": 2}) as gateway:
+async def test_a_response_expires_and_a_conversation_in_use_does_not(fake, store, let_pass):
+    async with serving(fake.url, response_store=store | {"max_age": 2000}) as gateway:
         responses = gateway.openai().responses
         first = latest = await responses.create(input="The beginning.")
         for _ in range(4):
-            await asyncio.sleep(0.55)
+            let_pass(550)
             latest = await responses.create(input="On.", previous_response_id=latest.id)
         assert "The beginning." in prompt_of(fake)
         await assert_gone(responses, first)

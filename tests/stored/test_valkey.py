@@ -15,7 +15,7 @@ from tests.support.processes import gateway_process
 from tests.support.serving import serving
 
 
-async def test_the_agents_sdk_holds_a_conversation_across_two_workers(fake, valkey):
+async def test_the_agents_sdk_holds_a_conversation_across_two_workers(fake, valkey, two_workers):
     @agents.function_tool
     def forecast(city: str) -> str:
         """The weather."""
@@ -23,7 +23,7 @@ async def test_the_agents_sdk_holds_a_conversation_across_two_workers(fake, valk
         return f"{len(city)} mm"
 
     env = {"GATEWAY_RESPONSE_STORE_URL": valkey.url, "GATEWAY_API_KEY": "key"}
-    with gateway_process("--upstream", fake.url, "--workers", 2, env=env, wait_for=None) as gateway:
+    with gateway_process("--upstream", fake.url, *two_workers, env=env, wait_for=None) as gateway:
         await asyncio.to_thread(gateway.wait_for, "/ready")
         # A new connection for each request, which the kernel gives to either worker.
         client = openai.AsyncOpenAI(
@@ -51,10 +51,11 @@ async def test_the_agents_sdk_holds_a_conversation_across_two_workers(fake, valk
 
 @pytest.mark.parametrize("fault", ["killed", "frozen", "full"])
 async def test_a_store_that_fails_takes_only_the_requests_that_need_it(fake, valkey, fault, monkeypatch, caplog):
-    monkeypatch.setattr(shared, "_SECONDS", 1)
     caplog.set_level(logging.INFO, "gateway")
     async with serving(fake.url, response_store={"url": valkey.url}) as gateway:
         first = (await post_responses(gateway)).json()["id"]
+        if fault == "frozen":
+            monkeypatch.setattr(shared, "_SECONDS", 0.25)
         if fault == "full":
             valkey.client.config_set("maxmemory", 1)
         else:
@@ -74,6 +75,8 @@ async def test_a_store_that_fails_takes_only_the_requests_that_need_it(fake, val
 
         valkey.stop()
         valkey.start()
+        for name in ("_SECONDS", "_SECONDS_WHILE_DOWN"):
+            monkeypatch.setattr(shared, name, 30)
         again = (await post_responses(gateway)).json()["id"]
         assert (await post_responses(gateway, previous_response_id=again)).status_code == 200
     assert "the response store failed" in caplog.text

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from aiohttp import web
 
 from tests.support import vocabulary
+from tests.support.processes import free_port
 from tests.support.scripting import next_token
 
 
@@ -86,8 +87,8 @@ class FakeVllm:
         app.router.add_route("*", "/{path:.*}", self._dispatch)
         self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.01)
         await self._runner.setup()
+        self.port = self.port or free_port()
         await web.TCPSite(self._runner, self.host, self.port, backlog=2048).start()
-        self.port = self._runner.addresses[0][1]
 
     async def stop(self):
         runner, self._runner = self._runner, None

@@ -1,6 +1,8 @@
 """Servers that tests start as processes, on loopback."""
 
 import contextlib
+import functools
+import itertools
 import os
 import signal
 import socket
@@ -14,15 +16,31 @@ from pathlib import Path
 import httpx
 
 GATEWAY = [sys.executable, "-m", "gateway"]
+# Below the ports that the kernel hands out, any of which another test could get before its server listens.
+_PORT_BLOCKS = range(11_000, 29_000, 500)
+
+
+@functools.cache
+def _own_ports():
+    """A block of this process's own, and the UDP socket on its first port that keeps other processes out of it."""
+    claim = socket.socket(type=socket.SOCK_DGRAM)
+    for first in _PORT_BLOCKS:
+        with contextlib.suppress(OSError):
+            claim.bind(("127.0.0.1", first))
+            return itertools.cycle(range(first, first + _PORT_BLOCKS.step)), claim
+    raise OSError("other test runs hold all blocks of ports")
 
 
 def free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
+    """It stays free until its server listens, and while that is stopped."""
+    ports, _ = _own_ports()
+    for port in itertools.islice(ports, _PORT_BLOCKS.step):
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise OSError("no port of this process's block is free")
 
 
-def wait_until(condition, what, seconds=30):
+def wait_until(condition, what, seconds=90):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
@@ -50,7 +68,7 @@ class Process:
     def log(self):
         return self.log_path.read_text(errors="replace")
 
-    def wait_for(self, path, seconds=60):
+    def wait_for(self, path, seconds=120):
         def is_up():
             assert self.process.poll() is None, f"it ended with {self.process.returncode}:\n{self.log[-4000:]}"
             time.sleep(0.1)
@@ -83,7 +101,7 @@ def running(command, port, *, env=None, cwd=None):
 
 
 @contextlib.contextmanager
-def gateway_process(*arguments, wait_for="/ready", env=None, seconds=60):
+def gateway_process(*arguments, wait_for="/ready", env=None, seconds=120):
     """`gateway serve` with these arguments."""
     port = free_port()
     with running([*GATEWAY, "serve", "--port", port, *arguments], port, env=env) as gateway:

@@ -13,6 +13,7 @@ from gateway.core.keys import Ledger
 from gateway.pipeline import Pipeline
 from gateway.settings import load_settings
 from tests.support import vocabulary
+from tests.support.processes import free_port
 from tests.telemetry.scraping import METRICS_KEY, Scrape
 
 HELLO = [{"role": "user", "content": "Hello."}]
@@ -23,17 +24,17 @@ def script(output):
     return {"vllm_xargs": {"script": vocabulary.encode(output)}}
 
 
-async def until(condition, seconds=30):
+async def until(condition, seconds=90):
     async with asyncio.timeout(seconds):
         while not condition():
             await asyncio.sleep(0.005)
 
 
 def has_compared_all(pipeline):
-    """Whether each healthy replica can get requests."""
+    """Whether each replica has been asked, and each healthy one can get requests."""
     replicas = pipeline.pool.replicas
     bases = [(each, name) for each in replicas for name, listed in each.models.items() if not listed.parent]
-    return not any(replica.health.awaits_comparison(name) for replica, name in bases)
+    return pipeline.pool.has_asked_all and not any(replica.health.awaits_comparison(name) for replica, name in bases)
 
 
 def events_of(response):
@@ -61,7 +62,8 @@ class Gateway:
 async def serving(*upstreams, wait=True, **settings):
     """`settings` are the config file's keys."""
     ledger = Ledger()
-    loaded = load_settings(None, {"upstreams": list(upstreams), "port": 0, "metrics_key": METRICS_KEY} | settings)
+    usual = {"upstreams": list(upstreams), "port": free_port(), "metrics_key": METRICS_KEY}
+    loaded = load_settings(None, usual | settings)
     async with running_server(loaded, ledger=ledger) as server:
         url = f"http://127.0.0.1:{server.port}"
         if wait:

@@ -13,11 +13,9 @@ STREAMS = 16  # so many that both workers get some
 
 
 @pytest.mark.slow
-async def test_every_worker_answers_for_all(fake, tmp_path):
-    # One worker may be ready long before the other.
-    (config := tmp_path / "config.yaml").write_text("timeouts: {model_wait: 60}")
+async def test_every_worker_answers_for_all(fake, two_workers):
     fresh_connections = httpx.Limits(max_keepalive_connections=0)
-    with gateway_process("--upstream", fake.url, "--workers", 2, "--config", config, wait_for=None) as gateway:
+    with gateway_process("--upstream", fake.url, *two_workers, wait_for=None) as gateway:
         async with httpx.AsyncClient(
             base_url=gateway.url, limits=fresh_connections, timeout=60, trust_env=False
         ) as http:

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import time
 
 import pytest
 
@@ -52,6 +53,8 @@ class Job:
             "PWD": str(self.project),
             "TMPDIR": str(temporary),
             "GATEWAY_API_KEY": KEY,
+            # Where it is about noon: the agents put the date in their prompts.
+            "TZ": f"Etc/GMT{time.gmtime().tm_hour - 12:+d}",
         }
         self.launch_options = []
         self.error_codes = []

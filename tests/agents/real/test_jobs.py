@@ -139,11 +139,11 @@ async def test_a_queued_request_outlasts_the_idle_timeout(start_job, program):
     job = await start_job(timeouts={"keep_alive": 0.1})
 
     async def after_a_queue(request, body):
-        await asyncio.sleep(3)
+        await asyncio.sleep(7)
         return await job.vllm.complete(request, body)
 
     job.vllm.handlers["/v1/completions"] = after_a_queue
-    impatient = ["-c", "model_providers.vllm-gateway.stream_idle_timeout_ms=1500"]
+    impatient = ["-c", "model_providers.vllm-gateway.stream_idle_timeout_ms=5000"]
     assert "At last." in await job.run("Go.", "At last.", options=impatient)
     assert len(job.vllm.received) == 1
 

@@ -31,6 +31,7 @@ def test_a_request_shows_what_the_model_saw_and_wrote(page):
     expect(card(page, "Raw output")).to_contain_text('{"city": "Lima",}')
     expect(card(page, "Raw output").locator("pre .control").last).to_have_text("<|endofturn|>")
     page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    page.evaluate("() => { window.setTimeout = () => {}; }")  # or "Copied" may be gone before it is looked for
     page.get_by_role("button", name="Copy as curl").click()
     expect(page.get_by_role("button", name="Copied")).to_be_visible()
     assert "Will it rain in Lima?" in page.evaluate("navigator.clipboard.readText()")
@@ -80,6 +81,7 @@ def test_a_time_is_read_in_the_browsers_zone(page, browser, address, lines):
     first = datetime.fromisoformat(json.loads(lines[0])["time"]).astimezone(ZoneInfo("Pacific/Honolulu"))
     with browser.new_page(timezone_id="Pacific/Honolulu") as abroad:
         abroad.goto(address)
+        abroad.wait_for_selector("#detail h2")  # opening the newest request fills in the form anew
         abroad.get_by_label("Until").fill("2020-01-01")
         abroad.keyboard.press("Enter")
         expect(abroad.get_by_text("No request fits")).to_be_visible()
