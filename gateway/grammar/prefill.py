@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from gateway.core.turn import Json
@@ -12,6 +13,7 @@ from gateway.profiles.schema import Calls
 
 _DECODER = json.JSONDecoder()
 _BLANKS = re.compile(r"\s*")
+_OUTSIDE_STRINGS = re.compile(r'(?:[^"]|"(?:[^"\\]|\\.)*+")*+')
 _OPEN_STRING = re.compile(r'"(?:[^"\\]|\\[^u]|\\u[0-9a-fA-F]{4})*')
 
 
@@ -20,6 +22,10 @@ def rest_of_answer(schema: Json, begun: str, literals: el.Literals) -> Json | No
     walker = _RestGrammar(Calls(forms=["{object}"]), literals, schema)
     rest = walker.rest(schema, begun.lstrip())
     return rest and compact(rest, walker)
+
+
+def may_end_within_number(begun: str) -> bool:
+    return begun[-1:].isdigit() and _OUTSIDE_STRINGS.fullmatch(begun) is not None
 
 
 class _RestGrammar(ValueGrammar):
@@ -57,7 +63,7 @@ class _RestGrammar(ValueGrammar):
         at = _skip(text, 1)
         while key := _whole_value(text, at):
             name, at = key
-            if not isinstance(name, str) or not (name in due or self.is_open(schema)):
+            if not isinstance(name, str) or not (name in due or self._takes_further_keys(schema)):
                 return None
             own, _ = due.pop(name, (schema.get("additionalProperties"), False))
             if at == len(text):
@@ -77,41 +83,44 @@ class _RestGrammar(ValueGrammar):
 
     def _next_member(self, schema: Json, due: dict[str, tuple[Any, bool]], begun: str, may_close: bool) -> Json | None:
         """`begun` is what there is of its key."""
-        lead, closing = el.NOTHING if begun else BLANKS, el.sequence(BLANKS, el.text("}"))
-        if self.is_open(schema):
+        lead = el.NOTHING if begun else BLANKS
+        options = [el.sequence(lead, option) for option in self._members_beginning(schema, due, begun)]
+        is_any_needed = any(needed for _, needed in due.values())
+        if self._takes_further_keys(schema) and not is_any_needed:
             key = STRING_REST if begun else self.any_key()
             value = self.value(schema.get("additionalProperties"))
-            options = [el.sequence(lead, key, self.sign(":"), value, self._after_member(schema, due))]
-        elif begun:
-            options = []
-            for name, (own, _) in due.items():
-                if key_rest := _rest_of_word([json.dumps(name, ensure_ascii=False)], begun):
-                    others = {other: member for other, member in due.items() if other != name}
-                    options.append(
-                        el.sequence(key_rest, self.sign(":"), self.value(own), self._after_member(schema, others))
-                    )
-                    break
-        else:
-            return self._members_due(due, may_close)
-        return el.either([*options, closing] if may_close else options) if options else None
+            options.append(el.sequence(lead, key, self.sign(":"), value, self._after_member(schema, due)))
+        if may_close and not is_any_needed:
+            options.append(el.sequence(BLANKS, el.text("}")))
+        return el.either(options) if options else None
 
-    def _members_due(self, due: dict[str, tuple[Any, bool]], may_close: bool) -> Json | None:
-        if not (due or may_close):
-            return None
-        members = [(self._member(key, own), needed) for key, (own, needed) in due.items()]
-        if not (may_close or any(needed for _, needed in members)):
-            members[0] = members[0][0], True  # a comma has been written
-        return el.sequence(BLANKS, el.in_order(members, self.sign(",")), BLANKS, el.text("}"))
+    def _members_beginning(self, schema: Json, due: dict[str, tuple[Any, bool]], begun: str) -> Iterator[Json]:
+        """Each with the rest of its object. Optional ones share that, or the size would be quadratic."""
+        optional = []
+        for name, (own, needed) in due.items():
+            if key_rest := _rest_of_word([json.dumps(name, ensure_ascii=False)], begun):
+                member = el.sequence(key_rest, self.sign(":"), self.value(own))
+                if needed:
+                    others = {other: each for other, each in due.items() if other != name}
+                    yield el.sequence(member, self._after_member(schema, others))
+                    break
+                optional.append((name, member))
+        if optional:
+            others = {other: each for other, each in due.items() if other != optional[0][0]}
+            yield el.sequence(el.either(member for _, member in optional), self._after_member(schema, others))
 
     def _after_member(self, schema: Json, due: dict[str, tuple[Any, bool]]) -> Json:
         comma = self.sign(",")
-        if self.is_open(schema):
+        members = [(el.sequence(comma, self._member(key, own)), needed) for key, (own, needed) in due.items()]
+        further = [member if needed else el.optional(member) for member, needed in members]
+        if self._takes_further_keys(schema):
             value = self.value(schema.get("additionalProperties"))
-            further = [el.any_number(el.sequence(comma, self.any_key(), self.sign(":"), value))]
-        else:
-            members = [(el.sequence(comma, self._member(key, own)), needed) for key, (own, needed) in due.items()]
-            further = [member if needed else el.optional(member) for member, needed in members]
+            further.append(el.any_number(el.sequence(comma, self.any_key(), self.sign(":"), value)))
         return el.sequence(*further, BLANKS, el.text("}"))
+
+    def _takes_further_keys(self, schema: Json) -> bool:
+        has_others = schema.get("additionalProperties", False) is not False or "patternProperties" in schema
+        return has_others or self.is_open(schema)
 
     def _member(self, key: str, schema: Any) -> Json:
         return el.sequence(self.key(key), self.sign(":"), self.value(schema))

@@ -151,3 +151,16 @@ async def test_a_prefill_of_a_json_answer_is_continued(pipeline):  # noqa: F811
     await asyncio.gather(*(continued(VERDICT, begun) for begun in prefills), continued(verdicts, '[{"ok": tr'))
     with pytest.raises(InvalidRequest, match="not the beginning of JSON that fits"):
         await continued(VERDICT, '{"other": ')
+
+
+async def test_the_rest_of_an_answer_may_have_any_key_that_its_schema_allows(pipeline):  # noqa: F811
+    family, text = Family("gemma2", pipeline), {"type": "string"}
+    schema = obj(name=text, nation=text, note=text, rank=text) | {"required": ["nation"], "additionalProperties": text}
+    whole = '{"nation": "x", "rank": "y", "other": "z"}'
+
+    async def continued(begun):
+        messages = [{"role": "user", "content": "Well?"}, {"role": "assistant", "content": begun}]
+        rest = whole.removeprefix(begun)
+        assert (await family.answer(rest, messages=messages, response_format=response_format(schema))).content == rest
+
+    await asyncio.gather(*(continued(whole[:length]) for length in (2, 4, 17, 30, 32)))
