@@ -131,6 +131,11 @@ class Output(ABC):
         is_promised = self._checks.answer_schema is not None or self._plan.turn.must_call
         if not is_promised or self._plan.is_clients_stop(self._finished.stop_reason):
             return None
+        return self.checked_answer
+
+    @property
+    def checked_answer(self) -> str:
+        """As much as there is of an answer that should fit a schema."""
         return "".join([*self._sent_answer, *_answer_in(self._writer.events)])
 
     @property

@@ -84,20 +84,22 @@ class TokenSteering(Redrawable):
         return self._end(chunk, ending) if ending else _GO_ON
 
     def can_recover(self) -> bool:
-        """vLLM starts a grammar at the end of the prompt, so it cannot take one up half way."""
+        """vLLM starts a grammar at the end of the prompt, so half way it needs one for what is left."""
         if self._phase is not _SETTLED or self.output.is_unsent(self._asked_at):
             return True
         if grammar := self._plan.grammar:
             # In free text, a new grammar allows just what the old one still did.
-            return grammar.leaves_text_free and self.output.mid_answer
+            return self.output.mid_answer if grammar.leaves_text_free else self._rest_of_answer() is not None
         return not self._plan.turn.structured_outputs
 
     def recover(self) -> None:
         if self._phase is not _SETTLED:
             self._grammar = None  # the thought may have broken off within a marker, or at a token that it refused
         elif (self._grammar or self._plan.turn.structured_outputs) and not self.output.rewind(self._asked_at):
-            self._grammar = None  # if it was only for a call that has been drawn again, the rest is checked
-            self._constrain()
+            # If there was one only for a call that has been drawn again, the rest is checked.
+            self._grammar = self._rest_of_answer()
+            if not self._grammar:
+                self._constrain()
 
     def take_usage(self, usage: ReportedUsage) -> None:
         """The gateway has every token, so it counts them itself."""
@@ -128,6 +130,19 @@ class TokenSteering(Redrawable):
         if grammar:
             twin._grammar = grammar.for_call(state, follows_call=place.follows_call, lead=lead, orders_keys=orders_keys)
         return twin
+
+    def _rest_of_answer(self) -> Json | None:
+        """The grammar for it, if the answer is JSON. That misses some of the schema, but the whole is checked."""
+        grammar, checks, output = self._plan.grammar, self._plan.checks, self.output
+        if not (grammar and checks) or checks.answer_schema is None or output.calls or output.open_call:
+            return None
+        if not (answer := output.checked_answer):
+            is_unbegun = output.mid_answer and not checks.answer_prefill
+            return grammar.from_state(output.state.name) if is_unbegun else None
+        # The parser holds back blanks, half a character, and what may begin a stop string.
+        _, found, held_back = self._tokenizer.decode(output.ids).rpartition(answer)
+        is_whole = found and not held_back.endswith("\N{REPLACEMENT CHARACTER}")
+        return grammar.after(checks.answer_prefill + answer + held_back) if is_whole else None
 
     def _apply_limits(self) -> Verdict:
         """Stop strings, loops and the thinking budget."""

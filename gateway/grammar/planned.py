@@ -6,10 +6,12 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import Any
 
+from gateway.core.errors import InvalidRequest
 from gateway.core.markers import Markers
 from gateway.core.schemas import map_subschemas
-from gateway.core.turn import Json, Turn
+from gateway.core.turn import Json, Message, Turn
 from gateway.grammar.demands import constrained_field, constrains_answer
+from gateway.grammar.prefill import may_end_within_number
 from gateway.grammar.turn import TurnGrammar
 from gateway.profiles.schema import Profile
 
@@ -83,6 +85,18 @@ class Grammar:
     def with_ordered_keys(self) -> Json:
         """For a reply that is drawn again from its start."""
         return TurnGrammar(*self._inputs).request_from(self._start)
+
+    def after(self, begun: str) -> Json | None:
+        """For the rest of a JSON answer. None where that is not known, or could cut a number short."""
+        if not begun.lstrip().startswith(("{", "[")) or may_end_within_number(begun):
+            return None
+        turn, profile, markers = self._inputs
+        prompting = replace(turn.prompting, continue_final_message=True)
+        prefilled = replace(turn, messages=(Message("assistant", (begun,)),), prompting=prompting)
+        try:
+            return TurnGrammar(prefilled, profile, markers).request_from("content")
+        except InvalidRequest:
+            return None
 
     def from_state(self, state: str) -> Json:
         """vLLM's `structured_outputs` for a model in this state, which is to think no more."""

@@ -187,15 +187,17 @@ def test_a_budget_closes_the_reasoning():
 
 @on_any_server
 @pytest.mark.parametrize("stream", [True, False])
-def test_a_cut_under_a_grammar_starts_the_answer_again_unless_some_has_been_sent(stream, grammar_start):
-    output, fields = f'{THOUGHT}\n\n{{"city": "Lima"}}', JSON | {"stream": stream, "grammar_start": grammar_start}
-    whole = Run(output, **fields)
+def test_a_cut_under_a_grammar_goes_on_unless_it_is_within_a_number_that_has_been_sent(stream, grammar_start):
+    output, fields = f'{THOUGHT}\n\n{{"city": "Lima 2", "days": 12}}', JSON | {"grammar_start": grammar_start}
+    whole = Run(output, stream=stream, **fields)
     for position in range(length(output) + 1):
-        run = Run(output, [position], **fields)
-        assert run.gave_up == (stream and position > length(THOUGHT)), position
+        run = Run(output, [position], stream=stream, **fields)
+        written = vocabulary.decode(vocabulary.encode(output)[:position])
+        assert run.gave_up == (stream and written.endswith((": 1", ": 12"))), written
         if not run.gave_up:
             assert run.comparable() == whole.comparable()
-            assert (len(run.asks[-1].written), bool(run.asks[-1].grammar)) == (length(THOUGHT), True)
+            kept = max(position, length(THOUGHT)) if stream else length(THOUGHT)
+            assert (len(run.asks[-1].written), bool(run.asks[-1].grammar)) == (kept, True)
 
 
 def test_free_text_beside_a_strict_tool_is_carried_on():

@@ -36,6 +36,15 @@ async def test_a_reply_outlasts_any_number_and_each_token_has_its_version(fake):
     assert events_of(response)[-1]["choices"][0]["weight_versions"] == spans
 
 
+async def test_a_streamed_json_answer_goes_on_under_a_grammar_for_its_rest(fake):
+    begun, rest = vocabulary.encode('\n{"city": "Li'), vocabulary.encode('ma"}')
+    pause_by_turns(fake, [aborting_after(begun, "v"), sending(event(chunk(rest + END, "stop")), DONE)])
+    async with serving(fake.url, defaults={"thinking": False}) as gateway:
+        assert text_of(await gateway.chat(stream=True, response_format={"type": "json_object"})) == '{"city": "Lima"}'
+    first, second = (each.body for each in fake.received)
+    assert second["prompt"] == first["prompt"] + begun and second["structured_outputs"] != first["structured_outputs"]
+
+
 async def test_a_reply_that_must_start_again_each_time_is_given_up(fake):
     pause_by_turns(fake, [aborting_after(vocabulary.encode('\n{"a'), "v")] * 5)
     async with serving(fake.url, defaults={"thinking": False}) as gateway:
