@@ -107,6 +107,17 @@ async def test_a_malformed_call_changes_no_file(start_job, program, text):
     assert "hi, there" in job.vllm.of_kind("step")[-1].prompt
 
 
+@only(CODEX)
+@pytest.mark.parametrize("is_patch", [False, True])
+async def test_it_goes_on_after_a_call_that_is_cut(start_job, program, is_patch):
+    job = await start_job()
+    source, loop = job.project / "greet.py", "hi, there " * 3000
+    source.write_text("KEEP\n")
+    cut = program.edit(source, "KEEP", loop) if is_patch else program.overwrite(source, loop)
+    assert "That failed." in await job.run("Rewrite greet.py.", cut, "That failed.")
+    assert source.read_text() == "KEEP\n"
+
+
 @only(CLAUDE_CODE)
 async def test_a_background_jobs_notice_and_a_loaded_tool_keep_the_cache(start_job, program):
     job = await start_job()
