@@ -135,8 +135,13 @@ class Choice:
             stream, replica = await self._failover.stream(self._backend.path, self._backend.body(ask), tries)
         except UpstreamError as refusal:
             raise self._plan.in_clients_terms(refusal) from None
-        stream.can_move = self._can_resume
+        stream.can_move = self._can_move
         return _Request(ask, self._backend, stream, replica)
+
+    def _can_move(self) -> bool:
+        """Not back to the same replica, since a request that is closed tells no weight versions."""
+        home = self._failover.assignment.home
+        return self._can_resume() and not (home and self._failover.next_replica() is home)
 
     def _can_resume(self) -> bool:
         return self._crashes.left > 1 and self._steering.can_recover()

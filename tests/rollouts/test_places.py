@@ -90,6 +90,30 @@ async def test_it_waits_out_a_pause(begun, monkeypatch):
     assert asked(others) == [0, 0]
 
 
+async def test_a_reply_that_a_pause_holds_keeps_its_request(begun, monkeypatch):
+    monkeypatch.setattr("gateway.upstream.affinity._SECONDS_BEFORE_LEAVING", float("inf"))
+    gateway, own, others = begun
+    (replica,) = [each for each in gateway.pipeline.pool.replicas if each.url == own.url]
+
+    async def held(request, body):
+        response, logprobs = await open_stream(request), {"token_logprobs": [-1], "top_logprobs": [{}]}
+        await response.write(event(chunk([5], logprobs=logprobs)))
+        await own.sleeper.awake.wait()
+        await response.write(event(chunk([6], "length", logprobs=logprobs)))
+        return response
+
+    own.handlers["/v1/completions"] = held
+    own.sleeper.awake.clear()
+    turn = asyncio.create_task(reply_to(gateway, [user("Go.")]))
+    await until(lambda: any(stream.has_begun and stream.waiting for stream in replica._requests._streams))
+    await replica.check()
+    replica._requests.fail_movable(lambda _: True, float("inf"), Asleep)
+    own.sleeper.awake.set()
+    await replica.check()
+    await turn
+    assert asked([own, *others]) == [0, 0, 2]
+
+
 async def test_also_one_in_which_vllm_refuses_requests(begun):
     gateway, own, others = begun
     handlers = iter([refusal(503, "Generation is paused. Please retry after it resumes.")] * 2 + [own.complete])
