@@ -5,8 +5,6 @@ So a request for which that matters is given stop strings, or a token limit, at 
 step in. If it did not mean to after all, the reply carries on with a further request.
 """
 
-from dataclasses import replace
-
 from gateway.planning.plan import Plan, TokenPlan
 from gateway.vllm.chunks import Ask, Ending
 
@@ -22,10 +20,10 @@ def with_pauses(ask: Ask, plan: Plan, *, at_budget: bool) -> Ask:
     if not isinstance(plan, TokenPlan):
         is_all_answer = not (plan.may_think or plan.turn.tools)
         stops = [stop for stop in plan.turn.sampling.stop or () if stop.strip()] if is_all_answer else []
-        return replace(ask, pause_at=stops) if stops else ask
+        return ask._replace(pause_at=stops) if stops else ask
     pause_at = () if plan.grammar else _stop_strings(plan)
     pause_after = _budget_limit(plan, ask) if at_budget else None
-    return replace(ask, pause_at=pause_at, pause_after=pause_after) if pause_at or pause_after else ask
+    return ask._replace(pause_at=pause_at, pause_after=pause_after) if pause_at or pause_after else ask
 
 
 def is_pause(ending: Ending, ask: Ask) -> bool:

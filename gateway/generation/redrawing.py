@@ -5,7 +5,7 @@ where the spoilt call began, so that it can still be delivered if no other draw 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 from gateway.core.draws import Checked, DiscardedDraw, Flaw
@@ -101,7 +101,7 @@ class CheckedSteering(Steering):
             self._review()
             if self._draw is draw:
                 self._asker = draw.steering
-                return ask and replace(ask, draw=draw.number)
+                return ask and ask._replace(draw=draw.number)
 
     def take(self, chunk: Chunk) -> Verdict:
         draw = self._draw

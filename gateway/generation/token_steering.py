@@ -47,7 +47,7 @@ class TokenSteering(Redrawable):
         self._budget = plan.turn.reasoning.budget if self._model.profile.thinking else None
         self._thoughts_closed = 0
         # Where the model was last asked, or the answer's grammar took hold, and the grammar for a request from there.
-        self._asked_at = self.output.mark()
+        self._asked_at = Mark()
         self._grammar: Json | None = plan.grammar.of_first_request if plan.grammar else None
         self._answer_due_at: int | None = None  # in tokens, once the model has tried to end an empty turn there
         if not plan.grammar or plan.grammar.timing is Timing.NOW:
@@ -59,13 +59,15 @@ class TokenSteering(Redrawable):
         output, limit = self.output, self._plan.max_tokens
         if self._budget == 0 and not output.is_finished and output.mid_thought:
             self._spend_budget()
-        if not output.is_finished and limit and len(output.ids) >= limit:
-            self._finish("length")
         if output.is_finished:
             return None
+        written = tuple(output.ids)
+        if limit and len(written) >= limit:
+            self._finish("length")
+            return None
         self._asked_at = output.mark()
-        room, may_end = limit and limit - len(output.ids), self._answer_due_at != len(output.ids)
-        return Ask(self._choice, tuple(output.ids), room, self._grammar, may_end_at_once=may_end)
+        room, may_end = limit and limit - len(written), self._answer_due_at != len(written)
+        return Ask(self._choice, written, room, self._grammar, may_end_at_once=may_end)
 
     def take(self, chunk: Chunk) -> Verdict:
         output, ending, logprobs = self.output, chunk.ending, chunk.logprobs

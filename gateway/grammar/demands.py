@@ -20,7 +20,9 @@ def constrained_field(turn: Turn) -> str | None:
         return "tool_choice"
     if constrains_answer(turn):
         return "structured_outputs" if turn.format.schema is None else "response_format"
-    if turn.tools and (turn.tool_choice == "none" or turn.bars_other_tools):
+    if not turn.tools:
+        return None
+    if turn.tool_choice == "none" or turn.bars_other_tools:
         return "tool_choice"
     return "tools" if any(turn.strict_tools or turn.is_strict(tool) for tool in turn.tools) else None
 

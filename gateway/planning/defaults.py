@@ -87,6 +87,8 @@ def sampling_defaults(given: Fields, served: ServedModel, state: str, *, takes_a
     # vLLM applies the checkpoint's values to what is left out, or those that its own flags put in their place.
     # Of a checkpoint that the gateway cannot read, any value may be set.
     advised = (thinking or profile.sampling).values() if takes_advice and model.checkpoint.source else {}
+    if not (advised or served.defaults):
+        return {}
     already_set = model.checkpoint.sampling | (served.server.sampling or {})
     values = {name: value for name, value in advised.items() if name not in already_set}
     for layer in served.defaults:
@@ -97,6 +99,8 @@ def sampling_defaults(given: Fields, served: ServedModel, state: str, *, takes_a
 def template_arguments(turn: Turn, served: ServedModel) -> TemplateArguments:
     model, asked, own = served.model, turn.reasoning, turn.prompting.template_arguments
     values, thinking = dict(model.profile.chat_template_kwargs), None
+    if not (values or own or served.defaults) and asked.enabled is None and not asked.effort:
+        return TemplateArguments(values, None, set())
     takes_effort = False
     layers = [(d.chat_template_kwargs, d.thinking, d.reasoning_effort) for d in served.defaults]
     for kwargs, wish, effort in [*layers, (own, asked.enabled, asked.effort)]:

@@ -2,7 +2,7 @@
 
 import secrets
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from gateway import exact_json
@@ -21,8 +21,7 @@ _TOOLS_PLACE = f"{secrets.randbelow(10**24):024d}"
 _KEPT_BYTES = 64 * 1024 * 1024
 
 
-@dataclass(frozen=True, slots=True)
-class Conversation:
+class Conversation(NamedTuple):
     """If it was built with a `Known`, requests share its messages and tools, and none may be changed in place."""
 
     messages: list[Json]

@@ -61,11 +61,11 @@ class Backend(ABC):
 
     def usage(self, payload: Json) -> ReportedUsage:
         """Reads a payload that has no choice."""
-        usage = payload.get("usage")
-        cached = _member(_member(usage, "prompt_tokens_details"), "cached_tokens")
+        usage = _object(payload.get("usage"))
+        cached = _object(usage.get("prompt_tokens_details")).get("cached_tokens")
         return ReportedUsage(
-            prompt_tokens=_count(_member(usage, "prompt_tokens")),
-            completion_tokens=_count(_member(usage, "completion_tokens")),
+            prompt_tokens=_count(usage.get("prompt_tokens")),
+            completion_tokens=_count(usage.get("completion_tokens")),
             cached_tokens=None if cached is None else _count(cached),
         )
 
@@ -147,8 +147,8 @@ def read_prompt_logprobs(data: bytes) -> object:
         raise unusable("sent prompt logprobs that cannot be read") from None
 
 
-def _member(holder: object, key: str) -> object:
-    return holder.get(key) if isinstance(holder, dict) else None
+def _object(value: object) -> Json:
+    return value if isinstance(value, dict) else {}
 
 
 def _count(value: object) -> int:

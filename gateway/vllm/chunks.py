@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from gateway.core.events import FinishReason, Logprob
 from gateway.core.prompt import Prompt
 from gateway.core.turn import Json
 
 
-@dataclass(frozen=True, slots=True)
-class Ask:
+class Ask(NamedTuple):
     """What one upstream request asks for: the reply from here on."""
 
     choice: int = 0  # its number, among `n`
@@ -59,8 +59,7 @@ class Chunk:
     prompt: Prompt | None = None  # where vLLM has rendered it, or has expanded the placeholders of media
 
 
-@dataclass(frozen=True, slots=True)
-class ReportedUsage:
+class ReportedUsage(NamedTuple):
     """vLLM's count for one request. It comes after the last chunk, so never for a request that the gateway closes."""
 
     prompt_tokens: int

@@ -205,7 +205,7 @@ def test_how_often_a_call_is_drawn(fields, requests):
 
 def test_each_draw_of_each_choice_has_a_seed_of_its_own():
     run = Run(BAD, seed=2**63 - 1)
-    seeds = [run.plan.backend.body(replace(ask, choice=n))["seed"] for n in range(3) for ask in run.asks]
+    seeds = [run.plan.backend.body(ask._replace(choice=n))["seed"] for n in range(3) for ask in run.asks]
     assert (seeds[0], len(set(seeds))) == (2**63 - 1, 9)
     assert all(-(2**63) <= seed < 2**63 for seed in seeds)
 

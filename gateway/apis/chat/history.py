@@ -36,8 +36,8 @@ def read_message(message: ChatMessage, param: str) -> Message:
                 f"Content of type {kind[:100]!r} is not served; the types are {known}.",
                 param=f"{param}.content[{n}].type",
             )
-    details = "".join(text for detail in message.reasoning_details or () if isinstance(text := detail.get("text"), str))
-    calls = [_call(call.id, call.function) for call in message.tool_calls or ()]
+    details = _text_of_details(message.reasoning_details) if message.reasoning_details else ""
+    calls = [_call(call.id, call.function) for call in message.tool_calls] if message.tool_calls else []
     if message.function_call:
         calls.append(_call(None, message.function_call))
     return Message(
@@ -48,6 +48,10 @@ def read_message(message: ChatMessage, param: str) -> Message:
         tool_call_id=message.tool_call_id,
         name=message.name,
     )
+
+
+def _text_of_details(details: list[Json]) -> str:
+    return "".join(text for detail in details if isinstance(text := detail.get("text"), str))
 
 
 def _in_usual_form(part: Json) -> Json:
