@@ -63,6 +63,8 @@ class _Request:
             if not self._backend.renders_prompt and is_pause(chunk.ending, self._ask):
                 chunk.ending = None
         if self._stop_ids and (stops := [n for n, token_id in enumerate(chunk.ids) if token_id in self._stop_ids]):
+            if chunk.ending and chunk.ending.is_foreseen:
+                self._ended = False  # vLLM does not know this stop, and would run on to the token limit
             chunk.ids, chunk.logprobs = chunk.ids[: stops[0] + 1], chunk.logprobs[: stops[0] + 1]
             chunk.ending = Ending("stop", chunk.ids[-1], by_stop_token=True)
         return chunk

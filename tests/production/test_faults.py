@@ -159,6 +159,20 @@ async def test_a_stream_cut_after_its_finish_is_whole(gateway, fake):
     assert text_of(await gateway.chat()) == "Some"
 
 
+@pytest.mark.parametrize("fields", [{}, {"min_tokens": 1}])
+async def test_a_stop_id_that_vllm_had_no_room_for_ends_its_request(gateway, fake, fields):
+    asked = [*range(40_000, 40_128)]
+
+    async def running_on(request, body):
+        left_out = min({*asked, *vocabulary.encode("<|endofturn|>")} - set(body["stop_token_ids"]))
+        return await sending(SOME_TEXT, event(chunk([left_out])), then="stall")(request, body)
+
+    fake.handlers[COMPLETIONS] = running_on
+    async with asyncio.timeout(5):
+        assert text_of(await gateway.chat(stop_token_ids=asked, **fields)) == "Some"
+    await until(lambda: not fake.running)
+
+
 async def test_a_connection_closed_as_it_is_reused_costs_no_failure(gateway, fake):
     used = set()
 
