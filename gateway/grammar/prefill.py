@@ -61,6 +61,8 @@ class _RestGrammar(ValueGrammar):
     def _rest_of_object(self, schema: Json, text: str) -> Json | None:
         due = {key: (value, needed) for key, value, needed in self.properties(schema)}
         at = _skip(text, 1)
+        if text[at:].rstrip() == "}":
+            return None if any(needed for _, needed in due.values()) else BLANKS
         while key := _whole_value(text, at):
             name, at = key
             if not isinstance(name, str) or not (name in due or self._takes_further_keys(schema)):
@@ -86,7 +88,7 @@ class _RestGrammar(ValueGrammar):
         lead = el.NOTHING if begun else BLANKS
         options = [el.sequence(lead, option) for option in self._members_beginning(schema, due, begun)]
         is_any_needed = any(needed for _, needed in due.values())
-        if self._takes_further_keys(schema) and not is_any_needed:
+        if self._takes_further_keys(schema) and not is_any_needed and (not begun or _OPEN_STRING.fullmatch(begun)):
             key = STRING_REST if begun else self.any_key()
             value = self.value(schema.get("additionalProperties"))
             options.append(el.sequence(lead, key, self.sign(":"), value, self._after_member(schema, due)))
@@ -127,6 +129,9 @@ class _RestGrammar(ValueGrammar):
 
     def _rest_of_array(self, schema: Json, text: str) -> Json | None:
         items, count, at = schema.get("items"), 1, _skip(text, 1)
+        least, most = self.item_counts(schema)
+        if text[at:].rstrip() == "]":
+            return None if least else BLANKS
         rest: Json | None = None
         while not rest and (item := _whole_value(text, at)):
             if item[1] == len(text):
@@ -137,7 +142,6 @@ class _RestGrammar(ValueGrammar):
                 return BLANKS if text[item[1] :].strip() == "]" else None
         if not (rest := rest or self.rest(items, text[at:])):
             return None
-        least, most = self.item_counts(schema)
         further = el.repeat(
             el.sequence(self.sign(","), self.value(items)), max(least - count, 0), most and max(most - count, 0)
         )

@@ -200,6 +200,21 @@ def test_a_cut_under_a_grammar_goes_on_unless_it_is_within_a_number_that_has_bee
             assert (len(run.asks[-1].written), bool(run.asks[-1].grammar)) == (kept, True)
 
 
+@pytest.mark.parametrize("answer", ["{}", "{ }", "[]", '{"a": {}}'])
+def test_a_cut_after_a_whole_answer_leaves_nothing_more_to_write(answer):
+    def last_grammar(output):
+        run = Run(output, [length(output)], response_format={"type": "json_schema", "json_schema": {"schema": {}}})
+        assert not run.gave_up
+        return run.asks[-1].grammar
+
+    assert last_grammar(f"{THOUGHT}\n\n{answer}") == last_grammar(f"{THOUGHT}\n\n[true]")
+
+
+def test_a_cut_within_an_escape_of_a_key_is_not_taken_for_one_after_it():
+    begun = f'{THOUGHT}\n\n{{"a\\'
+    assert Run(begun + 'u00e9": 1}', [length(begun)], **JSON).gave_up
+
+
 def test_free_text_beside_a_strict_tool_is_carried_on():
     strict = [{"type": "function", "function": TOOLS[0]["function"] | {"strict": True}}]
     output = f"{THOUGHT}\n\nI will note it down.\n{CALL % 'x'}"
