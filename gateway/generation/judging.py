@@ -82,13 +82,17 @@ class Judge:
             return turn.must_call or turn.is_strict(self._plan.tools[flaw.tool])
         return flaw.cause == "schema" or turn.must_call or self._has_strict_tool
 
-    def needs_ordered_keys(self, flaw: Flaw, *, had_grammar: bool = False) -> bool:
-        """Where keys may come in any order, a model that is barred from what it wanted may give one of them again."""
+    def needs_ordered_keys(self, flaw: Flaw, *, had_grammar: bool = False, is_last: bool = False) -> bool:
+        """Where keys may come in any order, a model that is barred from what it wanted may give one of them again.
+
+        That grammar can also be looser than vLLM's own for the schema, which is tried before the call is given up.
+        """
         grammar = self._checks.grammar
         was_unordered = flaw.tool in self._unordered_tools or (
             had_grammar and grammar and flaw.tool in grammar.loose_tools
         )
-        return bool(was_unordered) and (flaw.keyword == _UNIQUE_KEYS or flaw.cause == "invalid_json")
+        is_last_resort = flaw.cause == "schema" and (is_last or not self._checks.redraws)
+        return bool(was_unordered) and (flaw.keyword == _UNIQUE_KEYS or flaw.cause == "invalid_json" or is_last_resort)
 
     def draws_for(self, flaw: Flaw, *, follows_call: bool = False) -> int:
         redraws = self._checks.redraws
@@ -109,7 +113,7 @@ class Judge:
         return self._checks.grammar if is_asked_for else None
 
 
-def broken_promise(flaw: Flaw) -> GatewayError:
+def broken_promise(flaw: Flaw, *, was_sent_freely: bool) -> GatewayError:
     if flaw.cause == "empty":
         message = "The model wrote no call, though `tool_choice` forces one. Check vLLM's --reasoning-parser."
         return GatewayError(502, message, code=SCHEMA_VIOLATION)
@@ -118,5 +122,7 @@ def broken_promise(flaw: Flaw) -> GatewayError:
         problem = f"does not fit its schema: `{flaw.keyword}` fails at {flaw.path}"
     else:
         problem = "names no declared tool" if flaw.cause == "unknown_tool" else "cannot be read"
-    message = f"The model's {what} {problem}. vLLM's grammar does not enforce all of JSON Schema."
-    return GatewayError(502, message, code=SCHEMA_VIOLATION)
+    reason = "vLLM's grammar does not enforce all of JSON Schema"
+    if was_sent_freely:
+        reason = "It had begun to stream, so it could not be written again"
+    return GatewayError(502, f"The model's {what} {problem}. {reason}.", code=SCHEMA_VIOLATION)

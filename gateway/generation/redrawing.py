@@ -162,7 +162,7 @@ class CheckedSteering(Steering):
                     self._trials += 1
                     self._redraw(_Trial(draw, draw.accepted, flaw, mark, draws, self._judge.needs_ordered_keys(flaw)))
                     return Mark()
-                self._put_up_with(flaw)
+                self._put_up_with(flaw, was_sent_freely=bool(draws) and self._judge.awaits_grammar(flaw.tool))
             draw.accepted += 1
         return self._start_of_unfinished_call() if self._holds_calls else None
 
@@ -225,7 +225,7 @@ class CheckedSteering(Steering):
         self._redraws.append("failed")
         self._discarded.append(self._as_discarded(self._draw, trial, flaw))
         if not trial.orders_keys and self._judge.needs_ordered_keys(
-            flaw, had_grammar=trial.n in self._draw.constrained
+            flaw, had_grammar=trial.n in self._draw.constrained, is_last=not trial.draws_left
         ):
             trial.orders_keys, trial.draws_left = True, max(trial.draws_left, 1)
         if trial.draws_left:
@@ -235,10 +235,10 @@ class CheckedSteering(Steering):
         self._put_up_with(trial.flaw)
         trial.first.accepted += 1
 
-    def _put_up_with(self, flaw: Flaw) -> None:
+    def _put_up_with(self, flaw: Flaw, *, was_sent_freely: bool = False) -> None:
         if self._judge.breaks_promise(flaw):
             self._has_failed = True
-            raise broken_promise(flaw)
+            raise broken_promise(flaw, was_sent_freely=was_sent_freely)
 
     def _as_discarded(
         self, draw: _Draw, trial: _Trial, flaw: Flaw, outcome: Literal["replaced", "failed"] = "failed"

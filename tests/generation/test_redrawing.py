@@ -305,6 +305,7 @@ def test_a_long_strict_call_streams_once_it_fits_so_far(fields, per_chunk):
         assert (run.first_call_was_sent_early(), run.calls, run.outcome.checked.redraws) == (True, [given], [])
     late = Run(THOUGHT + call(path=LONG * 2, limit=10), **request)
     assert (late.error.code, late.calls) == ("schema_violation", [None])
+    assert "begun to stream" in late.error.message and "grammar" not in late.error.message
 
 
 @pytest.mark.parametrize("path", [{"format": "date"}, {"pattern": "(?#cannot be checked)"}])
@@ -332,6 +333,19 @@ def test_a_redraw_has_its_keys_in_order_only_after_one_came_twice(fields):
     run = Run(BAD, BAD, TWICE, GOOD, reasoning_effort="none", **fields)
     assert (run.calls, [*map(orders_keys, run.asks)]) == ([{"path": "a"}], [False, False, False, True])
     assert len(Run(BAD, TWICE, reasoning_effort="none", redraws=1, **fields).asks) == 3
+
+
+@pytest.mark.parametrize("redraws", [0, 2])
+@pytest.mark.parametrize("fields", [{"strict_tools": True}, {"tool_choice": "required"}])
+def test_vllm_gets_the_whole_schema_before_a_promised_call_is_given_up(fields, redraws):
+    """For a recursive schema, the grammar with keys in any order rounds a number's bounds."""
+    tree = {"type": "object", "properties": {"share": {"type": "number", "maximum": 0.5}, "rest": {"$ref": "#"}}}
+    spoilt = [call(share=0.9)] * (1 + max(redraws, "strict_tools" in fields))
+    run = Run(*spoilt, call(share=0.5), tools=tools(tree), reasoning_effort="none", redraws=redraws, **fields)
+    assert run.calls == [{"share": 0.5}]
+    assert ["0.5" in str(ask.grammar) for ask in run.asks] == [False] * len(spoilt) + [True]
+    hopeless = Run(*spoilt, tools=tools(tree), reasoning_effort="none", redraws=redraws, **fields)
+    assert (hopeless.error.code, len(hopeless.asks)) == ("schema_violation", len(run.asks))
 
 
 @streamed_or_not
