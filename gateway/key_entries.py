@@ -18,6 +18,7 @@ _CALLED_A_KEY = re.compile(
 # A title, a date, a version or a file's name is made of these. A key that was drawn at random is not.
 _WORD = re.compile(r"([a-z]{1,15}|[A-Z]{1,15}|([A-Z][a-z]{2,15})+)?(\d{1,4}[a-z]?)?")
 _SHORTEST_RANDOM_KEY = 8
+_PADDED_BASE64 = re.compile(r"([A-Za-z\d+/]{4}){5,}[A-Za-z\d+/]{2}==")  # even if it reads as words by chance
 # What follows the colon in a heading, a remark or a line that was never filled in.
 _REMARK = re.compile(
     r"""(api[_-]?)?keys? | [\d.:/-]{1,10} | \w+://.* | [\w.]+@[\w.]+\.[a-z]+
@@ -118,4 +119,4 @@ def _looks_like_key(text: str, name: str | None) -> bool:
         return False
     runs = re.findall(r"[^\W_]+", text)
     is_random = sum(map(len, runs)) >= _SHORTEST_RANDOM_KEY and not all(map(_WORD.fullmatch, runs))
-    return is_random or _CALLED_A_KEY.fullmatch(text) is not None
+    return bool(is_random or _CALLED_A_KEY.fullmatch(text) or _PADDED_BASE64.fullmatch(text))

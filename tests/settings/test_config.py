@@ -160,7 +160,7 @@ def test_a_line_that_is_not_clearly_a_key_is_refused_and_not_repeated(tmp_path, 
     [
         *["sk-a", "k1", "token-abc123", "webui-key", "'Keys'", "0f" * 16, "7" * 32, "qzvkxmwhdtrbnplsgj", "x7Kq2mPw"],
         *["-Zq_x8LmP0aQr7sT1uVw", "+bC/dEfGhIjKlMnOpQrS==", "abcd1234-ab12-4321-beef-0f3a9c5e7b1d", "prod_4f9a1c7e"],
-        "//2gsQwILKO7Az8KQedYKh0SlY0BPG5p",
+        *["//2gsQwILKO7Az8KQedYKh0SlY0BPG5p", "SjmMompEfflpOpaMbmrecg=="],
     ],
 )
 def test_a_key_needs_no_name(tmp_path, line):
