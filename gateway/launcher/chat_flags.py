@@ -39,7 +39,7 @@ def flags_without_effect(flags: Flags) -> list[str]:
             "Put it in a profile's thinking.close."
         )
     grammars = {key.replace("-", "_"): value for key, value in flags.mapping("structured-outputs-config").items()}
-    if grammars.get("backend") in ("guidance", "outlines"):
+    if grammars.get("backend", "auto") not in ("auto", "xgrammar"):
         found.append(
             f"The backend {grammars['backend']} in vLLM's --structured-outputs-config cannot read the gateway's "
             "grammars, so schemas and forced calls would fail. Leave it out."

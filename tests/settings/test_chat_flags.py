@@ -102,7 +102,11 @@ def test_a_flag_that_would_do_nothing_is_refused_by_name(hyperclovax_folder, fla
 
 @pytest.mark.parametrize(
     ("rest", "name"),
-    [(".backend guidance", "guidance"), (""" '{"disable_any_whitespace": true}'""", "disable_any_whitespace")],
+    [
+        (".backend guidance", "guidance"),
+        (".backend lm-format-enforcer", "lm-format-enforcer"),
+        (""" '{"disable_any_whitespace": true}'""", "disable_any_whitespace"),
+    ],
 )
 def test_so_is_a_setting_for_grammars(hyperclovax_folder, rest, name):
     with pytest.raises(SetupError, match=name):
