@@ -18,11 +18,14 @@ _DIGITS_AS_ZEROS = bytes.maketrans(b"123456789.", b"0000000000")
 _LONG_NUMBER = b"0" * 17  # a float holds any 15 digits, beside their point
 
 
-def loads(text: bytes | str) -> Any:
-    """Raises ValueError for what is not JSON, and for half a surrogate pair."""
+def loads(text: bytes | str, *, keeps_decimals: bool = False) -> Any:
+    """Raises ValueError for what is not JSON, and for half a surrogate pair.
+
+    `keeps_decimals` is for text that holds past calls. Only `dumps`, here and in `json_text`, can write its value.
+    """
     value = orjson.loads(text)
     data = text.encode() if isinstance(text, str) else text
-    return json.loads(data) if has_long_number(data) else value
+    return json.loads(data, parse_float=_decimal if keeps_decimals else None) if has_long_number(data) else value
 
 
 def has_long_number(data: bytes) -> bool:
@@ -36,8 +39,8 @@ def reread_body(data: bytes) -> Json:
 
 
 def _outside_calls_as_floats(key: str, member: Any) -> Any:
-    if key == "input" and isinstance(member, list):  # its other items may hold tools' schemas
-        return [item if isinstance(item, dict) and "arguments" in item else _with_floats(item) for item in member]
+    if key == "input" and isinstance(member, list):  # its items may also hold tools' schemas
+        return [_with_floats(item, spared="arguments") for item in member]
     return member if key == "messages" else _with_floats(member)
 
 
@@ -57,9 +60,9 @@ def _decimal(digits: str) -> float | LongDecimal:
     return number
 
 
-def _with_floats(value: Any) -> Any:
+def _with_floats(value: Any, spared: str | None = None) -> Any:
     if isinstance(value, dict):
-        return {key: _with_floats(item) for key, item in value.items()}
+        return {key: item if key == spared else _with_floats(item) for key, item in value.items()}
     if isinstance(value, list):
         return [*map(_with_floats, value)]
     return float(value) if type(value) is LongDecimal else value

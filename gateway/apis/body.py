@@ -33,9 +33,12 @@ def read_body(data: bytes, deepest: int) -> tuple[Json, frozenset[Change]]:
         raise InvalidRequest(f"The body is not valid JSON: {error}", code="invalid_json") from None
     if not isinstance(body, dict):
         raise InvalidRequest("The body must be a JSON object.", code="invalid_json")
-    if _is_deeper(body, deepest):
-        raise InvalidRequest(f"The body is nested more than {deepest} levels deep.", code="limit_exceeded")
-    return exact_json.reread_body(data) if exact_json.has_long_number(data) else body, changes
+    if not _is_deeper(body, deepest):
+        try:
+            return exact_json.reread_body(data) if exact_json.has_long_number(data) else body, changes
+        except RecursionError:
+            pass  # in a value that a repeated key has replaced
+    raise InvalidRequest(f"The body is nested more than {deepest} levels deep.", code="limit_exceeded")
 
 
 def _loads(data: bytes) -> tuple[Any, bytes, frozenset[Change]]:

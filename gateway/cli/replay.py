@@ -71,7 +71,7 @@ def _assignment(words: str) -> tuple[str, Any]:
         except (OSError, UnicodeError) as error:
             raise SetupError(f"--set {path}: {error}") from None
     try:
-        return path, exact_json.loads(value)
+        return path, exact_json.loads(value, keeps_decimals=True)
     except ValueError:
         return path, value
 

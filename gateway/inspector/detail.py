@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import asdict
 
+from gateway.core.json_text import dumps
 from gateway.core.turn import Json, Message
 from gateway.inspector.conversation import messages_of, tool_names
 from gateway.inspector.entry import Choice, Discarded, Entry, pieces
@@ -34,7 +35,7 @@ def detail_of(entry: Entry, earlier: Sequence[Indexed]) -> Json:
         "discarded": [_discarded(draw, entry) for draw in entry.discarded_as_drawn],
         "sampling": [setting._asdict() for setting in settings_of(entry)],
         "previous": previous and _previous(previous),
-        "request": None if entry.request is None else json.dumps(entry.request, ensure_ascii=False, indent=2),
+        "request": None if entry.request is None else dumps(entry.request, ensure_ascii=False, indent=2),
         "curl": as_curl(entry),
     }
 
@@ -46,7 +47,7 @@ def as_curl(entry: Entry) -> str | None:
     key = ' -H "Authorization: Bearer $GATEWAY_API_KEY"' if entry.key_name else ""
     address = '"${GATEWAY_URL:-http://127.0.0.1:9000}"' + shlex.quote(entry.path)
     # One line of JSON cannot end the document, and in it nothing steers a terminal.
-    body = json.dumps(entry.request, ensure_ascii=False)
+    body = dumps(entry.request)
     body = re.sub("[^ -~]", lambda match: match[0] if match[0].isprintable() else json.dumps(match[0])[1:-1], body)
     return f"curl {address}{key} -H 'Content-Type: application/json' --data-binary @- <<'JSON'\n{body}\nJSON\n"
 

@@ -105,7 +105,7 @@ class Trace:
 def entry_in(line: bytes) -> Entry | None:
     """None for a damaged line."""
     try:
-        fields = exact_json.loads(line)
+        fields = exact_json.loads(line, keeps_decimals=True)
     except ValueError:
         # A gateway that died within a line has its successor's first request on the same line.
         start = line.rfind(LINE_START)

@@ -86,7 +86,7 @@ def send(entry: Entry, body: Json, url: str, key: str | None) -> Replayed:
         raise SetupError(f"no answer from {url}: {error}") from None
     changes = response.headers.get("x-gateway-changes", "")
     try:
-        answer = exact_json.loads(response.content)
+        answer = exact_json.loads(response.content, keeps_decimals=True)
         if response.is_error:
             return Replayed(response.status_code, "", changes, None, (), str(answer["error"]["message"]))
         prompt = body.get("prompt") if entry.api == "completions" else answer.get("prompt_text")

@@ -169,3 +169,8 @@ def test_nesting_is_allowed_up_to_the_limit(innermost):
     assert parse_body(data, deepest=4)["flat"] == 1
     with pytest.raises(InvalidRequest, match="more than 3 levels"):
         parse_body(data, deepest=3)
+
+
+def test_deep_nesting_under_a_repeated_key_is_refused_beside_a_long_number():
+    with pytest.raises(InvalidRequest, match="more than 128 levels"):
+        parse_body(b'{"a": %b, "a": 1.000000000000000001}' % (b"[" * 1000 + b"]" * 1000), deepest=128)

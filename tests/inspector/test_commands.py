@@ -9,6 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 from gateway.cli.main import main
+from gateway.inspector.detail import detail_of
 from gateway.inspector.filters import Search
 from gateway.inspector.reading import entry_in
 from gateway.inspector.row import row_of
@@ -17,7 +18,7 @@ from tests.apis import wire
 from tests.apis.wire import called, said, thought, turn
 from tests.inspector.traffic import IDS, TOOLS
 from tests.support.processes import free_port
-from tests.support.serving import serving
+from tests.support.serving import HELLO, serving
 
 # Written by the gateway of commit bf2a2e2, the first release.
 VERSION_1 = Path(__file__).with_name("version_1.jsonl")
@@ -173,6 +174,24 @@ async def test_a_replay_shows_both_replies_and_where_the_prompts_differ(fake, tm
     assert [received.body["temperature"] for received in fake.received] == [0.9, 0.9, 0]
     assert "Traced\n  │ Hello.<|im_end|>" in changed.stdout and "Replayed\n  │ Bye.<|im_end|>" in changed.stdout
     assert (same.exit_code, refused.exit_code, "status 401" in refused.stdout) == (0, 1, True)
+
+
+@pytest.mark.slow
+async def test_a_long_decimal_keeps_its_digits_in_a_replay_and_on_the_page(fake, tmp_path):
+    path, digits = tmp_path / "trace.jsonl", "1.000000000000000001"
+    fake.script = turn(called(f'{{"city":"Oslo","days":{digits}}}'))
+    call = {"type": "tool_use", "id": "c", "name": "forecast", "input": {"days": 424242}}
+    messages = [*HELLO, {"role": "assistant", "content": [call]}, *HELLO]
+    body = json.dumps({"messages": messages, "tools": [wire.MESSAGES_TOOL], "max_tokens": 200})
+    async with serving(fake.url, trace=path) as gateway:
+        await gateway.http.post("/v1/messages", content=body.replace("424242", digits), headers={"x-request-id": "job"})
+    async with serving(fake.url) as gateway:
+        replayed = (await replay(path, gateway)).stdout.partition("Replayed")[2]
+        assert "Prompts   are the same" in replayed and digits in replayed
+        await replay(path, gateway, "--set", f"messages.1.content.0.input.days=-{digits}")
+    assert f'{{"days": -{digits}}}' in wire.prompt_of(fake)
+    detail = detail_of(entry_in(path.read_bytes()), [])
+    assert f'"days": {digits}' in detail["curl"] and f'"days": {digits}' in detail["request"]
 
 
 @pytest.mark.slow

@@ -272,3 +272,21 @@ async def test_a_conversation_on_real_vllm_finds_its_prefix_cached(standin):
     assert second.output_text == "Noted."
     assert second.usage.input_tokens > first.usage.total_tokens
     assert second.usage.input_tokens_details.cached_tokens > 0.8 * first.usage.input_tokens
+
+
+async def test_a_long_decimal_in_a_stored_call_keeps_its_digits(gateway, fake):
+    digits, schema = "1.000000000000000001", {"type": "object", "properties": {"a": {"maximum": 424242}}}
+    loaded = {"type": "function", "name": "f", "parameters": schema, "strict": True}
+    items = [
+        {"type": "tool_search_call", "call_id": "s", "execution": "client", "arguments": {"near": 424242}},
+        {"type": "tool_search_output", "call_id": "s", "tools": [loaded], "arguments": None},
+        {"type": "function_call", "call_id": "c", "name": "f", "arguments": {"a": 424242}},
+        {"type": "function_call_output", "call_id": "c", "output": "Done."},
+    ]
+    gateway.http.headers["x-api-key"] = "key-one"
+    body = orjson.dumps({"input": items, "tools": [RESPONSES_TOOL]}).replace(b"424242", digits.encode())
+    first = await gateway.http.post("/v1/responses", content=body)
+    assert first.status_code == 200, first.text
+    second = await post_responses(gateway, previous_response_id=first.json()["id"], tools=[RESPONSES_TOOL])
+    assert second.status_code == 200, second.text
+    assert f'{{"near": {digits}}}' in prompt_of(fake) and f'{{"a": {digits}}}' in prompt_of(fake)

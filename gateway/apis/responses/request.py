@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, get_args
 
-from pydantic import Field, JsonValue
+from pydantic import Field
 
 from gateway.apis.fields import Many, MediaFields, Name, PastName, Positive, RequestPart, Stop, TurnFields
 from gateway.apis.typed import ByType, Other, OwnMessage
@@ -132,7 +132,7 @@ class SearchCallItem(RequestPart):
     type: Literal["tool_search_call"]
     call_id: str | None = None
     execution: str | None = None
-    arguments: JsonValue = None
+    arguments: object = None
 
 
 class SealedPart(RequestPart):

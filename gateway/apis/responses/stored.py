@@ -196,7 +196,7 @@ def _pack(value: Json) -> bytes:
 
 
 def _unpack(data: bytes) -> Json:
-    value: Json = exact_json.loads(data)
+    value: Json = exact_json.loads(data, keeps_decimals=True)
     if value["version"] > VERSION:
         message = "The response was stored by a later release of the gateway, in a form that this one cannot read."
         raise GatewayError(503, message, code="store_unavailable")
