@@ -123,7 +123,11 @@ async def test_a_background_jobs_notice_and_a_loaded_tool_keep_the_cache(start_j
     job = await start_job()
     background = call("Bash", command="sleep 0.2", run_in_background=True)
     await job.run(
-        "Build it.", background, program.shell("sleep 1"), call("ToolSearch", query="select:NotebookEdit"), "Built."
+        "Build it.",
+        background,
+        program.shell("true; sleep 3"),
+        call("ToolSearch", query="select:NotebookEdit"),
+        "Built.",
     )
     steps = job.vllm.of_kind("step")
     after_the_start = steps[-1].prompt.partition("THOUGHT-1")[2]

@@ -44,7 +44,7 @@ async def test_a_notice_a_loaded_tool_and_written_files_stay_in_the_branch(start
     job.launch_options = ["--rollout", "job"]
     steps = [
         call("Bash", command="sleep 0.2", run_in_background=True, timeout="5000", description=None),
-        f"Waiting. \n{program.shell('sleep 1')}\nAnd then on.",
+        f"Waiting. \n{program.shell('true; sleep 3')}\nAnd then on.",
         call("ToolSearch", query="select:NotebookEdit"),
         program.overwrite(job.project / "a.py", "a = 1  \nb = 2\n"),
         program.edit(job.project / "a.py", "b = 2", "b = 3 \n"),
