@@ -41,7 +41,6 @@ _REPORTING = frozenset([*ReportingFields.model_fields, "return_prompt_text"])
 
 
 class Presentation(NamedTuple):
-    shows_reasoning: bool
     streams_usage: bool
     function_call: bool  # the call goes in the older field
     text_before: str  # the answer
@@ -169,13 +168,13 @@ def _reporting(request: ChatRequest, notes: Notes) -> Reporting:
         prompt_logprobs=None if request.stream else prompt_logprobs,
         prompt_text=bool(request.return_prompt_text),
         weight_versions=bool(request.return_weight_versions),
+        reasoning=request.include_reasoning is not False,
     )
 
 
 def _presentation(request: ChatRequest, last: Message) -> Presentation:
     echoes = request.echo and (last.role == "assistant" or request.add_generation_prompt is False)
     return Presentation(
-        shows_reasoning=request.include_reasoning is not False,
         streams_usage=bool(request.stream_options and request.stream_options.include_usage),
         function_call=bool(request.functions and not request.tools),
         text_before=last.text if echoes else "",

@@ -29,7 +29,7 @@ class ChatEncoder(Encoder):
         self._shown = shown
         self._plan = plan
         self._record = record
-        self._shows_reasoning = self._shown.shows_reasoning
+        self._shows_reasoning = plan.turn.reporting.reasoning
         self._head = {
             "id": self.reply_id,
             "object": "chat.completion.chunk",

@@ -80,7 +80,7 @@ class StreamOptions(RequestPart):
 
 
 class ReportingFields(RequestPart):
-    """These ask for more than the reply."""
+    """What the client wants to be told besides the answer."""
 
     logprobs: bool | None = None
     top_logprobs: Annotated[int, Field(ge=0, le=10_000)] | None = None
@@ -90,6 +90,7 @@ class ReportingFields(RequestPart):
     return_weight_versions: bool | None = None
     stream_options: StreamOptions | None = None
     echo: bool | None = None
+    include_reasoning: bool | None = None
 
 
 class ChatRequest(TurnFields, MediaFields, ReportingFields):
@@ -105,7 +106,6 @@ class ChatRequest(TurnFields, MediaFields, ReportingFields):
     max_completion_tokens: Positive | None = None
     stop: Stop | Many[Stop] | None = None
     reasoning_effort: Effort | None = None
-    include_reasoning: bool | None = None
     documents: list[Any] | None = None
 
     truncate_prompt_tokens: Annotated[int, Field(ge=-1, lt=2**63)] | None = None
