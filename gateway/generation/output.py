@@ -207,7 +207,7 @@ class Output(ABC):
             budgets_spent=budgets_spent,
             malformed_calls=writer.faults if is_finished else (),
             repairs=sorted(writer.repairs | self._own_repairs) if is_finished else (),
-            is_empty=is_finished and writer.written <= {"reasoning"},
+            is_empty=is_finished and self.is_empty,
         )
 
     def _begin(self) -> None:

@@ -164,7 +164,7 @@ class PartWriter:
         if self.open_kind == "call" and (call := self.open_call):
             self.events.append(PartEnd(self._choice, "call", complete=fault is None))
             self.open_kind = self.open_call = None
-            self.ended_calls.append(call._replace(arguments="".join(self._arguments), fault=fault))
+            self.ended_calls.append(call._replace(arguments=self.open_arguments, fault=fault))
             if fault:
                 self.faults.append(fault)
             if self._history and fault != "cut":
@@ -217,7 +217,7 @@ class PartWriter:
             self.events.append(PartDelta(self._choice, kind, text))
 
     def _note_call(self, history: CallHistory) -> None:
-        if not history.add(self._name, "".join(self._arguments)):
+        if not history.add(self._name, self.open_arguments):
             self._hold = None
         elif self._hold:
             self._hold.has_repeat = True
